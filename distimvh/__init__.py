@@ -1,0 +1,84 @@
+"""Learn short binary codes for millions of vectors, and search them on threads or on Dask."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from distimvh.errors import (
+    ClusterError,
+    ConflictError,
+    DamagedError,
+    DistimvhError,
+    DistimvhWarning,
+    ExistsError,
+    InputError,
+    NotFoundError,
+    SourceChangedError,
+    StorageError,
+)
+from distimvh.version import __version__
+
+if TYPE_CHECKING:
+    from distimvh.encoding.model import Model, load_model
+    from distimvh.hashers.imh.estimator import IMH
+    from distimvh.hashers.imvh.estimator import IMVH
+    from distimvh.hashers.itq import ITQ
+    from distimvh.hashers.methods import make_hasher
+    from distimvh.index.api import Index
+    from distimvh.index.arrays import hamming_search
+    from distimvh.results.hits import Hits
+    from distimvh.sources.vectors import open_vectors
+    from distimvh.workflows.convert import convert
+    from distimvh.workflows.train import train
+
+# Resolved on first use, so that a worker or `--help` imports only what it needs.
+_HOMES = {
+    "Hits": "results.hits",
+    "IMH": "hashers.imh.estimator",
+    "IMVH": "hashers.imvh.estimator",
+    "ITQ": "hashers.itq",
+    "Index": "index.api",
+    "Model": "encoding.model",
+    "convert": "workflows.convert",
+    "hamming_search": "index.arrays",
+    "load_model": "encoding.model",
+    "make_hasher": "hashers.methods",
+    "open_vectors": "sources.vectors",
+    "train": "workflows.train",
+}
+
+__all__ = [
+    "IMH",
+    "IMVH",
+    "ITQ",
+    "ClusterError",
+    "ConflictError",
+    "DamagedError",
+    "DistimvhError",
+    "DistimvhWarning",
+    "ExistsError",
+    "Hits",
+    "Index",
+    "InputError",
+    "Model",
+    "NotFoundError",
+    "SourceChangedError",
+    "StorageError",
+    "__version__",
+    "convert",
+    "hamming_search",
+    "load_model",
+    "make_hasher",
+    "open_vectors",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'distimvh' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"distimvh.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""A trained hash function as plain arrays, and the file that holds it."""

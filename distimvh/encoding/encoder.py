@@ -1,0 +1,135 @@
+"""One view's hash function. Every method's training ends in one of these."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.kernels.encode import Program, encode_rows
+from distimvh.kernels.jit import frozen, round_up
+from distimvh.kernels.project import NO_PANELS, pack_panels
+from distimvh.kernels.rows import LANES
+from distimvh.limits import MAX_BITS, MAX_DIM, whole_number
+from distimvh.sources.base import Source
+
+FEATURES = ("none", "nearest", "rbf")
+ARRAYS = ("mean", "weights", "bias", "projection", "anchors")
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Prepare, take features, map linearly, and set a bit where the value is positive.
+
+    Prepare: the signed square root if `root`, unit length if `unit`, subtract `mean`, multiply by `projection`.
+    Features: the prepared row itself ("none"); the `n_neighbors` nearest `anchors`, weighted by exp(−γd²) and summing
+    to one ("nearest"); or exp(−γd²) to every anchor ("rbf").
+    """
+
+    mean: np.ndarray
+    weights: np.ndarray
+    bias: np.ndarray | None = None
+    root: bool = False
+    unit: bool = False
+    projection: np.ndarray | None = None
+    features: str = "none"
+    anchors: np.ndarray | None = None
+    gamma: float = 0.0
+    n_neighbors: int = 0
+
+    def __post_init__(self) -> None:
+        with np.errstate(over="ignore"):
+            for name in ARRAYS:
+                if getattr(self, name) is not None:
+                    object.__setattr__(self, name, frozen(getattr(self, name), np.float32))
+            object.__setattr__(self, "gamma", float(np.float32(self.gamma)))
+        self._check()
+
+    def _check(self) -> None:
+        """The kernel checks no bounds, and these arrays may come from a file."""
+        if self.features not in FEATURES or (self.features == "none") != (self.anchors is None):
+            raise InputError(f"features {self.features!r} do not go with these arrays")
+        width = whole_number("the dimension", self.mean.size, 1, MAX_DIM)
+        shapes: dict[str, tuple[int, ...]] = {"mean": (width,)}
+        if self.projection is not None:
+            shapes["projection"] = (width, width := self.projection.shape[-1])
+        if self.anchors is not None:
+            shapes["anchors"] = (len(self.anchors), width)
+            width = len(self.anchors)
+        shapes["weights"] = (width, whole_number("n_bits", self.weights.shape[-1], 1, MAX_BITS))
+        if self.bias is not None:
+            shapes["bias"] = (self.n_bits,)
+        for name, shape in shapes.items():
+            array = getattr(self, name)
+            if array.shape != shape or not array.size:
+                raise InputError(f"the encoder's {name} has shape {array.shape}, not {shape}")
+            if not np.isfinite(array).all():
+                raise InputError(f"the encoder's {name} does not fit in float32; scale the vectors nearer to 1")
+        if not 0 <= self.gamma < np.inf:
+            raise InputError("the encoder's kernel width does not fit in float32; scale the vectors nearer to 1")
+        whole_number("n_neighbors", self.n_neighbors, int(self.features == "nearest"), width)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # `program` is for this CPU alone.
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+
+    @property
+    def dim(self) -> int:
+        return self.mean.size
+
+    @property
+    def n_bits(self) -> int:
+        return self.weights.shape[1]
+
+    @cached_property
+    def program(self) -> Program:
+        anchors = NO_PANELS
+        if self.anchors is not None:
+            norms = np.cumsum(np.square(self.anchors, dtype=np.float64), axis=1)[:, -1]  # cumsum has one order.
+            anchors = pack_panels(-2 * self.anchors.T, norms, padding_bias=np.inf)
+        linear = pack_panels(self.weights, self.bias)
+        table = self.weights if self.features == "nearest" else self.weights[:0]
+        return Program(
+            root=bool(self.root),
+            unit=bool(self.unit),
+            mean=frozen(np.pad(self.mean, (0, round_up(self.dim, LANES) - self.dim)), np.float32),
+            projection=NO_PANELS if self.projection is None else pack_panels(self.projection),
+            kind=FEATURES.index(self.features),
+            anchors=anchors,
+            gamma=self.gamma,
+            n_neighbors=int(self.n_neighbors),
+            linear=linear,
+            table=frozen(np.pad(table, ((0, 0), (0, linear.bias.size - self.n_bits))), np.float32),
+        )
+
+    def check_dim(self, source: Source) -> None:
+        if source.dim != self.dim and (len(source) or source.dim):
+            raise InputError(
+                f"{source.name} has {source.dim:,} columns, but the model expects {self.dim:,}; "
+                "use vectors of the kind that it was trained on"
+            )
+
+    def fill(self, source: Source, start: int, out: np.ndarray, checksum: bool = False) -> int:
+        """Fill `out` from row `start` on, with codes if it is uint8 and else with real values. Returns the checksum."""
+        self.check_dim(source)
+        total = 0
+        for first, block in source.blocks(start, start + len(out)):
+            target = out[first - start : first - start + len(block)]
+            bad, part = encode_rows(self.program, block, target, first if checksum else None)
+            if bad >= 0:
+                raise source.bad_row(first + bad, block[bad])
+            total += part
+        return total % 2**64
+
+    def encode(self, source: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self._filled(source, start, stop, -(-self.n_bits // 8), np.uint8)
+
+    def embed(self, source: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self._filled(source, start, stop, self.n_bits, np.float32)
+
+    def _filled(self, source: Source, start: int, stop: int | None, width: int, dtype: type) -> np.ndarray:
+        out: np.ndarray = np.empty(((len(source) if stop is None else stop) - start, width), dtype)
+        self.fill(source, start, out)
+        return out

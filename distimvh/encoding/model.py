@@ -1,0 +1,157 @@
+"""A set of named views, each with an encoder, in one Hamming space; and its file, which holds arrays and JSON."""
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from distimvh.encoding.encoder import ARRAYS, Encoder
+from distimvh.errors import DamagedError, InputError
+from distimvh.locations import PathLike, locate
+from distimvh.sources.files import is_path
+from distimvh.sources.memory import ArraySource, comes_from
+from distimvh.sources.npy import parsing, read_member
+from distimvh.sources.vectors import as_queries, as_vectors
+
+FORMAT = 1
+ONLY_VIEW = "default"
+HEADER = "distimvh_model"
+_SETTINGS = tuple(field.name for field in fields(Encoder) if field.name not in ARRAYS)
+
+
+class Model:
+    """A trained hash function, as `load_model` returns it. It gives a row the same code in any batch, on any CPU.
+
+    Attributes
+    ----------
+    method : str
+    params : dict
+        The settings that it was trained with.
+    n_bits : int
+    views : tuple of str
+    """
+
+    def __init__(self, encoders: Mapping[str, Encoder], method: str, params: Mapping[str, Any], recipe: str = "") -> None:
+        self._encoders, self.method, self.params = dict(encoders), method, dict(params)
+        self._recipe = recipe  # A digest of the training data and settings, by which a rerun knows its own model.
+        self.views = tuple(encoders)
+        (self.n_bits,) = {encoder.n_bits for encoder in encoders.values()}
+
+    def __repr__(self) -> str:
+        views = ", ".join(f"{name}: {encoder.dim}" for name, encoder in self._encoders.items())
+        return f"<Model {self.method}, {self.n_bits} bits, dimensions {{{views}}}>"
+
+    def encode(self, X: Any, view: str | None = None) -> Any:
+        """Packed codes: uint8, (n, ceil(n_bits / 8)), in `numpy.packbits` order. A Dask array gives a lazy one."""
+        return self._apply("encode", X, view)
+
+    def embed(self, X: Any, view: str | None = None) -> Any:
+        """The real values whose signs are the bits: float32, (n, n_bits)."""
+        return self._apply("embed", X, view)
+
+    def transform(self, X: Any, view: str | None = None) -> Any:
+        """One 0/1 column per bit: uint8, (n, n_bits)."""
+        return (self.embed(X, view) > 0).astype(np.uint8)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model file. A different file at `path` is kept unless `overwrite`."""
+        with locate(path).writing(overwrite) as staged:
+            staged.write_bytes(self._bytes)
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory the model takes once it has been used."""
+        return 3 * len(self._bytes)
+
+    def _view(self, view: str | None) -> str:
+        if view is None and len(self.views) == 1:
+            return self.views[0]
+        if view not in self.views:
+            problem = "has several views" if view is None else f"has no view {view!r}"
+            raise InputError(f"the model {problem}; pass --view (view=) with one of: {', '.join(self.views)}")
+        return view
+
+    def _encoder(self, view: str | None) -> Encoder:
+        return self._encoders[self._view(view)]
+
+    def _apply(self, what: str, X: Any, view: str | None) -> Any:
+        encoder = self._encoder(view)
+        if not comes_from(X, "dask") or X.ndim == 1:
+            return getattr(encoder, what)(as_queries(X, "the array"))
+        source: Any = as_vectors(X, allow_empty=True)
+        encoder.check_dim(source)
+        rows = source.array.rechunk({1: -1})
+        empty = _apply_to_block(np.empty((0, encoder.dim)), encoder, what)
+        chunks = rows.chunks[0], (empty.shape[1],)
+        return rows.map_blocks(_apply_to_block, encoder, what, chunks=chunks, dtype=empty.dtype, meta=empty)
+
+    @cached_property
+    def _bytes(self) -> bytes:
+        views = [{"name": name} | {key: getattr(e, key) for key in _SETTINGS} for name, e in self._encoders.items()]
+        arrays = {
+            f"{number}/{name}": getattr(encoder, name)
+            for number, encoder in enumerate(self._encoders.values())
+            for name in ARRAYS
+            if getattr(encoder, name) is not None
+        }
+        header = {"format": FORMAT, "method": self.method, "params": self.params, "recipe": self._recipe}
+        text = json.dumps(header | {"views": views, "arrays": list(arrays)})
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **{HEADER: np.frombuffer(text.encode(), np.uint8)}, **arrays)
+        return buffer.getvalue()
+
+    @cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(self._bytes).hexdigest()
+
+
+def _apply_to_block(block: np.ndarray, encoder: Encoder, what: str, block_info: Any = None) -> np.ndarray:
+    first = block_info[0]["array-location"][0][0] if block_info else 0
+    return getattr(encoder, what)(ArraySource(block, "the Dask array", first), first)
+
+
+def parse_model(data: bytes, name: object) -> Model:
+    try:
+        with parsing(name, "a distimvh model"), zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if f"{HEADER}.npy" not in archive.namelist():
+                raise InputError(f"{name}: is not a distimvh model; make one with `distimvh train`")
+            if any(info.compress_type != zipfile.ZIP_STORED for info in archive.infolist()):
+                raise ValueError("it has been compressed")
+            header = json.loads(read_member(archive, f"{HEADER}.npy").tobytes())
+            if header["format"] != FORMAT:
+                raise InputError(f"{name}: has model format {header['format']!r}, not {FORMAT}; upgrade distimvh")
+            encoders = {}
+            for number, view in enumerate(header["views"]):
+                present = [key for key in ARRAYS if f"{number}/{key}" in header["arrays"]]
+                arrays = {key: read_member(archive, f"{number}/{key}.npy") for key in present}
+                try:
+                    encoders[str(view.pop("name"))] = Encoder(**arrays, **view)
+                except InputError as error:
+                    raise ValueError(str(error)) from error
+            model = Model(encoders, str(header["method"]), header["params"], str(header["recipe"]))
+    except InputError as error:
+        raise DamagedError(str(error)) if error.__cause__ else error from None
+    model._bytes = data
+    return model
+
+
+def load_model(path: PathLike) -> Model:
+    """Read a model file. This imports no training code and unpickles nothing."""
+    location = locate(path)
+    return parse_model(location.read(), location)
+
+
+def as_model(model: Any) -> Model:
+    """From a model, a fitted hasher or a path."""
+    if is_path(model):
+        return load_model(model)
+    found = getattr(model, "model_", model)
+    if not isinstance(found, Model):
+        raise InputError(f"expected a fitted hasher, a model or a model file, not {model!r:.80}; call fit first")
+    return found

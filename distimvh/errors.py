@@ -1,0 +1,45 @@
+"""Expected failures. Each message says what was found, where, and what to do."""
+
+
+class DistimvhError(Exception):
+    """Base class of every expected failure."""
+
+
+class InputError(DistimvhError, ValueError):
+    """A value, an argument or a file's content cannot be used."""
+
+
+class NotFoundError(DistimvhError):
+    """A path or URL does not exist."""
+
+
+class ExistsError(DistimvhError):
+    """A different output is in the way."""
+
+
+class DamagedError(DistimvhError):
+    """A stored model or index is not as it was written."""
+
+
+class SourceChangedError(DistimvhError):
+    """The vectors that an index was built from have changed or gone."""
+
+
+class ConflictError(DistimvhError):
+    """Another writer's change rules this one out, or has removed the version being read."""
+
+
+class StorageError(DistimvhError):
+    """A disk or an object store refused a read or a write."""
+
+
+class TransientStorageError(StorageError):
+    """A read or a write failed in a way that another attempt may not."""
+
+
+class ClusterError(DistimvhError):
+    """A Dask cluster cannot do the job."""
+
+
+class DistimvhWarning(UserWarning):
+    """The result stands, but is probably not what was hoped for."""

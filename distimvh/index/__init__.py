@@ -1,0 +1,1 @@
+"""Building, searching and changing an index, and the task functions that workers run."""

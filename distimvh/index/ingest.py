@@ -1,0 +1,133 @@
+"""Encoding a source into a segment: plan, one task per shard, finish. Build and add share this."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from distimvh.digests import digest_json
+from distimvh.errors import SourceChangedError
+from distimvh.index.handle import Outcome
+from distimvh.index.links import content_of
+from distimvh.limits import MAX_SHARD_ROWS, whole_number
+from distimvh.locations import Location
+from distimvh.progress import phase
+from distimvh.runners import Runner
+from distimvh.sources.base import Source
+from distimvh.storage.manifest import Batch, SegmentRef, Settings
+from distimvh.storage.models import load_stored_model, model_file
+from distimvh.storage.records import plain
+from distimvh.storage.segment import (
+    Layout,
+    Receipt,
+    Shard,
+    finish_segment,
+    finished_receipt,
+    write_columns,
+    write_receipt,
+)
+
+_MIN_SHARD_ROWS = 1 << 14
+_SHARD_BYTES = 8 << 20
+
+
+def default_shard_rows(n_rows: int, n_bytes: int, chunk_rows: int = 1) -> int:
+    """Sixteen shards, for balance, within sensible sizes and in whole source chunks.
+
+    The runner plays no part, so that a rerun on another cluster finds its finished shards.
+    """
+    rows = min(max(-(-n_rows // 16), _MIN_SHARD_ROWS), max(_SHARD_BYTES // max(n_bytes, 8), _MIN_SHARD_ROWS))
+    return -(-rows // chunk_rows) * chunk_rows if chunk_rows <= 4 * rows else rows
+
+
+@dataclass(frozen=True)
+class Plan:
+    root: Location
+    name: str
+    settings: Settings
+    layout: Layout
+    n_rows: int
+    stamp: str | None
+
+    @property
+    def path(self) -> str:
+        return f"segments/{self.name}"
+
+    @property
+    def folder(self) -> Location:
+        return self.root / self.path
+
+    @property
+    def n_shards(self) -> int:
+        return -(-self.n_rows // self.layout.shard_rows)
+
+    def rows(self, number: int) -> tuple[int, int]:
+        return number * self.layout.shard_rows, min((number + 1) * self.layout.shard_rows, self.n_rows)
+
+
+def make_plan(root: Location, epoch: int, settings: Settings, source: Source, shard_rows: int | None) -> Plan:
+    if shard_rows is None:
+        shard_rows = default_shard_rows(len(source), settings.n_bytes, source.chunks[0] if source.chunks else 1)
+    layout = Layout(min(whole_number("shard_rows", shard_rows, 1, MAX_SHARD_ROWS), len(source)), settings.n_bytes)
+    stamp = source.stamp() if source.origin else None
+    what = [plain(source.origin), source.shape, source.dtype.str, stamp] if stamp else os.urandom(16).hex()
+    name = f"{epoch}-{digest_json(settings.model, settings.view, settings.n_bits, plain(layout), what)}"
+    return Plan(root, name, settings, layout, len(source), stamp)
+
+
+def encode_range(root: Location, settings: Settings, source: Source, start: int, stop: int) -> tuple[np.ndarray, int]:
+    """The codes of some source rows, and their share of the content checksum."""
+    if settings.model is None:
+        codes = source.load(start, stop)
+        return codes, source.check_block(start, codes)
+    codes = np.empty((stop - start, settings.n_bytes), np.uint8)
+    encoder = load_stored_model(root, settings.model)._encoder(settings.view)
+    return codes, encoder.fill(source, start, codes, checksum=True)
+
+
+def encode_shard(plan: Plan, number: int, source: Source) -> tuple[Receipt, bool]:
+    """The task. Also says whether an earlier run had done the work."""
+    if receipt := finished_receipt(plan.folder, number):
+        return receipt, True
+    start, stop = plan.rows(number)
+    codes, checksum = encode_range(plan.root, plan.settings, source, start, stop)
+    files = write_columns(plan.folder, plan.layout, number, {"codes": codes})
+    receipt = Receipt(number, Shard(stop - start, start, stop, files), f"{checksum:016x}")
+    write_receipt(plan.folder, receipt)
+    return receipt, False
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """A segment that is stored but not committed."""
+
+    plan: Plan
+    digest: str
+    source: Source
+    content: str
+    n_reused: int
+
+    def segment(self, first_row: int) -> SegmentRef:
+        return SegmentRef(self.plan.name, self.digest, first_row, first_row + self.plan.n_rows, self.plan.n_rows)
+
+    def batch(self, first_row: int, key: str | None = None) -> Batch:
+        return Batch(first_row, self.plan.n_rows, self.content, None, self.source.origin, self.plan.stamp, key)
+
+    def outcome(self, changed: bool) -> Outcome:
+        return Outcome(changed, self.plan.n_rows if changed else 0, self.plan.n_shards - self.n_reused, self.n_reused)
+
+
+def ingest(plan: Plan, source: Source, runner: Runner, marker: Location | None = None) -> Ingested:
+    """`marker` is a file of the index by which to check that workers can reach it; the model is the default."""
+    if runner.is_remote:
+        marker = marker or model_file(plan.root, str(plan.settings.model))
+        runner.check_reach([marker, *source.some_files()])
+    with phase("encode", plan.n_rows) as advance:
+        ranges = [plan.rows(number) for number in range(plan.n_shards)]
+        tasks = [(plan, i, source.part(*rows) if runner.is_remote else source) for i, rows in enumerate(ranges)]
+        done = runner.run(encode_shard, tasks, done=lambda i: advance(ranges[i][1] - ranges[i][0]))
+    if plan.stamp and source.stamp() != plan.stamp:
+        raise SourceChangedError(f"{source.name} changed while it was being read; run the command again when it is complete")
+    digest = finish_segment(plan.folder, plan.layout, [receipt.shard for receipt, _ in done], {})
+    content = content_of(source, sum(int(receipt.checksum, 16) for receipt, _ in done))
+    return Ingested(plan, digest, source, content, sum(reused for _, reused in done))

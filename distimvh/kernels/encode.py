@@ -1,0 +1,148 @@
+"""The fused encoder: prepare → features → linear map → bits, a cache-sized block of rows at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distimvh.kernels import features, simd
+from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
+from distimvh.kernels.project import COLUMN_PADDING, TILE_ROWS, Panels, project
+from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, read_row, row_checksum
+
+NONE, NEAREST, RBF = range(3)
+_NO_KEYS = frozen([], np.uint64)
+_L1_BYTES = 32 << 10
+
+
+class Program(NamedTuple):
+    """An encoder laid out for this CPU. A stage that is absent has no outputs."""
+
+    root: bool
+    unit: bool
+    mean: np.ndarray  # Padded to LANES.
+    projection: Panels
+    kind: int
+    anchors: Panels  # Gives |c|² − 2x·c, and infinity in the padding.
+    gamma: float
+    n_neighbors: int
+    linear: Panels
+    table: np.ndarray  # The linear map row by row, for NEAREST.
+
+
+class _Scratch(NamedTuple):
+    block: int
+    prepared: np.ndarray
+    projected: np.ndarray
+    scores: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+    nearest: np.ndarray
+
+
+@step
+def _prepare(program: Program, x: np.ndarray, at: int) -> None:
+    width = program.mean.size
+    if program.root:
+        features.signed_root(x, at, width)
+    if program.unit:
+        features.scale_to_unit(x, at, width)
+    for i in range(0, width, LANES):
+        simd.store(x, at + i, simd.load(x, at + i, LANES) - simd.load(program.mean, i, LANES))
+
+
+@step
+def _blend_anchors(program: Program, scratch: _Scratch, row: int) -> None:
+    """The weighted mean of the nearest anchors' embeddings."""
+    k, n_scores, width = program.n_neighbors, program.anchors.bias.size, program.linear.bias.size
+    features.smallest(scratch.scores, row * n_scores, n_scores, k, scratch.weights, scratch.nearest)
+    features.nearest_weights(scratch.weights, k, program.gamma)
+    for column in range(0, width, COLUMN_PADDING):
+        sums = simd.load(program.linear.bias, column, COLUMN_PADDING)
+        for j in range(k):
+            embedding = simd.load(program.table, scratch.nearest[j] * width + column, COLUMN_PADDING)
+            sums = simd.fma(embedding, scratch.weights[j], sums)
+        simd.store(scratch.values, row * width + column, sums)
+
+
+@step
+def _embed(program: Program, scratch: _Scratch, n: int, upcoming: np.ndarray, ahead: int) -> None:
+    """Take `n` prepared rows to `scratch.values`."""
+    x, stride = scratch.prepared, program.mean.size
+    if program.projection.n_outputs:
+        project(x, stride, n, program.projection, scratch.projected, upcoming, ahead)
+        x, stride = scratch.projected, program.projection.bias.size
+    if program.kind != NONE:
+        project(x, stride, n, program.anchors, scratch.scores, upcoming, ahead)
+        width = program.anchors.bias.size
+        for row in range(n):
+            if program.kind == NEAREST:
+                _blend_anchors(program, scratch, row)
+            else:
+                norm = features.squared_norm(x, row * stride, stride)
+                features.radial_basis(scratch.scores, row * width, width, norm, program.gamma)
+        x, stride = scratch.scores, width
+    if program.kind != NEAREST:
+        project(x, stride, n, program.linear, scratch.values, upcoming, ahead)
+
+
+@step
+def pack_signs(values: np.ndarray, at: int, n_bits: int, codes: np.ndarray, row: int) -> None:
+    """Set `codes[row]` to values > 0, first bit highest, as `numpy.packbits` does."""
+    n_bytes = codes.shape[1]
+    for byte in range(0, n_bytes, 8):
+        bits = simd.lanes_above(simd.load(values, at + byte * 8, 64), 0.0)
+        if n_bits - byte * 8 < 64:
+            bits &= (1 << (n_bits - byte * 8)) - 1
+        bits = simd.reverse_bytes(simd.reverse_bits(bits))
+        if byte + 8 <= n_bytes:
+            simd.store(codes, row * n_bytes + byte, bits)
+        else:
+            for rest in range(byte, n_bytes):
+                codes[row, rest] = bits >> (8 * (rest - byte))
+
+
+@kernel
+def _encode(
+    program: Program, rows: Rows, scratch: _Scratch, codes: np.ndarray, values: np.ndarray, keys: np.ndarray, first: int
+) -> tuple[int, np.uint64]:
+    checksum = np.uint64(0)
+    stride, width, n_bits = program.mean.size, program.linear.bias.size, program.linear.n_outputs
+    upcoming = rows.floats if rows.floats.size else program.mean
+    for start in range(0, rows.n, scratch.block):
+        n = min(scratch.block, rows.n - start)
+        for row in range(n):
+            if not read_row(rows, start + row, scratch.prepared, row * stride):
+                return start + row, checksum
+            if keys.size:
+                checksum += row_checksum(scratch.prepared, row * stride, keys, first + start + row)
+            _prepare(program, scratch.prepared, row * stride)
+        _embed(program, scratch, n, upcoming, (start + n) * rows.stride if rows.floats.size else 0)
+        for row in range(n):
+            if codes.size:
+                pack_signs(scratch.values, row * width, n_bits, codes, start + row)
+            else:
+                for bit in range(n_bits):
+                    values[start + row, bit] = scratch.values[row * width + bit]
+    return -1, checksum
+
+
+def _scratch(program: Program, n: int) -> _Scratch:
+    # Small weights stay in L1 beside a small block. Large ones are fetched once per block, so that is large.
+    n_weights = sum(panels.weights.nbytes for panels in (program.projection, program.anchors, program.linear))
+    block = min(round_up(n, TILE_ROWS), TILE_ROWS * (2 if n_weights <= _L1_BYTES else 8))
+    widths = program.mean.size, program.projection.bias.size, program.anchors.bias.size, program.linear.bias.size
+    prepared, projected, scores, values = (aligned_zeros((block * width,), np.float32) for width in widths)
+    room = program.anchors.bias.size + COLUMN_PADDING
+    return _Scratch(block, prepared, projected, scores, values, np.zeros(room, np.float32), np.zeros(room, np.int64))
+
+
+def encode_rows(program: Program, matrix: np.ndarray, out: np.ndarray, first: int | None = None) -> tuple[int, int]:
+    """Fill `out` with codes if it is uint8, else with the real values.
+
+    Returns the first unusable row or -1, and with `first` the checksum of rows numbered from there.
+    """
+    rows = as_rows(matrix)
+    codes = out if out.dtype == np.uint8 else np.empty((0, 0), np.uint8)
+    values = out if out.dtype == np.float32 else np.empty((0, 0), np.float32)
+    keys = _NO_KEYS if first is None else checksum_keys(rows.dim)
+    return _encode(program, rows, _scratch(program, max(rows.n, 1)), codes, values, keys, first or 0)

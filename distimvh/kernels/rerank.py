@@ -1,0 +1,112 @@
+"""Exact distances between queries and scattered rows, summed in float64 in a fixed order."""
+
+import numpy as np
+
+from distimvh.kernels import simd
+from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
+from distimvh.kernels.rows import LANES, Rows, as_rows, read_row
+
+METRICS = ("l2", "cosine", "ip")
+_L2, _COSINE = 0, 1
+_AHEAD = 8  # Candidates being fetched while one is measured.
+
+
+def pad_queries(queries: np.ndarray) -> np.ndarray:
+    padded = aligned_zeros((len(queries), round_up(queries.shape[1], LANES)), np.float32)
+    padded[:, : queries.shape[1]] = queries
+    return frozen(padded, np.float32)
+
+
+@step
+def _distance(x: np.ndarray, queries: np.ndarray, query: int, metric: int) -> float:
+    sums = x_norm = q_norm = simd.splat(0.0, LANES)
+    for i in range(0, x.size, LANES):
+        a = simd.convert(simd.load(x, i, LANES), np.float64)
+        b = simd.convert(simd.load(queries, query * x.size + i, LANES), np.float64)
+        if metric == _L2:
+            sums = simd.fma(a - b, a - b, sums)
+        else:
+            sums, x_norm, q_norm = simd.fma(a, b, sums), simd.fma(a, a, x_norm), simd.fma(b, b, q_norm)
+    if metric == _L2:
+        return np.sqrt(simd.total(sums))
+    if metric == _COSINE:
+        scale = np.sqrt(simd.total(x_norm) * simd.total(q_norm))
+        return max(0.0, 1.0 - simd.total(sums) / scale) if scale else 1.0
+    return 0.0 - simd.total(sums)
+
+
+@step
+def _fetch(rows: Rows, row: int) -> None:
+    if rows.bytes.size:
+        for i in range(0, min(rows.dim + 63, 1024), 64):
+            simd.prefetch(rows.bytes, row * rows.stride + i)
+    else:
+        for i in range(0, min(rows.dim + 15, 256), 16):
+            simd.prefetch(rows.floats, row * rows.stride + i)
+
+
+@kernel
+def _measure(
+    rows: Rows,
+    first: int,
+    pairs: np.ndarray,
+    queries: np.ndarray,
+    metric: int,
+    x: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    for i in range(pairs.shape[0]):
+        if i + _AHEAD < pairs.shape[0]:
+            _fetch(rows, pairs[i + _AHEAD, 2] - first)
+        query, rank, row = pairs[i, 0], pairs[i, 1], pairs[i, 2] - first
+        if row < 0 or row >= rows.n or not read_row(rows, row, x, 0):
+            return first + row
+        out[query, rank] = _distance(x, queries, query, metric)
+    return -1
+
+
+def measure(matrix: np.ndarray, first: int, pairs: np.ndarray, queries: np.ndarray, metric: str, out: np.ndarray) -> int:
+    """For each (query, rank, row) set `out[query, rank]`; `matrix` holds the rows from `first` on.
+
+    Returns a row that is absent or unusable, or -1.
+    """
+    assert queries.shape[1] == round_up(matrix.shape[1], LANES)
+    x = aligned_zeros((queries.shape[1],), np.float32)
+    return _measure(as_rows(matrix), first, frozen(pairs, np.int64), queries, METRICS.index(metric), x, out)
+
+
+@step
+def _piece(edges: np.ndarray, row: int) -> int:
+    low, size = 0, edges.size - 1
+    while size > 1:
+        half = size // 2
+        low += half * (edges[low + half] <= row)
+        size -= half
+    return low
+
+
+@kernel
+def _group(candidates: np.ndarray, edges: np.ndarray, ends: np.ndarray, pairs: np.ndarray) -> None:
+    low, high = edges[0], edges[edges.size - 1]
+    for row in candidates.flat:
+        if low <= row < high:
+            ends[_piece(edges, row) + 1] += 1
+    for piece in range(1, ends.size):
+        ends[piece] += ends[piece - 1]
+    for query in range(candidates.shape[0]):
+        for rank in range(candidates.shape[1]):
+            row = candidates[query, rank]
+            if low <= row < high:
+                piece = _piece(edges, row)
+                at = ends[piece]
+                pairs[at, 0], pairs[at, 1], pairs[at, 2] = query, rank, row
+                ends[piece] += 1
+
+
+def group_by_piece(candidates: np.ndarray, edges: np.ndarray) -> dict[int, np.ndarray]:
+    """The (query, rank, row) triples of each range `edges[i] <= row < edges[i + 1]` that has any."""
+    ends = np.zeros(len(edges), np.int64)
+    pairs = np.empty((candidates.size, 3), np.int64)
+    _group(frozen(candidates, np.int64), frozen(edges, np.int64), ends, pairs)
+    starts = np.r_[0, ends[:-2]]
+    return {i: pairs[starts[i] : ends[i]] for i in np.flatnonzero(starts < ends[:-1]).tolist()}

@@ -1,0 +1,145 @@
+"""The exact top-k Hamming scan.
+
+Distances are small integers, so a histogram per query lowers its bound and no heap is needed. Rows arrive in
+ascending order and must beat the bound strictly, which yields (distance, row) order.
+
+A hit is one int64 key, distance << 48 | row, so that sorting keys merges results.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distimvh.kernels import simd
+from distimvh.kernels.jit import aligned_zeros, frozen, kernel, step
+from distimvh.kernels.tiles import TILE, arrange, block_scratch, next_tile, query_words
+
+ROW_BITS = 48
+ROW_MASK = (1 << ROW_BITS) - 1
+NO_HIT = np.iinfo(np.int64).max
+_NO_ROWS, _ALL_LIVE = frozen([], np.int64), frozen([], np.bool_)
+
+
+class Run(NamedTuple):
+    """Codes in ascending row order. Row i is `first + offsets[i]`, or `first + i` if there are no offsets."""
+
+    codes: np.ndarray
+    first: int
+    offsets: np.ndarray
+    live: np.ndarray  # Which codes count; empty if all do.
+
+
+def as_run(codes: np.ndarray, first: int = 0, offsets: np.ndarray | None = None, live: np.ndarray | None = None) -> Run:
+    assert all(extra is None or len(extra) == len(codes) for extra in (offsets, live))
+    return Run(
+        frozen(codes, np.uint8),
+        first,
+        _NO_ROWS if offsets is None else frozen(offsets, np.int64),
+        _ALL_LIVE if live is None else frozen(live, np.bool_),
+    )
+
+
+@step
+def row_number(run: Run, position: int) -> int:
+    """The row at a position, or -1 if it does not count."""
+    if position >= len(run.codes) or (run.live.size and not run.live[position]):
+        return -1
+    return run.first + (run.offsets[position] if run.offsets.size else position)
+
+
+class _State(NamedTuple):
+    k: int
+    bounds: np.ndarray  # The smallest distance with k hits at or below it.
+    below: np.ndarray  # How many hits lie under the bound.
+    sizes: np.ndarray
+    histograms: np.ndarray
+    keys: np.ndarray
+
+
+@step
+def _discard(state: _State, query: int) -> None:
+    """Keep the hits under the bound, and the earliest at it."""
+    bound, ties, kept = state.bounds[query], state.k - state.below[query], 0
+    for i in range(state.sizes[query]):
+        key = state.keys[query, i]
+        tied = (key >> ROW_BITS == bound) & (ties > 0)
+        state.keys[query, kept] = key
+        kept += (key >> ROW_BITS < bound) | tied
+        ties -= tied
+    state.sizes[query] = kept
+
+
+@step
+def accept(state: _State, query: int, distance: int, row: int) -> None:
+    """Record a hit that lies under the query's bound."""
+    if state.sizes[query] == state.keys.shape[1]:
+        _discard(state, query)
+    state.keys[query, state.sizes[query]] = distance << ROW_BITS | row
+    state.sizes[query] += 1
+    state.histograms[query, distance] += 1
+    state.below[query] += 1
+    while state.below[query] >= state.k:
+        state.bounds[query] -= 1
+        state.below[query] -= state.histograms[query, state.bounds[query]]
+
+
+@kernel
+def _scan(run: Run, queries: np.ndarray, state: _State, block: np.ndarray, distances: np.ndarray) -> None:
+    for start in range(0, len(run.codes), len(block) * TILE):
+        n = min(len(block) * TILE, len(run.codes) - start)
+        n_tiles = (n + TILE - 1) // TILE
+        arrange(run.codes, start, n, block)
+        for query in range(len(queries)):
+            tile = 0
+            while True:
+                tile = next_tile(block, tile, n_tiles, queries, query, state.bounds[query], distances)
+                if tile == n_tiles:
+                    break
+                lanes = simd.lanes_below(simd.load(distances, 0, TILE), state.bounds[query])
+                while lanes:
+                    lane = simd.trailing_zeros(lanes)
+                    lanes &= lanes - 1
+                    row = row_number(run, start + tile * TILE + lane)
+                    if row >= 0 and distances[lane] < state.bounds[query]:
+                        accept(state, query, distances[lane], row)
+                tile += 1
+
+
+@kernel
+def _finish(state: _State, out: np.ndarray) -> None:
+    """A counting sort by distance, which keeps the row order."""
+    for query in range(len(out)):
+        _discard(state, query)
+        slots, position = state.histograms[query], 0
+        for distance in range(min(state.bounds[query] + 1, slots.size)):
+            position, slots[distance] = position + slots[distance], position
+        for i in range(state.sizes[query]):
+            key = state.keys[query, i]
+            out[query, slots[key >> ROW_BITS]] = key
+            slots[key >> ROW_BITS] += 1
+
+
+class TopK:
+    """The k nearest rows of each query, over runs that are fed in ascending row order."""
+
+    def __init__(self, query_codes: np.ndarray, k: int) -> None:
+        n, self._n_bytes = query_codes.shape
+        self._queries = query_words(query_codes)
+        n_distances = 8 * self._n_bytes + 1
+        counters = np.zeros((3, n), np.int64)
+        counters[0] = n_distances
+        histograms = np.zeros((n, n_distances), np.int32)
+        self._state = _State(k, counters[0], counters[1], counters[2], histograms, np.empty((n, 3 * k), np.int64))
+        self._block = block_scratch(self._queries.shape[1])
+        self._distances = aligned_zeros((TILE,), np.int64)
+
+    def feed(self, run: Run) -> None:
+        assert run.codes.shape[1] == self._n_bytes
+        if self._state.k:
+            _scan(run, self._queries, self._state, self._block, self._distances)
+
+    def finish(self) -> np.ndarray:
+        """Sorted keys, (queries, k), ending in NO_HIT where there were fewer than k rows."""
+        out = np.full((len(self._queries), self._state.k), NO_HIT)
+        _finish(self._state, out)
+        return out

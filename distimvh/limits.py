@@ -1,0 +1,34 @@
+"""The stated limits, and the one check of a whole-number argument."""
+
+from numbers import Integral
+
+from distimvh.errors import InputError
+
+MAX_BITS = 4096
+MAX_DIM = 1 << 20
+MAX_MAGNITUDE = 1e15  # Squared distances between rows of MAX_DIM such values still fit in float32.
+MAX_K = 1 << 24
+MAX_HITS = 1 << 28  # In one result that is held in memory.
+MAX_MATCHES = 50_000_000  # The default for one radius lookup.
+MAX_SHARD_ROWS = 1 << 24
+MAX_ROWS = 1 << 48  # A row number shares a 64-bit sort key with its distance.
+
+
+def whole_number(name: str, value: object, low: int = 1, high: int | None = None) -> int:
+    """Return `value` as an int, or say which range it must lie in."""
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        number = int(value)
+        if number >= low and (high is None or number <= high):
+            return number
+    allowed = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
+    raise InputError(f"{name} must be a whole number {allowed}, not {value!r}")
+
+
+def check_result_size(n_queries: int, k: int) -> None:
+    if k > MAX_K:
+        raise InputError(f"{k:,} hits per query are past the limit of {MAX_K:,}; ask for fewer")
+    if n_queries * k > MAX_HITS:
+        raise InputError(
+            f"{n_queries:,} queries × {k:,} hits are past the limit of {MAX_HITS:,} in memory; search in parts, "
+            "or use `distimvh search -o`, which streams"
+        )

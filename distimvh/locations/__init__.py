@@ -1,0 +1,35 @@
+"""The one way to open a path or URL."""
+
+import os
+from urllib.parse import unquote, urlsplit
+
+from distimvh.errors import InputError
+from distimvh.locations.base import Location, Stat
+from distimvh.locations.local import LocalPath
+
+__all__ = ["Location", "PathLike", "Stat", "locate"]
+
+PathLike = str | os.PathLike[str] | Location
+_SCHEMES = ("s3", "gs", "az")
+
+
+def locate(path: PathLike) -> Location:
+    """An absolute location, which means the same on a worker with another working folder."""
+    if isinstance(path, Location):
+        return path
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise InputError(f"expected a path or URL, not {path!r:.60}")
+    text = os.fspath(path)
+    scheme, separator, rest = text.partition("://")
+    if not separator:
+        return LocalPath(os.path.abspath(os.path.expanduser(text)))
+    if scheme == "file":
+        return LocalPath(os.path.abspath(unquote(urlsplit(text).path)))
+    # These messages leave the URL out, since it may hold a secret.
+    if scheme not in _SCHEMES:
+        raise InputError(f"{scheme}:// URLs are not supported; use a path, or s3://, gs:// or az://")
+    if "@" in rest or "=" in rest.partition("?")[2]:
+        raise InputError(f"this {scheme}:// URL seems to hold credentials; pass them in environment variables")
+    from distimvh.locations.remote import ObjectUrl
+
+    return ObjectUrl(text.rstrip("/"))

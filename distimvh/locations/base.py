@@ -1,0 +1,120 @@
+"""What a disk and an object store have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from distimvh.errors import ExistsError, InputError, NotFoundError
+
+
+class Stat(NamedTuple):
+    size: int
+    tag: str  # The modification time in nanoseconds, or the ETag.
+    modified: float
+
+
+@dataclass(frozen=True)
+class Location(ABC):
+    """A file or a folder. Every write appears whole or not at all, and every failure is a `DistimvhError`."""
+
+    url: str
+    is_local: ClassVar[bool]
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(f"{self.url}/{name}") if name else self
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(self.url.rpartition("/")[0] or "/")
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.name).suffix.lower()
+
+    @abstractmethod
+    def stat(self) -> Stat:
+        """Describe a file. A folder is not found."""
+
+    @abstractmethod
+    def children(self) -> list[str]:
+        """The names directly inside a folder; none if this is not one."""
+
+    @abstractmethod
+    def files(self) -> dict[str, Stat]:
+        """Every file below a folder, by relative name."""
+
+    @abstractmethod
+    def read(self, start: int = 0, stop: int | None = None) -> bytes: ...
+
+    @abstractmethod
+    def view(self, start: int, stop: int, scattered: bool = False) -> np.ndarray:
+        """A range of bytes, mapped if possible. `scattered` says that only parts of it will be touched."""
+
+    @abstractmethod
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        """A seekable reader."""
+
+    @abstractmethod
+    def write(self, *parts: Any, durable: bool = True) -> None:
+        """Store the buffers, one after another, in place of any file."""
+
+    @abstractmethod
+    def create(self, data: bytes) -> bool:
+        """Store `data` unless the file exists. Of several racing writers, one gets True."""
+
+    @abstractmethod
+    def delete(self) -> None:
+        """Remove a file or a whole folder, if it is there."""
+
+    @abstractmethod
+    def _staging(self) -> AbstractContextManager[Path]:
+        """A local file to write, removed afterwards."""
+
+    @abstractmethod
+    def _publish(self, staged: Path) -> None: ...
+
+    def is_file(self) -> bool:
+        try:
+            self.stat()
+        except NotFoundError:
+            return False
+        return True
+
+    def exists(self) -> bool:
+        return self.is_file() or bool(self.children())
+
+    def cut_short(self, size: int, needed: int) -> InputError:
+        return InputError(f"{self}: is cut off at {size:,} bytes, where {needed:,} are needed; copy or write it again")
+
+    def in_the_way(self) -> ExistsError:
+        return ExistsError(f"{self} already exists and differs; choose another name, or pass --overwrite (overwrite=True)")
+
+    @contextmanager
+    def writing(self, overwrite: bool) -> Iterator[Path]:
+        """Yield a local path, and publish it if the block succeeds. A different file is kept unless `overwrite`."""
+        if self.children():
+            raise ExistsError(f"{self} is a folder; choose another name")
+        with self._staging() as staged:
+            yield staged
+            if overwrite or not self.is_file() or not self.stat().size:
+                self._publish(staged)
+            elif not self._holds(staged):
+                raise self.in_the_way()
+
+    def _holds(self, staged: Path) -> bool:
+        if self.stat().size != staged.stat().st_size:
+            return False
+        with self.open() as theirs, staged.open("rb") as ours:
+            return all(block == theirs.read(len(block)) for block in iter(lambda: ours.read(1 << 24), b""))

@@ -1,0 +1,1 @@
+"""What searches return, and writing it."""

@@ -1,0 +1,19 @@
+"""Where tasks run: threads in this process, or a Dask cluster, behind one small interface."""
+
+from typing import Any
+
+from distimvh.errors import InputError
+from distimvh.runners.base import DEFAULT_DEADLINE, Runner
+from distimvh.runners.threads import ThreadRunner
+
+__all__ = ["Runner", "ThreadRunner", "make_runner"]
+
+
+def make_runner(client: Any = None, n_threads: int | None = None, deadline: float | None = None) -> Runner:
+    if client is None:
+        return ThreadRunner(n_threads)
+    if n_threads is not None:
+        raise InputError("pass client= or n_threads=, not both")
+    from distimvh.runners.cluster import DaskRunner
+
+    return DaskRunner(client, DEFAULT_DEADLINE if deadline is None else deadline)

@@ -1,0 +1,58 @@
+"""The runner interface."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from distimvh.errors import TransientStorageError
+from distimvh.locations import Location
+from distimvh.progress import log
+
+T = TypeVar("T")
+DEFAULT_DEADLINE = 600.0
+_PAUSES = (0.2, 1.0)
+
+
+class Runner(ABC):
+    """Runs module-level functions. A task may run twice, so it must write the same bytes each time."""
+
+    is_remote: bool
+
+    @property
+    @abstractmethod
+    def slots(self) -> int:
+        """How many tasks can run at once."""
+
+    @abstractmethod
+    def run(
+        self,
+        function: Callable[..., T],
+        tasks: Sequence[tuple[Any, ...]],
+        *,
+        done: Callable[[int], None] | None = None,
+        sticky: bool = False,
+    ) -> list[T]:
+        """Call `function(*task)` for each task, and return the results in order.
+
+        `done` gets each finished task's number. With `sticky`, task i prefers the same worker in every call, to find
+        its data cached. An argument that is a Dask `Delayed` is computed first. If a task fails, those that have
+        started are awaited before its error is raised.
+        """
+
+    def check_reach(self, files: Sequence[Location]) -> None:  # noqa: B027
+        """Fail, naming the worker, unless all of them see these files as this process does."""
+
+
+def with_retries(function: Callable[..., T], *args: Any) -> T:
+    for pause in _PAUSES:
+        try:
+            return function(*args)
+        except TransientStorageError as error:
+            log.warning("%s; trying again", error)
+            time.sleep(pause)
+    return function(*args)
+
+
+def is_delayed(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__")

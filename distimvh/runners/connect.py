@@ -1,0 +1,60 @@
+"""Getting a Dask client for the command line. The library never starts processes: a script may lack a main guard."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import dask
+from distributed import Client, LocalCluster
+
+from distimvh.errors import ClusterError
+from distimvh.runners.threads import allowed_cores
+
+
+@contextmanager
+def local_cluster(n_workers: int, memory_limit: str = "auto") -> Iterator[Client]:
+    """Worker processes that listen on loopback only, and share the allowed cores."""
+    settings = {
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.system-monitor.gil.enabled": False,
+        # Dask's default returns every freed block to the system at once, which slows each allocation after it.
+        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
+    }
+    with (
+        dask.config.set(settings),
+        LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=max(1, allowed_cores() // n_workers),
+            memory_limit=memory_limit,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            dashboard=False,
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def connect(scheduler: str, timeout: float) -> Iterator[Client]:
+    """Connect to an address, or to the one in a scheduler file. TLS comes from Dask's own configuration."""
+    is_file = os.path.exists(scheduler) or ":" not in scheduler
+    if is_file and not os.path.isfile(scheduler):
+        raise ClusterError(f"{scheduler}: no such scheduler file; give its path, or an address such as tcp://host:8786")
+    try:
+        target = {"scheduler_file" if is_file else "address": scheduler}
+        client = Client(**target, timeout=timeout, set_as_default=False)
+    except Exception as error:  # Dask raises many kinds for a bad address, file or certificate.
+        cause = error.__cause__ or error
+        raise ClusterError(
+            f"cannot connect to the scheduler at {scheduler} ({cause}); check the address and the TLS settings"
+        ) from error
+    try:
+        yield client
+    finally:
+        with suppress(TimeoutError, OSError):
+            client.close(timeout=2)

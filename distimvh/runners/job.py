@@ -1,0 +1,129 @@
+"""One batch of tasks on a Dask cluster, from submission to the last result."""
+
+import concurrent.futures
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from distributed import KilledWorker
+
+from distimvh.errors import ClusterError, DistimvhError
+from distimvh.progress import log
+from distimvh.runners import worker
+from distimvh.runners.base import is_delayed
+
+if TYPE_CHECKING:
+    from distimvh.runners.cluster import DaskRunner
+
+POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class _Packed:
+    """A task's arguments. Dask would search bare tuples and lists for keys and nested tasks."""
+
+    values: tuple[Any, ...]
+    delayed: tuple[int, ...]
+
+    def arguments(self, computed: Sequence[Any]) -> list[Any]:
+        filled = dict(zip(self.delayed, computed, strict=True))
+        return [filled.get(position, value) for position, value in enumerate(self.values)]
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    number: int
+    future: Any
+    workers: frozenset[str]  # Those that could have taken it.
+
+
+class Job:
+    """Few tasks are submitted at a time, which keeps the scheduler's load and a failure's cost flat."""
+
+    def __init__(self, runner: "DaskRunner", function: Callable[..., Any], tasks: Sequence[Any], sticky: bool) -> None:
+        self.runner, self.function, self.tasks, self.sticky = runner, function, tasks, sticky
+        self.waiting = deque(range(len(tasks)))
+        self.attempts: dict[concurrent.futures.Future[Any], _Attempt] = {}
+        self.results: dict[int, Any] = {}
+        self.failures: dict[int, BaseException] = {}
+
+    def submit(self, number: int, seats: list[str], again: bool = False) -> None:
+        client, task = self.runner.client, self.tasks[number]
+        delayed = tuple(position for position, value in enumerate(task) if is_delayed(value))
+        packed = _Packed(tuple(None if is_delayed(value) else value for value in task), delayed)
+        placement: dict[str, Any] = {}
+        if again:
+            placement = {"workers": sorted(set(seats))}
+        elif self.sticky:
+            placement = {"workers": [seats[number % len(seats)]], "allow_other_workers": True}
+        future = client.submit(
+            worker.execute,
+            worker.versions(),
+            self.function,
+            packed,
+            *(client.compute(task[position]) for position in delayed),
+            key=f"{self.function.__name__}-{os.urandom(16).hex()}",
+            **placement,
+        )
+        reply = self.runner.start(lambda: client.gather(future, asynchronous=True))
+        self.attempts[reply] = _Attempt(number, future, frozenset(seats if again else self.runner.known))
+
+    def collect(self, reply: "concurrent.futures.Future[Any]") -> int | None:
+        """Record a reply, and return its task's number if it succeeded."""
+        number = self.attempts.pop(reply).number
+        try:
+            result = reply.result()
+        except KilledWorker as error:
+            result = ClusterError(
+                f"a task was running on {error.allowed_failures + 1} workers as they died, last on "
+                f"{error.last_worker.address}; give them more memory, or use smaller shards"
+            )
+        except (concurrent.futures.CancelledError, OSError):
+            raise self.runner.lost() from None
+        for other in [other for other, attempt in self.attempts.items() if attempt.number == number]:
+            other.cancel()
+            del self.attempts[other]
+        if isinstance(result, DistimvhError):
+            self.failures[number] = result
+            self.waiting.clear()
+            return None
+        self.results[number] = result
+        return number
+
+    def move_from_silent(self, seats: list[str]) -> None:
+        """Run again, on workers that answer, whatever a silent one may be holding."""
+        safe = {attempt.number for attempt in self.attempts.values() if attempt.workers <= set(seats)}
+        if stuck := {attempt.number for attempt in self.attempts.values()} - safe:
+            log.warning("a worker has stopped answering; running %d tasks on the others", len(stuck))
+        for number in sorted(stuck):
+            self.submit(number, seats, again=True)
+
+    def finish(self, done: Callable[[int], None]) -> list[Any]:
+        runner, progressed = self.runner, time.monotonic()
+        while self.waiting or self.attempts:
+            seats = runner.seats()
+            self.move_from_silent(seats)
+            while self.waiting and len(self.attempts) < 3 * len(seats):
+                self.submit(self.waiting.popleft(), seats, again=len(runner.known) > len(set(seats)))
+            ready, _ = concurrent.futures.wait(self.attempts, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
+            for reply in ready:
+                progressed = time.monotonic()
+                if reply in self.attempts and (number := self.collect(reply)) is not None:
+                    done(number)
+            if time.monotonic() - progressed > runner.deadline and not self.failures:
+                raise ClusterError(
+                    f"no task has finished in {runner.deadline:g} s; check the workers, or raise --deadline (deadline=)"
+                )
+            if time.monotonic() - progressed > runner.deadline:
+                break
+        if self.failures:
+            raise self.failures[min(self.failures)]
+        return [self.results[number] for number in range(len(self.tasks))]
+
+    def abandon(self) -> None:
+        for reply, attempt in self.attempts.items():
+            reply.cancel()
+            attempt.future.release()

@@ -1,0 +1,57 @@
+"""Tasks on threads of this process. The kernels release the GIL."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+from distimvh.limits import whole_number
+from distimvh.runners.base import Runner, T, is_delayed, with_retries
+
+
+def allowed_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _call(function: Callable[..., T], task: tuple[Any, ...]) -> T:
+    return with_retries(function, *(arg.compute() if is_delayed(arg) else arg for arg in task))
+
+
+class ThreadRunner(Runner):
+    is_remote = False
+
+    def __init__(self, n_threads: int | None = None) -> None:
+        self._n_threads = allowed_cores() if n_threads is None else whole_number("n_threads", n_threads, 1, 4096)
+
+    @property
+    def slots(self) -> int:
+        return self._n_threads
+
+    def run(
+        self,
+        function: Callable[..., T],
+        tasks: Sequence[tuple[Any, ...]],
+        *,
+        done: Callable[[int], None] | None = None,
+        sticky: bool = False,
+    ) -> list[T]:
+        done = done or (lambda number: None)
+        if self.slots == 1 or len(tasks) <= 1:
+            results = []
+            for number, task in enumerate(tasks):
+                results.append(_call(function, task))
+                done(number)
+            return results
+        pool, interrupted = ThreadPoolExecutor(self.slots, "distimvh"), False
+        try:
+            futures = {pool.submit(_call, function, task): number for number, task in enumerate(tasks)}
+            for future in as_completed(futures):
+                if future.exception():
+                    break
+                done(futures[future])
+        except KeyboardInterrupt:
+            interrupted = True
+            raise
+        finally:
+            pool.shutdown(wait=not interrupted, cancel_futures=True)
+        return [future.result() for future in futures]  # Tasks start in order, so this raises the earliest failure.

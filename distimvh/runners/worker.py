@@ -1,0 +1,56 @@
+"""The functions that a Dask worker is asked to call."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from distimvh.cache import CACHE
+from distimvh.errors import ClusterError, DistimvhError
+from distimvh.locations import Location
+from distimvh.runners.base import T, with_retries
+from distimvh.version import __version__
+
+# Dask only warns about its own versions, and does not look at these. The number is how many parts must agree.
+_PACKAGES = {"numpy": 1, "numba": 2, "zarr": 1, "pyarrow": 1, "distributed": 2}
+
+
+@cache
+def versions() -> dict[str, str]:
+    found = {name: ".".join(version(name).split(".")[:parts]) for name, parts in _PACKAGES.items()}
+    return {"distimvh": __version__} | found
+
+
+def _mismatch(expected: dict[str, str]) -> str | None:
+    ours = versions()
+    different = [f"{name} {ours.get(name)} (the driver has {v})" for name, v in expected.items() if ours.get(name) != v]
+    return f"has {', '.join(different)}; install the same versions everywhere" if different else None
+
+
+def probe(expected: dict[str, str], files: Sequence[tuple[Location, int]]) -> str | None:
+    """What stops this worker from doing the job, if anything."""
+    if problem := _mismatch(expected):
+        return problem
+    remedy = "use storage that every worker can reach, and give the workers their own credentials"
+    for location, size in files:
+        try:
+            if location.stat().size != size:
+                return f"sees a different file at {location}; {remedy}"
+        except DistimvhError as error:
+            return f"cannot reach {location} ({error}); {remedy}"
+    return None
+
+
+def execute(expected: dict[str, str], function: Callable[..., T], packed: Any, *computed: Any) -> T | DistimvhError:
+    """Run one task. An expected failure is returned, since Dask would log a traceback and the arguments for it."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    if problem := _mismatch(expected):  # A worker may have joined since the job was checked.
+        return ClusterError(f"worker {worker.address} {problem}")
+    if limit := worker.memory_manager.memory_limit:
+        CACHE.max_bytes = min(CACHE.max_bytes, limit // 4)
+    try:
+        return with_retries(function, *packed.arguments(computed))
+    except DistimvhError as error:
+        return error.with_traceback(None)

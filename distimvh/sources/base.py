@@ -1,0 +1,206 @@
+"""A matrix that can be read a bounded block of rows at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+import numpy as np
+import psutil
+
+from distimvh.cache import CACHE
+from distimvh.digests import digest_json
+from distimvh.errors import InputError
+from distimvh.kernels.rows import inspect_rows
+from distimvh.limits import MAX_MAGNITUDE
+from distimvh.locations import Location, Stat, locate
+
+BLOCK_BYTES = 16 << 20
+_MAX_BLOCK_BYTES = 96 << 20
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to read a file, where the file does not say."""
+
+    allow_missing_chunks: bool = False
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Enough to open a source again."""
+
+    url: str
+    key: str
+    options: Options
+
+
+class Source(ABC):
+    """Sources of files hold no open handle and no data, so they are cheap to send to a worker."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    origin: Origin | None = None
+    chunks: tuple[int, ...] | None = None
+    is_mapped = False  # Whether scattered rows can be read without decoding or fetching their neighbours.
+
+    def __len__(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    def __repr__(self) -> str:
+        return f"<vectors {self.name}: {self.shape} {self.dtype}>"
+
+    @property
+    def dim(self) -> int:
+        return prod(self.shape[1:])
+
+    @property
+    def row_bytes(self) -> int:
+        return self.dim * self.dtype.itemsize
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Rows as a two-dimensional array, for a range that lies within one block."""
+
+    def read_scattered(self, start: int, stop: int) -> np.ndarray:
+        """The same, when few of the rows will be touched."""
+        return self.read(start, stop)
+
+    def listing(self) -> dict[str, Stat]:
+        """The stored objects that hold the rows."""
+        return {}
+
+    def stamp(self) -> str:
+        """Changes when any of those objects does."""
+        return stamp_of(self.listing())
+
+    def some_files(self) -> list[Location]:
+        """A stored object by which to tell whether a worker can reach the rows."""
+        return [locate(self.origin.url) / name for name in sorted(self.listing())[:1]] if self.origin else []
+
+    def part(self, start: int, stop: int) -> Any:
+        """What to send to a task that reads only these rows."""
+        return self
+
+    @property
+    def block_rows(self) -> int:
+        """Whole chunks where they fit, so that none is decoded twice."""
+        width = max(self.row_bytes, self.dim, 1)
+        band = self.chunks[0] if self.chunks else 1
+        if band * width > _MAX_BLOCK_BYTES:
+            return -(-band // -(-band * width // _MAX_BLOCK_BYTES))
+        return band * max(1, BLOCK_BYTES // (band * width))
+
+    def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Where the blocks of a range begin, and its end."""
+        stop, rows = len(self) if stop is None else stop, self.block_rows
+        return np.r_[start, np.arange(start - start % rows + rows, stop, rows), stop].astype(np.int64)
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
+        for first, last in pairwise(self.edges(start, stop).tolist()):
+            if first < last:
+                yield first, self.read(first, last)
+
+    def load(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Any range of rows, copied into memory."""
+        stop = len(self) if stop is None else stop
+        check_fits(self.name, (stop - start) * self.row_bytes)
+        out = np.empty((stop - start, self.dim), self.dtype)
+        for first, block in self.blocks(start, stop):
+            out[first - start : first - start + len(block)] = block
+        return out
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Ascending rows, as checked float32."""
+        check_fits(f"{len(rows):,} rows of {self.name}", 4 * len(rows) * self.dim, "take a smaller sample")
+        out = np.empty((len(rows), self.dim), np.float32)
+        cuts = np.searchsorted(rows, self.edges()).tolist()
+        for low, high in pairwise(cuts):
+            if low < high:
+                first, last = int(rows[low]), int(rows[high - 1]) + 1
+                read = self.read_scattered if (high - low) * 64 < last - first else self.read
+                block = read(first, last)
+                block = block if len(block) == high - low else block[rows[low:high] - first]
+                if (bad := inspect_rows(block, 0)[0]) >= 0:
+                    raise self.bad_row(int(rows[low + bad]), block[bad])
+                out[low:high] = block
+        return out
+
+    def checksum(self, start: int, stop: int) -> int:
+        """Check the values of a range, and return its share of the content checksum."""
+        total = 0
+        for first, block in self.blocks(start, stop):
+            total += self.check_block(first, block)
+        return total % 2**64
+
+    def check_block(self, first: int, block: np.ndarray) -> int:
+        bad, checksum = inspect_rows(block, first)
+        if bad >= 0:
+            raise self.bad_row(first + bad, block[bad])
+        return checksum
+
+    def bad_row(self, row: int, values: np.ndarray) -> InputError:
+        values = values.astype(np.float64)
+        column = int(np.argmin(np.abs(values) <= MAX_MAGNITUDE))
+        value = values[column]
+        if np.isfinite(value):
+            cause = f"{value:g}, too large for float32 arithmetic (the limit is ±{MAX_MAGNITUDE:g})"
+            return InputError(f"{self.name}: row {row:,} holds {cause}; scale the vectors down")
+        what = "NaN" if np.isnan(value) else "infinity"
+        return InputError(f"{self.name}: row {row:,} holds {what} in column {column:,}; remove it or replace the value")
+
+
+class FileSource(Source):
+    """An array in one file."""
+
+    def __init__(self, location: Location, shape: tuple[int, ...], dtype: Any) -> None:
+        self.location, self.name = location, str(location)
+        self.shape, self.dtype = tuple(int(length) for length in shape), np.dtype(dtype)
+
+    def listing(self) -> dict[str, Stat]:
+        return {"": self.location.stat()}
+
+
+class WholeSource(FileSource):
+    """An array that its format can only give all at once."""
+
+    @abstractmethod
+    def decode(self) -> Any:
+        """The whole array, dense or sparse."""
+
+    @property
+    def decoded_bytes(self) -> int:
+        return len(self) * self.row_bytes
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        def load() -> Any:
+            check_fits(self.name, self.decoded_bytes, "this format is read whole, so save it as .npy, HDF5 or Zarr")
+            return _Sized(self.decode(), self.decoded_bytes)
+
+        whole = CACHE.get(("whole", self.name, self.location.stat()), load).array
+        return dense_rows(whole, start, stop)
+
+
+@dataclass(frozen=True)
+class _Sized:
+    array: Any
+    nbytes: int
+
+
+def dense_rows(array: Any, start: int, stop: int) -> np.ndarray:
+    block = array[start:stop] if array.ndim else array
+    block = block.toarray() if hasattr(block, "toarray") else np.asarray(block)
+    return block.reshape(stop - start, prod(block.shape[1:]))
+
+
+def stamp_of(listing: dict[str, Stat]) -> str:
+    return digest_json(sorted((name, stat.size, stat.tag) for name, stat in listing.items()))
+
+
+def check_fits(name: str, n_bytes: int, remedy: str = "work on it in parts") -> None:
+    """Refuse a large allocation before the operating system kills us for it."""
+    if n_bytes > BLOCK_BYTES and n_bytes > 0.8 * (free := psutil.virtual_memory().available):
+        raise InputError(f"{name}: needs {n_bytes / 2**30:,.1f} GiB of memory, but {free / 2**30:,.1f} are free; {remedy}")

@@ -1,0 +1,69 @@
+"""Arrays that have no location: NumPy, SciPy sparse, data frames, Dask, and anything else that slices by row."""
+
+from typing import Any
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.sources.base import Source, dense_rows
+
+
+def comes_from(data: Any, package: str) -> bool:
+    """A type test that does not import the package."""
+    return any(kind.__module__.partition(".")[0] == package for kind in type(data).__mro__)
+
+
+class ArraySource(Source):
+    """`array` holds the rows from `first` on, which lets a task's part keep its row numbers."""
+
+    def __init__(self, array: Any, name: str, first: int = 0) -> None:
+        self.array, self.name, self.first = array, name, first
+        self.shape = (first + array.shape[0], *array.shape[1:]) if array.shape else ()
+        self.dtype, self.chunks = np.dtype(array.dtype), getattr(array, "chunks", None)
+        in_place = isinstance(array, np.ndarray) and array.flags.c_contiguous
+        self.is_mapped = in_place and self.dtype in (np.dtype(np.float32), np.dtype(np.uint8))
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return dense_rows(self.array, start - self.first, stop - self.first)
+
+    def part(self, start: int, stop: int) -> Source:
+        return ArraySource(self.array[start - self.first : stop - self.first], self.name, start)
+
+
+class DaskSource(Source):
+    def __init__(self, array: Any, name: str) -> None:
+        if np.isnan(array.shape).any():
+            raise InputError(f"{name}: this Dask array's shape is unknown; call compute_chunk_sizes() on it")
+        self.array, self.name, self.shape, self.dtype = array, name, array.shape, array.dtype
+        self.chunks = tuple(max(1, length) for length in array.chunksize)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return dense_rows(self.array[start:stop].compute(), 0, stop - start)
+
+    def part(self, start: int, stop: int) -> Any:
+        """A delayed source, which the runner computes where the task runs."""
+        import dask
+
+        return dask.delayed(ArraySource)(self.array[start:stop], self.name, start)
+
+
+def from_memory(data: Any, name: str) -> Source:
+    if comes_from(data, "dask"):
+        return DaskSource(data if hasattr(data, "chunksize") else data.to_dask_array(lengths=True), name)
+    if comes_from(data, "scipy"):
+        return ArraySource(data.tocsr(), name)
+    if comes_from(data, "zarr"):
+        from distimvh.sources.zarr_store import strict
+
+        return ArraySource(strict(data), name)
+    if comes_from(data, "h5py"):
+        return ArraySource(data, name)
+    if np.ma.is_masked(data):
+        raise InputError(f"{name}: has masked values; fill them first")
+    try:
+        array = np.asarray(data)
+        if array.dtype == object and array.ndim == 1 and array.size and np.ndim(array[0]):
+            array = np.array(array.tolist())  # A column of vectors.
+        return ArraySource(array.astype(np.float64) if array.dtype == object else array, name)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name}: is not a matrix of numbers ({error}); give rows of equal length") from error

@@ -1,0 +1,46 @@
+"""Rows that lie uncompressed in a file, mapped in place."""
+
+from typing import Any
+
+import numpy as np
+
+from distimvh.locations import Location
+from distimvh.sources.base import FileSource
+
+
+class RawSource(FileSource):
+    """Rows from `offset` on, each after `prefix` bytes of its own; or with `fortran`, one column after another."""
+
+    def __init__(
+        self, location: Location, shape: tuple[int, ...], dtype: Any, offset: int, prefix: int = 0, fortran: bool = False
+    ) -> None:
+        super().__init__(location, shape, dtype)
+        self.offset, self.prefix = offset, prefix
+        self.fortran = fortran and self.dim > 1 and len(self) > 1
+        native = self.dtype in (np.dtype(np.float32), np.dtype(np.uint8))
+        self.is_mapped = location.is_local and native and not self.fortran
+
+    @property
+    def end(self) -> int:
+        return self.offset + len(self) * (self.prefix + self.row_bytes)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self._read(start, stop, False)
+
+    def read_scattered(self, start: int, stop: int) -> np.ndarray:
+        return self._read(start, stop, True)
+
+    def records(self, start: int, stop: int, scattered: bool) -> np.ndarray:
+        stride = self.prefix + self.row_bytes
+        raw = self.location.view(self.offset + start * stride, self.offset + stop * stride, scattered)
+        return raw.reshape(stop - start, stride)
+
+    def _read(self, start: int, stop: int, scattered: bool) -> np.ndarray:
+        if not self.fortran:
+            return self.records(start, stop, scattered)[:, self.prefix :].view(self.dtype)
+        size = self.dtype.itemsize
+        columns = np.empty((self.dim, (stop - start) * size), np.uint8)
+        for column, out in enumerate(columns):
+            at = self.offset + (column * len(self) + start) * size
+            out[:] = self.location.view(at, at + out.size)
+        return columns.view(self.dtype).T

@@ -1,0 +1,57 @@
+"""The one check of anything that is passed as vectors."""
+
+from typing import Any
+
+from distimvh.errors import InputError
+from distimvh.limits import MAX_DIM
+from distimvh.locations import locate
+from distimvh.sources.base import Options, Origin, Source
+from distimvh.sources.files import is_path, open_file, split_key
+from distimvh.sources.memory import ArraySource, comes_from, from_memory
+
+
+def open_vectors(path: Any, *, allow_missing_chunks: bool = False) -> Source:
+    """Open a file with reading options. The result goes wherever vectors do; a plain path needs no such call.
+
+    Parameters
+    ----------
+    allow_missing_chunks
+        Read an absent Zarr chunk as the fill value. Zarr does not store chunks that hold nothing else.
+    """
+    return as_array(path, options=Options(allow_missing_chunks))
+
+
+def as_array(data: Any, name: str = "the array", options: Options | None = None) -> Source:
+    """A source of any shape and type."""
+    if isinstance(data, Source):
+        return data
+    if comes_from(data, "zarr") and hasattr(data.store, "root"):
+        data = data.store.root / data.path  # On disk, so workers can read it for themselves.
+    if is_path(data):
+        return open_file(*split_key(data), options or Options())
+    return from_memory(data, name)
+
+
+def as_vectors(data: Any, name: str = "the array", *, allow_empty: bool = False) -> Source:
+    source = as_array(data, name)
+    if source.dtype.kind not in "biuf":
+        raise InputError(f"{source.name}: holds {source.dtype} values; vectors must be integers or floats")
+    if len(source.shape) != 2:
+        raise InputError(f"{source.name}: has shape {source.shape}; reshape it to two dimensions, one vector per row")
+    if not len(source) and not allow_empty:
+        raise InputError(f"{source.name}: is empty; there must be at least one row")
+    if len(source) and not 1 <= source.dim <= MAX_DIM:
+        raise InputError(f"{source.name}: has {source.dim:,} columns; the limit is 1 to {MAX_DIM:,}")
+    return source
+
+
+def as_queries(data: Any, name: str = "the query array") -> Source:
+    """Like `as_vectors`, but one query may be one-dimensional, and there may be none."""
+    source = as_array(data, name)
+    if len(source.shape) == 1 and source.dtype.kind in "biuf":
+        source = ArraySource(source.load().T, source.name)
+    return as_vectors(source, allow_empty=True)
+
+
+def reopen(origin: Origin) -> Source:
+    return as_vectors(open_file(locate(origin.url), origin.key, origin.options))

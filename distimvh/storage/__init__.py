@@ -1,0 +1,1 @@
+"""The index format: manifests, segments and commits. docs/formats.md describes it."""

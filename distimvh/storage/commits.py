@@ -1,0 +1,97 @@
+"""Finding the current version, and making the next. Creating its manifest is the commit; there are no locks."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError
+from distimvh.locations import Location
+from distimvh.runners.base import with_retries
+from distimvh.storage import records
+from distimvh.storage.manifest import Manifest
+
+FOLDERS = {"manifests", "latest", "models", "segments", "tombstones", "derived"}
+_MANIFEST = re.compile(r"[0-9]{8,}\.json")
+
+
+class VacuumedError(ConflictError):
+    """A vacuum has claimed files that a change was about to commit. It can be done again under new names."""
+
+
+@dataclass(frozen=True)
+class _Hint:
+    version: int
+
+
+def manifest_file(root: Location, version: int) -> Location:
+    return root / f"manifests/{version:08d}.json"
+
+
+def read_manifest(root: Location, version: int) -> Manifest:
+    location = manifest_file(root, version)
+    try:
+        manifest = records.parse(Manifest, location.read(), location)
+    except NotFoundError:
+        raise records.damaged(location, "is missing") from None
+    if manifest.version != version:
+        raise records.damaged(location, f"holds version {manifest.version}")
+    return manifest
+
+
+def newest_version(root: Location) -> int:
+    """0 if nothing is committed. The hint keeps a lost manifest from passing as an older index."""
+    hinted = 0
+    with suppress(NotFoundError, DamagedError):
+        hinted = records.parse(_Hint, (root / "latest").read(), root / "latest").version
+    listed = [int(name[:-5]) for name in (root / "manifests").children() if _MANIFEST.fullmatch(name)]
+    return max([hinted, *listed])
+
+
+def read_newest(root: Location) -> Manifest:
+    if version := newest_version(root):
+        return read_manifest(root, version)
+    if FOLDERS.intersection(root.children()):
+        raise NotFoundError(f"{root}: its build has not finished; run the same build again to resume it")
+    raise NotFoundError(f"{root}: no index here; check the path, or make one with `distimvh build`")
+
+
+def commit(
+    root: Location,
+    base: Manifest | None,
+    operation: str,
+    change: Callable[[Manifest | None], Manifest | None],
+    written: Collection[str] = (),
+) -> tuple[Manifest, bool]:
+    """Apply `change` to the newest version. Returns the resulting manifest, and whether this call made it.
+
+    `change` runs again whenever another writer gets in first, and returns None if there is nothing left to do.
+    `written` holds the paths, named in `base`'s epoch, that the new version will refer to; `change` may add to it.
+    """
+    token = os.urandom(16).hex()
+    while True:
+        version = base.version if base else 0
+        if not manifest_file(root, version + 1).is_file():
+            proposed = change(base)
+            if proposed is None:
+                assert base
+                return base, False
+            removed = proposed.removed if operation == "vacuum" else ()
+            proposed = replace(
+                proposed, version=version + 1, operation=operation, time=time.time(), commit=token, removed=removed
+            )
+            if with_retries(manifest_file(root, version + 1).create, records.dump(proposed)):
+                return _announce(root, proposed), True
+        base = read_manifest(root, version + 1)
+        if base.commit == token:
+            return _announce(root, base), True
+        if not set(base.removed).isdisjoint(written):
+            raise VacuumedError(f"{root}: a vacuum removed this job's files while it ran; run it again")
+
+
+def _announce(root: Location, manifest: Manifest) -> Manifest:
+    with suppress(StorageError):  # The commit stands without it.
+        (root / "latest").write(records.dump(_Hint(manifest.version)), durable=False)
+    return manifest

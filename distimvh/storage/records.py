@@ -1,0 +1,59 @@
+"""Frozen dataclasses as JSON that carries its own checksum."""
+
+import json
+from dataclasses import fields, is_dataclass
+from functools import cache
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+from distimvh.digests import digest_json
+from distimvh.errors import DamagedError, InputError
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+def damaged(location: object, problem: str, remedy: str = "restore it from a copy") -> DamagedError:
+    return DamagedError(f"{location}: {problem}; {remedy}")
+
+
+def plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+    return [plain(item) for item in value] if isinstance(value, tuple) else value
+
+
+def dump(record: Any) -> bytes:
+    body = {"format": FORMAT} | plain(record)
+    return json.dumps(body | {"checksum": digest_json(body)}, separators=(",", ":"), sort_keys=True).encode()
+
+
+def parse(kind: type[T], data: bytes, location: object) -> T:
+    try:
+        body = json.loads(data)
+        if body.pop("checksum") != digest_json(body):
+            raise ValueError("its checksum does not match")
+        found = body.pop("format")
+        if found == FORMAT:
+            return _typed(kind, body)
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        raise damaged(location, f"is damaged ({error})") from error
+    raise InputError(f"{location}: has index format {found!r}, not {FORMAT}; upgrade distimvh")
+
+
+_hints = cache(get_type_hints)
+
+
+def _typed(kind: Any, value: Any) -> Any:
+    if kind in (int, str, bool, float):
+        if type(value) is not kind or (kind is int and not 0 <= value < 2**63):
+            raise TypeError(f"{value!r:.40} is not a valid {kind.__name__}")
+        return value
+    if is_dataclass(kind):
+        return kind(**{name: _typed(_hints(kind)[name], item) for name, item in value.items()})  # type: ignore[operator]
+    inner = get_args(kind)
+    if isinstance(kind, UnionType):
+        return None if value is None else _typed(inner[0], value)
+    if get_origin(kind) is tuple:
+        return tuple(_typed(inner[0], item) for item in value)
+    return {name: _typed(inner[1], item) for name, item in value.items()}
