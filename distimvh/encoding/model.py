@@ -37,7 +37,9 @@ class Model:
     views : tuple of str
     """
 
-    def __init__(self, encoders: Mapping[str, Encoder], method: str, params: Mapping[str, Any], recipe: str = "") -> None:
+    def __init__(
+        self, encoders: Mapping[str, Encoder], method: str, params: Mapping[str, Any], recipe: str = ""
+    ) -> None:
         self._encoders, self.method, self.params = dict(encoders), method, dict(params)
         self._recipe = recipe  # A digest of the training data and settings, by which a rerun knows its own model.
         self.views = tuple(encoders)
@@ -129,9 +131,9 @@ def parse_model(data: bytes, name: object) -> Model:
             encoders = {}
             for number, view in enumerate(header["views"]):
                 present = [key for key in ARRAYS if f"{number}/{key}" in header["arrays"]]
-                arrays = {key: read_member(archive, f"{number}/{key}.npy") for key in present}
+                arrays: dict[str, Any] = {key: read_member(archive, f"{number}/{key}.npy") for key in present}
                 try:
-                    encoders[str(view.pop("name"))] = Encoder(**arrays, **view)
+                    encoders[str(view["name"])] = Encoder(**arrays, **{key: view[key] for key in _SETTINGS})
                 except InputError as error:
                     raise ValueError(str(error)) from error
             model = Model(encoders, str(header["method"]), header["params"], str(header["recipe"]))

@@ -52,7 +52,9 @@ def hamming_search(codes: Any, query_codes: Any, k: int = 10, n_threads: int | N
     """
     codes, queries = _packed(np.asarray(codes), "codes"), _packed(np.atleast_2d(query_codes), "query_codes")
     if codes.shape[1] != queries.shape[1]:
-        raise InputError(f"the codes have {codes.shape[1]} bytes, but the queries {queries.shape[1]}; use one model for both")
+        raise InputError(
+            f"the codes have {codes.shape[1]} bytes, but the queries {queries.shape[1]}; use one model for both"
+        )
     k, runner = min(whole_number("k", k), len(codes)), ThreadRunner(n_threads)
     check_result_size(len(queries), k)
     if not len(queries) or not k:

@@ -127,7 +127,9 @@ def ingest(plan: Plan, source: Source, runner: Runner, marker: Location | None =
         tasks = [(plan, i, source.part(*rows) if runner.is_remote else source) for i, rows in enumerate(ranges)]
         done = runner.run(encode_shard, tasks, done=lambda i: advance(ranges[i][1] - ranges[i][0]))
     if plan.stamp and source.stamp() != plan.stamp:
-        raise SourceChangedError(f"{source.name} changed while it was being read; run the command again when it is complete")
+        raise SourceChangedError(
+            f"{source.name} changed while it was being read; run the command again when it is complete"
+        )
     digest = finish_segment(plan.folder, plan.layout, [receipt.shard for receipt, _ in done], {})
-    content = content_of(source, sum(int(receipt.checksum, 16) for receipt, _ in done))
+    content = content_of(source, sum(int(receipt.content, 16) for receipt, _ in done))
     return Ingested(plan, digest, source, content, sum(reused for _, reused in done))

@@ -69,7 +69,9 @@ class Links:
         except (NotFoundError, InputError) as error:
             self._by_content.pop(batch.content, None)
             cause = str(error).partition(";")[0]
-            raise SourceChangedError(f"the source of {_rows(batch)} has gone or changed ({cause}); {_REMEDY}") from error
+            raise SourceChangedError(
+                f"the source of {_rows(batch)} has gone or changed ({cause}); {_REMEDY}"
+            ) from error
         source, stamp, _ = self._by_content[batch.content]
         return Link(source, batch.first_row, stamp)
 

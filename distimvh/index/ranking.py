@@ -66,7 +66,9 @@ def rank_parts(parts: Sequence[Part], queries: Queries, depth: int, reranker: Re
         for part in parts:
             top.feed(part.run())
         keys = _trimmed(top.finish())
-        ranked.append(Ranked(*reranker.rerank(keys, batch.vectors, k)) if reranker and batch.vectors is not None else Ranked(keys))
+        ranked.append(
+            Ranked(*reranker.rerank(keys, batch.vectors, k)) if reranker and batch.vectors is not None else Ranked(keys)
+        )
     return _stacked(ranked)
 
 

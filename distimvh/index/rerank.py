@@ -45,7 +45,9 @@ class Reranker:
             read = partial(link.source.read_scattered, start - link.first_row, stop - link.first_row)
             block = CACHE.get((link.source.name, link.stamp, start - link.first_row), read) if link.stamp else read()
             if (bad := measure(block, start, pairs, padded, self.metric, out)) >= 0:
-                raise SourceChangedError(f"{link.source.name}: row {bad - link.first_row:,} has changed since it was indexed")
+                raise SourceChangedError(
+                    f"{link.source.name}: row {bad - link.first_row:,} has changed since it was indexed"
+                )
         return out
 
     def rerank(self, keys: np.ndarray, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -48,7 +48,7 @@ def project(
     Meanwhile prefetch the rows at `upcoming[ahead:]`, so that memory works while the multipliers do.
     """
     depth, width = panels.n_inputs, panels.bias.size
-    for column in range(0, panels.n_outputs, PANEL):
+    for column in range(0, width, PANEL):
         for row in range(0, n, TILE_ROWS):
             a0 = a1 = a2 = a3 = a4 = a5 = simd.load(panels.bias, column, PANEL)
             at = row * stride

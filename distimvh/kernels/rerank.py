@@ -65,7 +65,9 @@ def _measure(
     return -1
 
 
-def measure(matrix: np.ndarray, first: int, pairs: np.ndarray, queries: np.ndarray, metric: str, out: np.ndarray) -> int:
+def measure(
+    matrix: np.ndarray, first: int, pairs: np.ndarray, queries: np.ndarray, metric: str, out: np.ndarray
+) -> int:
     """For each (query, rank, row) set `out[query, rank]`; `matrix` holds the rows from `first` on.
 
     Returns a row that is absent or unusable, or -1.

@@ -35,7 +35,7 @@ def as_rows(matrix: np.ndarray) -> Rows:
     size = matrix.itemsize
     stride, remainder = divmod(matrix.strides[0], size)
     if matrix.flags.c_contiguous or matrix.strides[1] != size or remainder or stride < dim or not matrix.flags.aligned:
-        flat, stride = np.require(matrix, requirements="CA").reshape(-1), dim
+        flat, stride = np.require(matrix, requirements=["C", "A"]).reshape(-1), dim
     else:
         flat = as_strided(matrix, ((n - 1) * stride + dim,), (size,))
     flat = frozen(flat, flat.dtype)

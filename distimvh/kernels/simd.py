@@ -55,7 +55,9 @@ def _call(builder: Any, name: str, *args: Any, flags: tuple[Any, ...] = ()) -> A
     kind = args[0].type
     suffix = f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
     signature = ir.FunctionType(kind, [arg.type for arg in args + flags])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), args + flags)
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), args + flags
+    )
 
 
 def _lanewise(kinds: tuple[Any, ...], emit: Callable[..., Any], result: Any = None) -> Any:
@@ -143,7 +145,9 @@ def convert(typer: Any, vector: Any, dtype: Any) -> Any:
 def reinterpret(typer: Any, vector: Any, dtype: Any) -> Any:
     """The same bits as lanes of another type."""
     other = Vector(dtype.dtype, vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth)
-    return other(vector, dtype), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(other))
+    return other(vector, dtype), lambda context, builder, _, args: builder.bitcast(
+        args[0], context.get_value_type(other)
+    )
 
 
 @intrinsic
@@ -244,7 +248,9 @@ def total(typer: Any, vector: Any) -> Any:
 def _define_operator(symbols: tuple[Any, ...], on_integers: str, on_floats: str = "") -> None:
     @intrinsic
     def apply(typer: Any, a: Any, b: Any) -> Any:
-        return _lanewise((a, b), lambda builder, x, y: getattr(builder, on_floats if _is_float(a) else on_integers)(x, y))
+        return _lanewise(
+            (a, b), lambda builder, x, y: getattr(builder, on_floats if _is_float(a) else on_integers)(x, y)
+        )
 
     for symbol in symbols:
         overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Vector) else None)

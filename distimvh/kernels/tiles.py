@@ -80,7 +80,14 @@ def _any_below(distances: Any, bound: int) -> int:
 
 @step
 def _next_tile(
-    block: np.ndarray, tile: int, n_tiles: int, queries: np.ndarray, query: int, bound: int, out: np.ndarray, n_words: int
+    block: np.ndarray,
+    tile: int,
+    n_tiles: int,
+    queries: np.ndarray,
+    query: int,
+    bound: int,
+    out: np.ndarray,
+    n_words: int,
 ) -> int:
     while tile < n_tiles:
         distances = tile_distances(block, tile, queries, query, n_words)

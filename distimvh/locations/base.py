@@ -99,7 +99,9 @@ class Location(ABC):
         return InputError(f"{self}: is cut off at {size:,} bytes, where {needed:,} are needed; copy or write it again")
 
     def in_the_way(self) -> ExistsError:
-        return ExistsError(f"{self} already exists and differs; choose another name, or pass --overwrite (overwrite=True)")
+        return ExistsError(
+            f"{self} already exists and differs; choose another name, or pass --overwrite (overwrite=True)"
+        )
 
     @contextmanager
     def writing(self, overwrite: bool) -> Iterator[Path]:

@@ -57,4 +57,5 @@ def join_hits(parts: Sequence[Hits]) -> Hits:
     if len(parts) == 1:
         return parts[0]
     arrays = ([getattr(part, name) for part in parts] for name in ("rows", "hamming", "distances"))
-    return Hits(*(None if group[0] is None else np.concatenate(group) for group in arrays))
+    joined: list[Any] = [None if group[0] is None else np.concatenate(group) for group in arrays]
+    return Hits(*joined)

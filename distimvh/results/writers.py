@@ -44,7 +44,7 @@ def write_npz(batches: Iterable[Hits], out: IO[bytes]) -> None:
                 if (array := getattr(batch, name)) is not None:
                     if name not in spools:
                         spools[name] = stack.enter_context(tempfile.TemporaryFile())
-                    spools[name].write(np.ascontiguousarray(array))
+                    spools[name].write(array.tobytes())
                     headers[name] = headers.get(name, (0,))[0] + len(array), array.shape[1:], array.dtype
         archive = stack.enter_context(zipfile.ZipFile(out, "w"))
         for name, (length, rest, dtype) in headers.items():

@@ -6,20 +6,15 @@ every call runs on the client's event loop, and this thread watches the clock an
 
 import asyncio
 import concurrent.futures
-import os
 import pickle
 import time
-from collections import deque
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
-from distributed import Client, KilledWorker
+from distributed import Client
 
-from distimvh.errors import ClusterError, DistimvhError, InputError
+from distimvh.errors import ClusterError, InputError
 from distimvh.locations import Location
-from distimvh.progress import log
 from distimvh.runners import worker
 from distimvh.runners.base import Runner, T
 from distimvh.runners.job import POLL_SECONDS, Job
@@ -33,13 +28,14 @@ class DaskRunner(Runner):
     def __init__(self, client: Any, deadline: float) -> None:
         if not isinstance(client, Client) or client.asynchronous:
             raise InputError(f"client= takes a blocking distributed.Client, not {type(client).__name__}")
-        if not isinstance(deadline, Real) or not deadline > 0:
+        if not isinstance(deadline, int | float) or not deadline > 0:
             raise InputError(f"the deadline must be a positive number of seconds, not {deadline!r}")
-        self.client, self.deadline = client, float(deadline)
-        self.patience = min(max(self.deadline / 4, _SILENT_SECONDS[0]), _SILENT_SECONDS[1])
+        self.client: Any = client
+        self.deadline: float = float(deadline)
+        self.patience: float = min(max(self.deadline / 4, _SILENT_SECONDS[0]), _SILENT_SECONDS[1])
         self._threads: dict[str, int] = {}
         self.known: list[str] = []  # Every worker that the scheduler may choose, silent or not.
-        self._looked = 0.0
+        self._looked: float = 0.0
         self._checked: set[tuple[Location, ...]] = set()
 
     def start(self, call: Callable[[], Coroutine[Any, Any, T]]) -> "concurrent.futures.Future[T]":
@@ -79,7 +75,8 @@ class DaskRunner(Runner):
         while not (workers := self.workers()):
             if time.monotonic() > give_up:
                 raise ClusterError(
-                    f"the cluster has had no workers for {self.deadline:g} s; start some, or raise --deadline (deadline=)"
+                    f"the cluster has had no workers for {self.deadline:g} s; "
+                    "start some, or raise --deadline (deadline=)"
                 )
             time.sleep(POLL_SECONDS / 2)
         return [address for address, threads in workers.items() for _ in range(threads)]
@@ -106,7 +103,9 @@ class DaskRunner(Runner):
         payload = pickle.dumps((worker.probe, (versions, sized)))
 
         def ask(address: str) -> Any:
-            return self.start(lambda: self.client.run(off_loop, workers=[address], on_error="ignore", asynchronous=True))
+            return self.start(
+                lambda: self.client.run(off_loop, workers=[address], on_error="ignore", asynchronous=True)
+            )
 
         replies = [ask(address) for address in dict.fromkeys(self.seats())]
         answered, silent = concurrent.futures.wait(replies, self.patience)

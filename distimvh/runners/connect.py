@@ -13,7 +13,9 @@ from distimvh.runners.threads import allowed_cores
 
 
 @contextmanager
-def local_cluster(n_workers: int, memory_limit: str = "auto") -> Iterator[Client]:
+def local_cluster(
+    n_workers: int, memory_limit: str = "auto", threads_per_worker: int | None = None
+) -> Iterator[Client]:
     """Worker processes that listen on loopback only, and share the allowed cores."""
     settings = {
         "distributed.worker.profile.enabled": False,
@@ -25,13 +27,12 @@ def local_cluster(n_workers: int, memory_limit: str = "auto") -> Iterator[Client
         dask.config.set(settings),
         LocalCluster(
             n_workers=n_workers,
-            threads_per_worker=max(1, allowed_cores() // n_workers),
+            threads_per_worker=threads_per_worker or max(1, allowed_cores() // n_workers),
             memory_limit=memory_limit,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
-            dashboard=False,
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,

@@ -203,4 +203,6 @@ def stamp_of(listing: dict[str, Stat]) -> str:
 def check_fits(name: str, n_bytes: int, remedy: str = "work on it in parts") -> None:
     """Refuse a large allocation before the operating system kills us for it."""
     if n_bytes > BLOCK_BYTES and n_bytes > 0.8 * (free := psutil.virtual_memory().available):
-        raise InputError(f"{name}: needs {n_bytes / 2**30:,.1f} GiB of memory, but {free / 2**30:,.1f} are free; {remedy}")
+        raise InputError(
+            f"{name}: needs {n_bytes / 2**30:,.1f} GiB of memory, but {free / 2**30:,.1f} are free; {remedy}"
+        )

@@ -16,7 +16,10 @@ _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """Row i has the classes `names[classes[offsets[i]:offsets[i + 1]]]`, perhaps none. Rows that share one are similar."""
+    """Row i has the classes `names[classes[offsets[i]:offsets[i + 1]]]`, perhaps none.
+
+    Rows that share one are similar.
+    """
 
     offsets: np.ndarray
     classes: np.ndarray
@@ -34,6 +37,13 @@ class Labels:
         offsets = np.r_[0, np.cumsum(self.counts[rows])]
         positions = np.arange(offsets[-1]) + np.repeat(self.offsets[rows] - offsets[:-1], self.counts[rows])
         return Labels(offsets, self.classes[positions], self.names, self.from_matrix)
+
+    def distinct(self) -> tuple[np.ndarray, "Labels"]:
+        """Each row's group, and each group's label set."""
+        tags = np.random.default_rng(0).integers(0, 2**64, len(self.names), np.uint64)
+        running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(tags[self.classes])])
+        _, first, groups = np.unique(np.diff(running[self.offsets]), return_index=True, return_inverse=True)
+        return groups, self.take(first)
 
     def matrix(self) -> Any:
         """A sparse 0/1 matrix, rows by classes."""
@@ -112,5 +122,7 @@ def as_labels(data: Any, n_rows: int, of: str) -> Labels:
         data = source.load()
     labels = data if isinstance(data, Labels) else from_array(data, name, n_rows)
     if len(labels) != n_rows:
-        raise InputError(f"{name}: has {len(labels):,} rows, but {of} has {n_rows:,}; give one per row, in the same order")
+        raise InputError(
+            f"{name}: has {len(labels):,} rows, but {of} has {n_rows:,}; give one per row, in the same order"
+        )
     return labels

@@ -12,7 +12,13 @@ class RawSource(FileSource):
     """Rows from `offset` on, each after `prefix` bytes of its own; or with `fortran`, one column after another."""
 
     def __init__(
-        self, location: Location, shape: tuple[int, ...], dtype: Any, offset: int, prefix: int = 0, fortran: bool = False
+        self,
+        location: Location,
+        shape: tuple[int, ...],
+        dtype: Any,
+        offset: int,
+        prefix: int = 0,
+        fortran: bool = False,
     ) -> None:
         super().__init__(location, shape, dtype)
         self.offset, self.prefix = offset, prefix

@@ -1,6 +1,7 @@
 """Zarr v2 and v3 arrays. Uncompressed chunks of whole rows are mapped without going through the library."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,28 @@ def missing_chunk(name: object, key: str) -> InputError:
     )
 
 
+def chunk_listing(folder: Location) -> dict[str, Stat]:
+    """Attributes may change freely, so metadata is left out. A batch records the shape for itself."""
+    return {name: stat for name, stat in folder.files().items() if name != "zarr.json" and not name.startswith(".")}
+
+
+def array_metadata(shape: Sequence[int], chunks: Sequence[int], dtype: np.dtype, codecs: list[Any]) -> dict[str, Any]:
+    """The zarr.json of a v3 array whose little-endian chunks pass through `codecs`."""
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": shape,
+        "data_type": dtype.name,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": dtype.type(0).item(),
+        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, *codecs],
+    }
+
+
 class _ZarrSource(FileSource):
     def listing(self) -> dict[str, Stat]:
-        # Attributes may change freely; the shape and the type are recorded beside the stamp.
-        files = self.location.files()
-        return {name: stat for name, stat in files.items() if name != "zarr.json" and not name.startswith(".")}
+        return chunk_listing(self.location)
 
 
 class _DecodedZarr(_ZarrSource):
@@ -77,14 +95,18 @@ def _plain_layout(metadata: dict[str, Any]) -> tuple[list[int], np.dtype, str] |
     if metadata["zarr_format"] == 2:
         if metadata["compressor"] or metadata.get("filters") or metadata["order"] != "C":
             return None
-        return metadata["chunks"], np.dtype(metadata["dtype"]), "{}" + (metadata.get("dimension_separator") or ".") + "0"
+        return (
+            metadata["chunks"],
+            np.dtype(metadata["dtype"]),
+            "{}" + (metadata.get("dimension_separator") or ".") + "0",
+        )
     codecs, keys = metadata["codecs"], metadata["chunk_key_encoding"]
     simple = metadata["chunk_grid"]["name"] == "regular" and not metadata.get("storage_transformers")
     if not simple or [codec["name"] for codec in codecs] != ["bytes"] or keys["name"] != "default":
         return None
     if not isinstance(metadata["data_type"], str) or not metadata["data_type"].startswith(("float", "int", "uint")):
         return None
-    order = ">" if codecs[0].get("configuration", {}).get("endian") == "big" else "<"
+    order: Any = ">" if codecs[0].get("configuration", {}).get("endian") == "big" else "<"
     key_format = keys.get("configuration", {}).get("separator", "/").join(["c", "{}", "0"])
     chunks = metadata["chunk_grid"]["configuration"]["chunk_shape"]
     return chunks, np.dtype(metadata["data_type"]).newbyteorder(order), key_format

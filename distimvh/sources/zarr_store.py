@@ -15,7 +15,7 @@ class _StrictStore(WrapperStore):
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         value = await self._store.get(key, prototype, byte_range)
-        if value is None:
+        if value is None or not len(value):  # Zarr takes an empty shard for a missing one.
             raise missing_chunk(self._store, key)
         return value
 

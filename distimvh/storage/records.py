@@ -41,7 +41,7 @@ def parse(kind: type[T], data: bytes, location: object) -> T:
     raise InputError(f"{location}: has index format {found!r}, not {FORMAT}; upgrade distimvh")
 
 
-_hints = cache(get_type_hints)
+_hints: Any = cache(get_type_hints)
 
 
 def _typed(kind: Any, value: Any) -> Any:

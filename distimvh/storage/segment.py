@@ -14,6 +14,7 @@ import numpy as np
 from distimvh.errors import DamagedError, NotFoundError
 from distimvh.limits import MAX_SHARD_ROWS
 from distimvh.locations import Location
+from distimvh.sources.zarr_arrays import array_metadata
 from distimvh.storage import records
 from distimvh.storage.files import load_checked, read_checked, write_file
 
@@ -66,7 +67,7 @@ class Receipt:
 
     number: int
     shard: Shard
-    checksum: str
+    content: str  # Its share of the content checksum, in hexadecimal.
 
 
 def shard_file(folder: Location, kind: str, number: int) -> Location:
@@ -148,24 +149,15 @@ def finished_receipt(folder: Location, number: int) -> Receipt | None:
     return receipt if receipt.number == number else None
 
 
-def array_metadata(layout: Layout, kind: str, n_rows: int) -> bytes:
+def write_metadata(folder: Location, layout: Layout, kind: str, n_rows: int) -> str:
     chunks = layout.chunk_shape(kind)
-    metadata = {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": [n_rows, *chunks[1:]],
-        "data_type": COLUMNS[kind],
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": 0,
-        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
-    }
-    return json.dumps(metadata).encode()
+    metadata = array_metadata((n_rows, *chunks[1:]), chunks, np.dtype(COLUMNS[kind]), [{"name": "crc32c"}])
+    return write_file(folder / f"{kind}/zarr.json", json.dumps(metadata).encode())
 
 
 def finish_segment(folder: Location, layout: Layout, shards: list[Shard], files: dict[str, str]) -> str:
     """Write what describes the shards, and return the segment's digest."""
     n_rows = sum(shard.n_rows for shard in shards)
     for kind in COLUMNS.keys() & shards[0].files.keys():
-        files = files | {f"{kind}/zarr.json": write_file(folder / f"{kind}/zarr.json", array_metadata(layout, kind, n_rows))}
+        files = files | {f"{kind}/zarr.json": write_metadata(folder, layout, kind, n_rows)}
     return write_file(folder / "segment.json", records.dump(Segment(layout, tuple(shards), files)))

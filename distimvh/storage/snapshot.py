@@ -45,7 +45,9 @@ class Snapshot:
     def model(self) -> Model:
         settings = self.manifest.settings
         if settings.model is None:
-            raise InputError(f"{self.root} holds codes made elsewhere and has no model; give it codes, with --packed (search_codes)")
+            raise InputError(
+                f"{self.root} holds codes made elsewhere and has no model; give it codes, with --packed (search_codes)"
+            )
         model = load_stored_model(self.root, settings.model)
         if model.n_bits != settings.n_bits:
             raise records.damaged(model_file(self.root, settings.model), "disagrees with the manifest")

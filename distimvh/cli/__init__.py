@@ -1,0 +1,67 @@
+"""The command line: argument parsing and printing only. Commands import the library late, so that --help is quick."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from distimvh.cli import indexing, preparing, searching
+from distimvh.errors import DistimvhError
+from distimvh.version import __version__
+
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # In the order of the workflow.
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DistimvhError as error:
+            raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException(f"out of memory ({error}); use a smaller sample, k or shard size") from error
+        except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return None
+        except OSError as error:
+            raise click.ClickException(str(error)) from error
+        except KeyboardInterrupt:
+            click.echo("Interrupted. Run the same command again to go on.", err=True)
+            ctx.exit(INTERRUPTED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="distimvh")
+def cli() -> None:
+    """Turn vectors into short binary codes, and search them.
+
+    A SOURCE is a path or URL, with :KEY for an array inside a container (wiki.npz:image).
+    """
+
+
+for _command in (
+    preparing.demo,
+    preparing.info,
+    preparing.convert,
+    preparing.train,
+    indexing.build,
+    searching.search,
+    indexing.verify,
+):
+    cli.add_command(_command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        cli()
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:  # Python would wait for running tasks. Each write is atomic, so we need not.
+            sys.stderr.flush()
+            os._exit(INTERRUPTED)
+        raise

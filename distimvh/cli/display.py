@@ -1,0 +1,119 @@
+"""Progress and logs on standard error; summaries on standard output."""
+
+import json
+import logging
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from distimvh.progress import Advance, listening, log
+
+_LOG_SECONDS = 5.0
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
+
+
+class Report:
+    """Shows and times the phases of one command, and prints its summary."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json, self.seconds, self._started = as_json, dict[str, float](), time.perf_counter()
+        self._open: list[str] = []
+
+    @contextmanager
+    def active(self) -> Iterator["Report"]:
+        handler, level = _Lines(), log.level
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            with listening(self._phase), warnings.catch_warnings():
+                warnings.showwarning = lambda message, *where: log.warning("%s", message)  # type: ignore[misc]
+                yield self
+        finally:
+            log.removeHandler(handler)
+            log.setLevel(level)
+
+    @contextmanager
+    def _phase(self, name: str, total: int | None, unit: str) -> Iterator[Advance]:
+        started, nested = time.perf_counter(), name in self._open
+        self._open.append(name)
+        try:
+            with (_bar if sys.stderr.isatty() else _log_lines)(name, total, unit) as advance:
+                yield advance
+        finally:
+            self._open.pop()
+            if not nested:
+                self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - started
+
+    def finish(self, summary: dict[str, Any], text: str, err: bool = False) -> None:
+        if self.as_json:
+            seconds = self.seconds | {"total": time.perf_counter() - self._started}
+            click.echo(json.dumps(summary | {"seconds": {name: round(t, 4) for name, t in seconds.items()}}))
+        else:
+            click.echo(text, err=err)
+
+
+@contextmanager
+def _bar(name: str, total: int | None, unit: str) -> Iterator[Advance]:
+    from rich import progress
+    from rich.console import Console
+
+    counts = [progress.TextColumn(f"{{task.completed:,.0f}}/{total:,} {unit}")] if total else []
+    columns: list[Any] = ["{task.description}", progress.BarColumn(), *counts, progress.TimeElapsedColumn()]
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(name, total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+@contextmanager
+def _log_lines(name: str, total: int | None, unit: str) -> Iterator[Advance]:
+    started = shown = time.perf_counter()
+    done = 0
+
+    def advance(amount: int) -> None:
+        nonlocal done, shown
+        done += amount
+        if (now := time.perf_counter()) - shown > _LOG_SECONDS or done == total:
+            log.info("%s: %s/%s %s in %.1f s", name, f"{done:,}", f"{total or 0:,}", unit, now - started)
+            shown = now
+
+    yield advance
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:,.4f}" if abs(value) < 100 else f"{value:,.0f}"
+    if isinstance(value, tuple):
+        return " × ".join(map(_cell, value))
+    return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
+
+
+def table(rows: list[dict[str, Any]], indent: str = "") -> str:
+    """Plain aligned columns, never wrapped, so that a name can be copied from them."""
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    cells = [[name.replace("_", " ") for name in names], *([_cell(row.get(name)) for name in names] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(indent + "  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+
+def outline(facts: dict[str, Any], indent: str = "") -> str:
+    lines = []
+    for name, value in facts.items():
+        label = f"{indent}{name.replace('_', ' ')}:"
+        if value and isinstance(value, dict):
+            lines += [label, outline(value, indent + "  ")]
+        elif value and isinstance(value, list) and isinstance(value[0], dict):
+            lines += [label, table(value, indent + "  ")]
+        else:
+            lines.append(
+                f"{label} {', '.join(map(_cell, value)) or '-' if isinstance(value, list | dict) else _cell(value)}"
+            )
+    return "\n".join(lines)

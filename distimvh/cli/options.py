@@ -1,0 +1,179 @@
+"""Options that several commands share, each declared once."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from distimvh.cli.display import Report
+from distimvh.limits import MAX_BITS
+from distimvh.progress import phase
+
+if TYPE_CHECKING:
+    from distimvh.runners import Runner
+    from distimvh.sources.base import Options, Source
+
+Command = Callable[..., Any]
+POSITIVE = click.IntRange(1)
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _bundled(name: str, kind: Any, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Pass several options to a command as one dataclass."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def bundling(**arguments: Any) -> Any:
+            bundle = kind(*(arguments.pop(field.name) for field in fields(kind)))
+            return command(**arguments, **{name: bundle})
+
+        return together(*options)(bundling)
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class Compute:
+    scheduler: str | None
+    workers: int | None
+    threads: int | None
+    deadline: float
+
+    def __post_init__(self) -> None:
+        if sum(choice is not None for choice in (self.scheduler, self.workers, self.threads)) > 1:
+            raise click.UsageError("choose one of --scheduler, --workers and --threads")
+
+    @contextmanager
+    def runner(self) -> Iterator["Runner"]:
+        from distimvh.runners import make_runner
+
+        with ExitStack() as stack:
+            client = None
+            if self.scheduler or self.workers:
+                from distimvh.runners.connect import connect, local_cluster
+
+                with phase("connect"):
+                    opening = (
+                        connect(self.scheduler, min(self.deadline, 30))
+                        if self.scheduler
+                        else local_cluster(self.workers or 1)
+                    )
+                    client = stack.enter_context(opening)
+            yield make_runner(client, self.threads, self.deadline)
+
+
+compute = _bundled(
+    "compute",
+    Compute,
+    click.option("--scheduler", metavar="ADDRESS_OR_FILE", help="Run on an existing Dask cluster."),
+    click.option("--workers", type=POSITIVE, metavar="N", help="Run on a local Dask cluster of N processes."),
+    click.option("--threads", type=POSITIVE, metavar="N", help="Run on N threads.  [default: all allowed cores]"),
+    click.option(
+        "--deadline",
+        type=click.FloatRange(0, min_open=True),
+        default=600.0,
+        metavar="SECONDS",
+        help="Fail when a cluster has no workers, or finishes no task, for this long.  [default: 600]",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    allow_missing_chunks: bool
+
+    @property
+    def options(self) -> "Options":
+        from distimvh.sources.base import Options
+
+        return Options(**vars(self))
+
+    def open(self, path: str) -> "Source":
+        from distimvh.sources.vectors import as_array
+
+        return as_array(path, options=self.options)
+
+
+reading = _bundled(
+    "reading",
+    Reading,
+    click.option("--allow-missing-chunks", is_flag=True, help="Read absent Zarr chunks as the fill value."),
+)
+
+
+def reported(command: Command) -> Command:
+    """Add --json, and pass the command a `report`."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print a machine-readable summary.")
+    @wraps(command)
+    def reporting(as_json: bool, **arguments: Any) -> Any:
+        with Report(as_json).active() as report:
+            return command(report=report, **arguments)
+
+    return reporting
+
+
+def pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """A callback for repeatable NAME=VALUE options."""
+    found: dict[str, str] = {}
+    for text in values:
+        name, equals, value = text.partition("=")
+        if not name or not equals or name in found:
+            raise click.BadParameter(f"{text!r}: write {parameter.metavar}, and each name once")
+        found[name] = value
+    return found
+
+
+def setting(text: str) -> Any:
+    """A number, a truth value or JSON; a comma-separated list of them; or else text."""
+    try:
+        return json.loads({"true": "true", "false": "false", "none": "null"}.get(text.lower(), text))
+    except ValueError:
+        return [setting(part) for part in text.split(",")] if "," in text else text
+
+
+def _settings(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+    return {name: setting(text) for name, text in pairs(context, parameter, values).items()}
+
+
+overwrite = click.option("--overwrite", is_flag=True, help="Replace a different output that exists.")
+seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Seeds every random choice.")
+labels = click.option("--labels", metavar="FILE", help="The labels of each row.")
+settings = click.option(
+    "--set", "params", multiple=True, metavar="KEY=VALUE", callback=_settings, help="A setting of the method."
+)
+views = click.option(
+    "--view", "views", multiple=True, metavar="NAME=SOURCE", callback=pairs, help="One of several views."
+)
+metric = click.option(
+    "--metric",
+    type=click.Choice(["l2", "cosine", "ip"]),
+    default="l2",
+    show_default=True,
+    help="The distance between vectors.",
+)
+training = together(
+    click.option("--bits", type=click.IntRange(1, MAX_BITS), help="The code length.  [default: 64]"),
+    click.option("--sample", type=click.IntRange(2), metavar="N", help="Rows to train on.  [default: by method]"),
+    labels,
+    seed,
+    settings,
+)
+
+
+def source_or_views(source: str | None, views: dict[str, str], reading: Reading) -> Any:
+    if bool(source) == bool(views):
+        raise click.UsageError("give one SOURCE, or two or more --view NAME=SOURCE")
+    return reading.open(source) if source else {name: reading.open(path) for name, path in views.items()}

@@ -1,0 +1,111 @@
+"""The commands that come before an index."""
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from distimvh.cli import options
+from distimvh.cli.display import Report, outline
+from distimvh.cli.options import Compute, Reading
+from distimvh.hashers.methods import METHODS
+
+_NEXT_STEPS = """
+The same for your own files:
+  distimvh convert vectors.npy base.zarr
+  distimvh train base.zarr --method imh --bits 64 -o model.npz
+  distimvh build base.zarr similar.idx --model model.npz --workers 2
+  distimvh search similar.idx queries.npy -k 10
+
+  distimvh build base.zarr nearest.idx --method itq --bits 64 --workers 2
+  distimvh search nearest.idx queries.npy -k 10 --rerank 100"""
+
+
+@click.command()
+@options.reported
+def demo(report: Report) -> None:
+    """Train, build and search scikit-learn's digits on a local Dask cluster."""
+    from distimvh.runners.connect import local_cluster
+    from distimvh.workflows.demo import demo
+
+    with local_cluster(2) as client:
+        result = demo(client)
+    report.finish(
+        asdict(result),
+        f"Indexed {result.rows:,} digits as 64-bit codes in {result.shards} shards on 2 Dask workers, and searched "
+        f"for {result.queries} others.\n"
+        f"  imh:               precision@10 {result.same_digit:.3f}  (hits that show the same digit)\n"
+        f"  itq, --rerank 100: recall@10    {result.true_neighbors:.3f}  (true nearest neighbours found)\n"
+        + _NEXT_STEPS,
+    )
+
+
+@click.command()
+@click.argument("path")
+@options.reading
+@options.reported
+def info(path: str, reading: Reading, report: Report) -> None:
+    """Describe a data file, a model or an index."""
+    from distimvh.workflows.info import info
+
+    facts = info(path, reading.options)
+    report.finish(facts, outline(facts))
+
+
+@click.command()
+@click.argument("source")
+@click.argument("output")
+@click.option("--compress", is_flag=True, help="Compress with zstd: smaller, but much slower to re-rank from.")
+@options.together(options.overwrite, options.reading, options.compute, options.reported)
+def convert(
+    source: str, output: str, compress: bool, overwrite: bool, reading: Reading, compute: Compute, report: Report
+) -> None:
+    """Copy vectors into a Zarr array of whole rows."""
+    from distimvh.locations import locate
+    from distimvh.sources.vectors import as_vectors
+    from distimvh.workflows.convert import convert_source
+
+    vectors = as_vectors(reading.open(source))
+    with compute.runner() as runner:
+        changed = convert_source(vectors, locate(output), compress, overwrite, runner)
+    report.finish(
+        {"output": output, "rows": len(vectors), "dim": vectors.dim, "changed": changed},
+        f"{output}: {len(vectors):,} × {vectors.dim:,} {vectors.dtype.name}"
+        + ("" if changed else ", already converted"),
+    )
+
+
+@click.command()
+@click.argument("source", required=False)
+@options.views
+@click.option(
+    "--method", type=click.Choice(list(METHODS), case_sensitive=False), help="[default: imh; with views, imvh]"
+)
+@click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
+@options.together(options.training, options.overwrite, options.reading, options.reported)
+def train(
+    source: str | None,
+    views: dict[str, str],
+    method: str | None,
+    output: str,
+    bits: int | None,
+    sample: int | None,
+    labels: str | None,
+    seed: int,
+    params: dict[str, Any],
+    overwrite: bool,
+    reading: Reading,
+    report: Report,
+) -> None:
+    """Train a hasher on a sample, and save its model."""
+    from distimvh.locations import locate
+    from distimvh.workflows.train import draw_sample, train_to_file
+
+    data, method = options.source_or_views(source, views, reading), method or ("imvh" if views else "imh")
+    training = draw_sample(data, method, bits, labels, sample, seed, params)
+    model, changed = train_to_file(training, locate(output), overwrite)
+    report.finish(
+        {"output": output, "method": model.method, "bits": model.n_bits, "rows": training.n_rows, "changed": changed},
+        f"{output}: {model.method}, {model.n_bits} bits, {'' if changed else 'already '}trained on {training.n_rows:,} "
+        "rows",
+    )

@@ -1,0 +1,232 @@
+"""What all hashers share. A method overrides `_train` and nothing else."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import exceptions
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import validate_data
+
+from distimvh.encoding.encoder import Encoder
+from distimvh.encoding.model import ONLY_VIEW, Model
+from distimvh.errors import DistimvhError, DistimvhWarning, InputError
+from distimvh.hashers.scoring import self_retrieval
+from distimvh.limits import MAX_BITS, whole_number
+from distimvh.locations import PathLike
+from distimvh.sources.base import Source
+from distimvh.sources.files import is_path
+from distimvh.sources.labels import Labels, as_labels
+from distimvh.sources.memory import ArraySource, comes_from
+from distimvh.sources.vectors import as_vectors
+
+
+class NotFittedError(InputError, exceptions.NotFittedError):
+    pass
+
+
+class Hasher(BaseEstimator):
+    _method: ClassVar[str]
+    _sample: ClassVar[int] = 100_000  # The rows that `train` draws unless told otherwise.
+
+    def __init__(self, n_bits: int = 64, *, random_state: Any = None) -> None:
+        self.n_bits = n_bits
+        self.random_state = random_state
+
+    def encode(self, X: Any, view: str | None = None) -> Any:
+        """Packed codes: uint8, (n, ceil(n_bits / 8)), in `numpy.packbits` order. A Dask array gives a lazy one."""
+        return self._model().encode(X, view)
+
+    def embed(self, X: Any, view: str | None = None) -> Any:
+        """The real values whose signs are the bits: float32, (n, n_bits)."""
+        return self._model().embed(X, view)
+
+    def transform(self, X: Any, view: str | None = None) -> Any:
+        """One 0/1 column per bit: uint8, (n, n_bits)."""
+        return self._model().transform(X, view)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model file, for `load_model`. A different file at `path` is kept unless `overwrite`."""
+        self._model().save(path, overwrite=overwrite)
+
+    @property
+    def _needs_labels(self) -> bool:
+        return False
+
+    def _given_sample(self, size: int, n_rows: int, chosen: bool) -> None:
+        """`train` will pass `size` of a corpus's `n_rows` rows; `chosen` if the user asked for that many."""
+
+    def _name(self) -> str:
+        return self._method
+
+    def _model(self) -> Model:
+        if not hasattr(self, "model_"):
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
+        return self.model_
+
+    def _begin(self) -> np.random.Generator:
+        whole_number("n_bits", self.n_bits, 1, MAX_BITS)
+        if isinstance(self.random_state, np.random.RandomState):
+            return np.random.default_rng(self.random_state.randint(2**31))
+        if self.random_state is None or isinstance(self.random_state, np.random.Generator):
+            return np.random.default_rng(self.random_state)
+        return np.random.default_rng(whole_number("random_state", self.random_state, 0))
+
+    def _labels(self, labels: Any, n_rows: int) -> Labels:
+        if labels is None:
+            raise InputError(
+                f"{self._name()} learns from labels, so it requires y to be passed, but the target y is None; "
+                "pass --labels"
+            )
+        found = as_labels(labels, n_rows, "the training data")
+        if (n_sets := len(found.take(np.flatnonzero(found.counts)).distinct()[1])) < 2:
+            raise InputError(
+                f"the training labels have {n_sets} class, and {self._name()} needs two or more; check them, take a "
+                "larger sample, or use a method without labels"
+            )
+        return found
+
+    def _finish(self, encoders: dict[str, Encoder], views: dict[str, np.ndarray], labels: Labels | None) -> Self:
+        params = {name: _plain(value) for name, value in self.get_params(deep=False).items()}
+        self.model_ = Model(encoders, self._name(), params)
+        for name, X in views.items():
+            _warn_of_collapse(encoders[name], X, labels, "" if name == ONLY_VIEW else f" of view {name!r}")
+        return self
+
+
+class SingleViewHasher(TransformerMixin, Hasher):
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train on all the rows of `X`. Only supervised settings use `y`."""
+        rng = self._begin()
+        X = training_rows(as_vectors(self._validated(X, reset=True), "X"))
+        self.n_features_in_ = X.shape[1]
+        labels = self._labels(y, len(X)) if self._needs_labels else None
+        return self._finish({ONLY_VIEW: self._train(X, labels, rng)}, {ONLY_VIEW: X}, labels)
+
+    def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:
+        raise NotImplementedError
+
+    def transform(self, X: Any, view: str | None = None) -> Any:
+        """One 0/1 column per bit: uint8, (n, n_bits)."""
+        return self._model().transform(self._validated(X, reset=False), view)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        return np.array([f"bit{i}" for i in range(self._model().n_bits)], object)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Tie-aware mAP when up to 1,000 rows of `X` each search the rest.
+
+        Relevant means sharing a label or, without `y`, being among the nearest 2% by Euclidean distance.
+        """
+        source = as_vectors(self._validated(X, reset=False), "X")
+        return self_retrieval(self.encode(source), source, None if y is None else as_labels(y, len(source), "X"))
+
+    def _validated(self, X: Any, reset: bool) -> Any:
+        """scikit-learn's own checks, for the inputs that it knows. Values are checked as they are read."""
+        if is_path(X) or isinstance(X, Source) or any(comes_from(X, name) for name in ("dask", "zarr", "h5py")):
+            return X
+        with as_input_error():
+            return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = []
+        tags.target_tags.required = self._needs_labels
+        return tags
+
+
+class MultiViewHasher(Hasher):
+    def fit(self, views: Mapping[str, Any], labels: Any = None) -> Self:
+        """Train on `views`, a matrix per name in which row i always describes the same item."""
+        rng = self._begin()
+        sources = aligned_views(views)
+        n_rows = len(next(iter(sources.values())))
+        found = self._labels(labels, n_rows) if self._needs_labels else None
+        rows = self._choose_rows(n_rows, rng)
+        matrices = {name: training_rows(source, rows) for name, source in sources.items()}
+        for name, X in matrices.items():
+            if not np.ptp(X, axis=0).any():
+                raise InputError(
+                    f"every training row of view {name!r} is the same; check its features, or leave it out"
+                )
+        found = found if found is None else self._labels(found.take(rows), len(rows))
+        return self._finish(dict(zip(matrices, self._train(matrices, found, rng), strict=True)), matrices, found)
+
+    def _choose_rows(self, n_rows: int, rng: np.random.Generator) -> np.ndarray:
+        return np.arange(n_rows)
+
+    def _train(self, views: dict[str, np.ndarray], labels: Any, rng: np.random.Generator) -> list[Encoder]:
+        raise NotImplementedError
+
+
+def aligned_views(views: Any) -> dict[str, Source]:
+    if not isinstance(views, Mapping) or len(views) < 2 or not all(isinstance(name, str) and name for name in views):
+        raise InputError('this method needs two or more named views: --view NAME=SOURCE, or {"image": X, "text": T}')
+    sources = {name: as_vectors(data, f"view {name!r}") for name, data in views.items()}
+    if len({len(source) for source in sources.values()}) > 1:
+        lengths = ", ".join(f"{name} has {len(source):,}" for name, source in sources.items())
+        raise InputError(f"the views differ in length ({lengths} rows); give each item one row in every view")
+    return sources
+
+
+def training_rows(source: Source, rows: np.ndarray | None = None) -> np.ndarray:
+    """A checked float32 copy, which training may change."""
+    if len(source) < 2:
+        raise InputError(f"{source.name}: has 1 sample; training needs at least two rows")
+    return source.take(np.arange(len(source)) if rows is None else rows)
+
+
+@contextmanager
+def as_input_error(context: str = "") -> Iterator[None]:
+    try:
+        yield
+    except DistimvhError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{context}{error}") from error
+
+
+def one_of(name: str, value: Any, choices: Any) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def too_many_bits(method: str, n_bits: int, most: int, reason: str) -> None:
+    if n_bits > most:
+        raise InputError(f"{method} can supply at most {max(most, 0):,} bits here, not {n_bits:,}: {reason}")
+
+
+def _plain(value: Any) -> Any:
+    """A setting as JSON can hold it."""
+    if isinstance(value, Mapping):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, str | Real) else type(value).__name__
+
+
+def _effective_number(groups: np.ndarray) -> float:
+    """exp(entropy): as many equal groups would be as diverse."""
+    shares = np.unique(groups, return_counts=True, axis=0)[1] / len(groups)
+    return float(np.exp(-shares @ np.log(shares)))
+
+
+def _warn_of_collapse(encoder: Encoder, X: np.ndarray, labels: Labels | None, of: str) -> None:
+    sample = X[:: -(-len(X) // 2000)]
+    buckets = _effective_number(encoder.encode(ArraySource(sample, "X")))
+    expected = min(6, 2 ** min(encoder.n_bits, 8) / 2, len(sample) / 8)
+    if labels is not None:
+        expected = min(expected, 0.6 * _effective_number(labels.distinct()[0]))
+    if buckets < expected:
+        warnings.warn(
+            f"the codes{of} collapse into about {buckets:.0f} buckets, so most rows will tie; check for duplicate or "
+            "constant rows, or try more bits or another method",
+            DistimvhWarning,
+            stacklevel=4,
+        )

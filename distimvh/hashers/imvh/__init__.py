@@ -1,0 +1,1 @@
+"""Iterative Multi-View Hashing. Equation numbers are those of its paper."""

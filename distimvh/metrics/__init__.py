@@ -1,0 +1,1 @@
+"""Tie-aware scores from histograms."""

@@ -1,0 +1,39 @@
+"""Scores of a Hamming ranking, averaged over all orders of its ties.
+
+Each takes `counts[query, distance, r]`: how many rows lie at that distance and are irrelevant (r = 0) or relevant
+(r = 1). Such counts add across shards. Every query must have a relevant row.
+"""
+
+import numpy as np
+from scipy.special import digamma
+
+
+def _levels(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Rows n and relevant rows p at each distance, and their totals N and P at smaller distances."""
+    n, p = counts.sum(axis=2).astype(np.float64), counts[:, :, 1].astype(np.float64)
+    return n, p, np.cumsum(n, axis=1) - n, np.cumsum(p, axis=1) - p
+
+
+def average_precision(counts: np.ndarray) -> np.ndarray:
+    """AP = Σ (p/n)·[a·n + (P + 1 − a(N + 1))·(H(N + n) − H(N))] / Σp, with a = (p − 1)/(n − 1) (He et al., 2018)."""
+    n, p, N, P = _levels(counts)
+    a = np.where(n > 1, (p - 1) / np.maximum(n - 1, 1), 0)
+    harmonic = digamma(N + n + 1) - digamma(N + 1)
+    return (p / np.maximum(n, 1) * (a * n + (P + 1 - a * (N + 1)) * harmonic)).sum(axis=1) / p.sum(axis=1)
+
+
+def found_in_top(counts: np.ndarray, k: int) -> np.ndarray:
+    """The expected number of relevant rows among the first k."""
+    n, p, N, _ = _levels(counts)
+    return (np.clip(k - N, 0, n) * p / np.maximum(n, 1)).sum(axis=1)
+
+
+def by_radius(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Precision, recall and the rows retrieved within each radius. Retrieving nothing has precision 0."""
+    n, p, N, P = _levels(counts)
+    return (P + p) / np.maximum(N + n, 1), (P + p) / p.sum(axis=1, keepdims=True), N + n
+
+
+def answerable(counts: np.ndarray) -> np.ndarray:
+    """The counts of the queries that have a relevant row."""
+    return counts[counts[:, :, 1].any(axis=1)]

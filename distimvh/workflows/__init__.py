@@ -1,0 +1,1 @@
+"""Whatever joins hashers, sources and indexes into one command."""

@@ -1,0 +1,31 @@
+"""Describing a data file, a model or an index."""
+
+from typing import Any
+
+from distimvh.encoding.model import HEADER, Model, load_model
+from distimvh.index.handle import Handle
+from distimvh.index.summary import summarise
+from distimvh.locations import PathLike
+from distimvh.runners import ThreadRunner
+from distimvh.sources.base import Options
+from distimvh.sources.files import list_arrays, open_file, split_key
+from distimvh.storage.commits import FOLDERS
+
+
+def describe_model(model: Model) -> dict[str, Any]:
+    views = [{"view": name, "dim": e.dim, "features": e.features} for name, e in model._encoders.items()]
+    return {"method": model.method, "bits": model.n_bits, "params": model.params, "views": views}
+
+
+def info(path: PathLike, options: Options) -> dict[str, Any]:
+    location, key = split_key(path)
+    names = set(location.children())
+    if names & {"manifests", "latest"} or (names and names <= FOLDERS):
+        handle = Handle.open(location, ThreadRunner())
+        model = {"model": describe_model(handle.snapshot.model)} if handle.manifest.settings.model else {}
+        return {"kind": "index", "path": str(location)} | summarise(handle) | model
+    found = {key: open_file(location, key, options)} if key else list_arrays(location, options)
+    if HEADER in found:
+        return {"kind": "model", "path": str(location)} | describe_model(load_model(location))
+    arrays = [{"name": s.name, "shape": s.shape, "dtype": str(s.dtype), "chunks": s.chunks} for s in found.values()]
+    return {"kind": "data", "path": str(location), "arrays": arrays}

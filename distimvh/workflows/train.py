@@ -1,0 +1,117 @@
+"""Training on a seeded sample of sources that need not fit in memory."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distimvh.digests import digest_bytes, digest_json
+from distimvh.encoding.model import ONLY_VIEW, Model, load_model
+from distimvh.errors import DamagedError, InputError
+from distimvh.hashers.methods import make_hasher
+from distimvh.index.build import existing
+from distimvh.limits import MAX_BITS, whole_number
+from distimvh.locations import Location, PathLike, locate
+from distimvh.progress import log, phase
+from distimvh.sources.labels import Labels, as_labels
+from distimvh.sources.memory import ArraySource
+from distimvh.sources.vectors import as_vectors
+from distimvh.storage.models import find_model
+
+
+@dataclass(frozen=True)
+class Training:
+    """A hasher and its sample."""
+
+    hasher: Any
+    views: dict[str, np.ndarray]
+    labels: Labels | None
+
+    @property
+    def n_rows(self) -> int:
+        return len(next(iter(self.views.values())))
+
+    @property
+    def recipe(self) -> str:
+        arrays = [*self.views.values(), *((self.labels.offsets, self.labels.classes) if self.labels else ())]
+        settings = type(self.hasher).__name__, repr(sorted(self.hasher.get_params().items())), list(self.views)
+        return digest_json(settings, [(array.shape, digest_bytes(array.ravel())) for array in arrays])
+
+    def fit(self) -> Model:
+        sources = {name: ArraySource(X, "the sample") for name, X in self.views.items()}
+        with phase("train"):
+            model = self.hasher.fit(sources if len(sources) > 1 else sources[ONLY_VIEW], self.labels).model_
+        model._recipe = self.recipe
+        return model
+
+
+def draw_sample(
+    source: Any, method: str, n_bits: int | None, labels: Any, sample: int | None, seed: int, params: Mapping[str, Any]
+) -> Training:
+    from distimvh.hashers.base import MultiViewHasher, aligned_views
+    from distimvh.hashers.linalg import sample_rows
+
+    n_bits = None if n_bits is None else whole_number("the number of bits", n_bits, 1, MAX_BITS)
+    hasher = make_hasher(method, **{"n_bits": n_bits, "random_state": whole_number("the seed", seed, 0), **params})
+    if isinstance(hasher, MultiViewHasher):
+        sources = aligned_views(source)
+    elif isinstance(source, Mapping):
+        raise InputError(f"{method} takes one source, not named views; for several views use imvh")
+    else:
+        sources = {ONLY_VIEW: as_vectors(source)}
+    first = next(iter(sources.values()))
+    if labels is not None and not hasher._needs_labels:
+        log.warning("%s does not use labels with these settings", method)
+    found = as_labels(labels, len(first), first.name) if labels is not None and hasher._needs_labels else None
+    size = hasher._sample if sample is None else whole_number("the sample size", sample, 2)
+    rows = sample_rows(len(first), size, np.random.default_rng(seed))
+    hasher._given_sample(len(rows), len(first), sample is not None)
+    with phase("sample"):
+        return Training(hasher, {name: view.take(rows) for name, view in sources.items()}, found and found.take(rows))
+
+
+def train_to_file(training: Training, output: Location, overwrite: bool) -> tuple[Model, bool]:
+    """The model, and whether it had to be trained."""
+    if output.children():
+        raise output.in_the_way()
+    if output.is_file() and output.stat().size:
+        with suppress(InputError, DamagedError):
+            if (model := load_model(output))._recipe == training.recipe:
+                return model, False
+        if not overwrite:
+            raise output.in_the_way()
+    model = training.fit()
+    model.save(output, overwrite=overwrite)
+    return model, True
+
+
+def train_for_index(training: Training, root: Location, overwrite: bool) -> Model:
+    """The model for `build --method`: the one that an earlier run stored, or else a new one."""
+    base = existing(root)
+    model = find_model(root, training.recipe)
+    if base and not model and not overwrite:
+        raise root.in_the_way()
+    return model or training.fit()
+
+
+def train(
+    source: Any,
+    method: str = "imh",
+    n_bits: int | None = None,
+    *,
+    labels: Any = None,
+    sample: int | None = None,
+    seed: int = 0,
+    output: PathLike | None = None,
+    overwrite: bool = False,
+    **params: Any,
+) -> Model:
+    """Train `method` on a uniform sample of `source`, or of a dict of views, reading only the sampled rows.
+
+    `sample` defaults to a size that suits the method, and `params` go to its constructor. With `output` the model is
+    saved; if that file was already trained from the same sample and settings, it is returned as it is.
+    """
+    training = draw_sample(source, method, n_bits, labels, sample, seed, params)
+    return training.fit() if output is None else train_to_file(training, locate(output), overwrite)[0]
