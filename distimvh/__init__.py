@@ -25,9 +25,11 @@ if TYPE_CHECKING:
     from distimvh.hashers.methods import make_hasher
     from distimvh.index.api import Index
     from distimvh.index.arrays import hamming_search
+    from distimvh.metrics.scores import Scores
     from distimvh.results.hits import Hits
     from distimvh.sources.vectors import open_vectors
     from distimvh.workflows.convert import convert
+    from distimvh.workflows.evaluate import evaluate
     from distimvh.workflows.train import train
 
 # Resolved on first use, so that a worker or `--help` imports only what it needs.
@@ -38,7 +40,9 @@ _HOMES = {
     "ITQ": "hashers.itq",
     "Index": "index.api",
     "Model": "encoding.model",
+    "Scores": "metrics.scores",
     "convert": "workflows.convert",
+    "evaluate": "workflows.evaluate",
     "hamming_search": "index.arrays",
     "load_model": "encoding.model",
     "make_hasher": "hashers.methods",
@@ -61,10 +65,12 @@ __all__ = [
     "InputError",
     "Model",
     "NotFoundError",
+    "Scores",
     "SourceChangedError",
     "StorageError",
     "__version__",
     "convert",
+    "evaluate",
     "hamming_search",
     "load_model",
     "make_hasher",

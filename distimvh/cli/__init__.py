@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from distimvh.cli import indexing, preparing, searching
+from distimvh.cli import indexing, measuring, preparing, searching
 from distimvh.errors import DistimvhError
 from distimvh.version import __version__
 
@@ -52,6 +52,7 @@ for _command in (
     indexing.build,
     searching.search,
     indexing.verify,
+    measuring.evaluate,
 ):
     cli.add_command(_command)
 

@@ -164,6 +164,8 @@ metric = click.option(
     show_default=True,
     help="The distance between vectors.",
 )
+query_view = click.option("--view", metavar="NAME", help="The view of the queries.  [default: the index's own]")
+rerank = click.option("--rerank", type=POSITIVE, metavar="N", help="Order the Hamming top N by their true distances.")
 training = together(
     click.option("--bits", type=click.IntRange(1, MAX_BITS), help="The code length.  [default: 64]"),
     click.option("--sample", type=click.IntRange(2), metavar="N", help="Rows to train on.  [default: by method]"),

@@ -30,7 +30,7 @@ class NotFittedError(InputError, exceptions.NotFittedError):
 
 class Hasher(BaseEstimator):
     _method: ClassVar[str]
-    _sample: ClassVar[int] = 100_000  # The rows that `train` draws unless told otherwise.
+    _sample = 100_000  # The rows that `train` draws unless told otherwise.
 
     def __init__(self, n_bits: int = 64, *, random_state: Any = None) -> None:
         self.n_bits = n_bits
@@ -56,8 +56,8 @@ class Hasher(BaseEstimator):
     def _needs_labels(self) -> bool:
         return False
 
-    def _given_sample(self, size: int, n_rows: int, chosen: bool) -> None:
-        """`train` will pass `size` of a corpus's `n_rows` rows; `chosen` if the user asked for that many."""
+    def _given_sample(self, size: int, n_rows: int) -> None:
+        """`train` will pass `size` of a corpus's `n_rows` rows."""
 
     def _name(self) -> str:
         return self._method
@@ -146,7 +146,7 @@ class MultiViewHasher(Hasher):
         sources = aligned_views(views)
         n_rows = len(next(iter(sources.values())))
         found = self._labels(labels, n_rows) if self._needs_labels else None
-        rows = self._choose_rows(n_rows, rng)
+        rows = self._choose_rows(n_rows, found, rng)
         matrices = {name: training_rows(source, rows) for name, source in sources.items()}
         for name, X in matrices.items():
             if not np.ptp(X, axis=0).any():
@@ -156,7 +156,7 @@ class MultiViewHasher(Hasher):
         found = found if found is None else self._labels(found.take(rows), len(rows))
         return self._finish(dict(zip(matrices, self._train(matrices, found, rng), strict=True)), matrices, found)
 
-    def _choose_rows(self, n_rows: int, rng: np.random.Generator) -> np.ndarray:
+    def _choose_rows(self, n_rows: int, labels: Any, rng: np.random.Generator) -> np.ndarray:
         return np.arange(n_rows)
 
     def _train(self, views: dict[str, np.ndarray], labels: Any, rng: np.random.Generator) -> list[Encoder]:
@@ -193,6 +193,12 @@ def as_input_error(context: str = "") -> Iterator[None]:
 def one_of(name: str, value: Any, choices: Any) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_):
+        raise InputError(f"{name} must be true or false, not {value!r}")
+    return bool(value)
 
 
 def too_many_bits(method: str, n_bits: int, most: int, reason: str) -> None:

@@ -6,6 +6,9 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
+from distimvh.errors import InputError
+from distimvh.limits import MAX_LINEAR_DIM
+
 _BLOCK_CELLS = 1 << 22
 _EXACT_PCA_DIM = 2048
 
@@ -120,7 +123,9 @@ def cca(views: list[np.ndarray], ridge: float = 1e-4) -> tuple[list[np.ndarray],
 
     With more than two views they maximise the sum of the pairwise correlations.
     """
-    n = len(views[0])
+    n, widest = len(views[0]), max(X.shape[1] for X in views)
+    if widest > MAX_LINEAR_DIM:
+        raise InputError(f"CCA takes at most {MAX_LINEAR_DIM:,} columns, not {widest:,}; reduce them, or use imvh")
     whiteners = [whitener(gram(X, X) / n, ridge) for X in views]
     edges = np.cumsum([0] + [T.shape[1] for T in whiteners])
     cross = np.zeros((edges[-1], edges[-1]))

@@ -9,8 +9,9 @@ from distimvh.errors import InputError
 METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "imh": ("imh.estimator", "IMH", {}),
     "imh-le": ("imh.estimator", "IMH", {"embedding": "le"}),
+    "imh-tsne": ("imh.estimator", "IMH", {"embedding": "tsne"}),
     "imvh": ("imvh.estimator", "IMVH", {}),
-    "imvh-paper": ("imvh.estimator", "IMVH", {}),
+    "imvh-paper": ("imvh.estimator", "PaperIMVH", {}),
     "itq": ("itq", "ITQ", {}),
 }
 

@@ -1,36 +1,22 @@
 """A search from start to end: check it, encode the queries a batch at a time, rank, and describe the hits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
+from distimvh.index.parts import shard_parts
 from distimvh.index.ranking import Queries, Ranked, rank
 from distimvh.index.rerank import Reranker
-from distimvh.kernels.scan import Run, as_run
 from distimvh.limits import check_result_size, whole_number
 from distimvh.progress import phase
 from distimvh.results.hits import Hits, split_keys
 from distimvh.sources.base import Source
 from distimvh.sources.memory import ArraySource
-from distimvh.storage.segment import StoredShard
 
 _BATCH_QUERIES = 8192
 _BATCH_VALUES = 1 << 22
-
-
-@dataclass(frozen=True)
-class _ShardPart:
-    shard: StoredShard
-
-    @property
-    def nbytes(self) -> int:
-        return self.shard.record.n_rows * self.shard.layout.n_bytes
-
-    def run(self) -> Run:
-        return as_run(self.shard.column("codes"), self.shard.start, self.shard.offsets())
 
 
 def open_reranker(handle: Handle, view: str | None) -> Reranker:
@@ -60,7 +46,7 @@ def search(handle: Handle, queries: Source, k: int, view: str | None, rerank: in
         encoder.check_dim(queries)
         handle.check_workers()
         reranker = None if rerank is None else open_reranker(handle, view)
-        parts = [_ShardPart(shard) for shard in snapshot.shards]
+        parts = shard_parts(snapshot)
         if not len(queries):
             yield Hits(*split_keys(np.empty((0, k), np.int64)), np.empty((0, k)) if reranker else None)
         step = max(1, min(_BATCH_QUERIES, _BATCH_VALUES // max(depth, queries.dim, 1)))

@@ -1,5 +1,7 @@
 """Histograms of codes in memory, where relevant means sharing a label or being listed."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from distimvh.kernels.histogram import count_by_distance
@@ -36,3 +38,49 @@ def mark_relevant(counts: np.ndarray, query_codes: np.ndarray, queries: np.ndarr
 def mean_average_precision(counts: np.ndarray) -> float:
     counts = answerable(counts)
     return float(average_precision(counts).mean()) if len(counts) else float("nan")
+
+
+@dataclass(frozen=True)
+class SharedLabel:
+    """A row is relevant to a query that shares a label with it. `labels` start at `first_row`."""
+
+    labels: Labels
+    query_labels: Labels
+    first_row: int = 0
+
+    def narrowed(self, queries: slice, start: int, stop: int) -> "SharedLabel":
+        """Only what some queries need to know about a range of rows."""
+        asked = self.query_labels.take(np.arange(len(self.query_labels))[queries])
+        return SharedLabel(self.labels.take(np.arange(start, stop) - self.first_row), asked, start)
+
+    def counts(self, codes: np.ndarray, rows: np.ndarray, query_codes: np.ndarray) -> np.ndarray:
+        return label_counts(codes, self.labels.take(rows - self.first_row), query_codes, self.query_labels)
+
+    def holds(self, rows: np.ndarray, first_query: int) -> np.ndarray:
+        """Which of each query's hits are relevant."""
+        asked = self.query_labels.take(first_query + np.arange(len(rows)).repeat(rows.shape[1]))
+        return (self.labels.take(rows.ravel()).matrix() * asked.matrix()).sum(axis=1).reshape(rows.shape) > 0
+
+
+@dataclass(frozen=True)
+class Listed:
+    """The relevant rows of each query are listed, without repeats; −1 lists nothing."""
+
+    rows: np.ndarray
+
+    def narrowed(self, queries: slice, start: int, stop: int) -> "Listed":
+        return Listed(self.rows[queries])
+
+    def counts(self, codes: np.ndarray, rows: np.ndarray, query_codes: np.ndarray) -> np.ndarray:
+        counts = total_counts(codes, query_codes)
+        positions = np.minimum(rows.searchsorted(self.rows), len(rows) - 1)
+        here = rows[positions] == self.rows
+        mark_relevant(counts, query_codes, here.nonzero()[0], codes[positions[here]])
+        return counts
+
+    def holds(self, rows: np.ndarray, first_query: int) -> np.ndarray:
+        listed = self.rows[first_query : first_query + len(rows)]
+        return np.array([np.isin(hits, wanted) for hits, wanted in zip(rows, listed, strict=True)])
+
+
+Relevance = SharedLabel | Listed

@@ -126,3 +126,18 @@ def as_labels(data: Any, n_rows: int, of: str) -> Labels:
             f"{name}: has {len(labels):,} rows, but {of} has {n_rows:,}; give one per row, in the same order"
         )
     return labels
+
+
+def in_common(first: Labels, second: Labels) -> tuple[Labels, Labels]:
+    """Both, with their classes numbered alike."""
+    if (first.from_matrix or second.from_matrix) and (first.from_matrix, first.names) != (
+        second.from_matrix,
+        second.names,
+    ):
+        raise InputError(
+            "the rows' and the queries' labels differ in form; give both as labels, or as 0/1 matrices of one width"
+        )
+    names = tuple(dict.fromkeys(first.names + second.names))
+    number = {name: i for i, name in enumerate(names)}
+    renumbered = np.array([number[name] for name in second.names], np.int64)[second.classes]
+    return Labels(first.offsets, first.classes, names), Labels(second.offsets, renumbered, names)

@@ -67,7 +67,7 @@ def draw_sample(
     found = as_labels(labels, len(first), first.name) if labels is not None and hasher._needs_labels else None
     size = hasher._sample if sample is None else whole_number("the sample size", sample, 2)
     rows = sample_rows(len(first), size, np.random.default_rng(seed))
-    hasher._given_sample(len(rows), len(first), sample is not None)
+    hasher._given_sample(len(rows), len(first))
     with phase("sample"):
         return Training(hasher, {name: view.take(rows) for name, view in sources.items()}, found and found.take(rows))
 

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
+from distimvh.encoding.encoder import Encoder
 from distimvh.hashers.linalg import nearest, seed_from
 
 
@@ -64,3 +65,19 @@ class AnchorGraph:
         """W with rows that sum to one. Shifting each row's distances first keeps a far row from being 0/0."""
         weights = np.exp(-self.gamma * (self.squared - self.squared[:, :1]))
         return self._sparse(weights / weights.sum(axis=1, keepdims=True))
+
+    def encoder(
+        self, mean: np.ndarray, Y: np.ndarray, projection: np.ndarray | None = None, unit: bool = True
+    ) -> Encoder:
+        """Equation 3: the code of a row is the sign of its row of Z times the anchors' embedding Y."""
+        k = self.neighbors.shape[1]
+        return Encoder(
+            mean,
+            Y,
+            unit=unit,
+            projection=projection,
+            features="nearest",
+            anchors=self.anchors,
+            gamma=self.gamma,
+            n_neighbors=k,
+        )

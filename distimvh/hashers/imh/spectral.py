@@ -32,3 +32,18 @@ def laplacian_eigenmap(graph: AnchorGraph, n_dims: int, rng: np.random.Generator
     """
     T = np.diag(graph.W.sum(axis=0)) - (graph.Z.T @ graph.W).toarray()
     return _smallest(anchor_laplacian(graph.anchors) + T + T.T, n_dims)
+
+
+def base_eigenmap(graph: AnchorGraph, n_dims: int, rng: np.random.Generator) -> np.ndarray:
+    """The lowest eigenvectors of M alone, which ignores the training rows."""
+    return _smallest(anchor_laplacian(graph.anchors), n_dims)
+
+
+def diffusion_map(graph: AnchorGraph, n_dims: int, rng: np.random.Generator) -> np.ndarray:
+    """The leading eigenvectors of the random walk on the density-normalised graph, scaled by their eigenvalues."""
+    W = anchor_affinities(graph.anchors)
+    W /= np.outer(W.sum(axis=1), W.sum(axis=1))
+    root = np.sqrt(W.sum(axis=1))
+    values, vectors = linalg.eigh(W / np.outer(root, root))
+    keep = np.flatnonzero((values < 1 - _TRIVIAL) & (values > 1e-9))[::-1][:n_dims]
+    return vectors[:, keep] * values[keep] / root[:, None]

@@ -13,6 +13,14 @@ from distimvh.sources.labels import Labels
 
 
 @dataclass(frozen=True)
+class Schedule:
+    alpha: list[float]
+    beta: list[float]
+    n_outer: int
+    n_inner: int
+
+
+@dataclass(frozen=True)
 class Similarity:
     """S by label set: 1 for rows that share a label, −1 for rows that do not, 0 where either has none."""
 

@@ -1,22 +1,12 @@
 """Algorithm 1 as published: SVMs, a rotation towards the other view, and one graph cut per bit."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from distimvh.hashers import svm
 from distimvh.hashers.imvh.cuts import min_cut
-from distimvh.hashers.imvh.energy import Distinctiveness, Similarity, consensus, hinge, hinge_slope
+from distimvh.hashers.imvh.energy import Distinctiveness, Schedule, Similarity, consensus, hinge, hinge_slope
 from distimvh.hashers.linalg import procrustes
 from distimvh.progress import phase
-
-
-@dataclass(frozen=True)
-class Schedule:
-    alpha: list[float]
-    beta: list[float]
-    n_outer: int
-    n_inner: int
 
 
 def update_codes(

@@ -1,0 +1,108 @@
+"""Tie-aware mAP of IMH and IMVH beside the published figures, and the cost of training IMVH."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import against, best_times, in_process, peak_gib, show, timed
+from benchmarks.protocols import cross_modal, load_set, single_view
+from distimvh import IMVH
+
+TABLE_1 = {24: (0.2504, 0.1948), 48: (0.2715, 0.2084), 64: (0.2719, 0.2168)}
+POSTER = {  # CIFAR-10, by bits: k-means anchors, then random ones.
+    "imh-le": {32: (0.1748, 0.1620), 64: (0.1820, 0.1698), 96: (0.1856, 0.1702)},
+    "imh-tsne": {32: (0.1838, 0.1726), 64: (0.1904, 0.1693), 96: (0.1941, 0.1721)},
+}
+
+
+def pair(values: Any) -> str | None:
+    return None if values is None else " / ".join(f"{value:.3f}" for value in values)
+
+
+def _cross(method: str, bits: int, name: str, protocol: str, published: Any, floor: Any) -> dict[str, Any]:
+    scores = cross_modal(method, bits, load_set(name), protocol)
+    row = {"method": method, "bits": bits, "data": name, "protocol": protocol, "published": pair(published)}
+    return row | {
+        "measured": pair(scores),
+        "floor": pair(floor),
+        "met": floor and ("yes" if all(scores >= floor) else "NO"),
+    }
+
+
+def imvh() -> None:
+    cases = [("wiki", "imvh-paper"), ("wiki", "held-out"), ("corel5k", "held-out")]
+    targets = [(TABLE_1[64], (0.30, 0.45)), (None, (0.285, 0.220)), (None, (0.24, 0.185))]
+    show("imvh, image→text / text→image", [_cross("imvh", 64, *c, *t) for c, t in zip(cases, targets, strict=True)])
+    stages: dict[str, Any] = {"label start": {"n_outer": 0}, "with rotation": {"n_inner": 0}, "with cuts": {}}
+    rows = [
+        {"stage": stage}
+        | {f"{name}, {way}": pair(cross_modal("imvh", 64, load_set(name), way, **params)) for name, way in cases}
+        for stage, params in stages.items()
+    ]
+    show("Ablation of imvh, 64 bits", rows)
+
+
+def paper() -> None:
+    rows = [
+        _cross("imvh-paper", bits, "wiki", "imvh-paper", p, (p[0] - 0.015, p[1] - 0.015)) for bits, p in TABLE_1.items()
+    ]
+    show("imvh-paper, image→text / text→image", [*rows, _cross("imvh-paper", 64, "wiki", "held-out", None, None)])
+
+
+def imh() -> None:
+    sets = {name: load_set(name) for name in ("mnist", "cifar10_gist")}
+    cases: list[Any] = [("imh", 64, "mnist", "kmeans", None, 0.83), ("imh", 64, "cifar10_gist", "kmeans", None, 0.195)]
+    cases += [("imh-le", 64, "mnist", "kmeans", None, 0.40), ("imh-tsne", 64, "mnist", "kmeans", None, 0.70)]
+    for method, table in POSTER.items():
+        for bits, (kmeans, random) in table.items():
+            cases += [(method, bits, "cifar10_gist", "kmeans", kmeans, kmeans - 0.012)]
+            cases += [(method, bits, "cifar10_gist", "random", random, None)]
+    rows = [
+        {"method": method, "bits": bits, "data": name, "anchors": anchors, "published": published}
+        | against(single_view(method, bits, sets[name], anchors=anchors), floor)
+        for method, bits, name, anchors, published, floor in cases
+    ]
+    show("IMH protocol", rows)
+
+
+def generated_pairs(n: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The shape of the paper's Flickr set: 500 and 1,000 dimensions, and ten overlapping labels."""
+    rng = np.random.default_rng(0)
+    labels = (rng.random((n, 10)) < 0.1) | np.eye(10, dtype=bool)[rng.integers(0, 10, n)]
+    views = {name: rng.standard_normal((n, dim), np.float32) for name, dim in (("image", 500), ("text", 1000))}
+    for X in views.values():
+        X += labels.astype(np.float32) @ (0.15 * rng.standard_normal((10, X.shape[1]), np.float32))
+    return views, labels
+
+
+def train_generated(n: int) -> tuple[float, float]:
+    IMVH(64).fit(*generated_pairs(200))
+    views, labels = generated_pairs(n)
+    return timed(lambda: IMVH(64, random_state=0).fit(views, labels)), peak_gib()
+
+
+def cost() -> None:
+    views, labels = load_set("wiki")
+    views, labels, A = (
+        {name: X[:2000] for name, X in views.items()},
+        labels.take(np.arange(2000)),
+        np.ones((2000, 2000), "f4"),
+    )
+    B = A.copy()
+    ours, products = best_times(
+        lambda: IMVH(64, random_state=0).fit(views, labels), lambda: [A @ B is A for _ in range(50)], repeats=2
+    )
+    (tenth, _), (whole, peak) = (in_process(__spec__.name, "train_generated", n) for n in (18_658, 186_577))
+    rows = [
+        {"what": f"2,000 Wiki pairs ({ours:.2f} s) over 50 products ({products:.2f} s)"}
+        | against(ours / products, ceiling=1),
+        {"what": f"186,577 pairs ({whole:.1f} s) over a tenth ({tenth:.1f} s)"} | against(whole / tenth, ceiling=12),
+        {"what": "peak GiB at 186,577 pairs, the data included"} | against(peak, ceiling=6),
+    ]
+    show("The cost of training imvh, 64 bits", rows)
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("imvh", "paper", "imh", "cost"):
+        {"imvh": imvh, "paper": paper, "imh": imh, "cost": cost}[part]()

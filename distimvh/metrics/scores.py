@@ -1,0 +1,71 @@
+"""The scores of a set of queries."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.metrics.ranking import answerable, average_precision, by_radius, found_in_top
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Means over the queries that have a relevant row, and over all orders of tied rows.
+
+    Attributes
+    ----------
+    protocol : str
+        What counted as relevant, and what was ranked.
+    n_queries, n_without_relevant : int
+        All the queries, and those that were left out of the means.
+    map : float
+        Mean average precision of the Hamming ranking of every row.
+    precision_at, recall_at : dict from k to float
+    precision_by_radius, recall_by_radius, retrieved_by_radius : arrays of n_bits + 1
+        For the rows within each Hamming distance. A query that retrieves nothing has precision 0.
+    """
+
+    protocol: str
+    n_queries: int
+    n_without_relevant: int
+    map: float | None
+    precision_at: dict[int, float]
+    recall_at: dict[int, float]
+    precision_by_radius: np.ndarray | None = None
+    recall_by_radius: np.ndarray | None = None
+    retrieved_by_radius: np.ndarray | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same, as JSON can hold it."""
+        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+
+
+def at_k(
+    found: np.ndarray, n_relevant: np.ndarray, n_rows: int, ks: Sequence[int]
+) -> tuple[dict[int, float], dict[int, float]]:
+    """Mean precision and recall, given how many relevant rows each query found within each k."""
+    useful = n_relevant > 0
+    if not useful.any():
+        raise InputError("no query has a relevant row; check that the labels or true neighbours belong to these rows")
+    precision = found[useful].mean(axis=0) / np.minimum(ks, n_rows)
+    recall = (found[useful] / n_relevant[useful, None]).mean(axis=0)
+    return dict(zip(ks, precision.tolist(), strict=True)), dict(zip(ks, recall.tolist(), strict=True))
+
+
+def score_counts(
+    batches: Iterable[np.ndarray], n_bits: int, ks: Sequence[int], protocol: str
+) -> tuple[Scores, np.ndarray]:
+    """From histograms, a batch of queries at a time. Also returns each query's number of relevant rows."""
+    precisions, found, totals, curves, n_rows = [], [], [], np.zeros((3, n_bits + 1)), 0
+    for counts in batches:
+        counts, n_rows = counts[:, : n_bits + 1], int(counts[0].sum())
+        totals.append(counts[:, :, 1].sum(axis=1))
+        found.append(np.column_stack([found_in_top(counts, k) for k in ks]))
+        precisions.append(average_precision(answerable(counts)))
+        curves += np.sum(by_radius(answerable(counts)), axis=1)
+    n_relevant, average = np.concatenate(totals), np.concatenate(precisions)
+    tops = at_k(np.vstack(found), n_relevant, n_rows, ks)
+    sizes = len(n_relevant), len(n_relevant) - len(average)
+    return Scores(protocol, *sizes, float(average.mean()), *tops, *(curves / len(average))), n_relevant

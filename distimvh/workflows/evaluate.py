@@ -1,0 +1,114 @@
+"""Scoring an index against labels or true neighbours."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.index.api import Index
+from distimvh.index.exact import true_neighbors
+from distimvh.index.handle import Handle
+from distimvh.index.histograms import histograms
+from distimvh.index.search import search
+from distimvh.limits import check_result_size, whole_number
+from distimvh.metrics.relevance import Listed, Relevance, SharedLabel
+from distimvh.metrics.scores import Scores, at_k, score_counts
+from distimvh.runners import make_runner
+from distimvh.sources.base import Source
+from distimvh.sources.labels import as_labels, in_common
+from distimvh.sources.vectors import as_array, as_queries, as_vectors
+
+DEFAULT_KS = (1, 10, 100, 1000)
+
+
+def _listed(truth: Any, n_neighbors: int | None, n_queries: int, n_rows: int) -> np.ndarray:
+    source = as_array(truth, "the true neighbours")
+    if source.dtype.kind not in "iu" or len(source) != n_queries:
+        raise InputError(
+            f"{source.name}: is {source.shape} {source.dtype}; give whole row numbers, a row for each of the "
+            f"{n_queries:,} queries"
+        )
+    if n_neighbors and n_neighbors > source.dim:
+        raise InputError(
+            f"{source.name}: lists {source.dim:,} neighbours per query, not {n_neighbors:,}; ask for fewer"
+        )
+    rows = np.sort(source.load()[:, : n_neighbors or 10].astype(np.int64), axis=1)
+    if rows.max(initial=0) >= n_rows:
+        raise InputError(f"{source.name}: lists row {rows.max():,}, but there are {n_rows:,}; is it for this corpus?")
+    rows[:, 1:][rows[:, 1:] == rows[:, :-1]] = -1
+    return rows
+
+
+def _relevance(
+    handle: Handle,
+    queries: Source,
+    view: str | None,
+    labels: Any,
+    query_labels: Any,
+    truth: Any,
+    n_neighbors: int | None,
+) -> tuple[Relevance, str]:
+    manifest = handle.manifest
+    if labels is not None or query_labels is not None:
+        if labels is None or query_labels is None or truth is not None or n_neighbors:
+            raise InputError("give --labels with --query-labels, or else true neighbours")
+        found = as_labels(labels, manifest.next_row, "the index"), as_labels(query_labels, len(queries), queries.name)
+        return SharedLabel(*in_common(*found)), "rows that share a label"
+    if truth is not None:
+        rows = _listed(truth, n_neighbors, len(queries), manifest.next_row)
+        return Listed(rows), f"the first {rows.shape[1]} listed neighbours"
+    if view not in (None, manifest.settings.view):
+        raise InputError("queries from another view have no true neighbours; give --labels and --query-labels")
+    check_result_size(len(queries), n_neighbors or 10)
+    rows = true_neighbors(handle, queries, n_neighbors or 10)
+    return Listed(rows), f"the {rows.shape[1]} exact {manifest.settings.metric} neighbours"
+
+
+def evaluate(
+    index: Any,
+    queries: Any,
+    *,
+    labels: Any = None,
+    query_labels: Any = None,
+    truth: Any = None,
+    n_neighbors: int | None = None,
+    k: int | Sequence[int] | None = None,
+    view: str | None = None,
+    rerank: int | None = None,
+    client: Any = None,
+    n_threads: int | None = None,
+    deadline: float | None = None,
+) -> Scores:
+    """Score an `Index`, or the index at a path, over all its live rows.
+
+    With `labels` (one per row number) and `query_labels`, a row is relevant if it shares a label with the query.
+    Otherwise the relevant rows are a query's `n_neighbors` (10) nearest: the first columns of `truth`, or computed
+    exactly from the index's sources. With `rerank`, precision and recall at `k` are those of the re-ranked search.
+    """
+    runner = make_runner(client, n_threads, deadline)
+    handle = index._handle if isinstance(index, Index) else Handle.open(index, runner)
+    if client is not None or n_threads is not None:
+        handle = replace(handle, runner=runner)
+    source, settings, n_rows = as_vectors(as_queries(queries)), handle.manifest.settings, handle.manifest.n_rows
+    if not n_rows:
+        raise InputError(f"{handle.root}: has no rows to score")
+    depth = None if rerank is None else whole_number("rerank", rerank)
+    wanted = [size for size in DEFAULT_KS if size <= (depth or size)] if k is None else np.atleast_1d(k).tolist() or [0]
+    ks = sorted({whole_number("k", size) for size in wanted})
+    n_neighbors = None if n_neighbors is None else whole_number("the number of neighbours", n_neighbors)
+    codes = handle.snapshot.model._encoder(settings.view if view is None else view).encode(source)
+    relevance, relevant = _relevance(handle, source, view, labels, query_labels, truth, n_neighbors)
+    protocol = f"tie-aware Hamming ranking of {n_rows:,} rows; relevant: {relevant}"
+    scores, n_relevant = score_counts(histograms(handle, codes, relevance), settings.n_bits, ks, protocol)
+    if depth is None:
+        return scores
+    found = [
+        np.cumsum(relevance.holds(hits.rows, hits._first_query), axis=1)[:, np.minimum(ks, n_rows) - 1]
+        for hits in search(handle, source, ks[-1], view, depth)
+    ]
+    precision, recall = at_k(np.vstack(found), n_relevant, n_rows, ks)
+    return replace(
+        scores, protocol=f"{protocol}; at k: after re-ranking {depth:,}", precision_at=precision, recall_at=recall
+    )
