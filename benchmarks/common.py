@@ -42,6 +42,11 @@ def hardware() -> str:
     return f"{name}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, {' '.join(flags)}"
 
 
+def blas_kernels() -> list[str]:
+    """The OPENBLAS_CORETYPE values worth trying, best last. FAISS's own OpenBLAS takes a new CPU for a very old one."""
+    return [name for name, flag in (("Haswell", "avx2"), ("SkylakeX", "avx512f")) if flag in hardware()] or [""]
+
+
 def show(title: str, rows: list[dict[str, Any]]) -> None:
     print(f"\n{title}\n{hardware()}\n{table(rows)}", flush=True)
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import faiss
 import numpy as np
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
-from benchmarks.common import against, best_times, show
+from benchmarks.common import against, best_times, blas_kernels, in_process, show
 from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.model import Model
 
@@ -49,14 +49,17 @@ def _best_batching(encode: Any, X: np.ndarray) -> Any:
     return ways[int(np.argmin(best_times(*ways, repeats=2)))]
 
 
-def main() -> None:
+def measure() -> list[dict[str, Any]]:
     faiss.omp_set_num_threads(1)
     with threadpool_limits(1):
-        rows = [linear(128, 2), linear(960, 1.3), anchors()]
-    kernels = ", ".join(
-        f"{pool['prefix']} {pool['architecture']}" for pool in threadpool_info() if "architecture" in pool
-    )
-    show(f"Encoding to {N_BITS} bits against IndexLSH.sa_encode, or faiss.knn and NumPy (BLAS: {kernels})", rows)
+        return [linear(128, 2), linear(960, 1.3), anchors()]
+
+
+def main() -> None:
+    runs = {name: in_process(__spec__.name, "measure", env={"OPENBLAS_CORETYPE": name}) for name in blas_kernels()}
+    rows = [[row | {"peer_BLAS": name} for row in run] for name, run in runs.items()]
+    best = [max(case, key=lambda row: row["peer_M_rows/s"]) for case in zip(*rows, strict=True)]
+    show(f"Encoding to {N_BITS} bits against IndexLSH.sa_encode, or faiss.knn and NumPy", best)
 
 
 if __name__ == "__main__":

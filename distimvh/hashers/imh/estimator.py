@@ -29,15 +29,16 @@ class IMH(SingleViewHasher):
     ----------
     n_anchors : int, optional
         1,000 with the default embedding and 400 with the others, or as many as there are distinct rows.
-    n_neighbors : int
-        The anchors that each row is placed between.
+    n_neighbors : int, optional
+        The anchors that each row is placed between: 4 with the default embedding, and 5 with the others.
     anchors : "kmeans" or "random"
     embedding : str or estimator
         "cooccurrence" is ours, and also reduces rows by PCA. "le", "tsne", "sne", "elastic", "le-base", "lle",
         "isomap", "diffusion" and "pca" run with the published settings, as does anything with `fit_transform`.
         An estimator's `n_components` is set to `n_bits`.
-    rotate : bool
-        Learn ITQ's rotation of the embedding. This also lifts an embedding that has fewer dimensions than bits.
+    rotate : bool, optional
+        Learn ITQ's rotation of the embedding, which also lifts one that has fewer dimensions than bits.
+        By default only "cooccurrence" is rotated.
     supervised : bool
         Draw anchors class by class from `y`, and separate the classes by LDA before rotating.
 
@@ -54,10 +55,10 @@ class IMH(SingleViewHasher):
         n_bits: int = 64,
         *,
         n_anchors: int | None = None,
-        n_neighbors: int = 5,
+        n_neighbors: int | None = None,
         anchors: str = "kmeans",
         embedding: Any = _OURS,
-        rotate: bool = False,
+        rotate: bool | None = None,
         supervised: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -79,9 +80,10 @@ class IMH(SingleViewHasher):
     def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:
         one_of("anchors", self.anchors, ANCHORS)
         embed, ours = find_embedding(self.embedding), self.embedding == _OURS
-        m = (1000 if ours else 400) if self.n_anchors is None else self.n_anchors
-        m, k = whole_number("n_anchors", m, 2, MAX_EMBEDDED_ANCHORS), whole_number("n_neighbors", self.n_neighbors)
-        rotate = flag("rotate", self.rotate) | flag("supervised", self.supervised)
+        m, k = (1000, 4) if ours else (400, 5)
+        m = m if self.n_anchors is None else whole_number("n_anchors", self.n_anchors, 2, MAX_EMBEDDED_ANCHORS)
+        k = k if self.n_neighbors is None else whole_number("n_neighbors", self.n_neighbors)
+        rotate = flag("rotate", ours if self.rotate is None else self.rotate) | flag("supervised", self.supervised)
 
         X, mean = centred(unit_rows(X))
         projection = principal_axes(X, _REDUCED_DIM, rng) if ours and X.shape[1] > _REDUCED_DIM else None
