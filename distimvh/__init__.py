@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from distimvh.index.api import Index
     from distimvh.index.arrays import hamming_search
     from distimvh.metrics.scores import Scores
-    from distimvh.results.hits import Hits
+    from distimvh.results.hits import Hits, Matches
+    from distimvh.results.records import Records
     from distimvh.sources.vectors import open_vectors
     from distimvh.workflows.convert import convert
     from distimvh.workflows.evaluate import evaluate
@@ -39,7 +40,9 @@ _HOMES = {
     "IMVH": "hashers.imvh.estimator",
     "ITQ": "hashers.itq",
     "Index": "index.api",
+    "Matches": "results.hits",
     "Model": "encoding.model",
+    "Records": "results.records",
     "Scores": "metrics.scores",
     "convert": "workflows.convert",
     "evaluate": "workflows.evaluate",
@@ -63,8 +66,10 @@ __all__ = [
     "Hits",
     "Index",
     "InputError",
+    "Matches",
     "Model",
     "NotFoundError",
+    "Records",
     "Scores",
     "SourceChangedError",
     "StorageError",

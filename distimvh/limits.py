@@ -12,9 +12,9 @@ MAX_PAPER_PAIRS = 10_000  # Published IMVH takes n × n matrices.
 MAX_LINEAR_DIM = 16_384  # CCA and ridge regression take d × d matrices.
 MAX_K = 1 << 24
 MAX_HITS = 1 << 28  # In one result that is held in memory.
-MAX_MATCHES = 50_000_000  # The default for one radius lookup.
+MAX_MATCHES = 20_000_000  # The default for one radius lookup.
 MAX_SHARD_ROWS = 1 << 24
-MAX_ROWS = 1 << 48  # A row number shares a 64-bit sort key with its distance.
+MAX_ROWS = 1 << 37  # A row number shares a 64-bit sort key with its distance and its query.
 
 
 def whole_number(name: str, value: object, low: int = 1, high: int | None = None) -> int:

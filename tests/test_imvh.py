@@ -9,7 +9,7 @@ from benchmarks.protocols import cross_modal, load_set
 from distimvh import IMVH, Index, InputError, evaluate, make_hasher
 from distimvh.hashers.imvh import blocks, paper
 from distimvh.hashers.imvh.cuts import min_cut
-from distimvh.hashers.imvh.energy import Distinctiveness, Schedule, Similarity, hinge, scisd
+from distimvh.hashers.imvh.energy import Distinctiveness, Schedule, Similarity, hinge, hinge_slope, scisd
 from distimvh.hashers.linalg import cca, procrustes, signs
 from distimvh.metrics.relevance import label_counts, mean_average_precision
 from distimvh.sources.labels import as_labels
@@ -85,7 +85,7 @@ def test_block_cuts_never_raise_the_energy(monkeypatch, seed):
 
     energies, omega = [energy()], Recording(similarity, B, other, np.arange(60))
     for _ in range(12):
-        blocks.update_codes(B, V, similarity, omega, 0.5, 3, np.random.default_rng(0))
+        blocks.update_codes(B, hinge_slope(V), similarity, omega, 0.5, 3, np.random.default_rng(0))
     assert np.diff(energies).max() < 1e-4 and energies[-1] < energies[0]
     for position in np.ndindex(B.shape):  # At rest, no single flip helps.
         B[position] *= -1

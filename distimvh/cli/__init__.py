@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from distimvh.cli import indexing, measuring, preparing, searching
+from distimvh.cli import indexing, measuring, preparing, searching, upkeep
 from distimvh.errors import DistimvhError
 from distimvh.version import __version__
 
@@ -51,7 +51,13 @@ for _command in (
     preparing.train,
     indexing.build,
     searching.search,
-    indexing.verify,
+    indexing.add,
+    indexing.delete,
+    upkeep.compact,
+    upkeep.vacuum,
+    upkeep.verify,
+    upkeep.relink,
+    searching.export,
     measuring.evaluate,
 ):
     cli.add_command(_command)

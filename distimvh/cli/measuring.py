@@ -27,12 +27,11 @@ def evaluate(
 ) -> None:
     """Score an index against labels or true neighbours."""
     from distimvh.index.api import Index
-    from distimvh.index.handle import Handle
     from distimvh.workflows.evaluate import evaluate
 
-    source = reading.open(queries)
-    with compute.runner() as runner:
-        scores = evaluate(Index(Handle.open(index, runner)), source, k=k or None, **arguments)
+    with compute.opened(index) as handle:
+        source = reading.open(queries) if handle.manifest.settings.model else reading.codes(queries, None)
+        scores = evaluate(Index(handle), source, k=k or None, **arguments)
     summary = scores.to_dict()
     curves = zip(*(summary[f"{name}_by_radius"] or [] for name in ("precision", "recall", "retrieved")), strict=True)
     facts = {

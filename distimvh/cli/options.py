@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from distimvh.cli.display import Report
-from distimvh.limits import MAX_BITS
+from distimvh.limits import MAX_BITS, MAX_SHARD_ROWS
 from distimvh.progress import phase
 
 if TYPE_CHECKING:
+    from distimvh.index.handle import Handle
     from distimvh.runners import Runner
     from distimvh.sources.base import Options, Source
+    from distimvh.sources.codes import CodeSource
 
 Command = Callable[..., Any]
 POSITIVE = click.IntRange(1)
@@ -73,6 +75,15 @@ class Compute:
                     client = stack.enter_context(opening)
             yield make_runner(client, self.threads, self.deadline)
 
+    @contextmanager
+    def opened(self, index: str) -> Iterator["Handle"]:
+        from distimvh.index.handle import Handle
+        from distimvh.runners import ThreadRunner
+
+        handle = Handle.open(index, ThreadRunner())  # A wrong path fails before a cluster starts.
+        with self.runner() as handle.runner:
+            yield handle
+
 
 compute = _bundled(
     "compute",
@@ -104,6 +115,11 @@ class Reading:
         from distimvh.sources.vectors import as_array
 
         return as_array(path, options=self.options)
+
+    def codes(self, path: str, n_bits: int | None) -> "CodeSource":
+        from distimvh.sources.codes import as_codes
+
+        return as_codes(path, n_bits, options=self.options)
 
 
 reading = _bundled(
@@ -164,6 +180,10 @@ metric = click.option(
     show_default=True,
     help="The distance between vectors.",
 )
+shard_rows = click.option(
+    "--shard-rows", type=click.IntRange(1, MAX_SHARD_ROWS), metavar="N", help="Rows per shard and task."
+)
+packed = click.option("--packed", is_flag=True, help="The rows are codes made elsewhere, not vectors.")
 query_view = click.option("--view", metavar="NAME", help="The view of the queries.  [default: the index's own]")
 rerank = click.option("--rerank", type=POSITIVE, metavar="N", help="Order the Hamming top N by their true distances.")
 training = together(

@@ -226,7 +226,7 @@ def _effective_number(groups: np.ndarray) -> float:
 def _warn_of_collapse(encoder: Encoder, X: np.ndarray, labels: Labels | None, of: str) -> None:
     sample = X[:: -(-len(X) // 2000)]
     buckets = _effective_number(encoder.encode(ArraySource(sample, "X")))
-    expected = min(6, 2 ** min(encoder.n_bits, 8) / 2, len(sample) / 8)
+    expected = min(4, 2 ** min(encoder.n_bits, 8) / 3, len(sample) / 8)
     if labels is not None:
         expected = min(expected, 0.6 * _effective_number(labels.distinct()[0]))
     if buckets < expected:

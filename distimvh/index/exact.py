@@ -9,7 +9,7 @@ import numpy as np
 from distimvh.index.handle import Handle
 from distimvh.index.parts import shard_parts
 from distimvh.index.rerank import nearest
-from distimvh.index.search import open_reranker
+from distimvh.index.search import Request, open_reranker
 from distimvh.kernels.rerank import measure, pad_queries
 from distimvh.kernels.scan import ROW_MASK
 from distimvh.progress import phase
@@ -92,10 +92,8 @@ def exact_neighbors(
 
 def true_neighbors(handle: Handle, queries: Source, k: int) -> np.ndarray:
     """Among the live rows of an index."""
-    reranker = open_reranker(handle, None)
-    live = np.sort(
-        np.concatenate([part.select(part.shard.rows()) for part in shard_parts(handle.snapshot)]), kind="stable"
-    )
+    reranker = open_reranker(handle, Request(queries))
+    live = np.concatenate([part.shard.rows()[part.in_row_order()] for part in shard_parts(handle.snapshot)])
     cuts = live.searchsorted([link.first_row for link in reranker.links[1:]])
     spans = [
         (link.source, link.first_row, rows) for link, rows in zip(reranker.links, np.split(live, cuts), strict=True)

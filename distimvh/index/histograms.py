@@ -17,8 +17,8 @@ def count_parts(parts: Sequence[ShardPart], query_codes: np.ndarray, relevance: 
     """The task."""
     counts = np.zeros((len(query_codes), 8 * query_codes.shape[1] + 1, 2), np.int64)
     for part in parts:
-        if len(rows := part.select(part.shard.rows())):
-            counts += relevance.counts(part.select(part.shard.column("codes")), rows, query_codes)
+        if len(at := part.in_row_order()):
+            counts += relevance.counts(part.shard.column("codes").take(at, axis=0), part.shard.rows()[at], query_codes)
     return counts
 
 

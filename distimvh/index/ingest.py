@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from distimvh.progress import phase
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
 from distimvh.storage.manifest import Batch, SegmentRef, Settings
-from distimvh.storage.models import load_stored_model, model_file
+from distimvh.storage.models import load_stored_model
 from distimvh.storage.records import plain
 from distimvh.storage.segment import (
     Layout,
@@ -27,16 +28,21 @@ from distimvh.storage.segment import (
     write_receipt,
 )
 
+if TYPE_CHECKING:
+    from distimvh.index.item_batch import ItemBatch
+
 _MIN_SHARD_ROWS = 1 << 14
 _SHARD_BYTES = 8 << 20
 
 
-def default_shard_rows(n_rows: int, n_bytes: int, chunk_rows: int = 1) -> int:
-    """Sixteen shards, for balance, within sensible sizes and in whole source chunks.
+def default_shard_rows(n_rows: int, settings: Settings, asked: int | None, chunk_rows: int = 1) -> int:
+    """Unless `asked`: sixteen shards, for balance, within sensible sizes and in whole source chunks.
 
     The runner plays no part, so that a rerun on another cluster finds its finished shards.
     """
-    rows = min(max(-(-n_rows // 16), _MIN_SHARD_ROWS), max(_SHARD_BYTES // max(n_bytes, 8), _MIN_SHARD_ROWS))
+    if asked is not None:
+        return whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)
+    rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), _SHARD_BYTES // max(settings.n_bytes, 8)))
     return -(-rows // chunk_rows) * chunk_rows if chunk_rows <= 4 * rows else rows
 
 
@@ -48,6 +54,7 @@ class Plan:
     layout: Layout
     n_rows: int
     stamp: str | None
+    items: str | None
 
     @property
     def path(self) -> str:
@@ -61,18 +68,23 @@ class Plan:
     def n_shards(self) -> int:
         return -(-self.n_rows // self.layout.shard_rows)
 
+    def made(self, batch: Batch, source: Source) -> bool:
+        """Whether a batch came from these very files and items, which can be told without reading them."""
+        return bool(self.stamp) and (batch.source, batch.stamp, batch.items) == (source.origin, self.stamp, self.items)
+
     def rows(self, number: int) -> tuple[int, int]:
         return number * self.layout.shard_rows, min((number + 1) * self.layout.shard_rows, self.n_rows)
 
 
-def make_plan(root: Location, epoch: int, settings: Settings, source: Source, shard_rows: int | None) -> Plan:
-    if shard_rows is None:
-        shard_rows = default_shard_rows(len(source), settings.n_bytes, source.chunks[0] if source.chunks else 1)
-    layout = Layout(min(whole_number("shard_rows", shard_rows, 1, MAX_SHARD_ROWS), len(source)), settings.n_bytes)
-    stamp = source.stamp() if source.origin else None
+def make_plan(
+    root: Location, epoch: int, settings: Settings, source: Source, items: "ItemBatch | None", shard_rows: int | None
+) -> Plan:
+    shard_rows = default_shard_rows(len(source), settings, shard_rows, source.chunks[0] if source.chunks else 1)
+    layout, stamp = Layout(min(shard_rows, len(source)), settings.n_bytes), source.stamp() if source.origin else None
     what = [plain(source.origin), source.shape, source.dtype.str, stamp] if stamp else os.urandom(16).hex()
-    name = f"{epoch}-{digest_json(settings.model, settings.view, settings.n_bits, plain(layout), what)}"
-    return Plan(root, name, settings, layout, len(source), stamp)
+    table = [items.digest, items.schema] if items else None
+    name = f"{epoch}-{digest_json(settings.model, settings.view, settings.n_bits, plain(layout), what, table)}"
+    return Plan(root, name, settings, layout, len(source), stamp, items.digest if items else None)
 
 
 def encode_range(root: Location, settings: Settings, source: Source, start: int, stop: int) -> tuple[np.ndarray, int]:
@@ -85,16 +97,34 @@ def encode_range(root: Location, settings: Settings, source: Source, start: int,
     return codes, encoder.fill(source, start, codes, checksum=True)
 
 
-def encode_shard(plan: Plan, number: int, source: Source) -> tuple[Receipt, bool]:
+def write_shard(
+    folder: Location,
+    layout: Layout,
+    number: int,
+    start: int,
+    stop: int,
+    columns: dict[str, np.ndarray],
+    items: Any,
+    checksum: int = 0,
+) -> Receipt:
+    """Store a shard's files, and then its receipt."""
+    files = write_columns(folder, layout, number, columns)
+    if items is not None:
+        from distimvh.storage.items import write_items
+
+        files |= write_items(folder, number, items)
+    receipt = Receipt(number, Shard(len(columns["codes"]), start, stop, files), f"{checksum:016x}")
+    write_receipt(folder, receipt)
+    return receipt
+
+
+def encode_shard(plan: Plan, number: int, source: Source, items: Any) -> tuple[Receipt, bool]:
     """The task. Also says whether an earlier run had done the work."""
     if receipt := finished_receipt(plan.folder, number):
         return receipt, True
     start, stop = plan.rows(number)
     codes, checksum = encode_range(plan.root, plan.settings, source, start, stop)
-    files = write_columns(plan.folder, plan.layout, number, {"codes": codes})
-    receipt = Receipt(number, Shard(stop - start, start, stop, files), f"{checksum:016x}")
-    write_receipt(plan.folder, receipt)
-    return receipt, False
+    return write_shard(plan.folder, plan.layout, number, start, stop, {"codes": codes}, items, checksum), False
 
 
 @dataclass(frozen=True)
@@ -111,25 +141,34 @@ class Ingested:
         return SegmentRef(self.plan.name, self.digest, first_row, first_row + self.plan.n_rows, self.plan.n_rows)
 
     def batch(self, first_row: int, key: str | None = None) -> Batch:
-        return Batch(first_row, self.plan.n_rows, self.content, None, self.source.origin, self.plan.stamp, key)
+        return Batch(
+            first_row, self.plan.n_rows, self.content, self.plan.items, self.source.origin, self.plan.stamp, key
+        )
 
     def outcome(self, changed: bool) -> Outcome:
         return Outcome(changed, self.plan.n_rows if changed else 0, self.plan.n_shards - self.n_reused, self.n_reused)
 
 
-def ingest(plan: Plan, source: Source, runner: Runner, marker: Location | None = None) -> Ingested:
-    """`marker` is a file of the index by which to check that workers can reach it; the model is the default."""
+def ingest(plan: Plan, source: Source, items: "ItemBatch | None", runner: Runner, marker: Location) -> Ingested:
+    """`marker` is a file of the index by which to check that workers can reach it."""
     if runner.is_remote:
-        marker = marker or model_file(plan.root, str(plan.settings.model))
         runner.check_reach([marker, *source.some_files()])
     with phase("encode", plan.n_rows) as advance:
         ranges = [plan.rows(number) for number in range(plan.n_shards)]
-        tasks = [(plan, i, source.part(*rows) if runner.is_remote else source) for i, rows in enumerate(ranges)]
+        tasks = [
+            (plan, i, source.part(*rows) if runner.is_remote else source, items and items.part(*rows, runner.is_remote))
+            for i, rows in enumerate(ranges)
+        ]
         done = runner.run(encode_shard, tasks, done=lambda i: advance(ranges[i][1] - ranges[i][0]))
     if plan.stamp and source.stamp() != plan.stamp:
         raise SourceChangedError(
             f"{source.name} changed while it was being read; run the command again when it is complete"
         )
-    digest = finish_segment(plan.folder, plan.layout, [receipt.shard for receipt, _ in done], {})
+    files = {}
+    if items:
+        from distimvh.storage.id_table import write_id_table
+
+        files = write_id_table(plan.folder, items.entries)
+    digest = finish_segment(plan.folder, plan.layout, [receipt.shard for receipt, _ in done], files)
     content = content_of(source, sum(int(receipt.content, 16) for receipt, _ in done))
     return Ingested(plan, digest, source, content, sum(reused for _, reused in done))

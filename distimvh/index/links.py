@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 from distimvh.errors import InputError, NotFoundError, SourceChangedError
 from distimvh.progress import phase
 from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source, stamp_of
-from distimvh.sources.vectors import reopen
-from distimvh.storage.manifest import Batch
+from distimvh.sources.codes import as_codes
+from distimvh.sources.vectors import as_vectors, reopen
+from distimvh.storage.manifest import Batch, Settings
 
 _RECHECK_OBJECTS = 256  # A local source with more is checked once per handle, not at every search.
 _REMEDY = "if the same vectors are elsewhere, use `distimvh relink` or Index.open(..., sources=)"
@@ -19,6 +21,11 @@ class Link:
     source: Source
     first_row: int
     stamp: str | None
+
+
+def open_like(settings: Settings, data: Any) -> Source:
+    """As vectors or as codes, whichever the index is made from. There may be no rows."""
+    return as_vectors(data, allow_empty=True) if settings.model else as_codes(data, settings.n_bits)
 
 
 def content_of(source: Source, checksum: int) -> str:

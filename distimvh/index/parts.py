@@ -1,33 +1,68 @@
-"""The rows of a shard that a search may return."""
+"""The rows of a shard that a search may return: those that are not deleted, and pass its filter."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distimvh.cache import CACHE
 from distimvh.kernels.scan import Run, as_run
+from distimvh.storage.manifest import Tombstones
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
+from distimvh.storage.tombstones import between, read_tombstones
+
+if TYPE_CHECKING:
+    from distimvh.index.filters import Filter
+
+_GATHER_BELOW = 0.4  # Under this share of eligible rows, copying them out beats scanning past the others.
 
 
 @dataclass(frozen=True)
 class ShardPart:
     shard: StoredShard
+    tombstones: Tombstones | None = None
+    where: "Filter | None" = None
 
     @property
     def nbytes(self) -> int:
         return self.shard.record.n_rows * self.shard.layout.n_bytes
 
+    def _live(self) -> np.ndarray | None:
+        shard = self.shard
+        dead = between(read_tombstones(shard.folder.parent.parent, self.tombstones), shard.start, shard.stop)
+        if not len(dead):
+            return None
+        mask = np.ones(shard.record.n_rows, bool)
+        mask[shard.positions(dead)] = False
+        return mask
+
     def eligible(self) -> np.ndarray | None:
         """A mask over the shard's positions; None if all count."""
-        return None
+        shard, live = self.shard, None
+        if self.tombstones:
+            live = CACHE.get((self.tombstones.digest, shard.folder.url, shard.number, shard.start), self._live)
+        if self.where is None:
+            return live
+        return self.where.mask(shard) if live is None else self.where.mask(shard) & live
 
-    def select(self, values: np.ndarray) -> np.ndarray:
-        mask = self.eligible()
-        return values if mask is None else values[mask]
+    def in_row_order(self) -> np.ndarray:
+        """The eligible positions."""
+        order, mask = self.shard.row_order(), self.eligible()
+        return order if mask is None else order[mask[order]]
 
     def run(self) -> Run:
-        return as_run(self.shard.column("codes"), self.shard.start, self.shard.offsets(), self.eligible())
+        codes, offsets, mask = self.shard.column("codes"), self.shard.offsets(), self.eligible()
+        if mask is not None and np.count_nonzero(mask) < _GATHER_BELOW * len(mask):
+            kept = np.flatnonzero(mask)
+            return as_run(codes.take(kept, axis=0), self.shard.start, kept if offsets is None else offsets[kept])
+        return as_run(codes, self.shard.start, offsets, mask)
 
 
-def shard_parts(snapshot: Snapshot) -> list[ShardPart]:
-    return [ShardPart(shard) for shard in snapshot.shards]
+def shard_parts(snapshot: Snapshot, where: Any = None) -> list[ShardPart]:
+    condition = None
+    if where is not None and not (isinstance(where, list | tuple) and not where):
+        from distimvh.index.filters import make_filter
+
+        condition = make_filter(snapshot, where)
+    return [ShardPart(shard, snapshot.manifest.tombstones, condition) for shard in snapshot.shards]

@@ -50,6 +50,12 @@ class Reranker:
                 )
         return out
 
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        distinct, inverse = np.unique(rows, return_inverse=True)
+        groups = np.split(distinct, distinct.searchsorted([link.first_row for link in self.links[1:]]))
+        taken = [link.source.take(group - link.first_row) for link, group in zip(self.links, groups, strict=False)]
+        return np.vstack(taken)[inverse] if taken else np.empty((0, 0))
+
     def rerank(self, keys: np.ndarray, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         return nearest(keys, self.distances(keys & ROW_MASK, queries, self.edges), k)
 

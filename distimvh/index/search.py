@@ -1,29 +1,54 @@
-"""A search from start to end: check it, encode the queries a batch at a time, rank, and describe the hits."""
+"""A search from start to end: check it, rank a batch of queries at a time, and attach the hits' items."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
-from distimvh.index.parts import shard_parts
+from distimvh.index.parts import ShardPart, shard_parts
+from distimvh.index.queries import StoredRows, query_batches
 from distimvh.index.ranking import Queries, Ranked, rank
 from distimvh.index.rerank import Reranker
+from distimvh.kernels.scan import ROW_MASK
 from distimvh.limits import check_result_size, whole_number
 from distimvh.progress import phase
 from distimvh.results.hits import Hits, split_keys
+from distimvh.runners import Runner
 from distimvh.sources.base import Source
-from distimvh.sources.memory import ArraySource
-
-_BATCH_QUERIES = 8192
-_BATCH_VALUES = 1 << 22
+from distimvh.sources.codes import CodeSource
+from distimvh.storage.snapshot import Snapshot
 
 
-def open_reranker(handle: Handle, view: str | None) -> Reranker:
+@dataclass(frozen=True)
+class Request:
+    """What a search and a radius lookup have in common."""
+
+    queries: Source | StoredRows
+    view: str | None = None
+    where: Any = None
+    columns: str | Sequence[str] | None = None
+
+
+def item_reader(snapshot: Snapshot, columns: str | Sequence[str] | None) -> Callable[[np.ndarray], Any]:
+    """From rows to their ids and chosen columns. An index without items never imports pyarrow."""
+    if snapshot.manifest.schema is None and not columns:
+        return lambda rows: None
+    from distimvh.index.records import chosen_fields, fetch_items
+
+    fields = chosen_fields(snapshot, columns)
+    return lambda rows: fetch_items(snapshot, rows.ravel(), fields)
+
+
+def open_reranker(handle: Handle, request: Request) -> Reranker:
     settings = handle.manifest.settings
-    if view is not None and view != settings.view:
+    if isinstance(request.queries, CodeSource) or settings.model is None:
+        raise InputError("codes have no vectors to measure, so they cannot be re-ranked; leave out --rerank (rerank=)")
+    if request.view not in (None, settings.view):
         raise InputError(
-            f"queries from view {view!r} cannot be re-ranked against the index's {settings.view!r} vectors; "
+            f"queries from view {request.view!r} cannot be re-ranked against the index's {settings.view!r} vectors; "
             "leave out --rerank (rerank=)"
         )
     live = [batch for batch in handle.manifest.batches if batch.n_deleted < batch.n_rows]
@@ -33,27 +58,44 @@ def open_reranker(handle: Handle, view: str | None) -> Reranker:
     return reranker
 
 
-def search(handle: Handle, queries: Source, k: int, view: str | None, rerank: int | None) -> Iterator[Hits]:
-    """At least one batch of hits, even for no queries."""
-    snapshot, k = handle.snapshot, whole_number("k", k)
+def _rank_others(
+    runner: Runner,
+    parts: list[ShardPart],
+    batch: Queries,
+    own: np.ndarray,
+    depth: int,
+    reranker: Reranker | None,
+    k: int,
+) -> Ranked:
+    keys = rank(runner, parts, batch, depth + 1).keys
+    is_own = keys & ROW_MASK == own[:, None]
+    width = min(depth, keys.shape[1] - is_own.any())
+    keys = np.take_along_axis(keys, np.argsort(is_own, axis=1, kind="stable")[:, :width], axis=1)
+    return (
+        Ranked(*reranker.rerank_on(runner, keys, batch.vectors, k))
+        if reranker and batch.vectors is not None
+        else Ranked(keys)
+    )
+
+
+def search(handle: Handle, request: Request, k: int, rerank: int | None = None) -> Iterator[Hits]:
+    snapshot, queries, k = handle.snapshot, request.queries, whole_number("k", k)
     depth = k if rerank is None else whole_number("rerank", rerank)
     k, depth = min(k, snapshot.manifest.n_rows), min(depth, snapshot.manifest.n_rows)
     if depth < k:
         raise InputError(f"rerank={rerank:,} gives fewer candidates than k={k:,}; raise it to at least k")
-    check_result_size(1, depth)
+    check_result_size(len(queries) if isinstance(queries, StoredRows) else 1, depth)
     with snapshot.reading(), phase("search", len(queries), "queries") as advance:
-        encoder = snapshot.model._encoder(snapshot.manifest.settings.view if view is None else view)
-        encoder.check_dim(queries)
+        parts, items_of = shard_parts(snapshot, request.where), item_reader(snapshot, request.columns)
         handle.check_workers()
-        reranker = None if rerank is None else open_reranker(handle, view)
-        parts = shard_parts(snapshot)
-        if not len(queries):
-            yield Hits(*split_keys(np.empty((0, k), np.int64)), np.empty((0, k)) if reranker else None)
-        step = max(1, min(_BATCH_QUERIES, _BATCH_VALUES // max(depth, queries.dim, 1)))
-        for first, block in queries.blocks():
-            for start in range(0, len(block), step):
-                vectors = block[start : start + step]
-                codes = encoder.encode(ArraySource(vectors, queries.name, first + start), first + start)
-                ranked: Ranked = rank(handle.runner, parts, Queries(codes, vectors), depth, reranker, k)
-                yield Hits(*split_keys(ranked.keys), ranked.distances, first + start)
-                advance(len(vectors))
+        reranker = None if rerank is None else open_reranker(handle, request)
+        for first, batch in query_batches(snapshot, queries, request.view, depth, reranker):
+            if not len(batch) or not k:
+                ranked = Ranked(np.empty((len(batch), k), np.int64), np.empty((len(batch), k)) if reranker else None)
+            elif isinstance(queries, StoredRows):
+                ranked = _rank_others(handle.runner, parts, batch, queries.rows, depth, reranker, k)
+            else:
+                ranked = rank(handle.runner, parts, batch, depth, reranker, k)
+            rows, hamming = split_keys(ranked.keys)
+            yield Hits(rows, hamming, ranked.distances, items_of(rows), first)
+            advance(len(batch))

@@ -11,6 +11,7 @@ from distimvh.progress import phase
 from distimvh.storage.commits import read_manifest
 from distimvh.storage.files import read_checked
 from distimvh.storage.models import read_model
+from distimvh.storage.tombstones import tombstone_path
 
 _FILES_PER_TASK = 16
 
@@ -42,6 +43,8 @@ def verify(handle: Handle) -> Verified:
     if manifest.settings.model:
         problems.append(_problem(read_model, handle.root, manifest.settings.model))
     files: list[tuple[Location, str]] = []
+    if manifest.tombstones:
+        files.append((handle.root / tombstone_path(manifest.tombstones), manifest.tombstones.digest))
     for ref in manifest.segments:
         folder = snapshot.folder(ref)
         problems.append(_problem(read_checked, folder / "segment.json", ref.digest))

@@ -17,7 +17,7 @@ from distimvh.kernels.tiles import TILE, arrange, block_scratch, next_tile, quer
 ROW_BITS = 48
 ROW_MASK = (1 << ROW_BITS) - 1
 NO_HIT = np.iinfo(np.int64).max
-_NO_ROWS, _ALL_LIVE = frozen([], np.int64), frozen([], np.bool_)
+_NO_ROWS, _ALL_LIVE = frozen([], np.uint32), frozen([], np.bool_)
 
 
 class Run(NamedTuple):
@@ -34,7 +34,7 @@ def as_run(codes: np.ndarray, first: int = 0, offsets: np.ndarray | None = None,
     return Run(
         frozen(codes, np.uint8),
         first,
-        _NO_ROWS if offsets is None else frozen(offsets, np.int64),
+        _NO_ROWS if offsets is None else frozen(offsets, np.uint32),
         _ALL_LIVE if live is None else frozen(live, np.bool_),
     )
 
@@ -44,7 +44,7 @@ def row_number(run: Run, position: int) -> int:
     """The row at a position, or -1 if it does not count."""
     if position >= len(run.codes) or (run.live.size and not run.live[position]):
         return -1
-    return run.first + (run.offsets[position] if run.offsets.size else position)
+    return run.first + (np.int64(run.offsets[position]) if run.offsets.size else position)  # type: ignore[return-value]
 
 
 class _State(NamedTuple):

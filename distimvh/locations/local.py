@@ -165,6 +165,9 @@ class LocalPath(Location):
     def delete(self) -> None:
         with self._explained("delete"), suppress(FileNotFoundError):
             if os.path.isdir(self.url) and not os.path.islink(self.url):
-                shutil.rmtree(self.url)
+                for _ in range(3):  # A task that has outlived its job may still be writing here.
+                    shutil.rmtree(self.url, ignore_errors=True)
+                if os.path.isdir(self.url) and not os.access(self.parent.url, os.W_OK):
+                    raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
             else:
                 os.unlink(self.url)

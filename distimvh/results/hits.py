@@ -1,8 +1,9 @@
-"""The results of a search."""
+"""The results of a search and of a radius lookup."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -12,8 +13,33 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+class WithItems:
+    rows: np.ndarray
+    items: "pa.Table | None"
+
+    @cached_property
+    def ids(self) -> np.ndarray | None:
+        """The ids as strings, in the shape of `rows`; None if the index has none."""
+        return None if self.items is None else self.items["id"].to_numpy().reshape(self.rows.shape)
+
+    def _table(self, before: dict[str, Any], after: dict[str, Any]) -> "pa.Table":
+        """These columns around the row and the id, then the other items.
+
+        A name that is taken gets "item_" before it.
+        """
+        import pyarrow as pa
+
+        items = {} if self.items is None else dict(zip(self.items.column_names, self.items.columns, strict=True))
+        columns = before | {"row": self.rows.ravel()} | ({"id": items.pop("id")} if items else {}) | after
+        for name, values in items.items():
+            while name in columns:
+                name = f"item_{name}"
+            columns[name] = values
+        return pa.table(columns)
+
+
 @dataclass(frozen=True, eq=False)
-class Hits:
+class Hits(WithItems):
     """Each query's nearest rows, best first.
 
     Attributes
@@ -22,30 +48,65 @@ class Hits:
     hamming : int32, the same shape
     distances : float64, the same shape, or None
         Distances between the source vectors, after re-ranking.
+    ids : strings, the same shape, or None
+    items : pyarrow.Table or None
+        The id and the chosen columns of each hit, query by query.
     """
 
     rows: np.ndarray
     hamming: np.ndarray
     distances: np.ndarray | None = None
+    items: "pa.Table | None" = field(default=None, repr=False)
     _first_query: int = field(default=0, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def to_table(self) -> "pa.Table":
-        """One row per hit: query, rank, row, hamming and, after re-ranking, distance. Counts start at 0."""
-        import pyarrow as pa
+    @property
+    def _counts(self) -> np.ndarray:
+        return np.full(len(self), self.rows.shape[1])
 
-        n, k = self.rows.shape
-        columns: dict[str, Any] = {
-            "query": np.repeat(np.arange(n) + self._first_query, k),
-            "rank": np.tile(np.arange(k), n),
-            "row": self.rows.ravel(),
-            "hamming": self.hamming.ravel(),
-        }
-        if self.distances is not None:
-            columns["distance"] = self.distances.ravel()
-        return pa.table(columns)
+    def to_table(self) -> "pa.Table":
+        """One row per hit: query, rank, row, id, hamming, distance and chosen columns, as far as they apply."""
+        return _hit_table(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Matches(WithItems):
+    """The rows within a radius. Query i has `rows[offsets[i]:offsets[i + 1]]`, ordered by (distance, row).
+
+    The other attributes are as in `Hits`, but flat.
+    """
+
+    rows: np.ndarray
+    hamming: np.ndarray
+    offsets: np.ndarray
+    items: "pa.Table | None" = field(default=None, repr=False)
+    _first_query: int = field(default=0, repr=False)
+
+    distances = None
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def _counts(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def to_table(self) -> "pa.Table":
+        """One row per match: query, rank, row, id, hamming and chosen columns, as far as they apply."""
+        return _hit_table(self)
+
+
+Result = TypeVar("Result", Hits, Matches)
+
+
+def _hit_table(result: Hits | Matches) -> "pa.Table":
+    counts = result._counts
+    queries = np.repeat(np.arange(len(counts)) + result._first_query, counts)
+    ranks = np.arange(len(queries)) - np.repeat(np.cumsum(counts) - counts, counts)
+    distances = {} if result.distances is None else {"distance": result.distances.ravel()}
+    return result._table({"query": queries, "rank": ranks}, {"hamming": result.hamming.ravel()} | distances)
 
 
 def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -53,9 +114,16 @@ def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return keys & ROW_MASK, (keys >> ROW_BITS).astype(np.int32)
 
 
-def join_hits(parts: Sequence[Hits]) -> Hits:
+def join(parts: Sequence[Result]) -> Result:
+    first = parts[0]
     if len(parts) == 1:
-        return parts[0]
-    arrays = ([getattr(part, name) for part in parts] for name in ("rows", "hamming", "distances"))
-    joined: list[Any] = [None if group[0] is None else np.concatenate(group) for group in arrays]
-    return Hits(*joined)
+        return first
+    names = [name for name in ("rows", "hamming", "distances") if getattr(first, name) is not None]
+    joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+    if isinstance(first, Matches):
+        joined["offsets"] = np.r_[0, np.cumsum(np.concatenate([part._counts for part in parts]))]
+    if first.items is not None:
+        import pyarrow as pa
+
+        joined["items"] = pa.concat_tables(part.items for part in parts)
+    return replace(first, **joined)

@@ -1,66 +1,102 @@
 """Writing results a batch at a time, so that memory does not follow the number of queries."""
 
 import json
-import shutil
-import tempfile
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from typing import IO
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.lib import format as npy_format
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
-from distimvh.results.hits import Hits
+from distimvh.results.hits import Hits, Matches
+from distimvh.results.spool import Spool
 
-Writer = Callable[[Iterable[Hits], IO[bytes]], None]
+if TYPE_CHECKING:
+    import pyarrow as pa
 
-
-def write_csv(batches: Iterable[Hits], out: IO[bytes]) -> None:
-    from pyarrow import csv
-
-    for number, batch in enumerate(batches):
-        table = batch.to_table()
-        if number == 0:
-            out.write((",".join(table.column_names) + "\n").encode())
-        csv.write_csv(table, out, csv.WriteOptions(include_header=False))
+Batches = Iterable[Hits | Matches]
 
 
-def write_jsonl(batches: Iterable[Hits], out: IO[bytes]) -> None:
-    for batch in batches:
-        for part in batch.to_table().to_batches(8192):
-            out.write("".join(json.dumps(hit) + "\n" for hit in part.to_pylist()).encode())
+def _tables(batches: Batches) -> Iterator["pa.Table"]:
+    return (batch.to_table() for batch in batches)
 
 
-def write_npz(batches: Iterable[Hits], out: IO[bytes]) -> None:
-    """A member's header needs its final shape, so each field is spooled to a temporary file first."""
+def write_csv(batches: Batches, out: IO[bytes]) -> None:
+    from distimvh.results.spreadsheet import write_csv_tables
+
+    write_csv_tables(_tables(batches), out)
+
+
+def write_jsonl(batches: Batches, out: IO[bytes]) -> None:
+    encode = json.JSONEncoder(default=str).encode
+    for table in _tables(batches):
+        for part in table.to_batches(8192):
+            out.write("".join(encode(_finite(hit)) + "\n" for hit in part.to_pylist()).encode())
+
+
+def _finite(hit: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no NaN or infinity."""
+    return {name: None if type(value) is float and value - value else value for name, value in hit.items()}
+
+
+def write_tables(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
+    from pyarrow import parquet
+
     with ExitStack() as stack:
-        spools: dict[str, IO[bytes]] = {}
-        headers: dict[str, tuple[int, tuple[int, ...], np.dtype]] = {}
+        writer = None
+        for table in tables:
+            writer = writer or stack.enter_context(parquet.ParquetWriter(out, table.schema, compression="zstd"))
+            if len(table):
+                writer.write_table(table)
+
+
+def _no_columns(batch: Hits | Matches, kind: str) -> None:
+    if batch.items is not None and batch.items.num_columns > 1:
+        raise InputError(f"{kind} cannot hold item columns; write .parquet, .jsonl or .csv")
+
+
+def write_npz(batches: Batches, out: IO[bytes]) -> None:
+    with ExitStack() as stack:
+        spools: dict[str, Spool] = {}
+        n_matches = 0
         for batch in batches:
-            for name in ("rows", "hamming", "distances"):
-                if (array := getattr(batch, name)) is not None:
-                    if name not in spools:
-                        spools[name] = stack.enter_context(tempfile.TemporaryFile())
-                    spools[name].write(array.tobytes())
-                    headers[name] = headers.get(name, (0,))[0] + len(array), array.shape[1:], array.dtype
+            _no_columns(batch, ".npz")
+            arrays = {name: getattr(batch, name) for name in ("rows", "hamming", "distances", "ids")}
+            if isinstance(batch, Matches):
+                arrays["offsets"] = n_matches + batch.offsets[bool(spools) :]
+                n_matches += len(batch.rows)
+            spools = spools or {name: stack.enter_context(Spool()) for name in arrays if arrays[name] is not None}
+            for name, spool in spools.items():
+                spool.append(arrays[name])
         archive = stack.enter_context(zipfile.ZipFile(out, "w"))
-        for name, (length, rest, dtype) in headers.items():
+        for name, spool in spools.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                header = {"descr": dtype.str, "fortran_order": False, "shape": (length, *rest)}
-                npy_format.write_array_header_1_0(member, header)
-                spools[name].seek(0)
-                shutil.copyfileobj(spools[name], member, 1 << 20)
+                spool.write_npy(member)
 
 
-WRITERS: dict[str, Writer] = {"csv": write_csv, "jsonl": write_jsonl, "npz": write_npz}
+def write_ivecs(batches: Batches, out: IO[bytes]) -> None:
+    """For each query, the number of hits and then their rows."""
+    for batch in batches:
+        _no_columns(batch, ".ivecs")
+        if batch.rows.max(initial=0) >= 2**31:
+            raise InputError(f".ivecs cannot hold row {batch.rows.max():,}; write .npz or .parquet")
+        counts = batch._counts
+        out.write(np.insert(batch.rows.ravel(), np.cumsum(counts) - counts, counts).astype("<i4").tobytes())
 
 
-def write_results(batches: Iterable[Hits], location: Location, overwrite: bool, kind: str | None = None) -> None:
-    kind = kind or location.suffix[1:]
-    if kind not in WRITERS:
+WRITERS: dict[str, Callable[[Batches, IO[bytes]], None]] = {
+    "csv": write_csv,
+    "jsonl": write_jsonl,
+    "parquet": lambda batches, out: write_tables(_tables(batches), out),
+    "npz": write_npz,
+    "ivecs": write_ivecs,
+}
+
+
+def write_results(batches: Batches, location: Location, overwrite: bool) -> None:
+    if location.suffix[1:] not in WRITERS:
         raise InputError(f"{location}: unknown extension for results; use one of .{', .'.join(WRITERS)}")
     with location.writing(overwrite) as staged, staged.open("wb") as out:
-        WRITERS[kind](batches, out)
+        WRITERS[location.suffix[1:]](batches, out)

@@ -36,6 +36,9 @@ class Origin:
     key: str
     options: Options
 
+    def __str__(self) -> str:
+        return f"{self.url}:{self.key}" if self.key else self.url
+
 
 class Source(ABC):
     """Sources of files hold no open handle and no data, so they are cheap to send to a worker."""

@@ -45,7 +45,8 @@ def list_arrays(location: Location, options: Options) -> dict[str, Source]:
     else:
         raise NotFoundError(f"{location}: no such file or Zarr array; check the path")
     for key, source in found.items():
-        source.name, source.origin = f"{location}:{key}" if key else str(location), Origin(location.url, key, options)
+        source.origin = Origin(location.url, key, options)
+        source.name = str(source.origin)
     return found
 
 

@@ -64,6 +64,8 @@ def from_memory(data: Any, name: str) -> Source:
         array = np.asarray(data)
         if array.dtype == object and array.ndim == 1 and array.size and np.ndim(array[0]):
             array = np.array(array.tolist())  # A column of vectors.
+        if array.dtype == object and array.size and isinstance(array.flat[0], str):
+            array = array.astype(str)
         return ArraySource(array.astype(np.float64) if array.dtype == object else array, name)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name}: is not a matrix of numbers ({error}); give rows of equal length") from error

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError
 from distimvh.locations import Location
@@ -17,8 +18,8 @@ FOLDERS = {"manifests", "latest", "models", "segments", "tombstones", "derived"}
 _MANIFEST = re.compile(r"[0-9]{8,}\.json")
 
 
-class VacuumedError(ConflictError):
-    """A vacuum has claimed files that a change was about to commit. It can be done again under new names."""
+class StaleError(ConflictError):
+    """Another writer has taken away what a change was built on. It can be done again from the start."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def commit(
     root: Location,
     base: Manifest | None,
     operation: str,
-    change: Callable[[Manifest | None], Manifest | None],
+    change: Callable[[Any], Manifest | None],
     written: Collection[str] = (),
 ) -> tuple[Manifest, bool]:
     """Apply `change` to the newest version. Returns the resulting manifest, and whether this call made it.
@@ -88,7 +89,7 @@ def commit(
         if base.commit == token:
             return _announce(root, base), True
         if not set(base.removed).isdisjoint(written):
-            raise VacuumedError(f"{root}: a vacuum removed this job's files while it ran; run it again")
+            raise StaleError(f"{root}: a vacuum removed this job's files while it ran; run it again")
 
 
 def _announce(root: Location, manifest: Manifest) -> Manifest:

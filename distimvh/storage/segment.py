@@ -18,7 +18,7 @@ from distimvh.sources.zarr_arrays import array_metadata
 from distimvh.storage import records
 from distimvh.storage.files import load_checked, read_checked, write_file
 
-COLUMNS = {"codes": "uint8", "rows": "int64"}
+COLUMNS = {"codes": "uint8", "rows": "uint32"}
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,19 @@ class StoredShard:
 
     def rows(self) -> np.ndarray:
         offsets = self.offsets()
-        return self.start + (np.arange(self.record.n_rows) if offsets is None else offsets)
+        return self.start + (np.arange(self.record.n_rows) if offsets is None else offsets.astype(np.int64))
+
+    def row_order(self) -> np.ndarray:
+        """The positions, by ascending row."""
+        return np.arange(self.record.n_rows)
+
+    def positions(self, rows: np.ndarray) -> np.ndarray:
+        """Where these rows are, or −1. None of them may lie before `start`."""
+        offsets, wanted = self.offsets(), rows - self.start
+        if offsets is None:
+            return np.where(rows < self.stop, wanted, -1)
+        found = np.minimum(offsets.searchsorted(wanted.astype(offsets.dtype)), len(offsets) - 1)
+        return np.where(offsets[found] == wanted, found, -1)
 
 
 def chunk_bytes(layout: Layout, kind: str, values: np.ndarray) -> tuple[bytes, bytes]:

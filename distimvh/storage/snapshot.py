@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from distimvh.encoding.model import Model
 from distimvh.errors import ConflictError, DamagedError, InputError
 from distimvh.locations import Location
@@ -14,6 +16,7 @@ from distimvh.storage.files import load_checked
 from distimvh.storage.manifest import Manifest, SegmentRef
 from distimvh.storage.models import load_stored_model, model_file
 from distimvh.storage.segment import Segment, StoredShard
+from distimvh.storage.tombstones import read_tombstones
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,14 @@ class Snapshot:
     def shards(self) -> list[StoredShard]:
         """In row order."""
         return [shard for ref in self.manifest.segments for shard in self.shards_of(ref)]
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.array([shard.start for shard in self.shards], np.int64)
+
+    @property
+    def deleted(self) -> np.ndarray:
+        return read_tombstones(self.root, self.manifest.tombstones)
 
     @cached_property
     def model(self) -> Model:

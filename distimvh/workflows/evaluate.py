@@ -11,12 +11,14 @@ from distimvh.index.api import Index
 from distimvh.index.exact import true_neighbors
 from distimvh.index.handle import Handle
 from distimvh.index.histograms import histograms
-from distimvh.index.search import search
+from distimvh.index.queries import query_batches
+from distimvh.index.search import Request, search
 from distimvh.limits import check_result_size, whole_number
 from distimvh.metrics.relevance import Listed, Relevance, SharedLabel
 from distimvh.metrics.scores import Scores, at_k, score_counts
 from distimvh.runners import make_runner
 from distimvh.sources.base import Source
+from distimvh.sources.codes import as_codes
 from distimvh.sources.labels import as_labels, in_common
 from distimvh.sources.vectors import as_array, as_queries, as_vectors
 
@@ -91,14 +93,15 @@ def evaluate(
     handle = index._handle if isinstance(index, Index) else Handle.open(index, runner)
     if client is not None or n_threads is not None:
         handle = replace(handle, runner=runner)
-    source, settings, n_rows = as_vectors(as_queries(queries)), handle.manifest.settings, handle.manifest.n_rows
+    settings, n_rows = handle.manifest.settings, handle.manifest.n_rows
+    source = as_vectors(as_queries(queries) if settings.model else as_codes(queries, settings.n_bits))
     if not n_rows:
         raise InputError(f"{handle.root}: has no rows to score")
     depth = None if rerank is None else whole_number("rerank", rerank)
     wanted = [size for size in DEFAULT_KS if size <= (depth or size)] if k is None else np.atleast_1d(k).tolist() or [0]
     ks = sorted({whole_number("k", size) for size in wanted})
     n_neighbors = None if n_neighbors is None else whole_number("the number of neighbours", n_neighbors)
-    codes = handle.snapshot.model._encoder(settings.view if view is None else view).encode(source)
+    codes = np.vstack([batch.codes for _, batch in query_batches(handle.snapshot, source, view, 1)])
     relevance, relevant = _relevance(handle, source, view, labels, query_labels, truth, n_neighbors)
     protocol = f"tie-aware Hamming ranking of {n_rows:,} rows; relevant: {relevant}"
     scores, n_relevant = score_counts(histograms(handle, codes, relevance), settings.n_bits, ks, protocol)
@@ -106,7 +109,7 @@ def evaluate(
         return scores
     found = [
         np.cumsum(relevance.holds(hits.rows, hits._first_query), axis=1)[:, np.minimum(ks, n_rows) - 1]
-        for hits in search(handle, source, ks[-1], view, depth)
+        for hits in search(handle, Request(source, view), ks[-1], depth)
     ]
     precision, recall = at_k(np.vstack(found), n_relevant, n_rows, ks)
     return replace(

@@ -23,7 +23,7 @@ def info(path: PathLike, options: Options) -> dict[str, Any]:
     if names & {"manifests", "latest"} or (names and names <= FOLDERS):
         handle = Handle.open(location, ThreadRunner())
         model = {"model": describe_model(handle.snapshot.model)} if handle.manifest.settings.model else {}
-        return {"kind": "index", "path": str(location)} | summarise(handle) | model
+        return {"kind": "index", "path": str(location)} | summarise(handle.snapshot) | model
     found = {key: open_file(location, key, options)} if key else list_arrays(location, options)
     if HEADER in found:
         return {"kind": "model", "path": str(location)} | describe_model(load_model(location))

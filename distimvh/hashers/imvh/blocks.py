@@ -8,7 +8,7 @@ collapse to class codes of its own.
 import numpy as np
 
 from distimvh.hashers.imvh.cuts import min_cut
-from distimvh.hashers.imvh.energy import Distinctiveness, Similarity, hinge_slope
+from distimvh.hashers.imvh.energy import Distinctiveness, Similarity
 from distimvh.hashers.linalg import signs
 
 BLOCK_ROWS = 128
@@ -38,20 +38,22 @@ def cut_block(unary: np.ndarray, coupling: np.ndarray) -> np.ndarray:
 
 def update_codes(
     B: np.ndarray,
-    V: np.ndarray,
+    pull: np.ndarray,
     similarity: Similarity,
     omega: Distinctiveness,
     alpha: float,
     beta: float,
     rng: np.random.Generator,
 ) -> None:
-    """One sweep over the bits of B, in place. Qz follows from B̄ᵀz and from z's sum in each label set."""
+    """One sweep over the bits of B, in place. `pull` is the part of u that does not depend on B.
+
+    Qz follows from B̄ᵀz and from z's sum in each label set."""
     others, weight, groups = max(B.shape[1] - 1, 1), 2 * beta / len(B), similarity.groups
     S, blocks = similarity.between(slice(None), slice(None)), similar_blocks(similarity, rng)
     for bit in range(B.shape[1]):
         z = B[:, bit].copy()
         B[:, bit] = 0
-        unary = hinge_slope(V[:, bit]) + alpha * omega.slope(bit)
+        unary = pull[:, bit] + alpha * omega.slope(bit)
         overlaps, sums = z @ B, np.bincount(groups, z, len(S)).astype(np.float32)
         for rows in blocks:
             rest, old, sets = B[rows], z[rows], groups[rows]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from distimvh.hashers.imvh.blocks import update_codes
-from distimvh.hashers.imvh.energy import Distinctiveness, Schedule, Similarity, consensus
+from distimvh.hashers.imvh.energy import Distinctiveness, Schedule, Similarity, consensus, hinge_slope
 from distimvh.hashers.imvh.regression import Regression
 from distimvh.hashers.linalg import itq_rotation, procrustes, sample_rows, signs
 from distimvh.progress import phase
@@ -12,6 +12,7 @@ from distimvh.sources.labels import Labels
 _TARGET_DIM = 512
 _ROTATION_ROWS = 20_000
 _GROUP_ROWS = 4096  # Pairs are taken within random groups of rows, which bounds the number of label sets in each.
+_AGREEMENT = 1.0  # The weight of Φ in the cuts, which keeps the views from drifting apart.
 _OTHER_ROWS = 1000  # Of the other view, for estimating Ω.
 
 
@@ -45,7 +46,15 @@ def _cut(
         codes, similarity = B[rows], Similarity.of(labels.take(rows))
         omega = Distinctiveness(similarity, codes, other[rows], sample_rows(len(rows), _OTHER_ROWS, rng))
         for _ in range(schedule.n_inner):
-            update_codes(codes, V[rows], similarity, omega, schedule.alpha[view], schedule.beta[view], rng)
+            update_codes(
+                codes,
+                hinge_slope(V[rows]) - _AGREEMENT * other[rows],
+                similarity,
+                omega,
+                schedule.alpha[view],
+                schedule.beta[view],
+                rng,
+            )
         B[rows] = codes
 
 

@@ -4,18 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
+from threadpoolctl import ThreadpoolController
 
 from distimvh.encoding.encoder import Encoder
 from distimvh.errors import InputError
 from distimvh.hashers.imh.anchors import random_anchors
-from distimvh.hashers.linalg import gram, root_mean_square, row_blocks, squared_distances, unit_rows
+from distimvh.hashers.linalg import gram, root_mean_square, row_blocks, squared_distances, squared_norms
 from distimvh.limits import MAX_LINEAR_DIM
 
-N_ANCHORS = 1000
-_WIDTHS = (1.0, 2.0, 4.0)  # γ times the mean squared distance.
-_RIDGES = (0.03, 0.1, 0.3, 1.0, 3.0)
+_ANCHORS, _TRIAL_ANCHORS = 1500, 750
+_WIDTHS = (2.0, 1.0, 4.0)  # γ times the mean squared distance.
+_RIDGES = (0.3, 0.1, 1.0, 3.0)
 _VALIDATION_ROWS = 8000
 _JITTER = 1e-3  # Keeps the weights small enough for float32 when anchors nearly coincide.
+# NumPy and SciPy each bring a BLAS whose idle threads spin, so calling them by turns is slower on two threads than one.
+_THREADS = ThreadpoolController()
 
 
 class Regression:
@@ -31,11 +34,14 @@ class Regression:
 
     def factorise(self, ridge: float) -> "Regression":
         system = self._gram + ridge * self._penalty
-        self._factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+        with _THREADS.limit(limits=1, user_api="blas"):
+            self._factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
         return self
 
     def solve(self, targets: np.ndarray) -> np.ndarray:
-        return linalg.cho_solve(self._factor, gram(self.F, targets), check_finite=False).astype(np.float32)
+        products = gram(self.F, targets)
+        with _THREADS.limit(limits=1, user_api="blas"):
+            return linalg.cho_solve(self._factor, products, check_finite=False).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -82,37 +88,34 @@ def prepare(X: np.ndarray, may_root: bool) -> tuple[np.ndarray, Features]:
     return X, Features(mean, root, scale)
 
 
-def _candidates(X: np.ndarray, linear: Features, kind: str, rng: np.random.Generator) -> list[Features]:
+def _candidates(X: np.ndarray, linear: Features, kind: str, m: int, rng: np.random.Generator) -> list[Features]:
     if kind == "linear" and X.shape[1] > MAX_LINEAR_DIM:
         raise InputError(
             f"linear features take at most {MAX_LINEAR_DIM:,} columns, not {X.shape[1]:,}; use kernel ones"
         )
-    found = [linear] if kind == "linear" or (kind == "auto" and X.shape[1] <= 2 * N_ANCHORS) else []
+    found = [linear] if kind == "linear" or (kind == "auto" and X.shape[1] <= _ANCHORS) else []
     if kind != "linear":  # Prepared rows lie a mean squared distance of 2 apart.
-        anchors = random_anchors(X, N_ANCHORS, rng)
-        found += [Features(linear.mean, linear.root, linear.scale, anchors, width / 2) for width in _WIDTHS]
+        anchors = random_anchors(X, m, rng)
+        found[:0] = [Features(linear.mean, linear.root, linear.scale, anchors, width / 2) for width in _WIDTHS]
     return found
-
-
-def _agreement(predicted: np.ndarray, targets: np.ndarray) -> float:
-    """Codes keep only direction, so predictions are scored by their cosine with the labels."""
-    return float(np.einsum("ij,ij->", unit_rows(predicted), unit_rows(targets)))
 
 
 def choose_features(
     X: np.ndarray, targets: np.ndarray, kind: str, rng: np.random.Generator
 ) -> tuple[Features, Regression]:
-    """The features and ridge that best predict `targets` for a held-out quarter of the rows, refitted on all."""
+    """The features and ridge that best predict `targets` for a held-out quarter of the rows, refitted on all.
+
+    A small split is noisy, so the first candidate stays unless another beats it by two standard errors.
+    """
     X, linear = prepare(X, may_root=kind != "linear")
     order = rng.permutation(len(X))[:_VALIDATION_ROWS]
     held, used = np.split(order, [len(order) // 4])
-    scores = {}
-    candidates = _candidates(X[used], linear, kind, rng)
-    for number, features in enumerate(candidates):
+    errors = []
+    for features in _candidates(X[used], linear, kind, _TRIAL_ANCHORS, rng):
         regression = features.regression(X[used])
         F = features.of(X[held]) - regression.offset
-        for ridge in _RIDGES:
-            scores[number, ridge] = _agreement(F @ regression.factorise(ridge).solve(targets[used]), targets[held])
-    number, ridge = max(scores, key=scores.__getitem__)
-    best = _candidates(X, linear, kind, rng)[number]
-    return best, best.regression(X).factorise(ridge)
+        errors += [squared_norms(F @ regression.factorise(r).solve(targets[used]) - targets[held]) for r in _RIDGES]
+    gains = errors[0] - np.array(errors)
+    number, ridge = divmod(int(np.argmax(gains.sum(axis=1) - 2 * np.linalg.norm(gains, axis=1))), len(_RIDGES))
+    best = _candidates(X, linear, kind, _ANCHORS, rng)[number]
+    return best, best.regression(X).factorise(_RIDGES[ridge])

@@ -1,0 +1,24 @@
+"""Stored rows, as `Index.get` returns them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from distimvh.results.hits import WithItems
+
+
+@dataclass(frozen=True, eq=False)
+class Records(WithItems):
+    """Row numbers (int64), packed `codes` (uint8), and the `ids` and `items` table if the index has them."""
+
+    rows: np.ndarray
+    codes: np.ndarray
+    items: pa.Table | None = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def to_table(self) -> pa.Table:
+        """row, id, code (a list of bytes) and the other item columns."""
+        return self._table({}, {"code": pa.FixedSizeListArray.from_arrays(self.codes.ravel(), self.codes.shape[1])})

@@ -1,0 +1,100 @@
+"""Delimited text as people save it: any of three separators, empty rows, and a title above the table."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from distimvh.errors import InputError
+from distimvh.locations import Location
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".list")
+DELIMITERS = ",;\t"
+TOP_ROWS = 50  # A header is looked for among this many.
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
+_HEAD_BYTES = 1 << 18
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int  # Where it starts, from 1.
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+    @property
+    def names(self) -> list[str]:
+        return [cell.strip().casefold() for cell in self.cells]
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def decode(data: bytes, location: Location) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{location}: line {line:,} is not UTF-8 text; save the file as UTF-8") from None
+
+
+def head(location: Location) -> bytes:
+    """The first whole lines: enough to see the layout, however wide the rows are."""
+    with location.open() as file:
+        return file.read(_HEAD_BYTES) + b"".join(file.readline(1 << 26) for _ in range(8))
+
+
+def rows_of(text: str, delimiter: str, location: Location, partial: bool = False) -> Iterator[Row]:
+    """Every row, blank ones included. Unless the text is `partial`, a quote that is never closed is an error."""
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter == " ", strict=not partial
+    )
+    line = 1
+    try:
+        for cells in reader:
+            yield Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{location}: line {line:,} cannot be parsed ({error}); check its quotes") from None
+
+
+def top_rows(text: str, delimiter: str, location: Location) -> list[Row]:
+    return [row for row in rows_of(text, delimiter, location, partial=True) if row.filled]
+
+
+def find_delimiter(text: str, location: Location) -> str:
+    """The separator that splits the most rows into one number of cells.
+
+    A comma may also be a decimal mark, so it loses ties.
+    """
+    if location.suffix in (".tsv", ".tab") and "\t" in text:
+        return "\t"
+
+    def regularity(delimiter: str) -> int:
+        try:
+            widths = Counter(len(row.cells) for row in top_rows(text[:_HEAD_BYTES], delimiter, location))
+        except InputError:
+            return 0
+        return max((count for width, count in widths.items() if width > 1), default=0)
+
+    best = max("\t;,", key=regularity)
+    return best if regularity(best) else ","
+
+
+def find_column(key: str, names: list[str], location: object) -> int:
+    """By name in any letter case, or by number from 0."""
+    folded = [name.strip().casefold() for name in names]
+    if key in names:
+        return names.index(key)
+    if folded.count(key.casefold()) == 1:
+        return folded.index(key.casefold())
+    if key.isdecimal() and int(key) < len(names):
+        return int(key)
+    raise InputError(
+        f"{location}: has no column {key!r}; name one of {', '.join(names[:30])}, or give its number from 0"
+    )

@@ -1,0 +1,32 @@
+"""The radius lookup's tables. They are made when first needed, and again if they are lost or damaged."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from distimvh.cache import CACHE
+from distimvh.digests import digest_bytes
+from distimvh.errors import InputError, NotFoundError, StorageError
+from distimvh.kernels.radius import Table, as_table, build_table, table_bytes
+from distimvh.storage.segment import StoredShard
+
+
+def substring_table(shard: StoredShard, first: int, bits: int) -> Table:
+    location = shard.folder.parent.parent / f"derived/{shard.folder.name}/{shard.number}-{first}-{bits}"
+    n_rows, origin = shard.record.n_rows, f"{shard.record.files['codes']} {first} {bits}".encode()
+
+    def load() -> np.ndarray:
+        """The file is the table, then a digest that ties it to these codes."""
+        with suppress(NotFoundError, InputError):
+            stored = location.view(0, table_bytes(n_rows) + 32)
+            if digest_bytes(origin, stored[:-32]).encode() == stored[-32:].tobytes():
+                return stored[:-32]
+        data = build_table(shard.column("codes"), first, bits)
+        with suppress(StorageError):  # A reader may not be allowed to write.
+            location.write(data, digest_bytes(origin, data).encode(), durable=False)
+        return data
+
+    seen = None
+    with suppress(NotFoundError):
+        seen = location.stat() if location.is_local else None
+    return as_table(CACHE.get((origin, seen), load), n_rows)
