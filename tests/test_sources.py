@@ -1,7 +1,13 @@
+import pickle
+
+import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import zarr
 from helpers import write_vecs
+from scipy import io, sparse
 
 from distimvh import DistimvhError, ExistsError, InputError, convert, open_vectors
 from distimvh.sources import base as source_base
@@ -25,7 +31,58 @@ def zarr_form(dtype="f4", key=None, **layout):
     return saved(f"v.zarr:{key}" if key else "v.zarr", save)
 
 
+def binary(name, dtype):
+    return saved(name, lambda p: p.write_bytes(np.array(V.shape, "<u4").tobytes() + V.astype(dtype).tobytes()))
+
+
+def hdf5(**layout):
+    def save(path):
+        with h5py.File(path, "w") as file:
+            file.create_dataset("set/train", data=V.astype("f4"), **layout)
+            file["test"] = V[:2]
+
+    return saved("v.hdf5:set/train", save)
+
+
+def arrow(new):
+    def save(path):
+        with new(path, TABLE.schema) as writer:
+            writer.write_table(TABLE, 333)
+
+    return saved("v.arrow", save)
+
+
+def parts(path):
+    path = path.parent if "*" in path.name else path
+    path.mkdir(exist_ok=True)
+    for number, rows in zip((1, 2, 3, 10), np.split(V, [1000, 1000, 1500]), strict=True):
+        np.save(path / f"part-{number}.npy", rows.astype("f4" if number < 10 else "u1"))
+    (path / "_SUCCESS").touch()
+    (path / ".part-1.npy.crc").touch()
+
+
+TABLE = pa.table({"id": np.arange(len(V)), "v": list(V.astype("f4"))})
 FORMS = {
+    "npz, sparse": saved("v.npz", lambda p: sparse.save_npz(p, sparse.csc_array(V), compressed=False)),
+    "fbin": binary("v.fbin", "f4"),
+    "u8bin": binary("v.u8bin", "u1"),
+    "i8bin": binary("v.i8bin", "i1"),
+    "hdf5": hdf5(),
+    "hdf5, chunked": hdf5(chunks=(300, 7), compression="gzip"),
+    "matlab": saved("v.mat:X", lambda p: io.savemat(p, {"X": V * 1.0, "y": V[:, 0]}, do_compression=True)),
+    "matlab, sparse in a struct": saved("v.mat:s/X", lambda p: io.savemat(p, {"s": {"X": sparse.csc_array(V * 1.0)}})),
+    "parquet": saved("v.parquet", lambda p: pq.write_table(TABLE, p, row_group_size=900)),
+    "parquet, fixed size": saved(
+        "v.parquet:v", lambda p: pq.write_table(pa.table({"v": pa.FixedShapeTensorArray.from_numpy_ndarray(V)}), p)
+    ),
+    "arrow": arrow(pa.ipc.new_file),
+    "arrow stream": arrow(pa.ipc.new_stream),
+    "csv": saved("v.csv", lambda p: np.savetxt(p, V, delimiter=",")),
+    "tsv": saved(
+        "v.tsv", lambda p: np.savetxt(p, V, "%d", "\t", header="\t".join(f"x{i}" for i in range(20)), comments="")
+    ),
+    "folder": saved("v", parts),
+    "glob": saved("part-*.npy", parts),
     "npy": saved("v.npy", lambda p: np.save(p, V.astype("f4"))),
     "npy, Fortran, big-endian": saved("v.npy", lambda p: np.save(p, np.asfortranarray(V, ">f8"))),
     "npz": saved("v.npz:b", lambda p: np.savez(p, a=V[:3], b=V.astype("i2"))),
@@ -44,12 +101,15 @@ FORMS = {
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(source_base, "BLOCK_BYTES", 30_000)
+    monkeypatch.setattr("distimvh.sources.text_vectors._BLOCK_BYTES", 30_000)
+    monkeypatch.setattr("distimvh.sources.arrow._BATCH_BYTES", 10_000)
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_rows(tmp_path, small_blocks, form):
     source = as_vectors(FORMS[form](tmp_path))
     np.testing.assert_array_equal(source.load(), V)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(source.part(1100, 1600))).load(1100, 1600), V[1100:1600])
     np.testing.assert_array_equal(source.load(995, 1803), V[995:1803])
     np.testing.assert_array_equal(source.take(np.array([0, 7, 1000, 2099])), V[[0, 7, 1000, 2099]])
     assert (source.checksum(0, 777) + source.checksum(777, 2100)) % 2**64 == as_vectors(V).checksum(0, 2100)

@@ -104,6 +104,8 @@ compute = _bundled(
 @dataclass(frozen=True)
 class Reading:
     allow_missing_chunks: bool
+    by_column: bool
+    header: bool | None
 
     @property
     def options(self) -> "Options":
@@ -125,7 +127,9 @@ class Reading:
 reading = _bundled(
     "reading",
     Reading,
-    click.option("--allow-missing-chunks", is_flag=True, help="Read absent Zarr chunks as the fill value."),
+    click.option("--by-column", is_flag=True, help="The files hold one vector per column."),
+    click.option("--header/--no-header", default=None, help="Whether a CSV's first row of numbers is a header."),
+    click.option("--allow-missing-chunks", is_flag=True, help="Read absent Zarr or HDF5 chunks as the fill value."),
 )
 
 

@@ -14,9 +14,10 @@ import numpy as np
 from distimvh.encoding.encoder import ARRAYS, Encoder
 from distimvh.errors import DamagedError, InputError
 from distimvh.locations import PathLike, locate
+from distimvh.sources.base import parsing
 from distimvh.sources.files import is_path
 from distimvh.sources.memory import ArraySource, comes_from
-from distimvh.sources.npy import parsing, read_member
+from distimvh.sources.npy import read_member
 from distimvh.sources.vectors import as_queries, as_vectors
 
 FORMAT = 1

@@ -49,7 +49,7 @@ def _digest(table: pa.Table) -> str:
 
 
 def prepare_items(data: Any, source: Source, schema: str | None = None) -> ItemBatch:
-    table = as_items(data, len(source), source.name, None if schema is None else parse_schema(schema))
+    table = as_items(data, source, None if schema is None else parse_schema(schema))
     hashes = hash_ids(table["id"].combine_chunks())
     entries = sorted_entries(hashes, np.arange(len(table)))
     clashes = np.flatnonzero(entries["hash"][1:] == entries["hash"][:-1])

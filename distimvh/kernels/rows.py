@@ -30,7 +30,7 @@ def as_rows(matrix: np.ndarray) -> Rows:
     """View float32 or uint8 rows in place, gaps between them included; cast any other type."""
     n, dim = matrix.shape
     if matrix.dtype != np.uint8 and matrix.dtype != np.float32:
-        with np.errstate(over="ignore"):  # `read_row` reports what became infinite.
+        with np.errstate(all="ignore"):  # `read_row` reports what became infinite.
             matrix = matrix.astype(np.float32, order="C")
     size = matrix.itemsize
     stride, remainder = divmod(matrix.strides[0], size)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
@@ -12,7 +13,7 @@ import psutil
 
 from distimvh.cache import CACHE
 from distimvh.digests import digest_json
-from distimvh.errors import InputError
+from distimvh.errors import DistimvhError, InputError
 from distimvh.kernels.rows import inspect_rows
 from distimvh.limits import MAX_MAGNITUDE
 from distimvh.locations import Location, Stat, locate
@@ -26,6 +27,8 @@ class Options:
     """How to read a file, where the file does not say."""
 
     allow_missing_chunks: bool = False
+    by_column: bool = False
+    header: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Source(ABC):
     dtype: np.dtype
     origin: Origin | None = None
     chunks: tuple[int, ...] | None = None
+    is_secondary = False  # Not meant when a container is named without a key.
     is_mapped = False  # Whether scattered rows can be read without decoding or fetching their neighbours.
 
     def __len__(self) -> int:
@@ -71,6 +75,10 @@ class Source(ABC):
     def read_scattered(self, start: int, stop: int) -> np.ndarray:
         """The same, when few of the rows will be touched."""
         return self.read(start, stop)
+
+    def transposed(self) -> "Source":
+        """With one sample per column. The source that is asked may be changed."""
+        return _Transposed(self)
 
     def listing(self) -> dict[str, Stat]:
         """The stored objects that hold the rows."""
@@ -146,7 +154,8 @@ class Source(ABC):
         return checksum
 
     def bad_row(self, row: int, values: np.ndarray) -> InputError:
-        values = values.astype(np.float64)
+        with np.errstate(all="ignore"):
+            values = values.astype(np.float64)
         column = int(np.argmin(np.abs(values) <= MAX_MAGNITUDE))
         value = values[column]
         if np.isfinite(value):
@@ -161,7 +170,10 @@ class FileSource(Source):
 
     def __init__(self, location: Location, shape: tuple[int, ...], dtype: Any) -> None:
         self.location, self.name = location, str(location)
-        self.shape, self.dtype = tuple(int(length) for length in shape), np.dtype(dtype)
+        self.shape, self.dtype = (
+            tuple(int(length) for length in shape),
+            dtype if isinstance(dtype, np.dtype) else np.dtype(dtype),
+        )
 
     def listing(self) -> dict[str, Stat]:
         return {"": self.location.stat()}
@@ -170,27 +182,52 @@ class FileSource(Source):
 class WholeSource(FileSource):
     """An array that its format can only give all at once."""
 
+    stored_values: int | None = None  # If it is sparse.
+
     @abstractmethod
     def decode(self) -> Any:
         """The whole array, dense or sparse."""
 
-    @property
-    def decoded_bytes(self) -> int:
-        return len(self) * self.row_bytes
+    def whole(self) -> Any:
+        def load() -> Sized:
+            size = (
+                len(self) * self.row_bytes
+                if self.stored_values is None
+                else 16 * self.stored_values + 8 * max(self.shape)
+            )
+            check_fits(self.name, size, "this format is read whole, so save it as .npy, HDF5 or Zarr")
+            return Sized(self.decode(), size)
+
+        return CACHE.get((type(self), self.name, self.stamp()), load).array
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        def load() -> Any:
-            check_fits(self.name, self.decoded_bytes, "this format is read whole, so save it as .npy, HDF5 or Zarr")
-            return _Sized(self.decode(), self.decoded_bytes)
+        return dense_rows(self.whole(), start, stop)
 
-        whole = CACHE.get(("whole", self.name, self.location.stat()), load).array
-        return dense_rows(whole, start, stop)
+
+class _Transposed(WholeSource):
+    def __init__(self, inner: Source) -> None:
+        self.inner, self.name, self.shape, self.dtype = inner, inner.name, inner.shape[::-1], inner.dtype
+        self.stored_values = getattr(inner, "stored_values", None)
+
+    def listing(self) -> dict[str, Stat]:
+        return self.inner.listing()
+
+    def decode(self) -> Any:
+        whole = (self.inner.whole() if isinstance(self.inner, WholeSource) else self.inner.load()).T
+        return whole.tocsr() if hasattr(whole, "tocsr") else whole
 
 
 @dataclass(frozen=True)
-class _Sized:
+class Sized:
     array: Any
     nbytes: int
+
+
+def checked_rows(matrix: Any) -> Any:
+    """A sparse matrix from a file, by rows. SciPy trusts its indices, and would write out of bounds."""
+    if hasattr(matrix, "check_format"):
+        matrix.check_format(full_check=True)
+    return matrix.tocsr()
 
 
 def dense_rows(array: Any, start: int, stop: int) -> np.ndarray:
@@ -209,3 +246,15 @@ def check_fits(name: str, n_bytes: int, remedy: str = "work on it in parts") -> 
         raise InputError(
             f"{name}: needs {n_bytes / 2**30:,.1f} GiB of memory, but {free / 2**30:,.1f} are free; {remedy}"
         )
+
+
+@contextmanager
+def parsing(name: object, kind: str) -> Iterator[None]:
+    """Other libraries' parsers raise nearly anything on a damaged file."""
+    try:
+        yield
+    except (DistimvhError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
+        raise InputError(f"{name}: is damaged, cut off or not {kind} ({cause}); copy or write it again") from error

@@ -5,17 +5,24 @@ from importlib import import_module
 
 from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location, PathLike, locate
-from distimvh.sources import zarr_arrays
+from distimvh.sources import text, zarr_arrays
 from distimvh.sources.base import Options, Origin, Source
+from distimvh.sources.parts import PartsSource, find_parts, is_pattern, is_zarr
+from distimvh.sources.raw import RawSource
 
 # Extension → the module and function that list a file's arrays. A reader is imported when it is needed.
 READERS = {
     ".npy": ("npy", "npy_arrays"),
     ".npz": ("npy", "npz_arrays"),
-    ".fvecs": ("vecs", "arrays"),
-    ".bvecs": ("vecs", "arrays"),
-    ".ivecs": ("vecs", "arrays"),
+    **dict.fromkeys((".fvecs", ".bvecs", ".ivecs"), ("vecs", "vecs_arrays")),
+    **dict.fromkeys((".fbin", ".u8bin", ".i8bin", ".ibin"), ("vecs", "bin_arrays")),
+    **dict.fromkeys((".h5", ".hdf5"), ("hdf5", "arrays")),
+    ".mat": ("matlab", "arrays"),
+    **dict.fromkeys((".parquet", ".pq", ".arrow", ".feather"), ("arrow", "arrays")),
+    **dict.fromkeys(text.SUFFIXES, ("text_vectors", "arrays")),
 }
+_HEADERLESS = (".fvecs", ".bvecs", ".ivecs", *text.SUFFIXES)  # With no rows, these have no bytes.
+_MAX_CHOICES = 40
 
 
 def is_path(data: object) -> bool:
@@ -26,38 +33,68 @@ def split_key(path: PathLike) -> tuple[Location, str]:
     """A colon starts a key, unless the whole text names something that exists."""
     whole = locate(path)
     head, colon, key = (path.url if isinstance(path, Location) else os.fspath(path)).rpartition(":")
-    if colon and head and not key.startswith("//") and not whole.exists() and locate(head).exists():
-        return locate(head), key
+    if colon and head and not key.startswith("//") and not whole.exists():
+        location = locate(head)
+        if location.exists() or location.suffix in READERS:
+            return location, key
     return whole, ""
+
+
+def _in_file(location: Location, options: Options) -> dict[str, Source]:
+    if location.suffix not in READERS:
+        raise InputError(f"{location}: unknown extension; use a Zarr array or one of {', '.join(READERS)}")
+    if not location.stat().size:
+        if location.suffix in _HEADERLESS:
+            return {"": RawSource(location, (0, 0), "f4", 0)}
+        raise InputError(f"{location}: is empty; copy or write it again")
+    module, function = READERS[location.suffix]
+    return getattr(import_module(f"distimvh.sources.{module}"), function)(location, options)
+
+
+def _named(source: Source, location: Location, key: str, options: Options) -> Source:
+    source.origin = Origin(location.url, key, options)
+    source.name = str(source.origin)
+    return source
+
+
+def _parts(location: Location) -> list[Location] | None:
+    """None for a single file or Zarr array."""
+    if location.is_file() or is_zarr(location):
+        return None
+    parts = find_parts(location)
+    if not parts and not location.exists():
+        what = "nothing matches this pattern" if is_pattern(location) else "no such file or folder, or it is empty"
+        raise NotFoundError(f"{location}: {what}; check the path")
+    if any(part.name.isdigit() for part in parts):
+        raise InputError(f"{location}: looks like a Zarr array that has lost its metadata; write it again")
+    return parts
 
 
 def list_arrays(location: Location, options: Options) -> dict[str, Source]:
     """Every array in a file or folder, by key. A lone array has the key ""."""
-    if location.is_file():
-        if location.suffix not in READERS:
-            raise InputError(f"{location}: unknown extension; use a Zarr array or one of {', '.join(READERS)}")
-        if not location.stat().size:
-            raise InputError(f"{location}: is empty; copy or write it again")
-        module, function = READERS[location.suffix]
-        found = getattr(import_module(f"distimvh.sources.{module}"), function)(location, options)
-    elif zarr_arrays.MARKERS.intersection(location.children()):
-        found = zarr_arrays.arrays(location, options)
-    else:
-        raise NotFoundError(f"{location}: no such file or Zarr array; check the path")
+    if (parts := _parts(location)) is not None:
+        return {key: open_file(location, key, options) for key in (list_arrays(parts[0], options) if parts else [""])}
+    found = _in_file(location, options) if location.is_file() else zarr_arrays.arrays(location, options)
     for key, source in found.items():
-        source.origin = Origin(location.url, key, options)
-        source.name = str(source.origin)
+        _named(source, location, key, options)
+        if options.by_column and len(source.shape) == 2:
+            found[key] = _named(source.transposed(), location, key, options)
     return found
 
 
 def open_file(location: Location, key: str, options: Options) -> Source:
+    if (parts := _parts(location)) is not None:
+        sources = [open_file(part, key, options) for part in parts]
+        return _named(PartsSource(sources), location, next((s.origin.key for s in sources if s.origin), key), options)
     found = list_arrays(location, options)
     if key.strip("/") in found:
         return found[key.strip("/")]
-    if not key and len(found) == 1:
-        return next(iter(found.values()))
+    main = [source for source in found.values() if not source.is_secondary] or list(found.values())
+    if not key and len(main) == 1:
+        return main[0]
     if not found:
         raise InputError(f"{location}: holds no arrays")
-    choices = "".join(f"\n  {source.name}  {source.shape} {source.dtype}" for source in found.values())
+    choices = [f"\n  {source.name}  {source.shape} {source.dtype}" for source in found.values()]
+    more = "\n  (`distimvh info` lists the rest)" if len(choices) > _MAX_CHOICES else ""
     problem = f"has no array {key!r}" if key else "holds several arrays"
-    raise InputError(f"{location}: {problem}; name one of these:{choices}")
+    raise InputError(f"{location}: {problem}; name one of these:{''.join(choices[:_MAX_CHOICES])}{more}")

@@ -9,8 +9,11 @@ from pyarrow import compute
 
 from distimvh.errors import InputError
 from distimvh.sources import text
+from distimvh.sources.base import Source
 from distimvh.sources.files import is_path, split_key
 from distimvh.sources.memory import comes_from
+from distimvh.sources.parts import find_parts
+from distimvh.sources.tables import columnar_table, join_tables
 from distimvh.sources.text_items import read_text_table
 from distimvh.sources.vectors import as_array
 
@@ -46,17 +49,23 @@ def _in_memory(data: Any, name: str) -> pa.Table:
         ) from None
 
 
-def _read(data: Any, name: str, n_rows: int | None) -> tuple[pa.Table, int, bool]:
+def _read(data: Any, name: str, n_rows: int | None, vectors: str = "") -> tuple[pa.Table, int, bool]:
     """The table, its column of ids, and whether its types have yet to be found."""
     key = ""
     if is_path(data):
         location, key = split_key(data)
-        if location.suffix in text.SUFFIXES or (not location.suffix and location.is_file()):
-            return *read_text_table(location, key, n_rows), True
-        from distimvh.sources.arrow import read_columns
-
-        if (data := read_columns(location)) is None:
-            data, key = as_array(f"{location}:{key}" if key else location).load(), ""
+        parts = find_parts(location)
+        if parts and (parts[0].suffix in text.SUFFIXES or (not location.suffix and location.is_file())):
+            tables = [read_text_table(part, key, n_rows if len(parts) == 1 else None) for part in parts]
+            return join_tables([table for table, _ in tables], location), tables[0][1], True
+        if (table := columnar_table(location, key, vectors)) is None:
+            source = as_array(data)
+            if (source.dim != 1 and len(source) != 1) or source.dtype.kind == "O":
+                raise InputError(
+                    f"{name}: is {source.shape} {source.dtype}; give one id per row, as text or whole numbers"
+                )
+            table, key = source.load().ravel().tolist(), ""
+        data = table
     table = _in_memory(data, name)
     if not key and "id" not in map(str.casefold, table.column_names):
         raise InputError(
@@ -114,13 +123,14 @@ def _conformed(column: pa.Array, kind: pa.DataType, untyped: bool, where: str) -
     raise InputError(f"{where} must hold {kind} values, as it does in the index ({cause}); correct them")
 
 
-def as_items(data: Any, n_rows: int, of: str, schema: pa.Schema | None = None) -> pa.Table:
-    """One row for each of the `n_rows` of `of`, with `id` first. With `schema`, in its columns and types."""
+def as_items(data: Any, source: Source, schema: pa.Schema | None = None) -> pa.Table:
+    """One row for each row of `source`, with `id` first. With `schema`, in its columns and types."""
     name = str(data) if is_path(data) else "the item table"
-    table, id_column, untyped = _read(data, name, n_rows)
-    if len(table) != n_rows:
+    table, id_column, untyped = _read(data, name, len(source), source.origin.key if source.origin else "")
+    if len(table) != len(source):
         raise InputError(
-            f"{name}: has {len(table):,} rows, but {of} has {n_rows:,}; give one per vector, in the same order"
+            f"{name}: has {len(table):,} rows, but {source.name} has {len(source):,}; "
+            "give one per vector, in the same order"
         )
     columns, seen = {"id": _id_text(table[id_column], name)}, {"id": "id"}
     for number, heading in enumerate(table.column_names):

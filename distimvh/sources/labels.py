@@ -9,7 +9,6 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.sources.files import is_path
-from distimvh.sources.vectors import as_array
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
@@ -77,7 +76,7 @@ def from_sets(rows: Iterable[Iterable[Any]]) -> Labels:
 
 
 def _from_column(values: np.ndarray) -> Labels:
-    if values.dtype == object:
+    if values.dtype.kind in "OT":
         return from_sets(value if isinstance(value, _COLLECTIONS) else [value] for value in values)
     distinct, inverse = np.unique(values, return_inverse=True)
     return from_sets([value] for value in distinct.tolist()).take(inverse)
@@ -102,8 +101,8 @@ def from_array(values: Any, name: str, n_rows: int | None) -> Labels:
         ragged = any(isinstance(row, set | frozenset) for row in values) or len(set(map(np.shape, values))) > 1
         if ragged or not np.isin(np.asarray(values, object), (-1, 0, 1)).all():
             return from_sets(row if isinstance(row, _COLLECTIONS) else [row] for row in values)
-    array = np.asarray(values)
-    if array.ndim == 2 and len(array) != n_rows and array.shape[1] == n_rows:
+    array = np.asarray(values, object if isinstance(values, list | tuple) and not np.ndim(values[:1]) > 1 else None)
+    if array.ndim == 2 and len(array) != n_rows and (array.shape[1] == n_rows or len(array) == 1):
         array = array.T  # A row of labels, or one row per class.
     if array.ndim == 1 or (array.ndim == 2 and array.shape[1] == 1):
         return _from_column(array.reshape(-1))
@@ -116,10 +115,9 @@ def as_labels(data: Any, n_rows: int, of: str) -> Labels:
     """Labels for the `n_rows` rows of `of`."""
     name = str(data) if is_path(data) else "the labels"
     if is_path(data):
-        source = as_array(data)
-        if source.dtype.hasobject:
-            raise InputError(f"{name}: holds pickled objects, which are never loaded; save numbers or a string array")
-        data = source.load()
+        from distimvh.sources.label_files import read_labels
+
+        data = read_labels(data, n_rows)
     labels = data if isinstance(data, Labels) else from_array(data, name, n_rows)
     if len(labels) != n_rows:
         raise InputError(

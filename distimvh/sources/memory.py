@@ -47,7 +47,16 @@ class DaskSource(Source):
         return dask.delayed(ArraySource)(self.array[start:stop], self.name, start)
 
 
-def from_memory(data: Any, name: str) -> Source:
+def _equally_long(rows: Any, name: str) -> Any:
+    lengths = [len(row) if hasattr(row, "__len__") else 0 for row in rows]
+    if odd := next((number for number, length in enumerate(lengths) if length != lengths[0]), None):
+        raise InputError(
+            f"{name}: row {odd:,} has {lengths[odd]:,} values, but row 0 has {lengths[0]:,}; remove or correct it"
+        )
+    return rows
+
+
+def from_memory(data: Any, name: str) -> ArraySource | DaskSource:
     if comes_from(data, "dask"):
         return DaskSource(data if hasattr(data, "chunksize") else data.to_dask_array(lengths=True), name)
     if comes_from(data, "scipy"):
@@ -58,14 +67,24 @@ def from_memory(data: Any, name: str) -> Source:
         return ArraySource(strict(data), name)
     if comes_from(data, "h5py"):
         return ArraySource(data, name)
+    if comes_from(data, "pyarrow") and not hasattr(data, "schema"):
+        data = data.to_numpy(zero_copy_only=False)
+    if hasattr(data, "columns") and "id" in (
+        str(column).casefold() for column in getattr(data, "column_names", data.columns)
+    ):
+        raise InputError(f"{name}: has an id column, which is no part of a vector; drop it here, and pass it in items=")
     if np.ma.is_masked(data):
         raise InputError(f"{name}: has masked values; fill them first")
     try:
         array = np.asarray(data)
-        if array.dtype == object and array.ndim == 1 and array.size and np.ndim(array[0]):
-            array = np.array(array.tolist())  # A column of vectors.
+        if array.dtype == object and array.size == len(np.atleast_1d(array)) > 0 and np.ndim(array.flat[0]):
+            array = np.array(_equally_long(array.ravel().tolist(), name))  # A column of vectors.
         if array.dtype == object and array.size and isinstance(array.flat[0], str):
             array = array.astype(str)
         return ArraySource(array.astype(np.float64) if array.dtype == object else array, name)
-    except (TypeError, ValueError) as error:
+    except InputError:
+        raise
+    except (TypeError, ValueError, OverflowError) as error:
+        if isinstance(data, list | tuple):
+            _equally_long(data, name)
         raise InputError(f"{name}: is not a matrix of numbers ({error}); give rows of equal length") from error

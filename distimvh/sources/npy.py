@@ -1,21 +1,21 @@
 """NumPy's .npy and .npz files. Nothing is unpickled."""
 
+import io
 import struct
 import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from math import prod
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 
-from distimvh.errors import DistimvhError, InputError
+from distimvh.errors import InputError
 from distimvh.locations import Location
-from distimvh.sources.base import Options, Source, WholeSource
+from distimvh.sources.base import Options, Source, WholeSource, checked_rows, parsing
 from distimvh.sources.raw import RawSource
 
+_MAX_HEADER = 1 << 14
 _MAX_DEFLATION = 1032  # The best ratio that the format allows.
 
 
@@ -30,32 +30,22 @@ class Header(NamedTuple):
         return self.offset + prod(self.shape) * self.dtype.itemsize
 
 
-@contextmanager
-def parsing(name: object, kind: str) -> Iterator[None]:
-    """Other libraries' parsers raise nearly anything on a damaged file."""
-    try:
-        yield
-    except (DistimvhError, MemoryError):
-        raise
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-        raise InputError(f"{name}: is damaged, cut off or not {kind} ({cause}); copy or write it again") from error
-
-
 def read_header(file: IO[bytes]) -> Header:
-    major, _ = npy_format.read_magic(file)
+    head = io.BytesIO(file.read(_MAX_HEADER))  # NumPy would allocate whatever length the header claims.
+    major, _ = npy_format.read_magic(head)
     read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
     with warnings.catch_warnings(action="ignore"):
-        shape, fortran, dtype = read(file)
+        shape, fortran, dtype = read(head)
     if min(shape, default=0) < 0 or dtype.subdtype or not dtype.itemsize:
         raise ValueError(f"its header gives shape {shape} and type {dtype}")
-    return Header(shape, fortran, dtype, file.tell())
+    return Header(shape, fortran, dtype, head.tell())
 
 
 def read_member(archive: zipfile.ZipFile, member: str) -> np.ndarray:
     """One array of a .npz. Memory follows the bytes that are really there, whatever the header claims."""
     with archive.open(member) as file:
         header = read_header(file)
+        file.seek(header.offset)
         data = bytearray()
         while block := file.read(1 << 24):
             data += block
@@ -84,6 +74,18 @@ class _Compressed(WholeSource):
             return read_member(archive, self.member)
 
 
+class _SparseMatrix(WholeSource):
+    def decode(self) -> Any:
+        from scipy.sparse import load_npz
+
+        with self.location.open() as file, parsing(self.name, "a SciPy sparse matrix"):
+            with zipfile.ZipFile(file) as archive:
+                for info in archive.infolist():
+                    _member(self.location, file, archive, info)  # SciPy would allocate whatever a header claims.
+            file.seek(0)
+            return checked_rows(load_npz(file))
+
+
 def _member(location: Location, file: IO[bytes], archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Source:
     with archive.open(info) as member:
         header = read_header(member)
@@ -102,4 +104,14 @@ def _member(location: Location, file: IO[bytes], archive: zipfile.ZipFile, info:
 def npz_arrays(location: Location, options: Options) -> dict[str, Source]:
     with location.open() as file, parsing(location, "a .npz file"), zipfile.ZipFile(file) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
+        if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
+            shape, values = (
+                read_member(archive, "shape.npy").tolist(),
+                _member(location, file, archive, archive.getinfo("data.npy")),
+            )
+            if len(shape) != 2 or min(shape) < 0:
+                raise ValueError(f"its sparse matrix has shape {shape}")
+            matrix = _SparseMatrix(location, shape, values.dtype)
+            matrix.stored_values = len(values) * values.dim
+            return {"": matrix}
         return {info.filename.removesuffix(".npy"): _member(location, file, archive, info) for info in members}

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distimvh.locations import Location
-from distimvh.sources.base import FileSource
+from distimvh.sources.base import FileSource, Source
 
 
 class RawSource(FileSource):
@@ -29,6 +29,11 @@ class RawSource(FileSource):
     @property
     def end(self) -> int:
         return self.offset + len(self) * (self.prefix + self.row_bytes)
+
+    def transposed(self) -> Source:
+        if self.prefix or len(self.shape) > 2:
+            return super().transposed()
+        return RawSource(self.location, self.shape[::-1], self.dtype, self.offset, fortran=not self.fortran)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self._read(start, stop, False)

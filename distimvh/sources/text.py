@@ -12,6 +12,7 @@ from distimvh.locations import Location
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".list")
 DELIMITERS = ",;\t"
+LABEL_HEADINGS = ("label", "labels", "class", "classes", "category", "categories", "target", "tag", "tags", "y")
 TOP_ROWS = 50  # A header is looked for among this many.
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _HEAD_BYTES = 1 << 18
@@ -51,13 +52,15 @@ def head(location: Location) -> bytes:
 
 def rows_of(text: str, delimiter: str, location: Location, partial: bool = False) -> Iterator[Row]:
     """Every row, blank ones included. Unless the text is `partial`, a quote that is never closed is an error."""
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=delimiter == " ", strict=not partial
-    )
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=not partial)
     line = 1
+    if delimiter == " ":
+        yield from (Row(number, row.split()) for number, row in enumerate(text.splitlines(), 1))
+        return
     try:
         for cells in reader:
-            yield Row(line, cells)
+            if line > 1 or not cells or not re.fullmatch("sep=.?", cells[0]):
+                yield Row(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{location}: line {line:,} cannot be parsed ({error}); check its quotes") from None
@@ -67,11 +70,17 @@ def top_rows(text: str, delimiter: str, location: Location) -> list[Row]:
     return [row for row in rows_of(text, delimiter, location, partial=True) if row.filled]
 
 
-def find_delimiter(text: str, location: Location) -> str:
+def usual_width(rows: list[Row]) -> int:
+    return max(Counter(len(row.filled) for row in rows).items(), key=lambda pair: pair[::-1], default=(0,))[0]
+
+
+def find_delimiter(text: str, location: Location, spaces: bool = False) -> str:
     """The separator that splits the most rows into one number of cells.
 
     A comma may also be a decimal mark, so it loses ties.
     """
+    if hint := re.match(r'"?sep=(.)"?[\r\n]', text):  # Excel's own way to say.
+        return hint[1]
     if location.suffix in (".tsv", ".tab") and "\t" in text:
         return "\t"
 
@@ -83,6 +92,14 @@ def find_delimiter(text: str, location: Location) -> str:
         return max((count for width, count in widths.items() if width > 1), default=0)
 
     best = max("\t;,", key=regularity)
+    lines = [line.split() for line in text[:_HEAD_BYTES].splitlines() if line.strip()]
+    spaced = (
+        sum(len(words) > 1 and all(map(is_number, words)) and "," not in "".join(words) for words in lines)
+        if spaces
+        else 0
+    )
+    if spaced > len(lines) / 2 and spaced > regularity(best):
+        return " "
     return best if regularity(best) else ","
 
 

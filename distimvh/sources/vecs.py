@@ -1,4 +1,4 @@
-"""TEXMEX files (.fvecs, .bvecs, .ivecs), in which each row follows its own length."""
+"""TEXMEX files, in which each row follows its own length, and DiskANN files, which begin with their shape."""
 
 import numpy as np
 
@@ -8,7 +8,15 @@ from distimvh.locations import Location
 from distimvh.sources.base import Options, Source
 from distimvh.sources.raw import RawSource
 
-_TYPES = {".fvecs": "<f4", ".bvecs": "u1", ".ivecs": "<i4"}
+_TYPES = {
+    ".fvecs": "<f4",
+    ".bvecs": "u1",
+    ".ivecs": "<i4",
+    ".fbin": "<f4",
+    ".u8bin": "u1",
+    ".i8bin": "i1",
+    ".ibin": "<i4",
+}
 
 
 class VecsSource(RawSource):
@@ -24,7 +32,7 @@ class VecsSource(RawSource):
         return records[:, 4:].view(self.dtype)
 
 
-def arrays(location: Location, options: Options) -> dict[str, Source]:
+def vecs_arrays(location: Location, options: Options) -> dict[str, Source]:
     size, dtype = location.stat().size, np.dtype(_TYPES[location.suffix])
     if size < 4:
         raise location.cut_short(size, 4)
@@ -38,3 +46,19 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
             "length; copy or write it again"
         )
     return {"": VecsSource(location, (n, dim), dtype, 0, prefix=4)}
+
+
+def bin_arrays(location: Location, options: Options) -> dict[str, Source]:
+    size = location.stat().size
+    if size < 8:
+        raise location.cut_short(size, 8)
+    n, dim = np.frombuffer(location.read(0, 8), "<u4").tolist()
+    source = RawSource(location, (n, dim), _TYPES[location.suffix], 8)
+    with_distances = location.suffix == ".ibin" and size == 2 * source.end - 8  # As ground truth files have.
+    if size != source.end and not with_distances:
+        raise InputError(
+            f"{location}: its header gives {n:,} rows of {dim:,} {source.dtype} values, or {source.end:,} bytes, but "
+            "it "
+            f"has {size:,}; copy it again, or correct the header or the extension"
+        )
+    return {"": source}

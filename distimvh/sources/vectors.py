@@ -10,15 +10,23 @@ from distimvh.sources.files import is_path, open_file, split_key
 from distimvh.sources.memory import ArraySource, comes_from, from_memory
 
 
-def open_vectors(path: Any, *, allow_missing_chunks: bool = False) -> Source:
+def open_vectors(
+    path: Any, *, by_column: bool = False, header: bool | None = None, allow_missing_chunks: bool = False
+) -> Source:
     """Open a file with reading options. The result goes wherever vectors do; a plain path needs no such call.
 
     Parameters
     ----------
+    by_column
+        Each column is a sample, as is common in MATLAB.
+    header
+        Whether a CSV file's first row of numbers is a header. Needed only where that is ambiguous.
     allow_missing_chunks
-        Read an absent Zarr chunk as the fill value. Zarr does not store chunks that hold nothing else.
+        Read an absent Zarr or HDF5 chunk as the fill value. Zarr does not store chunks that hold nothing else.
     """
-    return as_array(path, options=Options(allow_missing_chunks))
+    return as_array(
+        path, options=Options(bool(allow_missing_chunks), bool(by_column), None if header is None else bool(header))
+    )
 
 
 def as_array(data: Any, name: str = "the array", options: Options | None = None) -> Source:
@@ -29,7 +37,8 @@ def as_array(data: Any, name: str = "the array", options: Options | None = None)
         data = data.store.root / data.path  # On disk, so workers can read it for themselves.
     if is_path(data):
         return open_file(*split_key(data), options or Options())
-    return from_memory(data, name)
+    source = from_memory(data, name)
+    return from_memory(source.array.T, name) if options and options.by_column else source
 
 
 def as_vectors(data: Any, name: str = "the array", *, allow_empty: bool = False) -> Source:
@@ -50,7 +59,7 @@ def as_queries(data: Any, name: str = "the query array") -> Source:
     source = as_array(data, name)
     if len(source.shape) == 1 and source.dtype.kind in "biuf":
         source = ArraySource(source.load().T, source.name)
-    return as_vectors(source, allow_empty=True)
+    return as_vectors(source, allow_empty=source.dim > 0)
 
 
 def reopen(origin: Origin) -> Source:

@@ -8,8 +8,7 @@ import numpy as np
 
 from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location, Stat
-from distimvh.sources.base import FileSource, Options, Source
-from distimvh.sources.npy import parsing
+from distimvh.sources.base import FileSource, Options, Source, parsing
 from distimvh.sources.raw import RawSource
 
 MARKERS = {"zarr.json", ".zarray", ".zgroup"}

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from distimvh.locations import Location
+from distimvh.sources.base import parsing
 from distimvh.storage.files import load_checked, write_file
 from distimvh.storage.ragged import SUMS, flatten, open_ragged, write_ragged
 from distimvh.storage.segment import StoredShard, shard_file
@@ -17,7 +18,8 @@ def dump_schema(schema: pa.Schema) -> str:
 
 
 def parse_schema(text: str) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+    with parsing("the manifest's item schema", "an Arrow schema"):
+        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
 
 
 def write_items(folder: Location, number: int, items: pa.Table) -> dict[str, str]:

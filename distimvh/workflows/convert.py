@@ -101,7 +101,7 @@ def convert_source(source: Source, output: Location, compress: bool, overwrite: 
     # A power of two, so that shards and chunks line up; smaller if compressed, since re-ranking decodes whole chunks.
     fitting = max(1, BLOCK_BYTES // (4 if compress else 1) // source.row_bytes)
     rows = min(len(source), 1 << fitting.bit_length() - 1)
-    step = rows * -(-4 * source.block_rows // rows)
+    step = rows * -(-max(4 * source.block_rows, min((source.chunks or [0])[0], len(source) // 8)) // rows)
     ranges = [(start, min(start + step, len(source))) for start in range(0, len(source), step)]
     with _staging(output, source, runner) as folder, phase("convert", len(source)) as advance:
         runner.check_reach([folder / _MARKER, *source.some_files()] if runner.is_remote else [])

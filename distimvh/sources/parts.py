@@ -1,0 +1,124 @@
+"""A folder or a glob of parts, read as one array in natural order."""
+
+import re
+from collections.abc import Iterator
+from copy import copy
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.locations import Location, Stat
+from distimvh.sources.base import Source
+from distimvh.sources.zarr_arrays import MARKERS
+
+
+def is_pattern(location: Location) -> bool:
+    return any(character in location.url for character in "*?[")
+
+
+def is_zarr(location: Location) -> bool:
+    return not MARKERS.isdisjoint(location.children())
+
+
+def _natural(name: str) -> tuple[list[Any], str]:
+    return [int(part) if number % 2 else part.casefold() for number, part in enumerate(re.split(r"(\d+)", name))], name
+
+
+def _visible(folder: Location) -> list[str]:
+    names = folder.children()
+    return sorted(
+        (n for n in names if not n.startswith((".", "_")) and not n.endswith((".crc", "$folder$"))), key=_natural
+    )
+
+
+def _below(location: Location) -> Iterator[Location]:
+    if location.is_file() or is_zarr(location):
+        yield location
+    else:
+        for name in _visible(location):
+            yield from _below(location / name)
+
+
+def _matches(pattern: Location) -> Iterator[Location]:
+    if not is_pattern(pattern) or pattern.exists():
+        yield pattern
+        return
+    for folder in _matches(pattern.parent):
+        if pattern.name == "**":
+            yield folder
+        for name in _visible(folder):
+            if pattern.name == "**":
+                yield from _matches(folder / name / "**") if (folder / name).children() else ()
+            elif fnmatchcase(name, pattern.name):
+                yield folder / name
+
+
+def find_parts(location: Location) -> list[Location]:
+    """The files and Zarr arrays in a folder, or that match a pattern, without hidden files and markers."""
+    parts = list(dict.fromkeys(part for match in _matches(location) for part in _below(match)))
+    if odd := next((part for part in parts if part.suffix != parts[0].suffix), None):
+        raise InputError(
+            f"{location}: mixes {parts[0].name} with {odd.name}; choose the parts with a pattern, such as '*.npy'"
+        )
+    return parts
+
+
+class PartsSource(Source):
+    def __init__(self, parts: list[Source]) -> None:
+        self.parts = [part for part in parts if len(part)] or parts[:1]
+        self.starts = np.cumsum([0, *map(len, self.parts)])
+        if not parts:
+            self.shape, self.dtype = (0, 0), np.dtype(np.float32)
+            return
+        first = self.parts[0]
+        for part in self.parts:
+            if part.shape[1:] != first.shape[1:] or (part.dtype.kind in "biuf") != (first.dtype.kind in "biuf"):
+                raise InputError(
+                    f"{part.name} is {part.shape} {part.dtype}, but {first.name} is {first.shape} {first.dtype}; "
+                    "all parts must be equally wide, so remove or correct it"
+                )
+        self.shape = (int(self.starts[-1]), *first.shape[1:])
+        self.dtype = np.result_type(*{part.dtype for part in self.parts})
+        self.is_mapped = all(part.is_mapped and part.dtype == self.dtype for part in self.parts)
+
+    def listing(self) -> dict[str, Stat]:
+        return {f"{i}/{name}": stat for i, part in enumerate(self.parts) for name, stat in part.listing().items()}
+
+    def some_files(self) -> list[Location]:
+        return self.parts[0].some_files() if self.parts else []
+
+    def _holding(self, start: int, stop: int) -> slice:
+        return slice(int(self.starts.searchsorted(start, "right")) - 1, int(self.starts.searchsorted(stop)))
+
+    def _find(self, row: int) -> tuple[Source, int]:
+        number = self._holding(row, row).start
+        return self.parts[number], int(self.starts[number])
+
+    def part(self, start: int, stop: int) -> Source:
+        narrow, span = copy(self), self._holding(start, stop)
+        narrow.parts, narrow.starts = self.parts[span], self.starts[span.start : span.stop + 1]
+        return narrow
+
+    def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        stop = len(self) if stop is None else stop
+        span = self._holding(start, stop)
+        firsts = self.starts[span].tolist()
+        inner = (
+            f + p.edges(max(start - f, 0), min(stop - f, len(p)))
+            for p, f in zip(self.parts[span], firsts, strict=False)
+        )
+        return np.unique(np.concatenate([[start, stop], *inner]))
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        part, first = self._find(start)
+        return part.read(start - first, stop - first).astype(self.dtype, copy=False)
+
+    def read_scattered(self, start: int, stop: int) -> np.ndarray:
+        part, first = self._find(start)
+        return part.read_scattered(start - first, stop - first).astype(self.dtype, copy=False)
+
+    def bad_row(self, row: int, values: np.ndarray) -> InputError:
+        part, first = self._find(row)
+        return part.bad_row(row - first, values)
