@@ -117,6 +117,7 @@ def one(**changes):
         (lambda i, Q: i.search(Q, where=pc.field("colour") == 1), "colour.*the columns are"),
         (lambda i, Q: i.search(Q, where=pc.field("id") == 7), "cannot be applied"),
         (lambda i, Q: i.search(Q, where=pc.field("year")), "not true or false"),
+        (lambda i, Q: i.search(Q, where="id>5"), "holds text, such as '007'"),
         (lambda i, Q: i.vacuum("7"), "a number and a unit"),
     ],
 )

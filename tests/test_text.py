@@ -106,3 +106,9 @@ def test_items_without_an_id_heading(saved):
     ]:
         with pytest.raises(InputError, match=message):
             as_items(saved(text), two)
+
+
+def test_item_columns_are_typed_only_where_nothing_is_lost(saved, caplog):
+    items = as_items(saved("n; id; a; b; c\n1; x; 2,5; n/a; 1,234\n2; y; 3; 4; 5\n"), as_vectors(np.ones((2, 1))))
+    assert items.to_pydict() == {"id": ["x", "y"], "n": [1, 2], "a": [2.5, 3], "b": [None, 4], "c": ["1,234", "5"]}
+    assert "'1,234' is not a plain number" in caplog.text

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from distimvh.cli import options
-from distimvh.cli.display import Report
+from distimvh.cli.display import Report, outline
 from distimvh.cli.options import Compute, Reading
 from distimvh.errors import InputError
 from distimvh.hashers.methods import METHODS
@@ -34,6 +34,7 @@ def finish(report: Report, handle: "Handle", outcome: "Outcome", changed: str, u
 @options.together(options.packed, _items)
 @click.option("--view", metavar="NAME", help="Which of the model's views SOURCE is.")
 @options.together(options.training, options.metric, options.shard_rows, options.overwrite)
+@click.option("--dry-run", is_flag=True, help="Print the shards, bytes and memory per worker, and write nothing.")
 @options.together(options.reading, options.compute, options.reported)
 def build(
     source: str,
@@ -51,6 +52,7 @@ def build(
     metric: str,
     shard_rows: int | None,
     overwrite: bool,
+    dry_run: bool,
     reading: Reading,
     compute: Compute,
     report: Report,
@@ -68,6 +70,11 @@ def build(
 
     rows: Any = reading.codes(source, bits) if packed else as_vectors(reading.open(source))
     root, trained = locate(index), load_model(model) if model else None
+    if dry_run:
+        from distimvh.workflows.estimate import estimate_build
+
+        facts = estimate_build(rows, root, trained, view, method, bits, items, shard_rows)
+        return report.finish(facts, outline(facts))
     if method:
         trained = train_for_index(draw_sample(rows, method, bits, labels, sample, seed, params), root, overwrite)
     settings = model_settings(trained, view, metric, rows) if trained else code_settings(rows)

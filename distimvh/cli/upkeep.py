@@ -61,15 +61,17 @@ def relink(index: str, sources: tuple[str, ...], reading: Reading, compute: Comp
 
 @click.command()
 @click.argument("index")
+@click.option("--repair", is_flag=True, help="Encode damaged shards again from their sources.")
 @options.together(options.compute, options.reported)
-def verify(index: str, compute: Compute, report: Report) -> None:
+def verify(index: str, repair: bool, compute: Compute, report: Report) -> None:
     """Check every file of an index, and name any that is damaged."""
     from distimvh.index.verify import verify
 
     with compute.opened(index) as handle:
-        result = verify(handle)
+        result = verify(handle, repair)
     version = handle.manifest.version
     report.finish(
         {"index": index, "version": version} | asdict(result),
-        f"{index}: version {version} is whole ({result.files:,} files)",
+        f"{index}: version {version} is whole ({result.files:,} files)"
+        + "".join(f"\nrepaired {file}" for file in result.repaired),
     )

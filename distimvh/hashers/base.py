@@ -56,6 +56,9 @@ class Hasher(BaseEstimator):
     def _needs_labels(self) -> bool:
         return False
 
+    def _default_bits(self, dim: int) -> int:
+        return self.n_bits
+
     def _given_sample(self, size: int, n_rows: int) -> None:
         """`train` will pass `size` of a corpus's `n_rows` rows."""
 

@@ -261,9 +261,12 @@ class Index:
 
         export(self._handle.snapshot, locate(path), overwrite)
 
-    def verify(self) -> Verified:
-        """Read every file of this version. Raises `DamagedError`, naming each that is missing or changed."""
-        return verify(self._handle)
+    def verify(self, *, repair: bool = False) -> Verified:
+        """Read every file of this version. Raises `DamagedError`, naming each that is missing or changed.
+
+        With `repair`, damaged codes are first encoded again from their sources.
+        """
+        return verify(self._handle, repair)
 
     def _queries(self, queries: Any, ids: Any, rows: Any) -> Source | StoredRows:
         if sum(given is not None for given in (queries, ids, rows)) != 1:

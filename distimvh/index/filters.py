@@ -12,12 +12,13 @@ from pyarrow import acero, compute
 
 from distimvh.errors import InputError
 from distimvh.index.records import find_field, item_schema
-from distimvh.sources.items import ARROW_ERRORS
+from distimvh.sources.items import ARROW_ERRORS, is_text
 from distimvh.storage.items import read_items
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
 
 _OPERATORS = {"!=": ne, "<=": le, ">=": ge, "==": eq, "=": eq, "<": lt, ">": gt}
+_ISO_DATE = r"^\d{4}-\d\d"
 _CONDITION = re.compile(rf"(.+?)( ?)({'|'.join(_OPERATORS)})\2(.*)", re.DOTALL)
 
 
@@ -25,10 +26,18 @@ _CONDITION = re.compile(rf"(.+?)( ?)({'|'.join(_OPERATORS)})\2(.*)", re.DOTALL)
 class Filter:
     expression: compute.Expression
     fields: tuple[pa.Field, ...]
+    shapes: tuple[tuple[str, str], ...] = ()  # Text columns, and a pattern that all their values must have.
 
     def mask(self, shard: StoredShard) -> np.ndarray:
+        items = read_items(shard, self.fields)
+        for name, pattern in self.shapes:
+            if len(odd := items[name].filter(compute.invert(compute.match_substring_regex(items[name], pattern)))):
+                raise InputError(
+                    f"column {name!r} holds text, such as {odd[0].as_py()!r}, that < and > would not order as numbers "
+                    "or dates; store plain numbers, or dates as 2024-01-31"
+                )
         try:
-            passed = _evaluate(self.expression, read_items(shard, self.fields))
+            passed = _evaluate(self.expression, items)
         except ARROW_ERRORS as error:
             raise _unusable(error, self.fields) from None
         return passed.combine_chunks().fill_null(False).to_numpy(zero_copy_only=False)
@@ -44,7 +53,7 @@ def _unusable(error: Exception, fields: Any) -> InputError:
     return InputError(f"the filter cannot be applied: {str(error).splitlines()[0]}; the columns are {columns}")
 
 
-def _parse(condition: Any, schema: pa.Schema) -> compute.Expression:
+def _parse(condition: Any, schema: pa.Schema, shapes: list[tuple[str, str]]) -> compute.Expression:
     if isinstance(condition, compute.Expression):
         return condition
     if not isinstance(condition, str) or not (match := _CONDITION.fullmatch(condition)):
@@ -57,6 +66,10 @@ def _parse(condition: Any, schema: pa.Schema) -> compute.Expression:
         raise InputError(
             f"column {field.name!r} holds {field.type} values, and {match[4]!r} is not one; correct the filter"
         ) from None
+    if is_text(field.type) and match[3][0] in "<>" and re.match(r"[-+.]?\d", match[4]):
+        # Alphabetical order is right only for ISO dates, and for digits that are padded to one length.
+        digits = rf"^\d{{{len(match[4])}}}$" if match[4].isdecimal() else r"^\b$"
+        shapes.append((field.name, _ISO_DATE if re.match(r"\d{4}-\d\d", match[4]) else digits))
     return _OPERATORS[match[3]](compute.field(field.name), value)
 
 
@@ -70,9 +83,9 @@ def _binds(expression: compute.Expression, fields: list[pa.Field]) -> bool:
 
 def make_filter(snapshot: Snapshot, where: Any) -> Filter:
     """From a pyarrow expression, a condition as text, or a list of them that must all hold."""
-    schema = item_schema(snapshot)
+    schema, shapes = item_schema(snapshot), list[tuple[str, str]]()
     expression = reduce(
-        and_, (_parse(part, schema) for part in (where if isinstance(where, list | tuple) else [where]))
+        and_, (_parse(part, schema, shapes) for part in (where if isinstance(where, list | tuple) else [where]))
     )
     try:
         kind = _evaluate(expression, schema.empty_table()).type
@@ -83,4 +96,4 @@ def make_filter(snapshot: Snapshot, where: Any) -> Filter:
     # An expression does not list its columns. It needs those without which it does not bind.
     fields = list(schema)
     needed = [field for field in fields if not _binds(expression, [other for other in fields if other is not field])]
-    return Filter(expression, tuple(needed or fields[-1:]))
+    return Filter(expression, tuple(needed or fields[-1:]), tuple(shapes))

@@ -87,14 +87,16 @@ def make_plan(
     return Plan(root, name, settings, layout, len(source), stamp, items.digest if items else None)
 
 
-def encode_range(root: Location, settings: Settings, source: Source, start: int, stop: int) -> tuple[np.ndarray, int]:
-    """The codes of some source rows, and their share of the content checksum."""
+def encode_range(
+    root: Location, settings: Settings, source: Source, start: int, stop: int
+) -> tuple[dict[str, np.ndarray], int]:
+    """The columns of some source rows, and their share of the content checksum."""
     if settings.model is None:
         codes = source.load(start, stop)
-        return codes, source.check_block(start, codes)
+        return {"codes": codes}, source.check_block(start, codes)
     codes = np.empty((stop - start, settings.n_bytes), np.uint8)
     encoder = load_stored_model(root, settings.model)._encoder(settings.view)
-    return codes, encoder.fill(source, start, codes, checksum=True)
+    return {"codes": codes}, encoder.fill(source, start, codes, checksum=True)
 
 
 def write_shard(
@@ -118,13 +120,15 @@ def write_shard(
     return receipt
 
 
-def encode_shard(plan: Plan, number: int, source: Source, items: Any) -> tuple[Receipt, bool]:
+def encode_shard(plan: Plan, number: int, source: Source, items: Any, marker: Location) -> tuple[Receipt, bool]:
     """The task. Also says whether an earlier run had done the work."""
+    if marker.is_local:
+        marker.stat()  # A worker that has joined late, without our disk, must not write to its own.
     if receipt := finished_receipt(plan.folder, number):
         return receipt, True
     start, stop = plan.rows(number)
-    codes, checksum = encode_range(plan.root, plan.settings, source, start, stop)
-    return write_shard(plan.folder, plan.layout, number, start, stop, {"codes": codes}, items, checksum), False
+    columns, checksum = encode_range(plan.root, plan.settings, source, start, stop)
+    return write_shard(plan.folder, plan.layout, number, start, stop, columns, items, checksum), False
 
 
 @dataclass(frozen=True)
@@ -156,7 +160,13 @@ def ingest(plan: Plan, source: Source, items: "ItemBatch | None", runner: Runner
     with phase("encode", plan.n_rows) as advance:
         ranges = [plan.rows(number) for number in range(plan.n_shards)]
         tasks = [
-            (plan, i, source.part(*rows) if runner.is_remote else source, items and items.part(*rows, runner.is_remote))
+            (
+                plan,
+                i,
+                source.part(*rows) if runner.is_remote else source,
+                items and items.part(*rows, runner.is_remote),
+                marker,
+            )
             for i, rows in enumerate(ranges)
         ]
         done = runner.run(encode_shard, tasks, done=lambda i: advance(ranges[i][1] - ranges[i][0]))

@@ -17,7 +17,7 @@ from distimvh.errors import ClusterError, InputError
 from distimvh.locations import Location
 from distimvh.runners import worker
 from distimvh.runners.base import Runner, T
-from distimvh.runners.job import POLL_SECONDS, Job
+from distimvh.runners.job import LOST, POLL_SECONDS, Job
 
 _SILENT_SECONDS = 3.0, 20.0  # A worker is passed over after a quarter of the deadline, within these bounds.
 
@@ -43,11 +43,8 @@ class DaskRunner(Runner):
             return await call()
 
         if self.client.status != "running":
-            raise self.lost()
+            raise ClusterError(LOST)
         return asyncio.run_coroutine_threadsafe(on_loop(), self.client.loop.asyncio_loop)
-
-    def lost(self) -> ClusterError:
-        return ClusterError("the connection to the Dask scheduler is closed; start it and run the command again")
 
     def workers(self) -> dict[str, int]:
         """Each running worker that has been heard from lately, with its threads."""
@@ -57,7 +54,7 @@ class DaskRunner(Runner):
             except TimeoutError:
                 raise ClusterError(f"the Dask scheduler gave no answer in {self.deadline:g} s; check it") from None
             except (OSError, AttributeError, concurrent.futures.CancelledError) as error:
-                raise self.lost() from error
+                raise ClusterError(LOST) from error
             known = sorted(info["workers"].items())
             # The scheduler's clock may differ from ours, so silence is measured against the latest heartbeat.
             now = max((state["last_seen"] for _, state in known), default=0)

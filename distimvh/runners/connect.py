@@ -19,6 +19,7 @@ def local_cluster(
     """Worker processes that listen on loopback only, and share the allowed cores."""
     settings = {
         "distributed.worker.profile.enabled": False,
+        "distributed.logging.distributed": "critical",
         "distributed.admin.system-monitor.gil.enabled": False,
         # Dask's default returns every freed block to the system at once, which slows each allocation after it.
         "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
@@ -33,6 +34,7 @@ def local_cluster(
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
+            preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],  # On Ctrl-C we stop them.
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
@@ -46,6 +48,7 @@ def connect(scheduler: str, timeout: float) -> Iterator[Client]:
     is_file = os.path.exists(scheduler) or ":" not in scheduler
     if is_file and not os.path.isfile(scheduler):
         raise ClusterError(f"{scheduler}: no such scheduler file; give its path, or an address such as tcp://host:8786")
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Its tracebacks say less than our errors do.
     try:
         target = {"scheduler_file" if is_file else "address": scheduler}
         client = Client(**target, timeout=timeout, set_as_default=False)

@@ -3,6 +3,7 @@
 import concurrent.futures
 import os
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from distimvh.runners.cluster import DaskRunner
 
 POLL_SECONDS = 0.5
+LOST = "the connection to the Dask scheduler is closed; start it and run the command again"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,17 @@ class _Attempt:
     workers: frozenset[str]  # Those that could have taken it.
 
 
+def _submit(client: Any, *args: Any, **options: Any) -> Any:
+    with warnings.catch_warnings():  # Rows that have no file can only travel with their task.
+        warnings.filterwarnings("ignore", "Sending large graph")
+        try:
+            return client.submit(*args, **options)
+        except Exception as error:
+            if client.status == "running":
+                raise
+            raise ClusterError(LOST) from error
+
+
 class Job:
     """Few tasks are submitted at a time, which keeps the scheduler's load and a failure's cost flat."""
 
@@ -59,7 +72,8 @@ class Job:
             placement = {"workers": sorted(set(seats))}
         elif self.sticky:
             placement = {"workers": [seats[number % len(seats)]], "allow_other_workers": True}
-        future = client.submit(
+        future = _submit(
+            client,
             worker.execute,
             worker.versions(),
             self.function,
@@ -82,7 +96,13 @@ class Job:
                 f"{error.last_worker.address}; give them more memory, or use smaller shards"
             )
         except (concurrent.futures.CancelledError, OSError):
-            raise self.runner.lost() from None
+            raise ClusterError(LOST) from None
+        except (ImportError, RuntimeError) as error:
+            if not isinstance(error, ImportError) and "deserializ" not in str(error):
+                raise
+            result = ClusterError(
+                "the scheduler or a worker cannot load the task; install this version of distimvh on all"
+            )
         for other in [other for other, attempt in self.attempts.items() if attempt.number == number]:
             other.cancel()
             del self.attempts[other]

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from distimvh.cache import CACHE
-from distimvh.errors import ClusterError, DistimvhError
+from distimvh.errors import ClusterError, DistimvhError, InputError
 from distimvh.locations import Location
 from distimvh.runners.base import T, with_retries
 from distimvh.version import __version__
@@ -53,4 +53,8 @@ def execute(expected: dict[str, str], function: Callable[..., T], packed: Any, *
     try:
         return with_retries(function, *packed.arguments(computed))
     except DistimvhError as error:
-        return error.with_traceback(None)
+        return (
+            error.with_traceback(None)
+            if isinstance(error, InputError)
+            else type(error)(f"{error} (on worker {worker.address})")
+        )

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from distimvh.errors import InputError
+from distimvh.progress import log
 from distimvh.sources import text
 from distimvh.sources.base import Source
 from distimvh.sources.files import is_path, split_key
@@ -24,6 +25,8 @@ _INFERRED = (
     (r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]\d{1,3})?$", pa.float64()),
     (r"(?i)^(true|false)$", pa.bool_()),
 )
+_MISSING = r"(?i)^(nan|n/?a|#n/a|null|none)$"
+_DECIMAL_COMMA = r"^-?\d+,(\d{1,2}|\d{4,})$"
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -100,18 +103,33 @@ def _cells(column: pa.Array) -> pa.Array:
     return compute.if_else(compute.equal(trimmed, ""), None, trimmed)
 
 
-def _inferred_type(column: pa.Array) -> pa.DataType:
+def _numbers(column: pa.Array) -> pa.Array:
+    """Cells without the usual marks of a missing number, and with decimal points where commas can mean nothing else."""
     cells = _cells(column)
-    matching = (
-        kind for pattern, kind in _INFERRED if compute.all(compute.match_substring_regex(cells, pattern)).as_py()
-    )
-    return next(matching, column.type)
+    cells = compute.if_else(compute.match_substring_regex(cells, _MISSING), None, cells)
+    if (
+        compute.any(compute.match_substring_regex(cells, _DECIMAL_COMMA)).as_py()
+        and not compute.any(compute.match_substring(cells, ".")).as_py()
+    ):
+        return compute.replace_substring(cells, ",", ".")
+    return cells
+
+
+def _inferred_type(column: pa.Array, where: str) -> pa.DataType:
+    cells = _numbers(column)
+    for pattern, kind in _INFERRED:
+        if compute.all(compute.match_substring_regex(cells, pattern)).as_py():
+            return kind
+    numeric = compute.match_substring_regex(cells, r"^[-+$€£]?[\d.,]+$")
+    if (compute.mean(numeric).as_py() or 0) > 0.5 and not compute.all(compute.utf8_is_digit(cells)).as_py():
+        odd = cells.filter(compute.invert(compute.match_substring_regex(cells, _INFERRED[1][0])))[0].as_py()
+        log.warning("%s is kept as text, since %r is not a plain number", where, odd)
+    return column.type
 
 
 def _conformed(column: pa.Array, kind: pa.DataType, untyped: bool, where: str) -> pa.Array:
     if untyped:
-        cells = _cells(column)
-        column = compute.if_else(cells.is_null(), None, column) if is_text(kind) else cells
+        column = compute.if_else(_cells(column).is_null(), None, column) if is_text(kind) else _numbers(column)
     elif column.null_count == len(column):
         return pa.nulls(len(column), kind)
     try:
@@ -130,7 +148,7 @@ def as_items(data: Any, source: Source, schema: pa.Schema | None = None) -> pa.T
     if len(table) != len(source):
         raise InputError(
             f"{name}: has {len(table):,} rows, but {source.name} has {len(source):,}; "
-            "give one per vector, in the same order"
+            "give one per vector in the same order, without rows of totals or units"
         )
     columns, seen = {"id": _id_text(table[id_column], name)}, {"id": "id"}
     for number, heading in enumerate(table.column_names):
@@ -139,7 +157,10 @@ def as_items(data: Any, source: Source, schema: pa.Schema | None = None) -> pa.T
                 raise InputError(f"{name}: has two columns that would be called {heading!r}; rename one")
             columns[heading], seen[heading.casefold()] = _plain(table[number]), heading
     if schema is None:
-        schema = pa.schema((h, _inferred_type(c) if untyped and h != "id" else c.type) for h, c in columns.items())
+        schema = pa.schema(
+            (h, _inferred_type(c, f"{name}: column {h!r}") if untyped and h != "id" else c.type)
+            for h, c in columns.items()
+        )
     elif seen.keys() != set(map(str.casefold, schema.names)):
         raise InputError(
             f"{name}: has columns {', '.join(columns)}, but the index has {', '.join(schema.names)}; give the same"

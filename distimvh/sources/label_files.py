@@ -1,6 +1,7 @@
 """Labels as people save them. The number of rows that they must have settles what a file leaves open."""
 
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import replace
 
@@ -15,12 +16,14 @@ from distimvh.sources.labels import Labels, from_array, from_matrix, from_sets
 from distimvh.sources.vectors import as_array
 
 _ROW_NAMES = {"", "id", "index", "row", "unnamed: 0"}
-_WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0*|\.\d+e[+-]\d+)", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0*|\.?\d*e[+-]\d+)", re.IGNORECASE)
 _FLAGS = {"1": 1, "true": 1, "0": 0, "-1": 0, "false": 0}
 
 
 def _canonical(label: str) -> str:
     """NumPy and data frames write class 3 as 3.0 or 3.0e+00."""
+    if label.isdecimal():
+        return label if label.isascii() else str(int(label))
     return str(int(float(label))) if _WHOLE_NUMBER.fullmatch(label) and float(label).is_integer() else label
 
 
@@ -112,7 +115,14 @@ def read_labels(path: PathLike, n_rows: int) -> Labels:
 
     location, key = split_key(path)
     if location.suffix in text.SUFFIXES:
-        return _from_text(location, key, n_rows)
+        labels = _from_text(location, key, n_rows)
+        spellings: dict[str, str] = {}
+        for name in labels.names:
+            if (
+                other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            ) != name:
+                log.warning("%s: %r and %r are taken for different classes", location, other, name)
+        return labels
     if (table := columnar_table(location, key)) is not None:
         names = [name for name in table.column_names if name.casefold() not in _ROW_NAMES]
         headed = [name for name in names if name.casefold() in text.LABEL_HEADINGS] or names

@@ -121,7 +121,8 @@ def as_labels(data: Any, n_rows: int, of: str) -> Labels:
     labels = data if isinstance(data, Labels) else from_array(data, name, n_rows)
     if len(labels) != n_rows:
         raise InputError(
-            f"{name}: has {len(labels):,} rows, but {of} has {n_rows:,}; give one per row, in the same order"
+            f"{name}: has {len(labels):,} rows, but {of} has {n_rows:,}; "
+            "give one per row in the same order, with nothing below them"
         )
     return labels
 

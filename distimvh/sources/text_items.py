@@ -61,6 +61,9 @@ def read_text_table(location: Location, key: str, n_rows: int | None) -> tuple[p
         delimiter, header = found
         table = _parse(location, delimiter, header.line - 1, len(header.cells))
         names = [cell.strip() for cell in header.cells]
+        for number, cell in enumerate(header.cells):
+            if cell.startswith(" "):  # The file was typed with a space after each separator.
+                table = table.set_column(number, str(number), compute.utf8_ltrim(table[number], " "))
         return table.slice(1).rename_columns(names), text.find_column(key or "id", names, location)
     delimiter = text.find_delimiter(top, location)
     if not (rows := text.top_rows(top, delimiter, location)):

@@ -75,6 +75,7 @@ def _layout(location: Location, options: Options) -> _Layout | None:
     if len(names) == width - 1 and first.cells[-1].strip():  # R leaves out the heading of its row names.
         skipped = [0, *(i + 1 for i in skipped)]
     blank = [i for i in (0, width - 1) if not any(i < len(row.cells) and row.cells[i].strip() for row in rows[start:])]
+    blank = [i for i in blank if i >= len(names) or not names[i]]
     if named := [names[i] for i in skipped if i < len(names) and names[i] not in ("", "id")]:
         log.warning("%s: column %r is not taken as part of the vectors", location, named[0])
     columns = tuple(i for i in range(width) if i not in skipped + blank)

@@ -82,13 +82,16 @@ class Manifest:
         names = [part.name for part in (*self.segments, self.tombstones) if part] + [settings.model or "0"]
         if not all(map(_NAME.fullmatch, names)):
             raise ValueError("it names a file outside the index")
-        if not 1 <= settings.n_bits <= MAX_BITS or settings.metric not in (None, *METRICS):
+        if not 1 <= settings.n_bits <= MAX_BITS or settings.metric not in (METRICS if settings.model else (None,)):
             raise ValueError("its settings are impossible")
         bounds = [row for segment in self.segments for row in (segment.first_row, segment.stop_row)]
         starts = [batch.first_row for batch in self.batches] + [self.next_row]
         in_order = bounds == sorted(bounds) and starts == [0] + [batch.stop_row for batch in self.batches]
         if not in_order or not max(bounds, default=0) <= self.next_row < MAX_ROWS or self.n_rows < 0:
             raise ValueError("its row ranges are impossible")
+
+        if sum(batch.n_rows - batch.n_deleted for batch in self.batches) != self.n_rows or not self.batches:
+            raise ValueError("its batches disagree with its segments")
 
     @property
     def n_deleted(self) -> int:

@@ -70,8 +70,11 @@ class Snapshot:
         try:
             yield
         except DamagedError:
-            if read_newest(self.root).oldest > self.manifest.version:
-                raise ConflictError(
-                    f"{self.root}: version {self.manifest.version} has been vacuumed; call refresh(), or open it again"
-                ) from None
+            self.check_not_vacuumed()
             raise
+
+    def check_not_vacuumed(self) -> None:
+        if read_newest(self.root).oldest > self.manifest.version:
+            raise ConflictError(
+                f"{self.root}: version {self.manifest.version} has been vacuumed; call refresh(), or open it again"
+            ) from None

@@ -25,6 +25,7 @@ _ZSTD = {"name": "zstd", "configuration": {"level": 3, "checksum": True}}
 
 def convert_chunks(folder: Location, source: Source, start: int, stop: int, rows: int, compress: bool) -> None:
     """The task: write the chunks that hold these rows."""
+    (folder / _MARKER).stat()  # Fails on a worker without our disk, and after the job has ended.
     buffer = np.empty((rows, source.dim), source.dtype.newbyteorder("<"))
     for first, block in source.blocks(start, stop):
         source.check_block(first, block)

@@ -1,0 +1,40 @@
+"""Run every case with real processes, and print a table. The cases that mount or make namespaces need root."""
+
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+from benchmarks.common import show
+from benchmarks.faults import crashes, damage, network, stores, workers
+
+CASES = {
+    "namespaces, TLS and S3; a worker cut off": network.separate_hosts,
+    "kill -9 of driver, worker or scheduler": crashes.seeded_kills,
+    "a crash at each write": crashes.crash_at_each_write,
+    "Ctrl-C and SIGTERM": crashes.interrupts,
+    "a worker killed or frozen in a search": workers.lost_worker,
+    "a full disk, a read-only folder": stores.unwritable_disk,
+    "S3 errors and cut-off reads": stores.flaky_s3,
+    "a commit whose reply is lost": stores.lost_reply,
+    "each file deleted, cut, flipped, swapped": damage.every_file,
+    "1,000 searches": workers.flat_memory,
+}
+
+if __name__ == "__main__":
+    rows = []
+    for name, case in CASES.items():
+        if case.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            started = time.perf_counter()
+            with tempfile.TemporaryDirectory() as folder:
+                try:
+                    held, outcome = "yes", case(Path(folder))
+                except Exception as error:
+                    traceback.print_exc()
+                    held, outcome = "NO", repr(error)[:100]
+            rows.append(
+                {"case": name, "held": held, "seconds": round(time.perf_counter() - started), "outcome": outcome}
+            )
+    show("Faults", rows)
+    sys.exit(any(row["held"] == "NO" for row in rows))

@@ -1,0 +1,136 @@
+"""Processes that die at any moment of a change."""
+
+import itertools
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from benchmarks.faults.processes import CONTEXT, Cluster, start, wait_for
+from benchmarks.faults.scenario import STEPS, Scenario, X, perform
+from distimvh import IMH, DistimvhError, Index
+
+CLEAR_ERROR, CRASHED = 3, 9
+_WRITES = {"os.rename", "os.link", "os.remove", "os.rmdir", "os.mkdir", "os.utime"}
+
+
+def _drive(step: str, folder: Path, path: Path, address: str, began: Any) -> None:
+    from distimvh.runners.connect import connect
+
+    logging.disable()
+    with connect(address, 10) as client:
+        began.set()
+        try:
+            perform(step, folder, path, client=client, deadline=20)
+        except DistimvhError:
+            os._exit(CLEAR_ERROR)
+        os._exit(0)
+
+
+def _start_driver(scenario: Scenario, step: str, cluster: Cluster) -> Any:
+    began = CONTEXT.Event()
+    driver = start(_drive, step, scenario.folder, scenario.path, cluster.address, began)
+    assert began.wait(60)
+    return driver
+
+
+def seeded_kills(folder: Path, n_kills: int = 200) -> str:
+    scenario, rng, kills, cluster = Scenario(folder), np.random.default_rng(0), Counter[str](), Cluster()
+    trials = [
+        (step, victim)
+        for step in STEPS
+        for victim in ("driver", "worker", "scheduler")
+        if victim == "driver" or step in ("build", "add", "compact")
+    ]
+    seconds = dict.fromkeys(STEPS, 0.2)
+    try:
+        for step, victim in itertools.cycle(trials):
+            scenario.rewind(step)
+            driver = _start_driver(scenario, step, cluster)
+            time.sleep(rng.random() * seconds[step])
+            target = {"driver": driver, "worker": cluster.workers[0], "scheduler": cluster.scheduler}[victim]
+            if hit := driver.is_alive():  # A kill after the job's end would prove nothing.
+                target.kill()
+                target.join()
+            driver.join(60)
+            assert driver.exitcode in {"driver": (0, -9), "worker": (0,), "scheduler": (0, CLEAR_ERROR)}[victim], (
+                step,
+                victim,
+            )
+            scenario.check_whole(step) if driver.exitcode else scenario.check_done(step)
+            hit = hit and (victim != "driver" or driver.exitcode)
+            kills[victim] += bool(hit)
+            seconds[step] *= 1.2 if hit else 0.5  # So that the moments spread over the whole job.
+            if not cluster.scheduler.is_alive():
+                cluster.__exit__()
+                cluster = Cluster()
+            cluster.grow_to(2)
+            perform(step, folder, scenario.path, client=cluster.client)
+            scenario.check_done(step)
+            if kills.total() == n_kills:
+                break
+    finally:
+        cluster.__exit__()
+    return f"{kills.total()} kills ({', '.join(f'{count} {victim}' for victim, count in kills.items())}); nothing lost"
+
+
+def _crash_at(number: int, step: str, folder: Path, path: Path) -> None:
+    writes = itertools.count()
+
+    def watch(event: str, args: Any) -> None:
+        if event in _WRITES and (str(path) in str(args[0]) or not os.path.isabs(args[0])) and next(writes) == number:
+            os._exit(CRASHED)
+
+    sys.addaudithook(watch)
+    perform(step, folder, path, 2000, n_threads=1)
+
+
+def crash_at_each_write(folder: Path, stride: int = 1) -> str:
+    scenario, crashes = Scenario(folder, 2000), 0
+    for step in STEPS:
+        for number in itertools.count(0, stride):
+            scenario.rewind(step)
+            (process := start(_crash_at, number, step, folder, scenario.path)).join()
+            assert process.exitcode in (0, CRASHED)
+            scenario.check_whole(step)
+            perform(step, folder, scenario.path, 2000)
+            scenario.check_done(step)
+            if not process.exitcode:
+                break
+            crashes += 1
+    return f"{crashes} crashes; the old version or the new each time"
+
+
+def interrupts(folder: Path) -> str:
+    np.save(folder / "x.npy", corpus := np.tile(X, (100, 1)))
+    (hasher := IMH(32, n_anchors=200, embedding="le", random_state=0).fit(X)).save(folder / "m.npz")
+    slowest = 0.0
+    for number, (sign, where) in enumerate(
+        itertools.product((signal.SIGINT, signal.SIGTERM), ("--workers", "--threads"))
+    ):
+        path = folder / f"{number}.idx"
+        command = [sys.executable, "-m", "distimvh", "build", folder / "x.npy", path, "--model", folder / "m.npz"]
+        job = subprocess.Popen(
+            [*command, "--shard-rows", "500", where, "2"], stderr=subprocess.PIPE, text=True, start_new_session=True
+        )
+        wait_for(lambda path=path: len(list(path.glob("segments/*/receipts/*.json"))) > 2)
+        children, sent = psutil.Process(job.pid).children(recursive=True), time.monotonic()
+        os.killpg(job.pid, sign) if sign == signal.SIGINT else job.send_signal(sign)  # A terminal signals the group.
+        errors = job.communicate(timeout=20)[1]
+        slowest = max(slowest, time.monotonic() - sent)
+        assert job.returncode == 130 and "Traceback" not in errors, errors
+        wait_for(
+            lambda children=children: not any(c.is_running() and c.status() != psutil.STATUS_ZOMBIE for c in children),
+            5,
+        )
+    resumed = Index.build(folder / "x.npy", path, hasher, shard_rows=500)
+    assert np.array_equal(resumed.get(rows=range(len(corpus))).codes, hasher.encode(corpus))
+    return f"exit 130 within {slowest:.1f} s; no process left"

@@ -1,0 +1,54 @@
+"""Every file of an index, harmed in each way in turn."""
+
+import shutil
+from pathlib import Path
+
+from benchmarks.faults.scenario import Scenario, answers
+from distimvh import DamagedError, Index
+from distimvh.cache import CACHE
+
+_UNREFERENCED = ("receipts", "started", "latest")
+
+
+def _harmed(data: bytes, neighbor: bytes) -> dict[str, bytes | None]:
+    flipped = bytes(byte ^ 4 * (at == len(data) // 2) for at, byte in enumerate(data))
+    return {
+        "deleted": None,
+        "cut short": data[: len(data) // 2],
+        "emptied": b"",
+        "flipped": flipped,
+        "swapped": neighbor,
+    }
+
+
+def every_file(folder: Path) -> str:
+    scenario = Scenario(folder, 1400)
+    writer = Index.open(path := scenario.path)
+    writer.add(folder / "b.npy", items={"id": [f"new {n}" for n in range(1000)], "n": range(1000)}, shard_rows=500)
+    writer.delete(ids=["item 7"])
+    clean, named, refused = answers(writer), 0, 0
+    files = sorted(
+        (file for file in path.rglob("*") if file.is_file()),
+        key=lambda f: ([p for p in f.parts[len(path.parts) :] if p.isalpha()], f),
+    )
+    for file, neighbor in zip(files, files[1:] + files[:1], strict=True):
+        original, older = file.read_bytes(), file.parent.name == "manifests" and int(file.stem) < writer.version
+        for harm, data in _harmed(original, neighbor.read_bytes()).items():
+            if data == original:
+                continue
+            file.unlink() if data is None else file.write_bytes(data)
+            CACHE.clear()
+            try:
+                assert answers(Index.open(path, n_threads=1)) == clean, f"{file}, {harm}: another answer"
+            except DamagedError as error:
+                assert str(file) in str(error)
+                refused += 1
+            try:
+                Index.open(path, n_threads=1).verify()
+                assert older or any(part in _UNREFERENCED for part in file.parts), f"{file}, {harm}: not noticed"
+            except DamagedError as error:
+                assert str(file) in str(error)
+                named += 1
+            file.write_bytes(original)
+    shutil.rmtree(path)
+    return f"{len(files)} files; verify named {named} harms, search refused {refused}; no other answer"

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# sbatch build.sbatch SOURCE INDEX MODEL, from a folder that every node shares. Submit it again to resume.
+#SBATCH --job-name=distimvh
+#SBATCH --ntasks=8
+#SBATCH --cpus-per-task=4
+#SBATCH --mem-per-cpu=1G
+#SBATCH --time=02:00:00
+set -euo pipefail
+: "${3:?usage: sbatch build.sbatch SOURCE INDEX MODEL}"
+
+# Other users can reach these ports, so the cluster takes only holders of this job's certificate.
+state=$(mktemp -d "$PWD/.dask.XXXXXX")
+trap 'jobs -p | xargs -r kill || true; wait; rm -rf "$state"' EXIT
+bash "${DEPLOY:-deploy}/make-certs.sh" "$state" >/dev/null
+# shellcheck source=/dev/null
+source "$state/tls.env"
+dask=(--protocol tls --scheduler-file "$state/scheduler.json" --no-dashboard --dashboard-address 127.0.0.1:0)
+if [ -n "${INTERFACE:-}" ]; then dask+=(--interface "$INTERFACE"); fi
+
+dask scheduler --port 0 "${dask[@]}" &
+scheduler=$!
+until [ -s "$state/scheduler.json" ]; do
+  kill -0 "$scheduler"
+  sleep 0.2
+done
+srun dask worker --nthreads "$SLURM_CPUS_PER_TASK" --memory-limit "$((SLURM_CPUS_PER_TASK * SLURM_MEM_PER_CPU))MiB" \
+  --death-timeout 60 "${dask[@]}" &
+
+distimvh build "$1" "$2" --model "$3" --scheduler "$state/scheduler.json"
