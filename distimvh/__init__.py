@@ -26,15 +26,19 @@ if TYPE_CHECKING:
     from distimvh.index.api import Index
     from distimvh.index.arrays import hamming_search
     from distimvh.metrics.scores import Scores
+    from distimvh.results.comparison import Comparison
     from distimvh.results.hits import Hits, Matches
     from distimvh.results.records import Records
     from distimvh.sources.vectors import open_vectors
+    from distimvh.workflows.compare import compare
     from distimvh.workflows.convert import convert
     from distimvh.workflows.evaluate import evaluate
     from distimvh.workflows.train import train
+    from distimvh.workflows.tune import Tuning, tune
 
 # Resolved on first use, so that a worker or `--help` imports only what it needs.
 _HOMES = {
+    "Comparison": "results.comparison",
     "Hits": "results.hits",
     "IMH": "hashers.imh.estimator",
     "IMVH": "hashers.imvh.estimator",
@@ -44,6 +48,8 @@ _HOMES = {
     "Model": "encoding.model",
     "Records": "results.records",
     "Scores": "metrics.scores",
+    "Tuning": "workflows.tune",
+    "compare": "workflows.compare",
     "convert": "workflows.convert",
     "evaluate": "workflows.evaluate",
     "hamming_search": "index.arrays",
@@ -51,6 +57,7 @@ _HOMES = {
     "make_hasher": "hashers.methods",
     "open_vectors": "sources.vectors",
     "train": "workflows.train",
+    "tune": "workflows.tune",
 }
 
 __all__ = [
@@ -58,6 +65,7 @@ __all__ = [
     "IMVH",
     "ITQ",
     "ClusterError",
+    "Comparison",
     "ConflictError",
     "DamagedError",
     "DistimvhError",
@@ -73,7 +81,9 @@ __all__ = [
     "Scores",
     "SourceChangedError",
     "StorageError",
+    "Tuning",
     "__version__",
+    "compare",
     "convert",
     "evaluate",
     "hamming_search",
@@ -81,6 +91,7 @@ __all__ = [
     "make_hasher",
     "open_vectors",
     "train",
+    "tune",
 ]
 
 

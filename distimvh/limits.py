@@ -8,6 +8,7 @@ MAX_BITS = 4096
 MAX_DIM = 1 << 20
 MAX_MAGNITUDE = 1e15  # Squared distances between rows of MAX_DIM such values still fit in float32.
 MAX_EMBEDDED_ANCHORS = 10_000  # Embedding them takes m × m matrices.
+MAX_CELLS = 1 << 15
 MAX_PAPER_PAIRS = 10_000  # Published IMVH takes n × n matrices.
 MAX_LINEAR_DIM = 16_384  # CCA and ridge regression take d × d matrices.
 MAX_K = 1 << 24

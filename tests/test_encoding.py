@@ -21,6 +21,7 @@ def random_encoder(features, dim=37, n_bits=70, m=90, k=5, prepared=True, seed=0
             "gamma": 1 / width,
             "n_neighbors": k * (features == "nearest"),
         }
+    extra |= {"phases": rng.normal(size=m)} if features == "cosine" else {}
     weights = rng.normal(size=(width if features == "none" else m, n_bits))
     return Encoder(rng.normal(size=dim) / 9, weights, rng.normal(size=n_bits) / 9, features=features, **extra)
 
@@ -34,9 +35,11 @@ def slow_embed(e, X):
     X = np.sign(X) * np.sqrt(abs(X)) if e.root else X
     X = X / np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-300) if e.unit else X
     X = X - e.mean if e.projection is None else (X - e.mean) @ e.projection
-    if e.features != "none":
+    if e.features == "cosine":
+        X = np.cos(np.pi * (X @ e.anchors.T + e.phases))
+    elif e.features != "none":
         squared = ((X[:, None] - e.anchors) ** 2).sum(axis=2)
-        X = np.exp(-e.gamma * squared)
+        X = squared if e.features == "distance" else np.exp(-e.gamma * squared)
     if e.features == "nearest":
         X = np.zeros_like(squared)
         for row, distances in zip(X, squared, strict=True):  # Equation 3 of the IMH poster.
@@ -56,7 +59,7 @@ def test_matches_the_formula(features, prepared, dim, n_bits, m, k):
     X = np.random.default_rng(1).normal(size=(101, dim)).astype(np.float32)
     X[3] = 0
     values = as_model(encoder).embed(X)
-    np.testing.assert_allclose(values, slow_embed(encoder, X), atol=3e-4, rtol=1e-4)
+    np.testing.assert_allclose(values, slow_embed(encoder, X), atol=5e-5 * max(abs(values).max(), 6))
     np.testing.assert_array_equal(as_model(encoder).encode(X), np.packbits(values > 0, axis=1))
 
 

@@ -49,9 +49,9 @@ def test_masks_and_row_numbers(n_queries):
     codes, queries = random_codes(9000, 40), random_codes(n_queries, 40, 1)
     live, offsets = rng.random(9000) < 0.5, np.cumsum(rng.integers(1, 4, 9000))
     top = TopK(queries, 30)
-    top.feed(as_run(codes, 2**40, offsets, live))
+    top.feed(as_run(codes, 2**36, offsets, live))
     np.testing.assert_array_equal(
-        top.finish() & ROW_MASK, brute_force(codes[live], queries, 30, 2**40 + offsets[live])[0]
+        top.finish() & ROW_MASK, brute_force(codes[live], queries, 30, 2**36 + offsets[live])[0]
     )
 
 

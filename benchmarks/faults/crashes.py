@@ -109,6 +109,10 @@ def crash_at_each_write(folder: Path, stride: int = 1) -> str:
     return f"{crashes} crashes; the old version or the new each time"
 
 
+def _hear_ctrl_c() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background job inherits it ignored.
+
+
 def interrupts(folder: Path) -> str:
     np.save(folder / "x.npy", corpus := np.tile(X, (100, 1)))
     (hasher := IMH(32, n_anchors=200, embedding="le", random_state=0).fit(X)).save(folder / "m.npz")
@@ -119,7 +123,11 @@ def interrupts(folder: Path) -> str:
         path = folder / f"{number}.idx"
         command = [sys.executable, "-m", "distimvh", "build", folder / "x.npy", path, "--model", folder / "m.npz"]
         job = subprocess.Popen(
-            [*command, "--shard-rows", "500", where, "2"], stderr=subprocess.PIPE, text=True, start_new_session=True
+            [*command, "--shard-rows", "500", where, "2"],
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            preexec_fn=_hear_ctrl_c,
         )
         wait_for(lambda path=path: len(list(path.glob("segments/*/receipts/*.json"))) > 2)
         children, sent = psutil.Process(job.pid).children(recursive=True), time.monotonic()

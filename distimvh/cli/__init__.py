@@ -59,6 +59,8 @@ for _command in (
     upkeep.relink,
     searching.export,
     measuring.evaluate,
+    measuring.compare,
+    measuring.tune,
 ):
     cli.add_command(_command)
 

@@ -61,6 +61,12 @@ class Compute:
     def runner(self) -> Iterator["Runner"]:
         from distimvh.runners import make_runner
 
+        with self.arguments() as arguments:
+            yield make_runner(**arguments)
+
+    @contextmanager
+    def arguments(self) -> Iterator[dict[str, Any]]:
+        """Those by which the library's functions choose a runner."""
         with ExitStack() as stack:
             client = None
             if self.scheduler or self.workers:
@@ -73,7 +79,7 @@ class Compute:
                         else local_cluster(self.workers or 1)
                     )
                     client = stack.enter_context(opening)
-            yield make_runner(client, self.threads, self.deadline)
+            yield {"client": client, "n_threads": self.threads, "deadline": self.deadline}
 
     @contextmanager
     def opened(self, index: str) -> Iterator["Handle"]:
@@ -145,10 +151,10 @@ def reported(command: Command) -> Command:
     return reporting
 
 
-def pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+def pairs(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     """A callback for repeatable NAME=VALUE options."""
     found: dict[str, str] = {}
-    for text in values:
+    for text in texts:
         name, equals, value = text.partition("=")
         if not name or not equals or name in found:
             raise click.BadParameter(f"{text!r}: write {parameter.metavar}, and each name once")
@@ -164,15 +170,20 @@ def setting(text: str) -> Any:
         return [setting(part) for part in text.split(",")] if "," in text else text
 
 
-def _settings(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
-    return {name: setting(text) for name, text in pairs(context, parameter, values).items()}
+def values(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[Any]:
+    """A callback for options that repeat, or take a comma-separated list."""
+    return [setting(part.strip()) for text in texts for part in text.split(",")]
+
+
+def settings_of(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    return {name: setting(text) for name, text in pairs(context, parameter, texts).items()}
 
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace a different output that exists.")
 seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Seeds every random choice.")
 labels = click.option("--labels", metavar="FILE", help="The labels of each row.")
 settings = click.option(
-    "--set", "params", multiple=True, metavar="KEY=VALUE", callback=_settings, help="A setting of the method."
+    "--set", "params", multiple=True, metavar="KEY=VALUE", callback=settings_of, help="A setting of the method."
 )
 views = click.option(
     "--view", "views", multiple=True, metavar="NAME=SOURCE", callback=pairs, help="One of several views."
@@ -189,9 +200,14 @@ shard_rows = click.option(
 )
 packed = click.option("--packed", is_flag=True, help="The rows are codes made elsewhere, not vectors.")
 query_view = click.option("--view", metavar="NAME", help="The view of the queries.  [default: the index's own]")
-rerank = click.option("--rerank", type=POSITIVE, metavar="N", help="Order the Hamming top N by their true distances.")
+rerank = together(
+    click.option("--rerank", type=POSITIVE, metavar="N", help="Order the top N by their true distances."),
+    click.option("--probes", type=POSITIVE, metavar="N", help="For imh-cells, the cells to visit.  [default: 1 in 64]"),
+)
 training = together(
-    click.option("--bits", type=click.IntRange(1, MAX_BITS), help="The code length.  [default: 64]"),
+    click.option(
+        "--bits", type=click.IntRange(1, MAX_BITS), help="The code length.  [default: 64; imh-cells by dimension]"
+    ),
     click.option("--sample", type=click.IntRange(2), metavar="N", help="Rows to train on.  [default: by method]"),
     labels,
     seed,

@@ -36,6 +36,7 @@ def search(
     packed: bool,
     view: str | None,
     rerank: int | None,
+    probes: int | None,
     where: tuple[str, ...],
     columns: tuple[str, ...],
     output: str | None,
@@ -48,8 +49,8 @@ def search(
     """Find the nearest rows of each query. Queries and ranks count from 0."""
     if bool(queries) + bool(like) + bool(like_row) != 1:
         raise click.UsageError("give one of QUERIES, --like and --like-row")
-    if radius is not None and (k or rerank):
-        raise click.UsageError("--radius goes with neither -k nor --rerank")
+    if radius is not None and (k or rerank or probes):
+        raise click.UsageError("--radius goes with none of -k, --rerank and --probes")
     if report.as_json and not output:
         raise click.UsageError("--json takes standard output, so the hits need -o FILE")
     if kind and output and not output.lower().endswith(f".{kind}"):
@@ -71,7 +72,9 @@ def search(
             )
         request = Request(asked, view, where, [name for names in columns for name in names.split(",")])
         batches = (
-            search(handle, request, k or 10, rerank) if radius is None else within(handle, request, radius, max_matches)
+            search(handle, request, k or 10, rerank, probes)
+            if radius is None
+            else within(handle, request, radius, max_matches)
         )
         if not output:
             WRITERS[kind or "csv"](batches, sys.stdout.buffer)

@@ -10,11 +10,11 @@ from distimvh.kernels.encode import Program, encode_rows
 from distimvh.kernels.jit import frozen, round_up
 from distimvh.kernels.project import NO_PANELS, pack_panels
 from distimvh.kernels.rows import LANES
-from distimvh.limits import MAX_BITS, MAX_DIM, whole_number
+from distimvh.limits import MAX_BITS, MAX_CELLS, MAX_DIM, whole_number
 from distimvh.sources.base import Source
 
-FEATURES = ("none", "nearest", "rbf")
-ARRAYS = ("mean", "weights", "bias", "projection", "anchors")
+FEATURES = ("none", "nearest", "rbf", "distance", "cosine", "cells")
+ARRAYS = ("mean", "weights", "bias", "projection", "anchors", "phases")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,8 @@ class Encoder:
 
     Prepare: the signed square root if `root`, unit length if `unit`, subtract `mean`, multiply by `projection`.
     Features: the prepared row itself ("none"); the `n_neighbors` nearest `anchors`, weighted by exp(−γd²) and summing
-    to one ("nearest"); or exp(−γd²) to every anchor ("rbf").
+    to one ("nearest"); exp(−γd²) to every anchor ("rbf"); d² itself ("distance");
+    cos(π(x·anchor + phase)) ("cosine"); or the row less its nearest anchor ("cells").
     """
 
     mean: np.ndarray
@@ -36,6 +37,7 @@ class Encoder:
     anchors: np.ndarray | None = None
     gamma: float = 0.0
     n_neighbors: int = 0
+    phases: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         with np.errstate(over="ignore"):
@@ -55,8 +57,14 @@ class Encoder:
             shapes["projection"] = (width, width := self.projection.shape[-1])
         if self.anchors is not None:
             shapes["anchors"] = (len(self.anchors), width)
-            width = len(self.anchors)
+            width = width if self.features == "cells" else len(self.anchors)
+        if self.features == "cells" and (
+            self.root or self.unit or self.projection is not None or self.n_cells > MAX_CELLS
+        ):
+            raise InputError(f"cells take plain rows, and at most {MAX_CELLS:,} anchors")
         shapes["weights"] = (width, whole_number("n_bits", self.weights.shape[-1], 1, MAX_BITS))
+        if self.phases is not None:
+            shapes["phases"] = (width,)
         if self.bias is not None:
             shapes["bias"] = (self.n_bits,)
         for name, shape in shapes.items():
@@ -83,14 +91,23 @@ class Encoder:
     def n_bits(self) -> int:
         return self.weights.shape[1]
 
+    @property
+    def n_cells(self) -> int:
+        """0 if the codes share one Hamming space."""
+        return len(self.anchors) if self.anchors is not None and self.features == "cells" else 0
+
     @cached_property
     def program(self) -> Program:
         anchors = NO_PANELS
-        if self.anchors is not None:
+        if self.anchors is not None and self.features == "cosine":
+            anchors = pack_panels(self.anchors.T, self.phases)
+        elif self.anchors is not None:
             norms = np.cumsum(np.square(self.anchors, dtype=np.float64), axis=1)[:, -1]  # cumsum has one order.
             anchors = pack_panels(-2 * self.anchors.T, norms, padding_bias=np.inf)
         linear = pack_panels(self.weights, self.bias)
-        table = self.weights if self.features == "nearest" else self.weights[:0]
+        table, width = self.weights[: len(self.weights) * (self.features == "nearest")], linear.bias.size
+        if self.anchors is not None and self.features == "cells":
+            table, width = self.anchors, round_up(self.dim, LANES)
         return Program(
             root=bool(self.root),
             unit=bool(self.unit),
@@ -101,7 +118,7 @@ class Encoder:
             gamma=self.gamma,
             n_neighbors=int(self.n_neighbors),
             linear=linear,
-            table=frozen(np.pad(table, ((0, 0), (0, linear.bias.size - self.n_bits))), np.float32),
+            table=frozen(np.pad(table, ((0, 0), (0, width - table.shape[1]))), np.float32),
         )
 
     def check_dim(self, source: Source) -> None:
@@ -111,17 +128,23 @@ class Encoder:
                 "use vectors of the kind that it was trained on"
             )
 
-    def fill(self, source: Source, start: int, out: np.ndarray, checksum: bool = False) -> int:
-        """Fill `out` from row `start` on, with codes if it is uint8 and else with real values. Returns the checksum."""
+    def fill(
+        self, source: Source, start: int, out: np.ndarray, checksum: bool = False
+    ) -> tuple[dict[str, np.ndarray], int]:
+        """Fill `out` from row `start` on, with codes if it is uint8 and else with real values.
+
+        Returns whatever else an index keeps for each row, and the checksum.
+        """
         self.check_dim(source)
-        total = 0
+        total, extras = 0, []
         for first, block in source.blocks(start, start + len(out)):
             target = out[first - start : first - start + len(block)]
-            bad, part = encode_rows(self.program, block, target, first if checksum else None)
+            bad, part, extra = encode_rows(self.program, block, target, first if checksum else None)
             if bad >= 0:
                 raise source.bad_row(first + bad, block[bad])
             total += part
-        return total % 2**64
+            extras.append(extra)
+        return {kind: np.concatenate([extra[kind] for extra in extras]) for kind in (extras or [{}])[0]}, total % 2**64
 
     def encode(self, source: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
         return self._filled(source, start, stop, -(-self.n_bits // 8), np.uint8)

@@ -14,6 +14,7 @@ import numpy as np
 from distimvh.encoding.encoder import ARRAYS, Encoder
 from distimvh.errors import DamagedError, InputError
 from distimvh.locations import PathLike, locate
+from distimvh.progress import log
 from distimvh.sources.base import parsing
 from distimvh.sources.files import is_path
 from distimvh.sources.memory import ArraySource, comes_from
@@ -22,6 +23,7 @@ from distimvh.sources.vectors import as_queries, as_vectors
 
 FORMAT = 1
 ONLY_VIEW = "default"
+ONLY_WITHIN_CELLS = "the codes of imh-cells hash a row's offset from its own anchor, and compare only within one cell"
 HEADER = "distimvh_model"
 _SETTINGS = tuple(field.name for field in fields(Encoder) if field.name not in ARRAYS)
 
@@ -85,6 +87,8 @@ class Model:
 
     def _apply(self, what: str, X: Any, view: str | None) -> Any:
         encoder = self._encoder(view)
+        if encoder.n_cells:
+            log.warning("%s, so search them through an Index", ONLY_WITHIN_CELLS)
         if not comes_from(X, "dask") or X.ndim == 1:
             return getattr(encoder, what)(as_queries(X, "the array"))
         source: Any = as_vectors(X, allow_empty=True)

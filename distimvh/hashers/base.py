@@ -71,7 +71,7 @@ class Hasher(BaseEstimator):
         return self.model_
 
     def _begin(self) -> np.random.Generator:
-        whole_number("n_bits", self.n_bits, 1, MAX_BITS)
+        whole_number("n_bits", self._default_bits(1), 1, MAX_BITS)
         if isinstance(self.random_state, np.random.RandomState):
             return np.random.default_rng(self.random_state.randint(2**31))
         if self.random_state is None or isinstance(self.random_state, np.random.Generator):
@@ -96,7 +96,8 @@ class Hasher(BaseEstimator):
         params = {name: _plain(value) for name, value in self.get_params(deep=False).items()}
         self.model_ = Model(encoders, self._name(), params)
         for name, X in views.items():
-            _warn_of_collapse(encoders[name], X, labels, "" if name == ONLY_VIEW else f" of view {name!r}")
+            if not encoders[name].n_cells:
+                _warn_of_collapse(encoders[name], X, labels, "" if name == ONLY_VIEW else f" of view {name!r}")
         return self
 
 
@@ -143,6 +144,8 @@ class SingleViewHasher(TransformerMixin, Hasher):
 
 
 class MultiViewHasher(Hasher):
+    _labels_can_be_a_view = False
+
     def fit(self, views: Mapping[str, Any], labels: Any = None) -> Self:
         """Train on `views`, a matrix per name in which row i always describes the same item."""
         rng = self._begin()

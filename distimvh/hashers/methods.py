@@ -10,9 +10,15 @@ METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "imh": ("imh.estimator", "IMH", {}),
     "imh-le": ("imh.estimator", "IMH", {"embedding": "le"}),
     "imh-tsne": ("imh.estimator", "IMH", {"embedding": "tsne"}),
+    "imh-cells": ("imh.cells", "IMHCells", {}),
     "imvh": ("imvh.estimator", "IMVH", {}),
     "imvh-paper": ("imvh.estimator", "PaperIMVH", {}),
     "itq": ("itq", "ITQ", {}),
+    **{
+        name.lower(): (f"comparison.{name.lower()}", name, {})
+        for name in ("LSH", "PCAH", "SH", "AGH", "STH", "SpH", "BRE", "CVH", "CMSSH", "CRH", "PDH")
+    },
+    "cca-itq": ("comparison.cca_itq", "CCAITQ", {}),
 }
 
 

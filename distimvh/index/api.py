@@ -152,6 +152,7 @@ class Index:
         *,
         view: str | None = None,
         rerank: int | None = None,
+        probes: int | None = None,
         where: Any = None,
         columns: str | Sequence[str] | None = None,
         ids: Any = None,
@@ -165,19 +166,21 @@ class Index:
             The view that the queries come from.
         rerank : int
             Take this many by Hamming distance, and order them by (distance, row) in the index's metric.
+        probes : int, default 1 in 64
+            For imh-cells, the cells that each query visits. Rows are then ranked by their estimated distance.
         where : pyarrow expression, text such as "year>2020", or a list of them
             Only rows whose items pass are ranked.
         columns : names of item columns to return beside the ids
         ids, rows
             Stored items to use in place of `queries`. Each is left out of its own results.
         """
-        return self._search(Request(self._queries(queries, ids, rows), view, where, columns), k, rerank)
+        return self._search(Request(self._queries(queries, ids, rows), view, where, columns), k, rerank, probes)
 
     def search_codes(
         self, codes: Any, k: int = 10, *, where: Any = None, columns: str | Sequence[str] | None = None
     ) -> Hits:
         """Like `search`, for queries that are codes already, in any form that `from_codes` takes."""
-        return self._search(Request(as_codes(codes, self.n_bits), None, where, columns), k, None)
+        return self._search(Request(as_codes(codes, self.n_bits), None, where, columns), k)
 
     def within(
         self,
@@ -273,6 +276,6 @@ class Index:
             raise InputError("give one of queries, ids and rows")
         return stored_rows(self._handle.snapshot, ids, rows) if queries is None else as_queries(queries)
 
-    def _search(self, request: Request, k: int, rerank: int | None) -> Hits:
+    def _search(self, request: Request, k: int, rerank: int | None = None, probes: int | None = None) -> Hits:
         check_result_size(len(request.queries), min(whole_number("k", k), len(self)))
-        return join(list(search(self._handle, request, k, rerank)))
+        return join(list(search(self._handle, request, k, rerank, probes)))

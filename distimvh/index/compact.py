@@ -95,7 +95,7 @@ def _merge(handle: Handle, snapshot: Snapshot, run: list[SegmentRef], shard_rows
             pieces[number].append((ShardPart(shard, manifest.tombstones), max(low, 0), low + layout.shard_rows))
     with phase("compact", len(pieces), "shards") as advance:
         tasks = [(target, number, group) for number, group in enumerate(pieces)]
-        receipts = handle.runner.run(merge_shard, tasks, done=lambda number: advance(1))
+        receipts = handle.runner.run(merge_shard, tasks, done=lambda number, _: advance(1))
     files = _merged_id_table(snapshot, run, target.folder) if manifest.schema else {}
     digest = finish_segment(target.folder, layout, [receipt.shard for receipt in receipts], files)
     return [SegmentRef(name, digest, first_row, stop_row, n_rows)]

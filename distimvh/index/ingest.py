@@ -96,7 +96,8 @@ def encode_range(
         return {"codes": codes}, source.check_block(start, codes)
     codes = np.empty((stop - start, settings.n_bytes), np.uint8)
     encoder = load_stored_model(root, settings.model)._encoder(settings.view)
-    return {"codes": codes}, encoder.fill(source, start, codes, checksum=True)
+    extras, checksum = encoder.fill(source, start, codes, checksum=True)
+    return {"codes": codes} | extras, checksum
 
 
 def write_shard(
@@ -169,7 +170,7 @@ def ingest(plan: Plan, source: Source, items: "ItemBatch | None", runner: Runner
             )
             for i, rows in enumerate(ranges)
         ]
-        done = runner.run(encode_shard, tasks, done=lambda i: advance(ranges[i][1] - ranges[i][0]))
+        done = runner.run(encode_shard, tasks, done=lambda i, _: advance(ranges[i][1] - ranges[i][0]))
     if plan.stamp and source.stamp() != plan.stamp:
         raise SourceChangedError(
             f"{source.name} changed while it was being read; run the command again when it is complete"

@@ -43,7 +43,9 @@ def read_content(source: Source, runner: Runner) -> str:
     runner = runner if source.origin or not runner.is_remote else ThreadRunner()
     with phase("checksum", len(source)) as advance:
         tasks = [(source, start, stop) for start, stop in ranges]
-        return content_of(source, sum(runner.run(_checksum, tasks, done=lambda i: advance(tasks[i][2] - tasks[i][1]))))
+        return content_of(
+            source, sum(runner.run(_checksum, tasks, done=lambda i, _: advance(tasks[i][2] - tasks[i][1])))
+        )
 
 
 @dataclass

@@ -48,8 +48,8 @@ class ShardPart:
 
     def in_row_order(self) -> np.ndarray:
         """The eligible positions."""
-        order, mask = self.shard.row_order(), self.eligible()
-        return order if mask is None else order[mask[order]]
+        mask = self.eligible()
+        return np.arange(self.shard.record.n_rows) if mask is None else np.flatnonzero(mask)
 
     def run(self) -> Run:
         codes, offsets, mask = self.shard.column("codes"), self.shard.offsets(), self.eligible()

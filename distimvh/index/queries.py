@@ -42,24 +42,32 @@ def query_batches(
     """Each batch and its first query's number. There is always one, even if it is empty."""
     settings = snapshot.manifest.settings
     if isinstance(queries, StoredRows):
-        from distimvh.index.records import fetch_codes
+        from distimvh.index.records import fetch_column
 
-        yield 0, Queries(fetch_codes(snapshot, queries.rows), reranker.vectors(queries.rows) if reranker else None)
+        yield (
+            0,
+            Queries(
+                fetch_column(snapshot, queries.rows, "codes"), reranker.vectors(queries.rows) if reranker else None
+            ),
+        )
         return
     encoder = (
         None if isinstance(queries, CodeSource) else snapshot.model._encoder(settings.view if view is None else view)
     )
     if encoder:
         encoder.check_dim(queries)
+    else:
+        snapshot.need_one_space("a search by codes")
     if not len(queries):
         yield 0, Queries(np.empty((0, settings.n_bytes), np.uint8))
     step = max(1, min(_BATCH_QUERIES, _BATCH_VALUES // max(depth, queries.dim, 1)))
     for first, block in queries.blocks():
         for start in range(first, first + len(block), step):
             rows = block[start - first : start - first + step]
-            yield (
-                start,
-                Queries(encoder.encode(ArraySource(rows, queries.name, start), start), rows)
-                if encoder
-                else Queries(rows),
-            )
+            if encoder is None:
+                yield start, Queries(rows)
+            elif encoder.n_cells:  # Such a query has a code for each cell that it visits.
+                queries.check_block(start, rows)
+                yield start, Queries(np.zeros((len(rows), settings.n_bytes), np.uint8), rows)
+            else:
+                yield start, Queries(encoder.encode(ArraySource(rows, queries.name, start), start), rows)

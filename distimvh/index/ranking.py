@@ -1,9 +1,9 @@
 """Ranking codes on a runner: how the work is split, what each task does, and the merge."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -34,8 +34,18 @@ class Queries:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: slice) -> "Queries":
-        return Queries(self.codes[rows], None if self.vectors is None else self.vectors[rows])
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, codes=self.codes[rows], vectors=None if self.vectors is None else self.vectors[rows])
+
+    def for_scanning(self) -> Self:
+        return replace(self, vectors=None)
+
+    def scan(self, parts: Sequence[Any], depth: int) -> np.ndarray:
+        """Sorted keys. Parts are visited in row order, carrying each query's bound from one to the next."""
+        top = TopK(self.codes, depth)
+        for part in parts:
+            top.feed(part.run())
+        return top.finish()
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ class Ranked:
 
 
 def _trimmed(keys: np.ndarray) -> np.ndarray:
-    """Every query has the same eligible rows, so the first shows how many there were."""
+    """Every query gets equally many hits, so the first shows how many there were."""
     return keys[:, : int(keys[0].searchsorted(NO_HIT))]
 
 
@@ -57,15 +67,13 @@ def _stacked(parts: Sequence[Ranked]) -> Ranked:
 
 
 def rank_parts(parts: Sequence[Part], queries: Queries, depth: int, reranker: Reranker | None, k: int) -> Ranked:
-    """The task. It visits its parts in row order, carrying each query's bound from one to the next."""
+    """The task."""
     ranked = []
     step = max(1, _TASK_BYTES // (32 * (depth + queries.codes.shape[1])))
     for start in range(0, len(queries), step):
         batch = queries[start : start + step]
-        top = TopK(batch.codes, depth)
-        for part in parts:
-            top.feed(part.run())
-        keys = _trimmed(top.finish())
+        keys = batch.scan(parts, depth)
+        keys = _trimmed(keys) if reranker else keys
         ranked.append(
             Ranked(*reranker.rerank(keys, batch.vectors, k)) if reranker and batch.vectors is not None else Ranked(keys)
         )
@@ -97,7 +105,7 @@ def rank(
     groups = share_out(parts, 1 if by_query else slots)
     step = -(-len(queries) // max(1, slots // len(groups)))
     fused = reranker and len(groups) == 1 and reranker.is_mapped and (reranker.is_stored or not runner.is_remote)
-    sent = queries if fused else Queries(queries.codes)
+    sent = queries if fused else queries.for_scanning()
     tasks = [
         (group, sent[start : start + step], depth, reranker if fused else None, k)
         for start in range(0, len(queries), step)
@@ -108,6 +116,7 @@ def rank(
         merged = (np.hstack([r.keys for r in results[i : i + len(groups)]]) for i in range(0, len(tasks), len(groups)))
         results = [Ranked(np.sort(keys, axis=1)[:, :depth]) for keys in merged]
     ranked = _stacked(results)
+    ranked = ranked if fused else Ranked(_trimmed(ranked.keys))
     if reranker and not fused and queries.vectors is not None:
         return Ranked(*reranker.rerank_on(runner, ranked.keys, queries.vectors, k))
     return ranked

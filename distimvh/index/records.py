@@ -10,7 +10,7 @@ from distimvh.errors import InputError
 from distimvh.results.records import Records
 from distimvh.storage.id_table import hash_ids, look_up, open_id_table
 from distimvh.storage.items import parse_schema, read_items
-from distimvh.storage.segment import StoredShard
+from distimvh.storage.segment import COLUMNS, StoredShard
 from distimvh.storage.snapshot import Snapshot
 from distimvh.storage.tombstones import among
 
@@ -50,11 +50,12 @@ def is_live(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
     return stored & ~among(rows, snapshot.deleted)
 
 
-def fetch_codes(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
-    codes = np.empty((len(rows), snapshot.manifest.settings.n_bytes), np.uint8)
+def fetch_column(snapshot: Snapshot, rows: np.ndarray, kind: str) -> np.ndarray:
+    shape = (len(rows), snapshot.manifest.settings.n_bytes) if kind == "codes" else (len(rows),)
+    values = np.empty(shape, COLUMNS[kind])
     for shard, group in _by_shard(snapshot, rows):
-        codes[group] = shard.column("codes")[shard.positions(rows[group])]
-    return codes
+        values[group] = shard.column(kind)[shard.positions(rows[group])]
+    return values
 
 
 def fetch_items(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field]) -> pa.Table:
@@ -108,8 +109,12 @@ class Selection:
         return rows[live]
 
 
+def fetch_records(snapshot: Snapshot, rows: np.ndarray) -> Records:
+    items = fetch_items(snapshot, rows, list(item_schema(snapshot))) if snapshot.manifest.schema else None
+    extras = [fetch_column(snapshot, rows, kind) for kind in ("cells", "norms") if snapshot.n_cells]
+    return Records(rows, fetch_column(snapshot, rows, "codes"), items, *extras)
+
+
 def get(snapshot: Snapshot, selection: Selection) -> Records:
     with snapshot.reading():
-        rows = selection.resolve(snapshot)
-        items = fetch_items(snapshot, rows, list(item_schema(snapshot))) if snapshot.manifest.schema else None
-        return Records(rows, fetch_codes(snapshot, rows), items)
+        return fetch_records(snapshot, selection.resolve(snapshot))

@@ -22,7 +22,7 @@ def repair_shard(
     """The task. `sources` come with their first rows. Returns why it could not be done."""
     try:
         rows = shard.rows() if shard.record.n_rows < shard.stop - shard.start else np.arange(shard.start, shard.stop)
-        rows, pieces = np.sort(rows), []
+        pieces = []
         for source, first in sources:
             wanted = rows[(rows >= first) & (rows < first + len(source))] - first
             if len(wanted):
@@ -74,5 +74,5 @@ def repair_files(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
     stored = all(source.origin for _, task in tasks for source, _ in task[3])
     runner = handle.runner if stored or not handle.runner.is_remote else ThreadRunner()
     with phase("repair", len(tasks), "shards") as advance:
-        outcomes = runner.run(repair_shard, [task for _, task in tasks], done=lambda number: advance(1))
+        outcomes = runner.run(repair_shard, [task for _, task in tasks], done=lambda number, _: advance(1))
     return refusals | {file: why for (files, _), why in zip(tasks, outcomes, strict=True) if why for file in files}

@@ -78,7 +78,9 @@ def _rank_others(
     )
 
 
-def search(handle: Handle, request: Request, k: int, rerank: int | None = None) -> Iterator[Hits]:
+def search(
+    handle: Handle, request: Request, k: int, rerank: int | None = None, probes: int | None = None
+) -> Iterator[Hits]:
     snapshot, queries, k = handle.snapshot, request.queries, whole_number("k", k)
     depth = k if rerank is None else whole_number("rerank", rerank)
     k, depth = min(k, snapshot.manifest.n_rows), min(depth, snapshot.manifest.n_rows)
@@ -89,7 +91,18 @@ def search(handle: Handle, request: Request, k: int, rerank: int | None = None) 
         parts, items_of = shard_parts(snapshot, request.where), item_reader(snapshot, request.columns)
         handle.check_workers()
         reranker = None if rerank is None else open_reranker(handle, request)
-        for first, batch in query_batches(snapshot, queries, request.view, depth, reranker):
+        cells, vectors_from = None, reranker
+        if snapshot.n_cells:
+            from distimvh.index.cells import CellSearch
+
+            cells = CellSearch.prepare(handle, parts, probes)
+            vectors_from = reranker or (open_reranker(handle, request) if isinstance(queries, StoredRows) else None)
+        elif probes is not None:
+            raise InputError(
+                f"{handle.root} has no cells to probe; leave out --probes (probes=), or build with imh-cells"
+            )
+        for first, batch in query_batches(snapshot, queries, request.view, depth, vectors_from):
+            batch = cells.queries(batch) if cells else batch
             if not len(batch) or not k:
                 ranked = Ranked(np.empty((len(batch), k), np.int64), np.empty((len(batch), k)) if reranker else None)
             elif isinstance(queries, StoredRows):
@@ -97,5 +110,6 @@ def search(handle: Handle, request: Request, k: int, rerank: int | None = None) 
             else:
                 ranked = rank(handle.runner, parts, batch, depth, reranker, k)
             rows, hamming = split_keys(ranked.keys)
+            hamming = cells.hamming(handle.runner, parts, batch, rows) if cells else hamming
             yield Hits(rows, hamming, ranked.distances, items_of(rows), first)
             advance(len(batch))

@@ -53,6 +53,7 @@ def match_parts(parts: Sequence[ShardPart], codes: np.ndarray, radius: int, limi
 def within(handle: Handle, request: Request, radius: int, limit: int) -> Iterator[Matches]:
     """`limit` holds for each batch of queries."""
     snapshot, queries = handle.snapshot, request.queries
+    snapshot.need_one_space("a radius lookup")
     radius, limit = (
         min(whole_number("radius", radius, 0), snapshot.manifest.settings.n_bits),
         whole_number("max_matches", limit),

@@ -9,7 +9,7 @@ from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.project import COLUMN_PADDING, TILE_ROWS, Panels, project
 from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, read_row, row_checksum
 
-NONE, NEAREST, RBF = range(3)
+NONE, NEAREST, RBF, DISTANCE, COSINE, CELLS = range(6)
 _NO_KEYS = frozen([], np.uint64)
 _L1_BYTES = 32 << 10
 
@@ -26,7 +26,7 @@ class Program(NamedTuple):
     gamma: float
     n_neighbors: int
     linear: Panels
-    table: np.ndarray  # The linear map row by row, for NEAREST.
+    table: np.ndarray  # The linear map row by row for NEAREST; the anchors, padded like the mean, for CELLS.
 
 
 class _Scratch(NamedTuple):
@@ -37,6 +37,8 @@ class _Scratch(NamedTuple):
     values: np.ndarray
     weights: np.ndarray
     nearest: np.ndarray
+    cells: np.ndarray
+    norms: np.ndarray
 
 
 @step
@@ -65,7 +67,18 @@ def _blend_anchors(program: Program, scratch: _Scratch, row: int) -> None:
 
 
 @step
-def _embed(program: Program, scratch: _Scratch, n: int, upcoming: np.ndarray, ahead: int) -> None:
+def _take_residual(program: Program, scratch: _Scratch, start: int, row: int) -> None:
+    """Subtract the nearest anchor from a prepared row, and note which it was and how far."""
+    x, width, n_scores = scratch.prepared, program.mean.size, program.anchors.bias.size
+    features.smallest(scratch.scores, row * n_scores, n_scores, 1, scratch.weights, scratch.nearest)
+    at, cell = row * width, scratch.nearest[0]
+    for i in range(0, width, LANES):
+        simd.store(x, at + i, simd.load(x, at + i, LANES) - simd.load(program.table, cell * width + i, LANES))
+    scratch.cells[start + row], scratch.norms[start + row] = cell, np.sqrt(features.squared_norm(x, at, width))
+
+
+@step
+def _embed(program: Program, scratch: _Scratch, start: int, n: int, upcoming: np.ndarray, ahead: int) -> None:
     """Take `n` prepared rows to `scratch.values`."""
     x, stride = scratch.prepared, program.mean.size
     if program.projection.n_outputs:
@@ -77,10 +90,16 @@ def _embed(program: Program, scratch: _Scratch, n: int, upcoming: np.ndarray, ah
         for row in range(n):
             if program.kind == NEAREST:
                 _blend_anchors(program, scratch, row)
+            elif program.kind == CELLS:
+                _take_residual(program, scratch, start, row)
+            elif program.kind == COSINE:
+                features.cosines(scratch.scores, row * width, width)
             else:
-                norm = features.squared_norm(x, row * stride, stride)
-                features.radial_basis(scratch.scores, row * width, width, norm, program.gamma)
-        x, stride = scratch.scores, width
+                features.distances(scratch.scores, row * width, width, features.squared_norm(x, row * stride, stride))
+                if program.kind == RBF:
+                    features.radial_basis(scratch.scores, row * width, width, program.gamma)
+        if program.kind != CELLS:
+            x, stride = scratch.scores, width
     if program.kind != NEAREST:
         project(x, stride, n, program.linear, scratch.values, upcoming, ahead)
 
@@ -116,7 +135,7 @@ def _encode(
             if keys.size:
                 checksum += row_checksum(scratch.prepared, row * stride, keys, first + start + row)
             _prepare(program, scratch.prepared, row * stride)
-        _embed(program, scratch, n, upcoming, (start + n) * rows.stride if rows.floats.size else 0)
+        _embed(program, scratch, start, n, upcoming, (start + n) * rows.stride if rows.floats.size else 0)
         for row in range(n):
             if codes.size:
                 pack_signs(scratch.values, row * width, n_bits, codes, start + row)
@@ -132,17 +151,24 @@ def _scratch(program: Program, n: int) -> _Scratch:
     block = min(round_up(n, TILE_ROWS), TILE_ROWS * (2 if n_weights <= _L1_BYTES else 8))
     widths = program.mean.size, program.projection.bias.size, program.anchors.bias.size, program.linear.bias.size
     prepared, projected, scores, values = (aligned_zeros((block * width,), np.float32) for width in widths)
+    per_row = (np.empty(n if program.kind == CELLS else 0, dtype) for dtype in (np.uint16, np.float32))
     room = program.anchors.bias.size + COLUMN_PADDING
-    return _Scratch(block, prepared, projected, scores, values, np.zeros(room, np.float32), np.zeros(room, np.int64))
+    return _Scratch(
+        block, prepared, projected, scores, values, np.zeros(room, np.float32), np.zeros(room, np.int64), *per_row
+    )
 
 
-def encode_rows(program: Program, matrix: np.ndarray, out: np.ndarray, first: int | None = None) -> tuple[int, int]:
+def encode_rows(
+    program: Program, matrix: np.ndarray, out: np.ndarray, first: int | None = None
+) -> tuple[int, int, dict[str, np.ndarray]]:
     """Fill `out` with codes if it is uint8, else with the real values.
 
-    Returns the first unusable row or -1, and with `first` the checksum of rows numbered from there.
+    Returns the first unusable row or -1; with `first`, the checksum of rows numbered from there; and for CELLS, each
+    row's cell and its distance from it.
     """
     rows = as_rows(matrix)
     codes = out if out.dtype == np.uint8 else np.empty((0, 0), np.uint8)
     values = out if out.dtype == np.float32 else np.empty((0, 0), np.float32)
-    keys = _NO_KEYS if first is None else checksum_keys(rows.dim)
-    return _encode(program, rows, _scratch(program, max(rows.n, 1)), codes, values, keys, first or 0)
+    keys, scratch = _NO_KEYS if first is None else checksum_keys(rows.dim), _scratch(program, max(rows.n, 1))
+    bad, checksum = _encode(program, rows, scratch, codes, values, keys, first or 0)
+    return bad, checksum, {"cells": scratch.cells, "norms": scratch.norms} if program.kind == CELLS else {}

@@ -50,10 +50,28 @@ def scale_to_unit(x: np.ndarray, at: int, width: int) -> None:
 
 
 @step
-def radial_basis(scores: np.ndarray, at: int, width: int, norm: float, gamma: float) -> None:
-    """Turn |c|² − 2x·c into exp(−γ|x − c|²), given norm = |x|²."""
+def distances(scores: np.ndarray, at: int, width: int, norm: float) -> None:
+    """Turn |c|² − 2x·c into |x − c|², given norm = |x|²."""
     for i in range(at, at + width, LANES):
-        simd.store(scores, i, exp_negative(simd.maximum(simd.load(scores, i, LANES) + norm, 0.0) * -gamma))
+        simd.store(scores, i, simd.maximum(simd.load(scores, i, LANES) + norm, 0.0))
+
+
+@step
+def radial_basis(squared: np.ndarray, at: int, width: int, gamma: float) -> None:
+    for i in range(at, at + width, LANES):
+        simd.store(squared, i, exp_negative(simd.load(squared, i, LANES) * -gamma))
+
+
+@step
+def cosines(scores: np.ndarray, at: int, width: int) -> None:
+    """Turn t into cos(πt) = −sin(π(|r| − ½)), where r is t less the nearest even number."""
+    for i in range(at, at + width, LANES):
+        t = simd.load(scores, i, LANES)
+        r = simd.fma(simd.fma(t, 0.5, _ROUNDER) - _ROUNDER, -2.0, t)
+        u = (simd.minimum(simd.absolute(r), 1.0) - 0.5) * -np.pi
+        square = u * u
+        p = simd.fma(simd.fma(square, -1 / 39916800, 1 / 362880), square, -1 / 5040)
+        simd.store(scores, i, simd.fma(simd.fma(simd.fma(p, square, 1 / 120), square, -1 / 6), square, 1.0) * u)
 
 
 @step

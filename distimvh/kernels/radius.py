@@ -15,12 +15,11 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, step
 from distimvh.kernels.rows import mix
-from distimvh.kernels.scan import Run, row_number
+from distimvh.kernels.scan import ROW_BITS, ROW_MASK, Run, row_number
 from distimvh.kernels.tiles import TILE, arrange, block_scratch, code_word, next_tile
-from distimvh.limits import MAX_ROWS
 
 MAX_QUERIES = 8192
-_QUERY_SHIFT, _DISTANCE_SHIFT = 50, 37  # A match is one int64 key, which sorts by (query, distance, row).
+_QUERY_SHIFT = 50  # A match is one int64 key, which sorts by (query, distance, row).
 _ENTRIES = 8  # Compared at once, so a table ends in that much padding.
 _SUBSTRING_BITS = 21
 _PROBES_AT_ONCE = 256
@@ -37,19 +36,19 @@ class Table(NamedTuple):
 @step
 def _record(out: np.ndarray, count: int, query: int, distance: int, row: int) -> int:
     if count < len(out):
-        out[count] = query << _QUERY_SHIFT | distance << _DISTANCE_SHIFT | row
+        out[count] = query << _QUERY_SHIFT | distance << ROW_BITS | row
     return count + 1
 
 
 def split_matches(keys: np.ndarray, n_queries: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows, the distances and each query's offset, of sorted keys."""
-    distances = (keys >> _DISTANCE_SHIFT).astype(np.int32) & (1 << _QUERY_SHIFT - _DISTANCE_SHIFT) - 1
-    return keys & MAX_ROWS - 1, distances, np.r_[keys.searchsorted(np.arange(n_queries) << _QUERY_SHIFT), len(keys)]
+    distances = (keys >> ROW_BITS).astype(np.int32) & (1 << _QUERY_SHIFT - ROW_BITS) - 1
+    return keys & ROW_MASK, distances, np.r_[keys.searchsorted(np.arange(n_queries) << _QUERY_SHIFT), len(keys)]
 
 
 def without_rows(keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Drop query i's match with `rows[i]`."""
-    return keys[keys & MAX_ROWS - 1 != rows[keys >> _QUERY_SHIFT]]
+    return keys[keys & ROW_MASK != rows[keys >> _QUERY_SHIFT]]
 
 
 @kernel

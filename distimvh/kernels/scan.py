@@ -3,7 +3,7 @@
 Distances are small integers, so a histogram per query lowers its bound and no heap is needed. Rows arrive in
 ascending order and must beat the bound strictly, which yields (distance, row) order.
 
-A hit is one int64 key, distance << 48 | row, so that sorting keys merges results.
+A hit is one int64 key, distance << ROW_BITS | row, so that sorting keys merges results.
 """
 
 from typing import NamedTuple
@@ -13,8 +13,9 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, step
 from distimvh.kernels.tiles import TILE, arrange, block_scratch, next_tile, query_words
+from distimvh.limits import MAX_ROWS
 
-ROW_BITS = 48
+ROW_BITS = MAX_ROWS.bit_length() - 1
 ROW_MASK = (1 << ROW_BITS) - 1
 NO_HIT = np.iinfo(np.int64).max
 _NO_ROWS, _ALL_LIVE = frozen([], np.uint32), frozen([], np.bool_)

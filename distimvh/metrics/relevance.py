@@ -56,6 +56,10 @@ class SharedLabel:
     def counts(self, codes: np.ndarray, rows: np.ndarray, query_codes: np.ndarray) -> np.ndarray:
         return label_counts(codes, self.labels.take(rows - self.first_row), query_codes, self.query_labels)
 
+    def table(self, rows: np.ndarray, queries: slice) -> np.ndarray:
+        """Which of the same rows are relevant to each of some queries."""
+        return (self.query_labels.matrix()[queries] @ self.labels.take(rows - self.first_row).matrix().T).toarray() > 0
+
     def holds(self, rows: np.ndarray, first_query: int) -> np.ndarray:
         """Which of each query's hits are relevant."""
         asked = self.query_labels.take(first_query + np.arange(len(rows)).repeat(rows.shape[1]))
@@ -77,6 +81,9 @@ class Listed:
         here = rows[positions] == self.rows
         mark_relevant(counts, query_codes, here.nonzero()[0], codes[positions[here]])
         return counts
+
+    def table(self, rows: np.ndarray, queries: slice) -> np.ndarray:
+        return np.array([np.isin(rows, wanted) for wanted in self.rows[queries]])
 
     def holds(self, rows: np.ndarray, first_query: int) -> np.ndarray:
         listed = self.rows[first_query : first_query + len(rows)]

@@ -10,15 +10,23 @@ from distimvh.results.hits import WithItems
 
 @dataclass(frozen=True, eq=False)
 class Records(WithItems):
-    """Row numbers (int64), packed `codes` (uint8), and the `ids` and `items` table if the index has them."""
+    """Row numbers (int64), packed `codes` (uint8), and the `ids` and `items` table if the index has them.
+
+    For imh-cells, also each row's anchor in `cells`, and its distance from it in `norms`.
+    """
 
     rows: np.ndarray
     codes: np.ndarray
     items: pa.Table | None = field(default=None, repr=False)
+    cells: np.ndarray | None = None
+    norms: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def to_table(self) -> pa.Table:
         """row, id, code (a list of bytes) and the other item columns."""
-        return self._table({}, {"code": pa.FixedSizeListArray.from_arrays(self.codes.ravel(), self.codes.shape[1])})
+        extras = {} if self.cells is None else {"cell": self.cells, "norm": self.norms}
+        return self._table(
+            {}, {"code": pa.FixedSizeListArray.from_arrays(self.codes.ravel(), self.codes.shape[1])} | extras
+        )

@@ -30,14 +30,14 @@ class Runner(ABC):
         function: Callable[..., T],
         tasks: Sequence[tuple[Any, ...]],
         *,
-        done: Callable[[int], None] | None = None,
+        done: Callable[[int, T], None] | None = None,
         sticky: bool = False,
     ) -> list[T]:
         """Call `function(*task)` for each task, and return the results in order.
 
-        `done` gets each finished task's number. With `sticky`, task i prefers the same worker in every call, to find
-        its data cached. An argument that is a Dask `Delayed` is computed first. If a task fails, those that have
-        started are awaited before its error is raised.
+        `done` gets each finished task's number and result. With `sticky`, task i prefers the same worker in every call,
+        to find its data cached. An argument that is a Dask `Delayed` is computed first. If a task fails, those that
+        have started are awaited before its error is raised.
         """
 
     def check_reach(self, files: Sequence[Location]) -> None:  # noqa: B027

@@ -119,11 +119,11 @@ class DaskRunner(Runner):
         function: Callable[..., T],
         tasks: Sequence[tuple[Any, ...]],
         *,
-        done: Callable[[int], None] | None = None,
+        done: Callable[[int, T], None] | None = None,
         sticky: bool = False,
     ) -> list[T]:
         job = Job(self, function, tasks, sticky)
         try:
-            return job.finish(done or (lambda number: None))
+            return job.finish(done or (lambda number, result: None))
         finally:
             job.abandon()

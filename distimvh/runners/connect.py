@@ -53,7 +53,7 @@ def connect(scheduler: str, timeout: float) -> Iterator[Client]:
         target = {"scheduler_file" if is_file else "address": scheduler}
         client = Client(**target, timeout=timeout, set_as_default=False)
     except Exception as error:  # Dask raises many kinds for a bad address, file or certificate.
-        cause = error.__cause__ or error
+        cause = "no client certificate is configured" if "ssl_context" in str(error) else error.__cause__ or error
         raise ClusterError(
             f"cannot connect to the scheduler at {scheduler} ({cause}); check the address and the TLS settings"
         ) from error

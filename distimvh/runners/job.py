@@ -82,7 +82,7 @@ class Job:
             key=f"{self.function.__name__}-{os.urandom(16).hex()}",
             **placement,
         )
-        reply = self.runner.start(lambda: client.gather(future, asynchronous=True))
+        reply = self.runner.start(future.result)
         self.attempts[reply] = _Attempt(number, future, frozenset(seats if again else self.runner.known))
 
     def collect(self, reply: "concurrent.futures.Future[Any]") -> int | None:
@@ -121,7 +121,7 @@ class Job:
         for number in sorted(stuck):
             self.submit(number, seats, again=True)
 
-    def finish(self, done: Callable[[int], None]) -> list[Any]:
+    def finish(self, done: Callable[[int, Any], None]) -> list[Any]:
         runner, progressed = self.runner, time.monotonic()
         while self.waiting or self.attempts:
             seats = runner.seats()
@@ -132,7 +132,7 @@ class Job:
             for reply in ready:
                 progressed = time.monotonic()
                 if reply in self.attempts and (number := self.collect(reply)) is not None:
-                    done(number)
+                    done(number, self.results[number])
             if time.monotonic() - progressed > runner.deadline and not self.failures:
                 raise ClusterError(
                     f"no task has finished in {runner.deadline:g} s; check the workers, or raise --deadline (deadline=)"

@@ -32,15 +32,15 @@ class ThreadRunner(Runner):
         function: Callable[..., T],
         tasks: Sequence[tuple[Any, ...]],
         *,
-        done: Callable[[int], None] | None = None,
+        done: Callable[[int, T], None] | None = None,
         sticky: bool = False,
     ) -> list[T]:
-        done = done or (lambda number: None)
+        done = done or (lambda number, result: None)
         if self.slots == 1 or len(tasks) <= 1:
             results = []
             for number, task in enumerate(tasks):
                 results.append(_call(function, task))
-                done(number)
+                done(number, results[-1])
             return results
         pool, interrupted = ThreadPoolExecutor(self.slots, "distimvh"), False
         try:
@@ -48,7 +48,7 @@ class ThreadRunner(Runner):
             for future in as_completed(futures):
                 if future.exception():
                     break
-                done(futures[future])
+                done(futures[future], future.result())
         except KeyboardInterrupt:
             interrupted = True
             raise

@@ -18,7 +18,8 @@ from distimvh.sources.zarr_arrays import array_metadata
 from distimvh.storage import records
 from distimvh.storage.files import load_checked, read_checked, write_file
 
-COLUMNS = {"codes": "uint8", "rows": "uint32"}
+COLUMNS = {"codes": "uint8", "rows": "uint32", "cells": "uint16", "norms": "float32"}
+CELL_BYTES = 6  # A row's cell and norm.
 
 
 @dataclass(frozen=True)
@@ -117,10 +118,6 @@ class StoredShard:
     def rows(self) -> np.ndarray:
         offsets = self.offsets()
         return self.start + (np.arange(self.record.n_rows) if offsets is None else offsets.astype(np.int64))
-
-    def row_order(self) -> np.ndarray:
-        """The positions, by ascending row."""
-        return np.arange(self.record.n_rows)
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
         """Where these rows are, or −1. None of them may lie before `start`."""

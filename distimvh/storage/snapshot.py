@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from distimvh.encoding.model import Model
+from distimvh.encoding.model import ONLY_WITHIN_CELLS, Model
 from distimvh.errors import ConflictError, DamagedError, InputError
 from distimvh.locations import Location
 from distimvh.storage import records
@@ -63,6 +63,14 @@ class Snapshot:
         if model.n_bits != settings.n_bits:
             raise records.damaged(model_file(self.root, settings.model), "disagrees with the manifest")
         return model
+
+    @property
+    def n_cells(self) -> int:
+        return self.model._encoder(self.manifest.settings.view).n_cells if self.manifest.settings.model else 0
+
+    def need_one_space(self, what: str) -> None:
+        if self.n_cells:
+            raise InputError(f"{what} needs one Hamming space, but {ONLY_WITHIN_CELLS}; build with itq for that")
 
     @contextmanager
     def reading(self) -> Iterator[None]:

@@ -107,7 +107,7 @@ def convert_source(source: Source, output: Location, compress: bool, overwrite: 
     with _staging(output, source, runner) as folder, phase("convert", len(source)) as advance:
         runner.check_reach([folder / _MARKER, *source.some_files()] if runner.is_remote else [])
         tasks = [(folder, source.part(*span) if runner.is_remote else source, *span, rows, compress) for span in ranges]
-        runner.run(convert_chunks, tasks, done=lambda i: advance(ranges[i][1] - ranges[i][0]))
+        runner.run(convert_chunks, tasks, done=lambda i, _: advance(ranges[i][1] - ranges[i][0]))
         if source.stamp() != stamp:
             raise SourceChangedError(f"{source.name} changed while it was being read; run the command again")
         metadata = array_metadata(source.shape, (rows, source.dim), source.dtype, [_ZSTD] if compress else [])

@@ -9,6 +9,7 @@ from distimvh.locations import Location
 from distimvh.sources.base import Source, WholeSource
 from distimvh.sources.codes import CodeSource
 from distimvh.storage.manifest import Settings
+from distimvh.storage.segment import CELL_BYTES
 
 _PROCESS_BYTES = 300 << 20  # An idle worker that has loaded Dask, numba and the kernels.
 
@@ -31,7 +32,8 @@ def estimate_build(
         settings = Settings(n_bits or make_hasher(str(method))._default_bits(source.dim), None, None, None)
     _, batch, plan = plan_build(source, root, settings, items, shard_rows)
     item_bytes = batch.table.nbytes + batch.entries.nbytes if batch else 0
-    shard_bytes = plan.layout.shard_rows * settings.n_bytes
+    has_cells = model._encoder(view).n_cells if model else method == "imh-cells"
+    shard_bytes = plan.layout.shard_rows * (settings.n_bytes + (CELL_BYTES if has_cells else 0))
     block_bytes = min(source.block_rows, plan.layout.shard_rows) * (2 * source.row_bytes + 4 * source.dim)
     thread_bytes = block_bytes + 2 * (shard_bytes + item_bytes // plan.n_shards)
     held = len(source) * source.row_bytes if isinstance(source, WholeSource) else 0

@@ -14,6 +14,7 @@ from distimvh.index.histograms import histograms
 from distimvh.index.queries import query_batches
 from distimvh.index.search import Request, search
 from distimvh.limits import check_result_size, whole_number
+from distimvh.locations import PathLike, locate
 from distimvh.metrics.relevance import Listed, Relevance, SharedLabel
 from distimvh.metrics.scores import Scores, at_k, score_counts
 from distimvh.runners import make_runner
@@ -21,6 +22,7 @@ from distimvh.sources.base import Source
 from distimvh.sources.codes import as_codes
 from distimvh.sources.labels import as_labels, in_common
 from distimvh.sources.vectors import as_array, as_queries, as_vectors
+from distimvh.workflows.plots import plot_scores, require_matplotlib
 
 DEFAULT_KS = (1, 10, 100, 1000)
 
@@ -79,6 +81,8 @@ def evaluate(
     k: int | Sequence[int] | None = None,
     view: str | None = None,
     rerank: int | None = None,
+    probes: int | None = None,
+    plots: PathLike | None = None,
     client: Any = None,
     n_threads: int | None = None,
     deadline: float | None = None,
@@ -88,7 +92,10 @@ def evaluate(
     With `labels` (one per row number) and `query_labels`, a row is relevant if it shares a label with the query.
     Otherwise the relevant rows are a query's `n_neighbors` (10) nearest: the first columns of `truth`, or computed
     exactly from the index's sources. With `rerank`, precision and recall at `k` are those of the re-ranked search.
+    `plots` is a folder to draw the curves in.
     """
+    if plots:
+        require_matplotlib()
     runner = make_runner(client, n_threads, deadline)
     handle = index._handle if isinstance(index, Index) else Handle.open(index, runner)
     if client is not None or n_threads is not None:
@@ -105,13 +112,40 @@ def evaluate(
     relevance, relevant = _relevance(handle, source, view, labels, query_labels, truth, n_neighbors)
     protocol = f"tie-aware Hamming ranking of {n_rows:,} rows; relevant: {relevant}"
     scores, n_relevant = score_counts(histograms(handle, codes, relevance), settings.n_bits, ks, protocol)
-    if depth is None:
-        return scores
+    if handle.snapshot.n_cells:  # Only the number of relevant rows means anything in those histograms.
+        protocol = f"{n_rows:,} rows in cells (no mAP or radius scores: codes compare only within a cell); relevant: {relevant}"
+        scores = Scores(protocol, scores.n_queries, scores.n_without_relevant, None, {}, scores.recall_at)
+    if depth or probes or handle.snapshot.n_cells:
+        scores = _with_search(scores, handle, Request(source, view), relevance, n_relevant, depth, probes)
+    if plots:
+        plot_scores(
+            scores.to_dict(),
+            handle.snapshot.model.method if settings.model else "codes",
+            settings.n_bits,
+            locate(plots),
+        )
+    return scores
+
+
+def _with_search(
+    scores: Scores,
+    handle: Handle,
+    request: Request,
+    relevance: Relevance,
+    n_relevant: np.ndarray,
+    depth: int | None,
+    probes: int | None,
+) -> Scores:
+    """With precision and recall at k taken from a real search."""
+    ks, n_rows = list(scores.recall_at), handle.manifest.n_rows
     found = [
         np.cumsum(relevance.holds(hits.rows, hits._first_query), axis=1)[:, np.minimum(ks, n_rows) - 1]
-        for hits in search(handle, Request(source, view), ks[-1], depth)
+        for hits in search(handle, request, ks[-1], depth, probes)
     ]
     precision, recall = at_k(np.vstack(found), n_relevant, n_rows, ks)
     return replace(
-        scores, protocol=f"{protocol}; at k: after re-ranking {depth:,}", precision_at=precision, recall_at=recall
+        scores,
+        protocol=scores.protocol + (f"; at k: after re-ranking {depth:,}" if depth else ""),
+        precision_at=precision,
+        recall_at=recall,
     )

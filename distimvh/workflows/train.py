@@ -55,16 +55,18 @@ def draw_sample(
 
     n_bits = None if n_bits is None else whole_number("the number of bits", n_bits, 1, MAX_BITS)
     hasher = make_hasher(method, **{"n_bits": n_bits, "random_state": whole_number("the seed", seed, 0), **params})
-    if isinstance(hasher, MultiViewHasher):
+    labels_as_view = getattr(hasher, "_labels_can_be_a_view", False) and not isinstance(source, Mapping)
+    uses_labels = hasher._needs_labels or labels_as_view
+    if isinstance(hasher, MultiViewHasher) and not labels_as_view:
         sources = aligned_views(source)
     elif isinstance(source, Mapping):
         raise InputError(f"{method} takes one source, not named views; for several views use imvh")
     else:
         sources = {ONLY_VIEW: as_vectors(source)}
     first = next(iter(sources.values()))
-    if labels is not None and not hasher._needs_labels:
+    if labels is not None and not uses_labels:
         log.warning("%s does not use labels with these settings", method)
-    found = as_labels(labels, len(first), first.name) if labels is not None and hasher._needs_labels else None
+    found = as_labels(labels, len(first), first.name) if labels is not None and uses_labels else None
     size = hasher._sample if sample is None else whole_number("the sample size", sample, 2)
     rows = sample_rows(len(first), size, np.random.default_rng(seed))
     hasher._given_sample(len(rows), len(first))

@@ -1,0 +1,20 @@
+"""Locality-sensitive hashing by random hyperplanes (Charikar, 2002)."""
+
+import numpy as np
+
+from distimvh.encoding.encoder import Encoder
+from distimvh.hashers.base import SingleViewHasher
+from distimvh.hashers.linalg import (
+    centred,
+)
+from distimvh.sources.labels import Labels
+
+
+class LSH(SingleViewHasher):
+    """A bit differs between two centred rows with probability angle/π."""
+
+    _method = "lsh"
+    _sample = 10_000
+
+    def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:
+        return Encoder(centred(X)[1], rng.standard_normal((X.shape[1], self.n_bits)))

@@ -1,0 +1,25 @@
+"""PCA hashing."""
+
+import numpy as np
+
+from distimvh.encoding.encoder import Encoder
+from distimvh.hashers.base import SingleViewHasher, too_many_bits
+from distimvh.hashers.linalg import (
+    centred,
+    principal_axes,
+)
+from distimvh.sources.labels import Labels
+
+
+class PCAH(SingleViewHasher):
+    """The signs of the leading principal components."""
+
+    _method = "pcah"
+
+    def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:
+        X, mean = centred(X)
+        axes = principal_axes(X, min(self.n_bits, len(X) - 1), rng)
+        too_many_bits(
+            "pcah", self.n_bits, axes.shape[1], f"one per dimension (n_features = {X.shape[1]}) and row; use itq"
+        )
+        return Encoder(mean, axes)

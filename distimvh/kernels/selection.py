@@ -1,0 +1,44 @@
+"""Keeping the smallest of some float32 values, through int64 keys that also break their ties."""
+
+import numpy as np
+
+from distimvh.kernels import simd
+from distimvh.kernels.jit import step
+
+
+@step
+def ordered_bits(values: np.ndarray, at: int) -> int:
+    """A number below 2³² that rises with the float32 at this position."""
+    bits = np.int64(simd.load_as(values, at, np.int32))
+    return (bits ^ (bits >> 31 & 0x7FFFFFFF)) + 0x80000000  # type: ignore[return-value]
+
+
+@step
+def store_from_bits(values: np.ndarray, at: int, ordered: int) -> None:
+    """The inverse."""
+    bits = ordered - 0x80000000
+    simd.store(values, at, np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)))
+
+
+@step
+def keep_smallest(keys: np.ndarray, start: int, stop: int, k: int) -> int:
+    """Move the k smallest of the distinct `keys[start:stop]` to its front, and return the largest of them.
+
+    This is quickselect with a partition that does not branch on the keys.
+    """
+    wanted = start + k - 1
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        pivot, keys[middle] = keys[middle], keys[stop - 1]
+        split = start
+        for i in range(start, stop - 1):
+            key = simd.load_as(keys, i, np.int64)
+            simd.store(keys, i, simd.load_as(keys, split, np.int64))
+            simd.store(keys, split, key)
+            split += key < pivot
+        keys[stop - 1] = keys[split]
+        keys[split] = pivot
+        if split == wanted:
+            break
+        start, stop = (split + 1, stop) if split < wanted else (start, split)
+    return keys[wanted]

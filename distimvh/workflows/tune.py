@@ -1,0 +1,181 @@
+"""Finding the fastest way to reach a recall target, by building and timing each candidate at the corpus's full size."""
+
+import os
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.hashers.base import one_of
+from distimvh.hashers.linalg import sample_rows
+from distimvh.index.api import Index
+from distimvh.index.build import build, model_settings
+from distimvh.index.exact import exact_neighbors
+from distimvh.kernels.rerank import METRICS
+from distimvh.limits import whole_number
+from distimvh.locations import PathLike, locate
+from distimvh.progress import listening, log, phase
+from distimvh.runners import make_runner
+from distimvh.sources.base import Source
+from distimvh.sources.vectors import as_queries, as_vectors
+from distimvh.storage.segment import CELL_BYTES
+from distimvh.workflows.compare import listed
+from distimvh.workflows.train import draw_sample
+
+_QUERIES = 1000
+_SAME_SPEED = 1.05  # Timings this close are a tie, which the smaller index wins.
+
+
+@dataclass(frozen=True)
+class Candidate:
+    method: str
+    n_bits: int
+    rerank: int
+    probes: int | None
+    recall: float
+    met: bool
+    queries_per_second: float
+    bytes_per_row: float
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`best` is the fastest candidate that meets the target or, if `best.met` is false, has the most recall."""
+
+    best: Candidate
+    candidates: tuple[Candidate, ...]
+    commands: tuple[str, str]
+
+
+def _others(rows: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Without each query's own row or, where that is absent, its last."""
+    return np.take_along_axis(rows, np.argsort(rows == own[:, None], axis=1, kind="stable")[:, :-1], axis=1)
+
+
+@dataclass(frozen=True)
+class _Goal:
+    queries: np.ndarray
+    own: np.ndarray  # The row that each query is, or −1.
+    truth: np.ndarray
+    recall: float
+    max_rerank: int
+
+    def depth(self, index: Index, deepest: int, **options: Any) -> tuple[int, float, bool]:
+        """The least depth whose recall, less a standard error, meets the target; that recall; and whether it does."""
+        candidates = _others(index.search(self.queries, deepest + 1, **options).rows, self.own)
+        found = np.array([np.isin(rows, wanted) for rows, wanted in zip(candidates, self.truth, strict=True)])
+        shares = found.cumsum(axis=1, dtype=np.float32) / self.truth.shape[1]
+        recalls = shares.mean(axis=0, dtype=np.float64)
+        enough = recalls - shares.std(axis=0) / np.sqrt(len(shares)) >= self.recall - 1e-6
+        depth = max(int(np.argmax(enough if enough.any() else recalls)) + 1, self.truth.shape[1])
+        return depth, float(recalls[depth - 1]), bool(enough.any())
+
+    def speed(self, index: Index, **options: Any) -> float:
+        seconds = []
+        for _ in range(4):
+            started = time.perf_counter()
+            index.search(self.queries, self.truth.shape[1], **options)
+            seconds.append(time.perf_counter() - started)
+        return len(self.queries) / min(seconds)
+
+
+def _candidates(index: Index, method: str, goal: _Goal) -> Iterator[Candidate]:
+    n_cells = index._handle.snapshot.n_cells
+    n_bytes, deepest = -(-index.n_bits // 8) + (CELL_BYTES if n_cells else 0), goal.max_rerank
+    steps = np.unique(np.minimum(np.round(2 ** np.arange(0, 9, 0.5)), n_cells)).astype(int).tolist()
+    for probes in steps if n_cells else [None]:
+        # Asking for more candidates than the probed cells hold would widen the probe.
+        most = (
+            min(deepest, max(goal.truth.shape[1], probes * len(index) // n_cells // 4))
+            if probes and probes < n_cells
+            else deepest
+        )
+        rerank, recall, met = goal.depth(index, most, probes=probes)
+        if met or probes == steps[-1] or not probes:
+            speed = goal.speed(index, rerank=rerank, probes=probes)
+            yield Candidate(method, index.n_bits, rerank, probes, recall, met, speed, n_bytes)
+        if met and rerank > 0.9 * deepest and deepest < goal.max_rerank:
+            return  # More probes have stopped saving candidates.
+        deepest = rerank if met else deepest
+
+
+def _commands(source: Source, best: Candidate, k: int, metric: str, seed: int) -> tuple[str, str]:
+    reading = source.origin.options if source.origin else None
+    flags = [f"--{name.replace('_', '-')}" for name, value in vars(reading).items() if value] if reading else []
+    flags += ["--no-header"] if reading and reading.header is False else []
+    building = ["build", source.origin or "SOURCE", "INDEX", *flags, "--method", best.method, "--bits", best.n_bits]
+    searching = [
+        "search",
+        "INDEX",
+        "QUERIES",
+        "-k",
+        k,
+        "--rerank",
+        best.rerank,
+        *(["--probes", best.probes] if best.probes else []),
+    ]
+    lines = [
+        shlex.join(map(str, ["distimvh", *words]))
+        for words in ([*building, "--metric", metric, "--seed", seed], searching)
+    ]
+    return lines[0], lines[1]
+
+
+def tune(
+    source: Any,
+    recall: float = 0.9,
+    *,
+    k: int = 10,
+    queries: Any = None,
+    methods: str | Sequence[str] = ("itq", "imh-cells"),
+    n_bits: int | Sequence[int] = (128, 256, 512),
+    metric: str = "l2",
+    max_rerank: int = 10_000,
+    seed: int = 0,
+    scratch: PathLike | None = None,
+    client: Any = None,
+    n_threads: int | None = None,
+    deadline: float | None = None,
+) -> Tuning:
+    """Find the method, bits and re-rank depth that reach `recall` of the true `k` nearest rows in the least time.
+
+    Without `queries`, 1,000 rows serve, each held out of its own search. Trial indexes are built in `scratch`, a
+    temporary folder by default, which a cluster's workers must be able to reach.
+    """
+    corpus, runner = as_vectors(source), make_runner(client, n_threads, deadline)
+    if not isinstance(recall, int | float) or not 0 < recall <= 1:
+        raise InputError(f"the recall target must be above 0 and at most 1, not {recall!r}")
+    one_of("the metric", metric, METRICS)
+    rng, k = np.random.default_rng([whole_number("the seed", seed, 0), 1]), whole_number("k", k)
+    pool = corpus if queries is None else as_vectors(as_queries(queries))
+    chosen = sample_rows(len(pool), _QUERIES, rng)
+    own, vectors = chosen if queries is None else np.full(len(chosen), -1), pool.take(chosen)
+    whole_number("k", k, 1, len(corpus) - 1)
+    if pool.dim != corpus.dim:
+        raise InputError(f"{pool.name} has {pool.dim:,} columns, but {corpus.name} has {corpus.dim:,}")
+    truth = _others(exact_neighbors(runner, [(corpus, 0, np.arange(len(corpus)))], vectors, k + 1, metric)[0], own)
+    goal, candidates = _Goal(vectors, own, truth, recall, whole_number("max_rerank", max_rerank, k)), list[Candidate]()
+    trials = [(method, bits) for method in listed(methods) for bits in listed(n_bits)]
+    root = locate(scratch or tempfile.gettempdir()) / f"distimvh-tune-{os.urandom(6).hex()}"
+    with phase("tune", len(trials), "indexes") as advance, listening(None):
+        for method, bits in trials:
+            try:
+                model = draw_sample(corpus, method, bits, None, None, seed, {}).fit()
+                index = Index(build(corpus, root, model_settings(model, None, metric, corpus), model, runner)[0])
+                candidates += _candidates(index, method, goal)
+            except InputError as error:
+                if not candidates and (method, bits) == trials[-1]:
+                    raise
+                log.warning("%s at %s bits is left out: %s", method, bits, error)
+            finally:
+                root.delete()
+            advance(1)
+    best = max(candidates, key=lambda c: (c.met, c.queries_per_second if c.met else c.recall))
+    ties = [c for c in candidates if c.met and c.queries_per_second * _SAME_SPEED >= best.queries_per_second]
+    best = min(ties, key=lambda c: (c.bytes_per_row, -c.queries_per_second), default=best)
+    return Tuning(best, tuple(candidates), _commands(corpus, best, k, metric, seed))
