@@ -2,87 +2,124 @@
 
 import hashlib
 import itertools
-from typing import Any
+import sys
+from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.common import against, best_time, in_process, random_codes, show, timed
+from benchmarks.common import against, best_time, hardware, in_process, random_codes, show, timed
 
 N = 1_000_000
-LEVELS = ("", "NONE", "AVX2", "AVX512", "AVX512_VPOPCNT", "AVX512_SPR")
+LEVELS = ("NONE", "AVX2", "AVX512", "AVX512_VPOPCNT", "AVX512_SPR")
 
-# Name → bits, queries per call, k, floor.
+_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+popcnt,+bmi,+bmi2,+lzcnt"}
+
+
+class Case(NamedTuple):
+    n_bits: int
+    floor: float
+    per_call: int = 256
+    k: int = 100
+    avx2: bool = False
+
+
 CASES = {
-    "64 bits": (64, 256, 100, 4),
-    "128 bits": (128, 256, 100, 4),
+    **{
+        f"{bits} bits": Case(bits, floor)
+        for bits, floor in {64: 5, 128: 5, 256: 4, 24: 2, 48: 2, 96: 2, 512: 2, 1024: 2}.items()
+    },
+    "64 bits, k=1,000": Case(64, 3, k=1000),
+    "64 bits, one query at a time": Case(64, 2, per_call=1),
+    "64 bits, both held to AVX2": Case(64, 2, avx2=True),
 }
 
 
-def _calls(name: str) -> tuple[np.ndarray, list[np.ndarray], int]:
-    n_bits, per_call, k, _ = CASES[name]
-    queries = random_codes(max(per_call, 32), n_bits, 1)
-    return random_codes(N, n_bits, 0), np.split(queries, len(queries) // per_call), k
+def _calls(case: Case) -> tuple[np.ndarray, list[np.ndarray]]:
+    return random_codes(N, case.n_bits, 0), np.split(random_codes(256, case.n_bits, 1), 256 // case.per_call)
 
 
 def _fingerprint(distances: list[np.ndarray]) -> str:
     return hashlib.sha256(np.vstack(distances).astype(np.int32)).hexdigest()
 
 
-def ours(name: str) -> tuple[float, str]:
+def ours(names: list[str]) -> dict[str, tuple[float, str]]:
     from distimvh import hamming_search
 
-    codes, calls, k = _calls(name)
+    def measure(case: Case) -> tuple[float, str]:
+        codes, calls = _calls(case)
 
-    def search() -> list[np.ndarray]:
-        return [hamming_search(codes, queries, k, n_threads=1).hamming for queries in calls]
+        def search() -> list[np.ndarray]:
+            return [hamming_search(codes, queries, case.k, n_threads=1).hamming for queries in calls]
 
-    return best_time(search, 15), _fingerprint(search())
+        return best_time(search, 9), _fingerprint(search())
+
+    return {name: measure(CASES[name]) for name in names}
 
 
-def theirs(name: str) -> tuple[float, str, str]:
+def theirs(names: list[str]) -> dict[str, tuple[float, str, str]]:
     import faiss
 
     faiss.omp_set_num_threads(1)
-    codes, calls, k = _calls(name)
-    index = faiss.IndexBinaryFlat(8 * codes.shape[1])
-    index.add(codes)
 
-    def search() -> list[np.ndarray]:
-        return [index.search(queries, k)[0] for queries in calls]
+    def measure(case: Case) -> tuple[float, str, str]:
+        (codes, calls), index, found = _calls(case), faiss.IndexBinaryFlat(case.n_bits), []
+        index.add(codes)
 
-    def trial(setting: tuple[bool, int]) -> float:
-        index.use_heap, index.query_batch_size = setting
-        return timed(search)
+        def trial(setting: tuple[bool, int]) -> float:
+            index.use_heap, index.query_batch_size = setting
+            found.clear()
+            return timed(lambda: found.extend(index.search(queries, case.k)[0] for queries in calls))
 
-    setting = min(itertools.product((True, False), (8, 32, 256) if len(calls) == 1 else (1,)), key=trial)
-    seconds = min(trial(setting) for _ in range(3))
-    return seconds, _fingerprint(search()), f"use_heap={setting[0]}, batch={setting[1]}"
+        seconds, setting = min(
+            (trial(s), s) for s in itertools.product((True, False), (32, 256) if len(calls) == 1 else (1,))
+        )
+        return min(seconds, trial(setting)), _fingerprint(found), f"use_heap={setting[0]}, batch={setting[1]}"
+
+    return {name: measure(CASES[name]) for name in names}
+
+
+def usearch_seconds(case: Case, fingerprint: str) -> float:
+    from usearch.index import MetricKind, search
+
+    (codes, calls), found = _calls(case), []
+    seconds = timed(
+        lambda: found.extend(
+            search(codes, q, case.k, MetricKind.Hamming, exact=True, threads=1).distances for q in calls
+        )
+    )
+    assert _fingerprint(found) == fingerprint, "the distances differ from USearch's"
+    return seconds
 
 
 def faiss_levels() -> list[str]:
     import faiss
 
-    supported = faiss.SIMDConfig.is_simd_level_available
-    return [
-        level
-        for level in LEVELS[1:]
-        if hasattr(faiss, f"SIMDLevel_{level}") and supported(getattr(faiss, f"SIMDLevel_{level}"))
-    ]
+    known = {level: getattr(faiss, f"SIMDLevel_{level}") for level in LEVELS if hasattr(faiss, f"SIMDLevel_{level}")}
+    return [level for level, number in known.items() if faiss.SIMDConfig.is_simd_level_available(number)]
 
 
-def compare(name: str, levels: list[str]) -> dict[str, Any]:
-    trials = {level: in_process(__spec__.name, "theirs", name, env={"FAISS_SIMD_LEVEL": level}) for level in levels}
-    level = min(trials, key=lambda level: trials[level][0])
-    seconds, fingerprint = in_process(__spec__.name, "ours", name)
-    assert fingerprint == trials[level][1], f"{name}: the distances differ from FAISS's"
-    work = N * max(CASES[name][1], 32) / 1e9
-    rates = {
-        "ours_G/s": work / seconds,
-        "FAISS_G/s": work / trials[level][0],
-        "FAISS_setting": f"{level}, {trials[level][2]}",
+def main() -> None:
+    names = sys.argv[1:] or list(CASES)
+    free, held = ([name for name in names if CASES[name].avx2 == avx2] for avx2 in (False, True))
+    peers = {
+        level: in_process(__spec__.name, "theirs", free if "512" in level else names, env={"FAISS_SIMD_LEVEL": level})
+        for level in faiss_levels()
     }
-    return {"case": name} | rates | against(trials[level][0] / seconds, CASES[name][3])
+    results, rows = in_process(__spec__.name, "ours", free) | in_process(__spec__.name, "ours", held, env=_AVX2), []
+    for name in names:
+        case, (seconds, fingerprint), work = CASES[name], results[name], 256 * N / 1e9
+        (peer, answer, setting), level = min((found[name], level) for level, found in peers.items() if name in found)
+        assert fingerprint == answer, f"{name}: the distances differ from FAISS's"
+        floor = case.floor if "vpopcntdq" in hardware() else 2 if case.n_bits <= 128 else 1.5
+        other = (
+            work / usearch_seconds(case, fingerprint)
+            if name in ("64 bits", "128 bits", "256 bits", "1024 bits")
+            else None
+        )
+        rates = {"ours": work / seconds, "FAISS": work / peer, "USearch": other, "FAISS_setting": f"{level}, {setting}"}
+        rows.append({"case": name} | rates | against(peer / seconds, floor))
+    show("Scan of 1M random codes, 256 queries, k=100: 10⁹ comparisons/s, and the ratio to FAISS", rows)
 
 
 if __name__ == "__main__":
-    show("Scan of 1M random codes: 10⁹ comparisons/s, and the ratio", [compare(name, faiss_levels()) for name in CASES])
+    main()

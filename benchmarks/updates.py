@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -103,13 +104,22 @@ def fragmented(folder: Path) -> dict[str, Any]:
 
 
 def radius(folder: Path) -> dict[str, Any]:
-    """The codes are of the SIFT corpus and nine noisy copies. Each query has three neighbours planted."""
-    rng, base = np.random.default_rng(0), load(texmex("base"))
+    rng = np.random.default_rng(0)
+    return _radius(folder, "Gaussian rows", *(16 * rng.standard_normal((n, 128), np.float32) for n in (N, 1000)))
+
+
+def radius_dense(folder: Path) -> dict[str, Any]:
+    return _radius(folder, "SIFT", load(texmex("base")), load(texmex("query"))[:1000])
+
+
+def _radius(folder: Path, name: str, base: np.ndarray, asked: np.ndarray) -> dict[str, Any]:
+    """The codes are of a million rows and nine noisy copies. Each query has three neighbours planted."""
+    rng = np.random.default_rng(1)
     hasher = ITQ(64, random_state=0).fit(base[::30])
     codes = np.vstack(
         [hasher.encode(base + (copy > 0) * 16 * rng.standard_normal(base.shape, np.float32)) for copy in range(10)]
     )
-    queries = hasher.encode(load(texmex("query"))[:1000])
+    queries = hasher.encode(asked)
     for flips, rows in enumerate(rng.choice(len(codes), (3, 1000), replace=False)):
         codes[rows] = queries ^ np.packbits(rng.random((1000, 64)).argsort(axis=1) < flips, axis=1)
     index = Index.from_codes(codes, folder / "i", n_threads=1)
@@ -119,17 +129,17 @@ def radius(folder: Path) -> dict[str, Any]:
     building = timed(lambda: index.within(queries[:1], 2))
     size = sum(file.stat().st_size for file in folder.glob("i/derived/*/*"))
     tables, found = best_time(lambda: index.within(queries, 2)), index.within(queries, 2)
-    within.SCANNED_BYTES_PER_PROBE = 10**12
-    scan = min(best_time(lambda: index.within(queries, 2), 3), best_time(lambda: index.search_codes(queries, 1), 3))
-    assert np.array_equal(found.rows, index.within(queries, 2).rows)
+    with patch.object(within, "SCANNED_BYTES_PER_PROBE", 10**12):
+        scan = min(best_time(lambda: index.within(queries, 2), 3), best_time(lambda: index.search_codes(queries, 1), 3))
+        assert np.array_equal(found.rows, index.within(queries, 2).rows)
     facts = f"{len(found.rows):,} matches; built in {building:.1f} s, {size / 1e6:.0f} MB"
-    what = f"radius 2 on 10M: scan ({scan * 1e3:.0f} ms) over tables ({tables * 1e3:.1f} ms; {facts})"
+    what = f"radius 2 on 10M, {name}: scan ({scan * 1e3:.0f} ms) over tables ({tables * 1e3:.1f} ms; {facts})"
     return {"what": what} | against(scan / tables, 20)
 
 
 if __name__ == "__main__":
     rows = []
-    for case in (adding, filtering, fragmented, radius):
+    for case in (adding, filtering, fragmented, radius, radius_dense):
         if case.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as name:
                 rows.append(case(Path(name)))

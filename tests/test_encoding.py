@@ -13,6 +13,7 @@ from distimvh.encoding.model import Model
 
 def random_encoder(features, dim=37, n_bits=70, m=90, k=5, prepared=True, seed=0):
     rng = np.random.default_rng(seed)
+    prepared = prepared and features != "cells"
     width = 19 if prepared else dim
     extra = {"root": True, "unit": True, "projection": rng.normal(size=(dim, width))} if prepared else {}
     if features != "none":
@@ -22,7 +23,7 @@ def random_encoder(features, dim=37, n_bits=70, m=90, k=5, prepared=True, seed=0
             "n_neighbors": k * (features == "nearest"),
         }
     extra |= {"phases": rng.normal(size=m)} if features == "cosine" else {}
-    weights = rng.normal(size=(width if features == "none" else m, n_bits))
+    weights = rng.normal(size=(width if features in ("none", "cells") else m, n_bits))
     return Encoder(rng.normal(size=dim) / 9, weights, rng.normal(size=n_bits) / 9, features=features, **extra)
 
 
@@ -35,7 +36,9 @@ def slow_embed(e, X):
     X = np.sign(X) * np.sqrt(abs(X)) if e.root else X
     X = X / np.maximum(np.linalg.norm(X, axis=1, keepdims=True), 1e-300) if e.unit else X
     X = X - e.mean if e.projection is None else (X - e.mean) @ e.projection
-    if e.features == "cosine":
+    if e.features == "cells":
+        X = X - e.anchors[((X[:, None] - e.anchors) ** 2).sum(axis=2).argmin(axis=1)]
+    elif e.features == "cosine":
         X = np.cos(np.pi * (X @ e.anchors.T + e.phases))
     elif e.features != "none":
         squared = ((X[:, None] - e.anchors) ** 2).sum(axis=2)
@@ -93,13 +96,18 @@ def test_one_code_alone_in_a_batch_and_from_any_type(features):
 
 
 ON_ANOTHER_CPU = """
-import sys, numpy as np, distimvh
+import sys, tempfile, numpy as np, distimvh
 from distimvh.sources.vectors import as_vectors
 X = np.load(sys.argv[1])
 for path in sys.argv[2:]:
     model = distimvh.load_model(path)
     codes = model.encode(X)
     hits = distimvh.hamming_search(codes.repeat(20, axis=0), codes, 30)
+    few = distimvh.hamming_search(codes.repeat(20, axis=0), codes[:3], 30)
+    assert (few.rows == hits.rows[:3]).all()
+    if model._encoder(None).n_cells:
+        with tempfile.TemporaryDirectory() as folder:
+            hits = distimvh.Index.build(X, folder, model).search(X, 9, probes=5)
     print(model.embed(X).tobytes().hex(), codes.tobytes().hex(), hits.rows.tolist(), as_vectors(X).checksum(0, len(X)))
 """
 

@@ -5,7 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from distimvh import InputError, hamming_search
-from distimvh.kernels.scan import ROW_MASK, TopK, as_run
+from distimvh.kernels.scan import TopK
+from distimvh.kernels.topk import ROW_MASK, as_run
+
+
+@pytest.fixture(autouse=True, params=["tiles", "slices"], scope="module")
+def both_kernels(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("distimvh.kernels.scan.SLICE_FROM", 1 if request.param == "slices" else 10**9)
+        yield
 
 
 @pytest.mark.parametrize("n_bits", [1, 7, 8, 24, 33, 48, 63, 64, 65, 96, 128, 200, 256, 512, 1023, 1024, 4096])

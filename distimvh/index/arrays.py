@@ -7,7 +7,7 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.ranking import Queries, rank
-from distimvh.kernels.scan import Run, as_run
+from distimvh.kernels.topk import Run, as_run
 from distimvh.limits import MAX_BITS, check_result_size, whole_number
 from distimvh.results.hits import Hits, split_keys
 from distimvh.runners import ThreadRunner

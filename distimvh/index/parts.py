@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distimvh.cache import CACHE
-from distimvh.kernels.scan import Run, as_run
+from distimvh.kernels.topk import Run, as_run
+from distimvh.sources.base import Sized
+from distimvh.storage.files import identity
 from distimvh.storage.manifest import Tombstones
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
@@ -52,6 +54,12 @@ class ShardPart:
         return np.arange(self.shard.record.n_rows) if mask is None else np.flatnonzero(mask)
 
     def run(self) -> Run:
+        if self.where:
+            return self._run()
+        key = identity(*self.shard.file("codes")), self.shard.start, self.tombstones and self.tombstones.digest
+        return CACHE.get(key, lambda: Sized(self._run(), self.nbytes)).array
+
+    def _run(self) -> Run:
         codes, offsets, mask = self.shard.column("codes"), self.shard.offsets(), self.eligible()
         if mask is not None and np.count_nonzero(mask) < _GATHER_BELOW * len(mask):
             kept = np.flatnonzero(mask)

@@ -8,7 +8,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from distimvh.index.rerank import Reranker
-from distimvh.kernels.scan import NO_HIT, Run, TopK
+from distimvh.kernels.scan import TopK
+from distimvh.kernels.topk import NO_HIT, Run
 from distimvh.runners import Runner
 
 _TASK_BYTES = 32 << 20  # For the state of the queries that pass over the codes together.

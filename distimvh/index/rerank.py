@@ -9,8 +9,8 @@ import numpy as np
 from distimvh.cache import CACHE
 from distimvh.errors import SourceChangedError
 from distimvh.index.links import Link
-from distimvh.kernels.rerank import group_by_piece, measure, pad_queries
-from distimvh.kernels.scan import ROW_MASK
+from distimvh.kernels.rerank import group_by_piece, measure, nearest, pad_queries
+from distimvh.kernels.topk import ROW_MASK
 from distimvh.runners import Runner, ThreadRunner
 
 
@@ -81,17 +81,3 @@ def measure_candidates(
     padded = np.full(used.shape, -1)
     padded[used] = rows
     return reranker.distances(padded, queries, edges)[used]
-
-
-def nearest(keys: np.ndarray, distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each query's first k keys by (distance, row), and their distances."""
-    k = min(k, keys.shape[1])
-    if not keys.size:
-        return keys[:, :k], distances[:, :k]
-    bounds = np.partition(distances, k - 1, axis=1)[:, k - 1 : k]
-    close = np.flatnonzero(distances <= bounds)
-    queries = close // keys.shape[1]
-    keys, distances = keys.ravel()[close], distances.ravel()[close]
-    order = np.lexsort((keys & ROW_MASK, distances, queries))
-    chosen = order[queries.searchsorted(np.arange(len(bounds)))[:, None] + np.arange(k)]
-    return keys[chosen], distances[chosen]

@@ -15,9 +15,9 @@ import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.jit import AVX512, aligned_zeros, frozen, kernel, step
-from distimvh.kernels.scan import NO_HIT, ROW_BITS
 from distimvh.kernels.selection import keep_smallest, ordered_bits, store_from_bits
 from distimvh.kernels.tiles import code_word
+from distimvh.kernels.topk import NO_HIT, ROW_BITS
 
 TILE = 64 if AVX512 else 16
 _DROPPED_BITS = 32 - (63 - ROW_BITS)

@@ -15,8 +15,8 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, step
 from distimvh.kernels.rows import mix
-from distimvh.kernels.scan import ROW_BITS, ROW_MASK, Run, row_number
 from distimvh.kernels.tiles import TILE, arrange, block_scratch, code_word, next_tile
+from distimvh.kernels.topk import ROW_BITS, ROW_MASK, Run, row_number
 
 MAX_QUERIES = 8192
 _QUERY_SHIFT = 50  # A match is one int64 key, which sorts by (query, distance, row).

@@ -5,9 +5,11 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.rows import LANES, Rows, as_rows, read_row
+from distimvh.kernels.topk import ROW_MASK
 
 METRICS = ("l2", "cosine", "ip")
 _L2, _COSINE = 0, 1
+_INSERT_UP_TO = 256  # For a larger k, sorting beats insertion.
 _AHEAD = 8  # Candidates being fetched while one is measured.
 
 
@@ -78,28 +80,28 @@ def measure(
 
 
 @step
-def _piece(edges: np.ndarray, row: int) -> int:
-    low, size = 0, edges.size - 1
-    while size > 1:
-        half = size // 2
-        low += half * (edges[low + half] <= row)
-        size -= half
-    return low
+def _piece(edges: np.ndarray, guesses: np.ndarray, shift: int, row: int) -> int:
+    piece = simd.load_as(guesses, (row - edges[0]) >> shift, np.int64)
+    while simd.load_as(edges, piece + 1, np.int64) <= row:
+        piece += 1
+    return piece
 
 
 @kernel
-def _group(candidates: np.ndarray, edges: np.ndarray, ends: np.ndarray, pairs: np.ndarray) -> None:
+def _group(
+    candidates: np.ndarray, edges: np.ndarray, guesses: np.ndarray, shift: int, ends: np.ndarray, pairs: np.ndarray
+) -> None:
     low, high = edges[0], edges[edges.size - 1]
     for row in candidates.flat:
         if low <= row < high:
-            ends[_piece(edges, row) + 1] += 1
+            ends[_piece(edges, guesses, shift, row) + 1] += 1
     for piece in range(1, ends.size):
         ends[piece] += ends[piece - 1]
     for query in range(candidates.shape[0]):
         for rank in range(candidates.shape[1]):
             row = candidates[query, rank]
             if low <= row < high:
-                piece = _piece(edges, row)
+                piece = _piece(edges, guesses, shift, row)
                 at = ends[piece]
                 pairs[at, 0], pairs[at, 1], pairs[at, 2] = query, rank, row
                 ends[piece] += 1
@@ -108,7 +110,49 @@ def _group(candidates: np.ndarray, edges: np.ndarray, ends: np.ndarray, pairs: n
 def group_by_piece(candidates: np.ndarray, edges: np.ndarray) -> dict[int, np.ndarray]:
     """The (query, rank, row) triples of each range `edges[i] <= row < edges[i + 1]` that has any."""
     ends = np.zeros(len(edges), np.int64)
+    shift = int((edges[-1] - edges[0]) // (16 * len(edges))).bit_length()
+    guesses = edges.searchsorted(np.arange(edges[0], edges[-1], 1 << shift), "right") - 1
     pairs = np.empty((candidates.size, 3), np.int64)
-    _group(frozen(candidates, np.int64), frozen(edges, np.int64), ends, pairs)
+    _group(frozen(candidates, np.int64), frozen(edges, np.int64), guesses, shift, ends, pairs)
     starts = np.r_[0, ends[:-2]]
     return {i: pairs[starts[i] : ends[i]] for i in np.flatnonzero(starts < ends[:-1]).tolist()}
+
+
+@kernel
+def _pick(
+    keys: np.ndarray, distances: np.ndarray, bounds: np.ndarray, out_keys: np.ndarray, out_distances: np.ndarray
+) -> None:
+    k = out_keys.shape[1]
+    for query in range(len(keys)):
+        size = 0
+        for i in range(keys.shape[1]):
+            distance, key = distances[query, i], keys[query, i]
+            if distance <= bounds[query]:
+                slot = size
+                while slot and (distance, key & ROW_MASK) < (
+                    out_distances[query, slot - 1],
+                    out_keys[query, slot - 1] & ROW_MASK,
+                ):
+                    if slot < k:
+                        out_distances[query, slot], out_keys[query, slot] = (
+                            out_distances[query, slot - 1],
+                            out_keys[query, slot - 1],
+                        )
+                    slot -= 1
+                if slot < k:
+                    out_distances[query, slot], out_keys[query, slot] = distance, key
+                size = min(size + 1, k)
+
+
+def nearest(keys: np.ndarray, distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's first k keys by (distance, row), and their distances."""
+    k = min(k, keys.shape[1])
+    if k > _INSERT_UP_TO or not keys.size:
+        order = np.lexsort((keys & ROW_MASK, distances), axis=1)[:, :k]
+        return np.take_along_axis(keys, order, axis=1), np.take_along_axis(distances, order, axis=1)
+    bounds, out = (
+        np.partition(distances, k - 1, axis=1)[:, k - 1].copy(),
+        (np.empty((len(keys), k), np.int64), np.empty((len(keys), k))),
+    )
+    _pick(frozen(keys, np.int64), frozen(distances, np.float64), bounds, *out)
+    return out

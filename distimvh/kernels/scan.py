@@ -1,91 +1,19 @@
-"""The exact top-k Hamming scan.
+"""The exact top-k Hamming scan: by tiles, or bit-sliced where that is faster."""
 
-Distances are small integers, so a histogram per query lowers its bound and no heap is needed. Rows arrive in
-ascending order and must beat the bound strictly, which yields (distance, row) order.
-
-A hit is one int64 key, distance << ROW_BITS | row, so that sorting keys merges results.
-"""
-
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from distimvh.kernels import simd
-from distimvh.kernels.jit import aligned_zeros, frozen, kernel, step
+from distimvh.kernels import simd, slices
+from distimvh.kernels.jit import VECTOR_POPCOUNT, aligned_zeros, kernel
 from distimvh.kernels.tiles import TILE, arrange, block_scratch, next_tile, query_words
-from distimvh.limits import MAX_ROWS
+from distimvh.kernels.topk import NO_HIT, Run, State, accept, row_number, sort_hits
 
-ROW_BITS = MAX_ROWS.bit_length() - 1
-ROW_MASK = (1 << ROW_BITS) - 1
-NO_HIT = np.iinfo(np.int64).max
-_NO_ROWS, _ALL_LIVE = frozen([], np.uint32), frozen([], np.bool_)
-
-
-class Run(NamedTuple):
-    """Codes in ascending row order. Row i is `first + offsets[i]`, or `first + i` if there are no offsets."""
-
-    codes: np.ndarray
-    first: int
-    offsets: np.ndarray
-    live: np.ndarray  # Which codes count; empty if all do.
-
-
-def as_run(codes: np.ndarray, first: int = 0, offsets: np.ndarray | None = None, live: np.ndarray | None = None) -> Run:
-    assert all(extra is None or len(extra) == len(codes) for extra in (offsets, live))
-    return Run(
-        frozen(codes, np.uint8),
-        first,
-        _NO_ROWS if offsets is None else frozen(offsets, np.uint32),
-        _ALL_LIVE if live is None else frozen(live, np.bool_),
-    )
-
-
-@step
-def row_number(run: Run, position: int) -> int:
-    """The row at a position, or -1 if it does not count."""
-    if position >= len(run.codes) or (run.live.size and not run.live[position]):
-        return -1
-    return run.first + (np.int64(run.offsets[position]) if run.offsets.size else position)  # type: ignore[return-value]
-
-
-class _State(NamedTuple):
-    k: int
-    bounds: np.ndarray  # The smallest distance with k hits at or below it.
-    below: np.ndarray  # How many hits lie under the bound.
-    sizes: np.ndarray
-    histograms: np.ndarray
-    keys: np.ndarray
-
-
-@step
-def _discard(state: _State, query: int) -> None:
-    """Keep the hits under the bound, and the earliest at it."""
-    bound, ties, kept = state.bounds[query], state.k - state.below[query], 0
-    for i in range(state.sizes[query]):
-        key = state.keys[query, i]
-        tied = (key >> ROW_BITS == bound) & (ties > 0)
-        state.keys[query, kept] = key
-        kept += (key >> ROW_BITS < bound) | tied
-        ties -= tied
-    state.sizes[query] = kept
-
-
-@step
-def accept(state: _State, query: int, distance: int, row: int) -> None:
-    """Record a hit that lies under the query's bound."""
-    if state.sizes[query] == state.keys.shape[1]:
-        _discard(state, query)
-    state.keys[query, state.sizes[query]] = distance << ROW_BITS | row
-    state.sizes[query] += 1
-    state.histograms[query, distance] += 1
-    state.below[query] += 1
-    while state.below[query] >= state.k:
-        state.bounds[query] -= 1
-        state.below[query] -= state.histograms[query, state.bounds[query]]
+SLICE_FROM = float("inf") if VECTOR_POPCOUNT else 12  # Queries enough to repay the transposing.
 
 
 @kernel
-def _scan(run: Run, queries: np.ndarray, state: _State, block: np.ndarray, distances: np.ndarray) -> None:
+def _scan_tiles(run: Run, queries: np.ndarray, state: State, block: np.ndarray, distances: np.ndarray) -> None:
     for start in range(0, len(run.codes), len(block) * TILE):
         n = min(len(block) * TILE, len(run.codes) - start)
         n_tiles = (n + TILE - 1) // TILE
@@ -106,20 +34,6 @@ def _scan(run: Run, queries: np.ndarray, state: _State, block: np.ndarray, dista
                 tile += 1
 
 
-@kernel
-def _finish(state: _State, out: np.ndarray) -> None:
-    """A counting sort by distance, which keeps the row order."""
-    for query in range(len(out)):
-        _discard(state, query)
-        slots, position = state.histograms[query], 0
-        for distance in range(min(state.bounds[query] + 1, slots.size)):
-            position, slots[distance] = position + slots[distance], position
-        for i in range(state.sizes[query]):
-            key = state.keys[query, i]
-            out[query, slots[key >> ROW_BITS]] = key
-            slots[key >> ROW_BITS] += 1
-
-
 class TopK:
     """The k nearest rows of each query, over runs that are fed in ascending row order."""
 
@@ -130,17 +44,22 @@ class TopK:
         counters = np.zeros((3, n), np.int64)
         counters[0] = n_distances
         histograms = np.zeros((n, n_distances), np.int32)
-        self._state = _State(k, counters[0], counters[1], counters[2], histograms, np.empty((n, 3 * k), np.int64))
-        self._block = block_scratch(self._queries.shape[1])
-        self._distances = aligned_zeros((TILE,), np.int64)
+        self._state = State(k, counters[0], counters[1], counters[2], histograms, np.empty((n, 3 * k), np.int64))
+        self._kernel: Any = _scan_tiles
+        self._scratch: tuple[Any, ...]
+        if n >= SLICE_FROM and self._n_bytes <= slices.MAX_BYTES:
+            self._kernel, passed = slices.scan_slices, aligned_zeros((slices.LANES,), np.uint64)
+            self._scratch = slices.make_plan(query_codes), slices.plane_scratch(self._n_bytes), passed
+        else:
+            self._scratch = block_scratch(self._queries.shape[1]), aligned_zeros((TILE,), np.int64)
 
     def feed(self, run: Run) -> None:
         assert run.codes.shape[1] == self._n_bytes
         if self._state.k:
-            _scan(run, self._queries, self._state, self._block, self._distances)
+            self._kernel(run, self._queries, self._state, *self._scratch)
 
     def finish(self) -> np.ndarray:
         """Sorted keys, (queries, k), ending in NO_HIT where there were fewer than k rows."""
         out = np.full((len(self._queries), self._state.k), NO_HIT)
-        _finish(self._state, out)
+        sort_hits(self._state, out)
         return out

@@ -113,7 +113,7 @@ def evaluate(
     protocol = f"tie-aware Hamming ranking of {n_rows:,} rows; relevant: {relevant}"
     scores, n_relevant = score_counts(histograms(handle, codes, relevance), settings.n_bits, ks, protocol)
     if handle.snapshot.n_cells:  # Only the number of relevant rows means anything in those histograms.
-        protocol = f"{n_rows:,} rows in cells (no mAP or radius scores: codes compare only within a cell); relevant: {relevant}"
+        protocol = f"{n_rows:,} rows (no mAP or radius scores: codes compare only within a cell); relevant: {relevant}"
         scores = Scores(protocol, scores.n_queries, scores.n_without_relevant, None, {}, scores.recall_at)
     if depth or probes or handle.snapshot.n_cells:
         scores = _with_search(scores, handle, Request(source, view), relevance, n_relevant, depth, probes)
