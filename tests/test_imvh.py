@@ -149,9 +149,7 @@ def test_any_view_queries_any_view_on_dask(tmp_path, client, settings):
     for stored in views:
         index = Index.build(views[stored], tmp_path / stored, hasher, view=stored, client=client)
         for asked in views:
-            assert evaluate(index, views[asked], view=asked, labels=LABELS, query_labels=LABELS).map > (
-                0.6 if "init" in settings else 0.85
-            )
+            assert evaluate(index, views[asked], view=asked, labels=LABELS, query_labels=LABELS).map > 0.85
 
 
 @pytest.mark.parametrize("method", ["imvh", "imvh-paper"])

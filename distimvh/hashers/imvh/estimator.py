@@ -51,6 +51,7 @@ class IMVH(MultiViewHasher):
     _method = "imvh"
     _sample = 200_000
     _needs_labels = True
+    _cca_start = staticmethod(refine.cca_start)
 
     def __init__(
         self,
@@ -78,7 +79,7 @@ class IMVH(MultiViewHasher):
 
     def _start(self, views: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
         if self.init == "cca":
-            return cca_bits(views, self.n_bits, rng)
+            return self._cca_start(views, self.n_bits, rng)
         return [rng.standard_normal((X.shape[1], self.n_bits), np.float32) for X in views]
 
     def _choose_rows(self, n_rows: int, labels: Any, rng: np.random.Generator) -> np.ndarray:
@@ -109,6 +110,7 @@ class PaperIMVH(IMVH):
 
     _method = "imvh-paper"
     _sample = 2000
+    _cca_start = staticmethod(cca_bits)
 
     def __init__(
         self,

@@ -5,11 +5,12 @@ import numpy as np
 from distimvh.hashers.imvh.blocks import update_codes
 from distimvh.hashers.imvh.energy import Distinctiveness, Schedule, Similarity, consensus, hinge_slope
 from distimvh.hashers.imvh.regression import Regression
-from distimvh.hashers.linalg import itq_rotation, procrustes, sample_rows, signs
+from distimvh.hashers.linalg import cca, itq_rotation, procrustes, sample_rows, signs
 from distimvh.progress import phase
 from distimvh.sources.labels import Labels
 
 _TARGET_DIM = 512
+_CCA_RIDGE = 0.1  # With about as many kernel features as rows, a weak ridge finds every correlation to be 1.
 _ROTATION_ROWS = 20_000
 _GROUP_ROWS = 4096  # Pairs are taken within random groups of rows, which bounds the number of label sets in each.
 _AGREEMENT = 1.0  # The weight of Φ in the cuts, which keeps the views from drifting apart.
@@ -31,6 +32,15 @@ def label_start(predictions: list[np.ndarray], n_bits: int, rng: np.random.Gener
     """Codes for every view alike: the views' mean prediction of the labels, rotated to the bits."""
     mean = np.mean(predictions, axis=0)
     return signs(mean @ itq_rotation(mean[sample_rows(len(mean), _ROTATION_ROWS, rng)], n_bits, rng))
+
+
+def cca_start(views: list[np.ndarray], n_bits: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Each view's weights: the canonical directions, scaled by correlation so that noise gets no bits of its own."""
+    directions, correlations = cca(views, _CCA_RIDGE)
+    directions = [(W * correlations)[:, :n_bits].astype(np.float32) for W in directions]
+    rows = sample_rows(len(views[0]), _ROTATION_ROWS, rng)
+    rotation = itq_rotation(np.mean([X[rows] @ W for X, W in zip(views, directions, strict=True)], axis=0), n_bits, rng)
+    return [W @ rotation for W in directions]
 
 
 def _cut(
