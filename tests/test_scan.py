@@ -9,10 +9,11 @@ from distimvh.kernels.scan import TopK
 from distimvh.kernels.topk import ROW_MASK, as_run
 
 
-@pytest.fixture(autouse=True, params=["tiles", "slices"], scope="module")
-def both_kernels(request):
+@pytest.fixture(autouse=True, params=["tiles", "slices", "in place"], scope="module")
+def each_kernel(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("distimvh.kernels.scan.SLICE_FROM", 1 if request.param == "slices" else 10**9)
+        patch.setattr("distimvh.kernels.scan.IN_PLACE_UP_TO", 10**9 if request.param == "in place" else 0)
         yield
 
 
@@ -51,10 +52,10 @@ def test_threads_split_codes_or_queries_alike(n_queries):
     assert_hits(hamming_search(codes, queries, 9, 3), brute_force(codes, queries, 9))
 
 
-@pytest.mark.parametrize("n_queries", [5, 60])
-def test_masks_and_row_numbers(n_queries):
+@pytest.mark.parametrize(("n_queries", "n_bits"), [(5, 40), (60, 40), (2, 128)])
+def test_masks_and_row_numbers(n_queries, n_bits):
     rng = np.random.default_rng(0)
-    codes, queries = random_codes(9000, 40), random_codes(n_queries, 40, 1)
+    codes, queries = random_codes(9000, n_bits), random_codes(n_queries, n_bits, 1)
     live, offsets = rng.random(9000) < 0.5, np.cumsum(rng.integers(1, 4, 9000))
     top = TopK(queries, 30)
     top.feed(as_run(codes, 2**36, offsets, live))

@@ -1,14 +1,15 @@
-"""The exact top-k Hamming scan: by tiles, or bit-sliced where that is faster."""
+"""The exact top-k Hamming scan: by tiles or, where that is faster, bit-sliced or in place."""
 
 from typing import Any
 
 import numpy as np
 
-from distimvh.kernels import simd, slices
+from distimvh.kernels import in_place, simd, slices
 from distimvh.kernels.jit import VECTOR_POPCOUNT, aligned_zeros, kernel
 from distimvh.kernels.tiles import TILE, arrange, block_scratch, next_tile, query_words
 from distimvh.kernels.topk import NO_HIT, Run, State, accept, row_number, sort_hits
 
+IN_PLACE_UP_TO = 4
 SLICE_FROM = float("inf") if VECTOR_POPCOUNT else 12  # Queries enough to repay the transposing.
 
 
@@ -50,6 +51,8 @@ class TopK:
         if n >= SLICE_FROM and self._n_bytes <= slices.MAX_BYTES:
             self._kernel, passed = slices.scan_slices, aligned_zeros((slices.LANES,), np.uint64)
             self._scratch = slices.make_plan(query_codes), slices.plane_scratch(self._n_bytes), passed
+        elif n <= IN_PLACE_UP_TO and self._n_bytes in in_place.WIDTHS:
+            self._kernel, self._scratch = in_place.scan_in_place, (in_place.repeated(self._queries),)
         else:
             self._scratch = block_scratch(self._queries.shape[1]), aligned_zeros((TILE,), np.int64)
 

@@ -151,6 +151,18 @@ def reinterpret(typer: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def unzip(typer: Any, vector: Any) -> Any:
+    """The even lanes, and the odd ones."""
+    halves = types.UniTuple(Vector(vector.dtype, vector.lanes // 2), 2)
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = [_shuffle(builder, args[0], args[0], range(first, vector.lanes, 2)) for first in (0, 1)]
+        return context.make_tuple(builder, halves, lanes)
+
+    return halves(vector), codegen
+
+
+@intrinsic
 def fma(typer: Any, a: Any, b: Any, c: Any) -> Any:
     """a·b + c, rounded once."""
     return _lanewise((a, b, c), lambda builder, *args: _call(builder, "fma", *args))

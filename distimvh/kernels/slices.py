@@ -17,7 +17,7 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.jit import AVX512, aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.tiles import code_word
-from distimvh.kernels.topk import Run, State, accept, row_number
+from distimvh.kernels.topk import Run, State, offer
 
 MAX_BYTES = 128
 LANES = 8 if AVX512 else 4
@@ -190,11 +190,5 @@ def scan_slices(
                 position = start + 64 * lane + simd.trailing_zeros(bits)
                 simd.store(passed, lane, bits & bits - 1)
                 lanes ^= (bits & bits - 1 == 0) << lane
-                row = row_number(run, position)
-                if row >= 0:
-                    distance: Any = 0
-                    for word in range(n_words):
-                        distance += np.int64(simd.popcount(code_word(run.codes, position, word) ^ queries[query, word]))
-                    if distance < state.bounds[query]:
-                        accept(state, query, distance, row)
+                offer(state, queries, query, run, position)
             query += 1

@@ -14,6 +14,7 @@ from distimvh.kernels.jit import AVX512, aligned_zeros, frozen, step
 TILE = 64 if AVX512 else 32
 _TILE_BYTES = 8 * TILE
 _REGISTER = 16 if AVX512 else 8  # In 32-bit lanes.
+AHEAD = 4096  # Bytes between the codes being read and those being prefetched.
 _BLOCK_WORDS = 2048  # 16 KiB, which stays in L1 while every query of a batch passes over it.
 
 
@@ -48,6 +49,8 @@ def arrange(codes: np.ndarray, start: int, n: int, block: np.ndarray) -> None:
     n_bytes, n_words = codes.shape[1], block.shape[1]
     for first in range(0, n, TILE):
         at, to = (start + first) * n_bytes, first * n_words
+        for line in range(0, TILE * n_bytes, 64):
+            simd.prefetch(codes, at + line + AHEAD)
         if start + first + TILE + 8 > len(codes):  # Whole words would be read past the end.
             for lane in range(min(TILE, n - first)):
                 for word in range(n_words):

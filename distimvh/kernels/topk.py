@@ -6,11 +6,13 @@ ascending order and must beat the bound strictly, which yields (distance, row) o
 A hit is one int64 key, distance << ROW_BITS | row, so that sorting keys merges results.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from distimvh.kernels import simd
 from distimvh.kernels.jit import frozen, kernel, step
+from distimvh.kernels.tiles import code_word
 from distimvh.limits import MAX_ROWS
 
 ROW_BITS = MAX_ROWS.bit_length() - 1
@@ -80,6 +82,18 @@ def accept(state: State, query: int, distance: int, row: int) -> None:
     while state.below[query] >= state.k:
         state.bounds[query] -= 1
         state.below[query] -= state.histograms[query, state.bounds[query]]
+
+
+@step
+def offer(state: State, queries: np.ndarray, query: int, run: Run, position: int) -> None:
+    """Measure one code, and record it if it is a hit. The position may lie past the end."""
+    row = row_number(run, position)
+    if row >= 0:
+        distance: Any = 0
+        for word in range(queries.shape[1]):
+            distance += np.int64(simd.popcount(code_word(run.codes, position, word) ^ queries[query, word]))
+        if distance < state.bounds[query]:
+            accept(state, query, distance, row)
 
 
 @kernel
