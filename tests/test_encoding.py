@@ -9,6 +9,7 @@ from helpers import flip_bit, python
 from distimvh import DamagedError, ExistsError, InputError, load_model
 from distimvh.encoding.encoder import FEATURES, Encoder
 from distimvh.encoding.model import Model
+from distimvh.kernels import shortcut
 
 
 def random_encoder(features, dim=37, n_bits=70, m=90, k=5, prepared=True, seed=0):
@@ -64,6 +65,27 @@ def test_matches_the_formula(features, prepared, dim, n_bits, m, k):
     values = as_model(encoder).embed(X)
     np.testing.assert_allclose(values, slow_embed(encoder, X), atol=5e-5 * max(abs(values).max(), 6))
     np.testing.assert_array_equal(as_model(encoder).encode(X), np.packbits(values > 0, axis=1))
+
+
+@pytest.mark.parametrize(("dim", "n_bits"), [(1, 1), (37, 70), (128, 64), (960, 24), (16, 256)])
+@pytest.mark.parametrize("scale", [1, 1e-8, 1e-22, 1e-41, 1e7, 1e13])
+def test_a_large_batch_has_the_signs_of_the_values_however_near_zero(dim, n_bits, scale):
+    rng = np.random.default_rng(0)
+    W, X = rng.standard_normal((dim, n_bits)) * 10 ** rng.uniform(-3, 3, n_bits), rng.standard_normal((3001, dim))
+    planes = (W / np.linalg.norm(W, axis=0)).T[rng.integers(0, n_bits, len(X))]
+    X -= planes * ((X * planes).sum(axis=1) + rng.standard_normal(len(X)) * 10 ** rng.uniform(-9, 0, len(X)))[:, None]
+    X[::100], X[1::100] = 0, np.eye(dim)[0]
+    mean = rng.standard_normal(dim) * scale / 8
+    model = as_model(Encoder(mean, W))
+    assert np.array_equal(model.transform(X * scale + mean), model.embed(X * scale + mean) > 0)
+
+
+def test_rounding_errors_that_all_point_one_way_flip_no_bit():
+    X = np.tile(np.repeat([2000.49, 2000.51], 64), (2000, 1))
+    X[:, -1] -= np.linspace(0, 70, len(X))
+    X = np.c_[X, np.sqrt(shortcut._LENGTH**2 - np.square(X).sum(axis=1))]  # So that rows are rounded as they stand.
+    model = as_model(Encoder(np.zeros(129), np.repeat([1.0, -1.0, 0.0], [64, 64, 1])[:, None]))
+    assert np.array_equal(model.transform(X), model.embed(X) > 0)
 
 
 def test_tied_anchors_go_to_the_lower_index():
@@ -126,11 +148,12 @@ def test_one_code_on_every_cpu(tmp_path, cpu, features):
 
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity"), (1e300, "too large for float32")])
 @pytest.mark.parametrize("column", [2, 36])
-def test_unusable_values_name_their_row(value, word, column):
-    X = np.ones((60, 37))
+@pytest.mark.parametrize("encoder", [random_encoder("none"), Encoder(np.zeros(37), np.eye(37))])
+def test_unusable_values_name_their_row(value, word, column, encoder):
+    X = np.ones((2000, 37))
     X[53, column] = value
     with pytest.raises(InputError, match=f"row 53 holds .*{word}"):
-        as_model(random_encoder("none")).encode(X)
+        as_model(encoder).encode(X)
 
 
 def test_a_model_file_round_trips_and_is_not_replaced_by_accident(tmp_path, X, hasher):

@@ -1,7 +1,7 @@
 """One view's hash function. Every method's training ends in one of these."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,11 +10,13 @@ from distimvh.kernels.encode import Program, encode_rows
 from distimvh.kernels.jit import frozen, round_up
 from distimvh.kernels.project import NO_PANELS, pack_panels
 from distimvh.kernels.rows import LANES
+from distimvh.kernels.shortcut import Shortcut, encode_by_shortcut, plan_shortcut
 from distimvh.limits import MAX_BITS, MAX_CELLS, MAX_DIM, whole_number
 from distimvh.sources.base import Source
 
 FEATURES = ("none", "nearest", "rbf", "distance", "cosine", "cells")
 ARRAYS = ("mean", "weights", "bias", "projection", "anchors", "phases")
+_SHORTCUT_FROM = 1024  # Rows. Fewer do not repay its set-up.
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +123,10 @@ class Encoder:
             table=frozen(np.pad(table, ((0, 0), (0, width - table.shape[1]))), np.float32),
         )
 
+    @cached_property
+    def shortcut(self) -> Shortcut | None:
+        return plan_shortcut(self.program, self.weights)
+
     def check_dim(self, source: Source) -> None:
         if source.dim != self.dim and (len(source) or source.dim):
             raise InputError(
@@ -136,10 +142,12 @@ class Encoder:
         Returns whatever else an index keeps for each row, and the checksum.
         """
         self.check_dim(source)
+        shortcut = self.shortcut if out.dtype == np.uint8 and len(out) >= _SHORTCUT_FROM else None
+        encode = partial(encode_by_shortcut, shortcut) if shortcut else encode_rows
         total, extras = 0, []
         for first, block in source.blocks(start, start + len(out)):
             target = out[first - start : first - start + len(block)]
-            bad, part, extra = encode_rows(self.program, block, target, first if checksum else None)
+            bad, part, extra = encode(self.program, block, target, first if checksum else None)
             if bad >= 0:
                 raise source.bad_row(first + bad, block[bad])
             total += part

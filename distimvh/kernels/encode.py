@@ -10,7 +10,7 @@ from distimvh.kernels.project import COLUMN_PADDING, TILE_ROWS, Panels, project
 from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, read_row, row_checksum
 
 NONE, NEAREST, RBF, DISTANCE, COSINE, CELLS = range(6)
-_NO_KEYS = frozen([], np.uint64)
+NO_KEYS = frozen([], np.uint64)
 _L1_BYTES = 32 << 10
 
 
@@ -105,19 +105,17 @@ def _embed(program: Program, scratch: _Scratch, start: int, n: int, upcoming: np
 
 
 @step
-def pack_signs(values: np.ndarray, at: int, n_bits: int, codes: np.ndarray, row: int) -> None:
-    """Set `codes[row]` to values > 0, first bit highest, as `numpy.packbits` does."""
+def store_bits(bits: int, byte: int, n_bits: int, codes: np.ndarray, row: int) -> None:
+    """Put 64 bits, given lowest first, at `codes[row, byte:]`, first bit highest, as `numpy.packbits` does."""
     n_bytes = codes.shape[1]
-    for byte in range(0, n_bytes, 8):
-        bits = simd.lanes_above(simd.load(values, at + byte * 8, 64), 0.0)
-        if n_bits - byte * 8 < 64:
-            bits &= (1 << (n_bits - byte * 8)) - 1
-        bits = simd.reverse_bytes(simd.reverse_bits(bits))
-        if byte + 8 <= n_bytes:
-            simd.store(codes, row * n_bytes + byte, bits)
-        else:
-            for rest in range(byte, n_bytes):
-                codes[row, rest] = bits >> (8 * (rest - byte))
+    if n_bits - byte * 8 < 64:
+        bits &= (1 << (n_bits - byte * 8)) - 1
+    bits = simd.reverse_bytes(simd.reverse_bits(bits))
+    if byte + 8 <= n_bytes:
+        simd.store(codes, row * n_bytes + byte, bits)
+    else:
+        for rest in range(byte, n_bytes):
+            codes[row, rest] = bits >> (8 * (rest - byte))
 
 
 @kernel
@@ -138,7 +136,9 @@ def _encode(
         _embed(program, scratch, start, n, upcoming, (start + n) * rows.stride if rows.floats.size else 0)
         for row in range(n):
             if codes.size:
-                pack_signs(scratch.values, row * width, n_bits, codes, start + row)
+                for bit in range(0, n_bits, 64):
+                    ones = simd.lanes_above(simd.load(scratch.values, row * width + bit, 64), 0.0)
+                    store_bits(ones, bit // 8, n_bits, codes, start + row)
             else:
                 for bit in range(n_bits):
                     values[start + row, bit] = scratch.values[row * width + bit]
@@ -169,6 +169,6 @@ def encode_rows(
     rows = as_rows(matrix)
     codes = out if out.dtype == np.uint8 else np.empty((0, 0), np.uint8)
     values = out if out.dtype == np.float32 else np.empty((0, 0), np.float32)
-    keys, scratch = _NO_KEYS if first is None else checksum_keys(rows.dim), _scratch(program, max(rows.n, 1))
+    keys, scratch = NO_KEYS if first is None else checksum_keys(rows.dim), _scratch(program, max(rows.n, 1))
     bad, checksum = _encode(program, rows, scratch, codes, values, keys, first or 0)
     return bad, checksum, {"cells": scratch.cells, "norms": scratch.norms} if program.kind == CELLS else {}

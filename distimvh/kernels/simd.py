@@ -168,6 +168,26 @@ def fma(typer: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanewise((a, b, c), lambda builder, *args: _call(builder, "fma", *args))
 
 
+@intrinsic
+def add_pair_products(typer: Any, sums: Any, a: Any, b: Any) -> Any:
+    """To each int32 lane add the dot product of a's and b's two int16 halves. Needs AVX-512 VNNI."""
+
+    def emit(builder: Any, *args: Any) -> Any:
+        register = ir.VectorType(_I32, 16)
+        signature = ir.FunctionType(register, [register] * 3)
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.vpdpwssd.512")
+        parts = [
+            builder.call(function, [_shuffle(builder, arg, arg, range(lane, lane + 16)) for arg in args])
+            for lane in range(0, sums.lanes, 16)
+        ]
+        while len(parts) > 1:
+            lanes = range(2 * parts[0].type.count)
+            parts = [_shuffle(builder, low, high, lanes) for low, high in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
+
+    return _lanewise((sums, a, b), emit)
+
+
 def _unary(name: str, flags: tuple[Any, ...] = ()) -> Any:
     @intrinsic
     def function(typer: Any, a: Any) -> Any:
