@@ -20,6 +20,14 @@ def test_arrays_without_a_location_build_and_rerank(path, X, Q, hasher, compute,
     np.testing.assert_array_equal(other.search(Q, 5, rerank=50).distances, index.search(Q, 5, rerank=50).distances)
 
 
+def test_default_shards_store_next_to_no_padding(tmp_path, path):
+    X = np.random.default_rng(0).standard_normal((40_000, 8), np.float32)
+    zarr.create_array(tmp_path / "x.zarr", data=X, chunks=(16_384, 8), compressors=None)
+    Index.build(tmp_path / "x.zarr", path, ITQ(8, random_state=0).fit(X[:500]))
+    sizes = [file.stat().st_size for file in path.glob("segments/*/codes/c/*/*")]
+    assert len(sizes) == 3 and sum(sizes) < 1.01 * len(X)
+
+
 def test_an_identical_build_does_nothing(index, base, path, hasher, X):
     assert Index.build(base, path, hasher, shard_rows=77).version == 1
     assert Index.build(X.astype(np.float64), path, hasher).version == 1

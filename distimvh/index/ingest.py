@@ -38,11 +38,13 @@ _SHARD_BYTES = 8 << 20
 def default_shard_rows(n_rows: int, settings: Settings, asked: int | None, chunk_rows: int = 1) -> int:
     """Unless `asked`: sixteen shards, for balance, within sensible sizes and in whole source chunks.
 
-    The runner plays no part, so that a rerun on another cluster finds its finished shards.
+    They are made equal, as Zarr pads the last. The runner plays no part, so that a rerun on another cluster finds its
+    finished shards.
     """
     if asked is not None:
         return whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)
     rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), _SHARD_BYTES // max(settings.n_bytes, 8)))
+    rows = -(-n_rows // -(-n_rows // rows)) if n_rows > rows else rows
     return -(-rows // chunk_rows) * chunk_rows if chunk_rows <= 4 * rows else rows
 
 
@@ -79,7 +81,8 @@ class Plan:
 def make_plan(
     root: Location, epoch: int, settings: Settings, source: Source, items: "ItemBatch | None", shard_rows: int | None
 ) -> Plan:
-    shard_rows = default_shard_rows(len(source), settings, shard_rows, source.chunks[0] if source.chunks else 1)
+    chunk_rows = source.chunks[0] if source.chunks and not source.is_mapped else 1
+    shard_rows = default_shard_rows(len(source), settings, shard_rows, chunk_rows)
     layout, stamp = Layout(min(shard_rows, len(source)), settings.n_bytes), source.stamp() if source.origin else None
     what = [plain(source.origin), source.shape, source.dtype.str, stamp] if stamp else os.urandom(16).hex()
     table = [items.digest, items.schema] if items else None

@@ -41,9 +41,12 @@ def _record(out: np.ndarray, count: int, query: int, distance: int, row: int) ->
 
 
 def split_matches(keys: np.ndarray, n_queries: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows, the distances and each query's offset, of sorted keys."""
-    distances = (keys >> ROW_BITS).astype(np.int32) & (1 << _QUERY_SHIFT - ROW_BITS) - 1
-    return keys & ROW_MASK, distances, np.r_[keys.searchsorted(np.arange(n_queries) << _QUERY_SHIFT), len(keys)]
+    """The rows, the distances and each query's offset, of sorted keys. The rows overwrite the keys."""
+    offsets = np.r_[keys.searchsorted(np.arange(n_queries) << _QUERY_SHIFT), len(keys)]
+    distances = np.right_shift(keys, ROW_BITS, out=np.empty(len(keys), np.int32), casting="unsafe")
+    distances &= (1 << _QUERY_SHIFT - ROW_BITS) - 1
+    keys &= ROW_MASK
+    return keys, distances, offsets
 
 
 def without_rows(keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
