@@ -7,7 +7,7 @@ import numpy as np
 from distimvh.kernels import features, simd
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.project import COLUMN_PADDING, TILE_ROWS, Panels, project
-from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, read_row, row_checksum
+from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_checksum
 
 NONE, NEAREST, RBF, DISTANCE, COSINE, CELLS = range(6)
 NO_KEYS = frozen([], np.uint64)
@@ -132,6 +132,7 @@ def _encode(
                 return start + row, checksum
             if keys.size:
                 checksum += row_checksum(scratch.prepared, row * stride, keys, first + start + row)
+            prefetch_bytes(rows, start + row)
             _prepare(program, scratch.prepared, row * stride)
         _embed(program, scratch, start, n, upcoming, (start + n) * rows.stride if rows.floats.size else 0)
         for row in range(n):

@@ -13,6 +13,7 @@ from distimvh.limits import MAX_MAGNITUDE
 
 LANES = 16  # Scratch rows are padded with zeros to a multiple of this, which also fixes the order of their sums.
 _ALL_LANES = (1 << LANES) - 1
+_BYTES_AHEAD = 4096
 _NO_FLOATS, _NO_BYTES = frozen([], np.float32), frozen([], np.uint8)
 
 
@@ -62,6 +63,14 @@ def read_row(rows: Rows, row: int, out: np.ndarray, at: int) -> bool:
         if not abs(out[at + i]) <= np.float32(MAX_MAGNITUDE):
             usable = 0
     return usable == _ALL_LANES
+
+
+@step
+def prefetch_bytes(rows: Rows, row: int) -> None:
+    """Ask for the uint8 values that a pass in row order will soon reach."""
+    if rows.bytes.size:
+        for i in range(0, rows.dim, 64):
+            simd.prefetch(rows.bytes, row * rows.stride + i + _BYTES_AHEAD)
 
 
 @step

@@ -16,7 +16,7 @@ from distimvh.kernels import simd
 from distimvh.kernels.encode import NO_KEYS, NONE, Program, encode_rows, store_bits
 from distimvh.kernels.jit import VNNI, aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.project import TILE_ROWS
-from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, read_row, row_checksum
+from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_checksum
 
 _LENGTH, _LONGEST = 32_000, 32_100  # L, and a bound on it after rounding. X·W fits in int32.
 _ROUNDER = 1.5 * 2**23  # A float32 sum with this has the nearest whole number in its low bits.
@@ -149,6 +149,7 @@ def _estimate(
         for row in range(n):
             scratch.lengths[row] = _centre(shortcut.mean, scratch.centred, row * width)
         for row in range(n):
+            prefetch_bytes(rows, start + row)
             _round(scratch, row, width)
         for bit in range(0, n_bits, 64):
             _multiply(shortcut, scratch, n, bit, upcoming, (start + n) * rows.stride if rows.floats.size else 0)
