@@ -1,6 +1,6 @@
 """Build and search from Zarr on Dask workers with memory_limit="1GiB": time per row, and memory.
 
-Needs 15 GB of disk.
+Needs 17 GB of disk.
 """
 
 import json
@@ -22,6 +22,7 @@ from distimvh.runners.connect import local_cluster
 from distimvh.sources.zarr_arrays import array_metadata
 
 DIM, CHUNK = 128, 131_072
+PASSES = 4  # The first ones over newly written gigabytes can be slower, so both the first and the best are shown.
 
 
 def generate(path: Path, n_rows: int) -> None:
@@ -56,15 +57,16 @@ def measure(folder: str, n_rows: int, n_workers: int) -> dict[str, Any]:
         check = watch(client)
         Index.build(queries, f"{out}/warm", f"{folder}/model.npz", shard_rows=64, client=client).search(queries)
         times = []
-        for path in (f"{out}/first", f"{out}/index"):  # The first pass also warms the page cache.
+        for path in (f"{out}/{number}" for number in range(PASSES)):
             build = timed(partial(Index.build, corpus, path, f"{folder}/model.npz", client=client))
             index = Index.open(path, client=client)
             times.append((build, timed(partial(index.search, queries, 100))))
         build, search = min(times, key=sum)
         hits = index.search(queries[:64], 10, rerank=200)
         row = {"rows": n_rows, "workers": n_workers, "build_s": build, "search_s": search}
-        row |= {"ns_per_row": 1e9 * (build + search) / n_rows, "worker_GiB": check(), "driver_GiB": peak_gib()}
-        assert np.array_equal(hits.rows, Index.open(f"{out}/index").search(queries[:64], 10, rerank=200).rows)
+        row |= {"ns_per_row": 1e9 * (build + search) / n_rows, "first_pass_ns": 1e9 * sum(times[0]) / n_rows}
+        row |= {"worker_GiB": check(), "driver_GiB": peak_gib()}
+        assert np.array_equal(hits.rows, Index.open(path).search(queries[:64], 10, rerank=200).rows)
     return row
 
 
