@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import threading
 import time
 
@@ -50,6 +52,13 @@ def test_scheduler_files_and_bad_addresses(tmp_path, index, path, client):
     assert summary("verify", path, "--scheduler", tmp_path / "scheduler.json")["files"] == 8
     assert "no such scheduler file" in run("verify", path, "--scheduler", tmp_path / "none.json", code=1).stderr
     assert "cannot connect" in run("verify", path, "--scheduler", "nonsense://127.0.0.1:1", code=1).stderr
+
+
+def test_a_client_without_a_certificate_gets_one_line_and_no_traceback(index, path, client):
+    address = client.scheduler.address.replace("tcp:", "tls:")
+    command = [sys.executable, "-m", "distimvh", "verify", path, "--scheduler", address, "--deadline", "1"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and "no client certificate" in done.stderr and done.stderr.count("\n") == 1
 
 
 def test_everything_on_s3_with_shards_cached_and_no_secret_stored(X, Q, hasher, index):

@@ -42,6 +42,11 @@ def local_cluster(
         yield client
 
 
+class _Client(Client):
+    def __del__(self) -> None:
+        """Dask's finaliser can run at exit after a failed connection, where it waits and then prints a traceback."""
+
+
 @contextmanager
 def connect(scheduler: str, timeout: float) -> Iterator[Client]:
     """Connect to an address, or to the one in a scheduler file. TLS comes from Dask's own configuration."""
@@ -51,7 +56,7 @@ def connect(scheduler: str, timeout: float) -> Iterator[Client]:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Its tracebacks say less than our errors do.
     try:
         target = {"scheduler_file" if is_file else "address": scheduler}
-        client = Client(**target, timeout=timeout, set_as_default=False)
+        client = _Client(**target, timeout=timeout, set_as_default=False)
     except Exception as error:  # Dask raises many kinds for a bad address, file or certificate.
         cause = "no client certificate is configured" if "ssl_context" in str(error) else error.__cause__ or error
         raise ClusterError(
