@@ -44,7 +44,8 @@ def default_shard_rows(n_rows: int, settings: Settings, asked: int | None, chunk
     if asked is not None:
         return whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)
     rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), _SHARD_BYTES // max(settings.n_bytes, 8)))
-    rows = -(-n_rows // -(-n_rows // rows)) if n_rows > rows else rows
+    if (n_shards := -(-n_rows // rows)) > 1:
+        rows = -(-n_rows // n_shards)
     return -(-rows // chunk_rows) * chunk_rows if chunk_rows <= 4 * rows else rows
 
 

@@ -9,11 +9,11 @@ from numpy.lib.stride_tricks import as_strided
 
 from distimvh.kernels import simd
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
+from distimvh.kernels.tiles import AHEAD
 from distimvh.limits import MAX_MAGNITUDE
 
 LANES = 16  # Scratch rows are padded with zeros to a multiple of this, which also fixes the order of their sums.
 _ALL_LANES = (1 << LANES) - 1
-_BYTES_AHEAD = 4096
 _NO_FLOATS, _NO_BYTES = frozen([], np.float32), frozen([], np.uint8)
 
 
@@ -70,7 +70,7 @@ def prefetch_bytes(rows: Rows, row: int) -> None:
     """Ask for the uint8 values that a pass in row order will soon reach."""
     if rows.bytes.size:
         for i in range(0, rows.dim, 64):
-            simd.prefetch(rows.bytes, row * rows.stride + i + _BYTES_AHEAD)
+            simd.prefetch(rows.bytes, row * rows.stride + i + AHEAD)
 
 
 @step

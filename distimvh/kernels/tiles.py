@@ -14,7 +14,7 @@ from distimvh.kernels.jit import AVX512, aligned_zeros, frozen, step
 TILE = 64 if AVX512 else 32
 _TILE_BYTES = 8 * TILE
 _REGISTER = 16 if AVX512 else 8  # In 32-bit lanes.
-AHEAD = 4096  # Bytes between the codes being read and those being prefetched.
+AHEAD = 4096  # Bytes between what is being read and what is being prefetched.
 _BLOCK_WORDS = 2048  # 16 KiB, which stays in L1 while every query of a batch passes over it.
 
 
