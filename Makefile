@@ -2,16 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The tests start many interpreters. They share bytecode, made on first import rather than for all that is installed.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test install
 
 demo: $(VENV)/runtime
 	$(BIN)/distimvh demo
 
+# One BLAS thread for each test process: more would spin against each other.
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 install: $(VENV)/development
 
@@ -23,5 +27,5 @@ $(VENV)/runtime: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/development: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet -e '.[dev]'
+	$(BIN)/pip install --quiet --no-compile -e '.[dev]'
 	touch $@
