@@ -10,12 +10,11 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/runtime
 	$(BIN)/distimvh demo
 
-# One BLAS thread for each test process: more would spin against each other.
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile
 
 install: $(VENV)/development
 
