@@ -19,7 +19,7 @@ from benchmarks.common import against, best_time, in_process, peak_gib, random_c
 from distimvh import Index, hamming_search, train
 from distimvh.cache import CACHE
 from distimvh.runners.connect import local_cluster
-from distimvh.sources.zarr_arrays import array_metadata
+from distimvh.sources.formats.zarr_arrays import array_metadata
 
 DIM, CHUNK = 128, 131_072
 PASSES = 4  # The first ones over newly written gigabytes can be slower, so both the first and the best are shown.

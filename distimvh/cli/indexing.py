@@ -130,7 +130,7 @@ def delete(index: str, ids: str | None, rows: str | None, missing_ok: bool, comp
         raise click.UsageError("give one of --ids and --rows")
     from distimvh.index import changes
     from distimvh.index.records import Selection
-    from distimvh.sources.items import read_ids, read_row_numbers
+    from distimvh.sources.tables.items import read_ids, read_row_numbers
 
     selection = Selection(read_ids(ids) if ids else None, read_row_numbers(rows) if rows else None)
     with compute.opened(index) as handle:

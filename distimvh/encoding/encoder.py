@@ -6,11 +6,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.kernels.encode import Program, encode_rows
+from distimvh.kernels.encode.integer_signs import Shortcut, encode_by_shortcut, plan_shortcut
+from distimvh.kernels.encode.program import Program, encode_rows
+from distimvh.kernels.encode.project import NO_PANELS, pack_panels
 from distimvh.kernels.jit import frozen, round_up
-from distimvh.kernels.project import NO_PANELS, pack_panels
 from distimvh.kernels.rows import LANES
-from distimvh.kernels.shortcut import Shortcut, encode_by_shortcut, plan_shortcut
 from distimvh.limits import MAX_BITS, MAX_CELLS, MAX_DIM, whole_number
 from distimvh.sources.base import Source
 
@@ -95,8 +95,13 @@ class Encoder:
 
     @property
     def n_cells(self) -> int:
-        """0 if the codes share one Hamming space."""
+        """The number of anchors that rows are grouped by; 0 if they are not."""
         return len(self.anchors) if self.anchors is not None and self.features == "cells" else 0
+
+    @property
+    def codes_compare(self) -> bool:
+        """Whether the Hamming distance between any two of its codes means something."""
+        return self.features != "cells"
 
     @cached_property
     def program(self) -> Program:

@@ -17,8 +17,8 @@ from distimvh.locations import PathLike, locate
 from distimvh.progress import log
 from distimvh.sources.base import parsing
 from distimvh.sources.files import is_path
+from distimvh.sources.formats.npy import read_member
 from distimvh.sources.memory import ArraySource, comes_from
-from distimvh.sources.npy import read_member
 from distimvh.sources.vectors import as_queries, as_vectors
 
 FORMAT = 1
@@ -87,7 +87,7 @@ class Model:
 
     def _apply(self, what: str, X: Any, view: str | None) -> Any:
         encoder = self._encoder(view)
-        if encoder.n_cells:
+        if not encoder.codes_compare:
             log.warning("%s, so search them through an Index", ONLY_WITHIN_CELLS)
         if not comes_from(X, "dask") or X.ndim == 1:
             return getattr(encoder, what)(as_queries(X, "the array"))

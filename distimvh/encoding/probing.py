@@ -3,9 +3,9 @@
 import numpy as np
 
 from distimvh.encoding.encoder import Encoder
-from distimvh.kernels.cells import Rotated, Visits
+from distimvh.kernels.cells.probes import nearest_cells
+from distimvh.kernels.cells.scan import Rotated, Visits
 from distimvh.kernels.jit import frozen, round_up
-from distimvh.kernels.probes import nearest_cells
 from distimvh.sources.memory import ArraySource
 
 

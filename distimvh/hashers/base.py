@@ -19,8 +19,8 @@ from distimvh.limits import MAX_BITS, whole_number
 from distimvh.locations import PathLike
 from distimvh.sources.base import Source
 from distimvh.sources.files import is_path
-from distimvh.sources.labels import Labels, as_labels
 from distimvh.sources.memory import ArraySource, comes_from
+from distimvh.sources.tables.labels import Labels, as_labels
 from distimvh.sources.vectors import as_vectors
 
 
@@ -96,7 +96,7 @@ class Hasher(BaseEstimator):
         params = {name: _plain(value) for name, value in self.get_params(deep=False).items()}
         self.model_ = Model(encoders, self._name(), params)
         for name, X in views.items():
-            if not encoders[name].n_cells:
+            if encoders[name].codes_compare:
                 _warn_of_collapse(encoders[name], X, labels, "" if name == ONLY_VIEW else f" of view {name!r}")
         return self
 

@@ -5,7 +5,7 @@ import numpy as np
 from distimvh.encoding.encoder import Encoder
 from distimvh.hashers.base import SingleViewHasher
 from distimvh.hashers.linalg import centred, itq_rotation, principal_axes, root_mean_square
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 
 class ITQ(SingleViewHasher):

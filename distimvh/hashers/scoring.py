@@ -6,7 +6,7 @@ from distimvh.errors import InputError
 from distimvh.hashers.linalg import nearest
 from distimvh.metrics.relevance import label_counts, mark_relevant, mean_average_precision, total_counts
 from distimvh.sources.base import Source
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 
 def self_retrieval(codes: np.ndarray, source: Source, labels: Labels | None) -> float:

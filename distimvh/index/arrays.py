@@ -7,7 +7,7 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.ranking import Queries, rank
-from distimvh.kernels.topk import Run, as_run
+from distimvh.kernels.hamming.topk import ScanInput, scan_input
 from distimvh.limits import MAX_BITS, check_result_size, whole_number
 from distimvh.results.hits import Hits, split_keys
 from distimvh.runners import ThreadRunner
@@ -22,8 +22,8 @@ class _Slice:
     def nbytes(self) -> int:
         return self.codes.nbytes
 
-    def run(self) -> Run:
-        return as_run(self.codes, self.first)
+    def run(self) -> ScanInput:
+        return scan_input(self.codes, self.first)
 
 
 def _packed(codes: np.ndarray, name: str) -> np.ndarray:

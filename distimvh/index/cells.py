@@ -15,9 +15,9 @@ from distimvh.encoding.probing import Prober
 from distimvh.index.handle import Handle
 from distimvh.index.parts import ShardPart
 from distimvh.index.ranking import Queries, share_out
-from distimvh.kernels.cells import Block, CellTopK, make_block, residual_hamming
+from distimvh.kernels.cells.scan import Block, CellTopK, make_block, residual_hamming
+from distimvh.kernels.hamming.topk import NO_HIT
 from distimvh.kernels.rerank import group_by_piece
-from distimvh.kernels.topk import NO_HIT
 from distimvh.limits import whole_number
 from distimvh.locations import Location
 from distimvh.runners import Runner

@@ -14,9 +14,9 @@ from distimvh.index.ingest import default_shard_rows, write_shard
 from distimvh.index.parts import ShardPart
 from distimvh.locations import Location
 from distimvh.progress import phase
+from distimvh.storage.checked_json import plain
 from distimvh.storage.commits import StaleError
 from distimvh.storage.manifest import Manifest, SegmentRef
-from distimvh.storage.records import plain
 from distimvh.storage.segment import COLUMNS, Layout, Receipt, finish_segment, finished_receipt
 from distimvh.storage.snapshot import Snapshot
 from distimvh.storage.tombstones import among, between, write_tombstones

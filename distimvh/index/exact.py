@@ -9,8 +9,8 @@ import numpy as np
 from distimvh.index.handle import Handle
 from distimvh.index.parts import shard_parts
 from distimvh.index.search import Request, open_reranker
+from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.rerank import measure, nearest, pad_queries
-from distimvh.kernels.topk import ROW_MASK
 from distimvh.progress import phase
 from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source

@@ -12,7 +12,7 @@ from pyarrow import acero, compute
 
 from distimvh.errors import InputError
 from distimvh.index.records import find_field, item_schema
-from distimvh.sources.items import ARROW_ERRORS, is_text
+from distimvh.sources.tables.items import ARROW_ERRORS, is_text
 from distimvh.storage.items import read_items
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot

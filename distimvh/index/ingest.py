@@ -15,9 +15,9 @@ from distimvh.locations import Location
 from distimvh.progress import phase
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
+from distimvh.storage.checked_json import plain
 from distimvh.storage.manifest import Batch, SegmentRef, Settings
 from distimvh.storage.models import load_stored_model
-from distimvh.storage.records import plain
 from distimvh.storage.segment import (
     Layout,
     Receipt,

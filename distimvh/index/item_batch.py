@@ -9,7 +9,7 @@ import pyarrow as pa
 from distimvh.digests import digest_bytes
 from distimvh.errors import InputError
 from distimvh.sources.base import Source
-from distimvh.sources.items import as_items
+from distimvh.sources.tables.items import as_items
 from distimvh.storage.id_table import hash_ids, sorted_entries
 from distimvh.storage.items import dump_schema, parse_schema
 

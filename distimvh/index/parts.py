@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distimvh.cache import CACHE
-from distimvh.kernels.topk import Run, as_run
+from distimvh.kernels.hamming.topk import ScanInput, scan_input
 from distimvh.sources.base import Sized
 from distimvh.storage.files import identity
 from distimvh.storage.manifest import Tombstones
@@ -53,18 +53,18 @@ class ShardPart:
         mask = self.eligible()
         return np.arange(self.shard.record.n_rows) if mask is None else np.flatnonzero(mask)
 
-    def run(self) -> Run:
+    def run(self) -> ScanInput:
         if self.where:
             return self._run()
         key = identity(*self.shard.file("codes")), self.shard.start, self.tombstones and self.tombstones.digest
         return CACHE.get(key, lambda: Sized(self._run(), self.nbytes)).array
 
-    def _run(self) -> Run:
+    def _run(self) -> ScanInput:
         codes, offsets, mask = self.shard.column("codes"), self.shard.offsets(), self.eligible()
         if mask is not None and np.count_nonzero(mask) < _GATHER_BELOW * len(mask):
             kept = np.flatnonzero(mask)
-            return as_run(codes.take(kept, axis=0), self.shard.start, kept if offsets is None else offsets[kept])
-        return as_run(codes, self.shard.start, offsets, mask)
+            return scan_input(codes.take(kept, axis=0), self.shard.start, kept if offsets is None else offsets[kept])
+        return scan_input(codes, self.shard.start, offsets, mask)
 
 
 def shard_parts(snapshot: Snapshot, where: Any = None) -> list[ShardPart]:

@@ -8,8 +8,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from distimvh.index.rerank import Reranker
-from distimvh.kernels.scan import TopK
-from distimvh.kernels.topk import NO_HIT, Run
+from distimvh.kernels.hamming.scan import TopK
+from distimvh.kernels.hamming.topk import NO_HIT, ScanInput
 from distimvh.runners import Runner
 
 _TASK_BYTES = 32 << 20  # For the state of the queries that pass over the codes together.
@@ -24,7 +24,7 @@ class Part(Protocol):
     @property
     def nbytes(self) -> int: ...
 
-    def run(self) -> Run: ...
+    def run(self) -> ScanInput: ...
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class Selection:
     """Rows that a user names, by id or by number."""
 
     def __init__(self, ids: Any, rows: Any) -> None:
-        from distimvh.sources.items import read_ids
+        from distimvh.sources.tables.items import read_ids
 
         if (ids is None) == (rows is None):
             raise InputError("give ids or rows, and not both")

@@ -9,8 +9,8 @@ import numpy as np
 from distimvh.cache import CACHE
 from distimvh.errors import SourceChangedError
 from distimvh.index.links import Link
+from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.rerank import group_by_piece, measure, nearest, pad_queries
-from distimvh.kernels.topk import ROW_MASK
 from distimvh.runners import Runner, ThreadRunner
 
 

@@ -12,7 +12,7 @@ from distimvh.index.parts import ShardPart, shard_parts
 from distimvh.index.queries import StoredRows, query_batches
 from distimvh.index.ranking import Queries, Ranked, rank
 from distimvh.index.rerank import Reranker
-from distimvh.kernels.topk import ROW_MASK
+from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.limits import check_result_size, whole_number
 from distimvh.progress import phase
 from distimvh.results.hits import Hits, split_keys

@@ -10,8 +10,15 @@ from distimvh.index.parts import ShardPart, shard_parts
 from distimvh.index.queries import StoredRows, query_batches
 from distimvh.index.ranking import share_out
 from distimvh.index.search import Request, item_reader
-from distimvh.kernels.radius import MAX_QUERIES, probe_within, scan_within, split_matches, substrings, without_rows
-from distimvh.kernels.tiles import query_words
+from distimvh.kernels.hamming.radius import (
+    MAX_QUERIES,
+    probe_within,
+    scan_within,
+    split_matches,
+    substrings,
+    without_rows,
+)
+from distimvh.kernels.hamming.tiles import query_words
 from distimvh.limits import whole_number
 from distimvh.progress import phase
 from distimvh.results.hits import Matches

@@ -23,7 +23,7 @@ def _cache_folder() -> str | None:
     numba's own cache misses changes to an intrinsic in another file, and can cross entries between CPUs.
     """
     key = hashlib.sha256(repr((_TARGET, numba.__version__)).encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
         key.update(source.read_bytes())
     root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = os.path.join(root, "distimvh", key.hexdigest()[:16])

@@ -3,9 +3,9 @@
 import numpy as np
 
 from distimvh.kernels import simd
+from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.rows import LANES, Rows, as_rows, read_row
-from distimvh.kernels.topk import ROW_MASK
 
 METRICS = ("l2", "cosine", "ip")
 _L2, _COSINE = 0, 1

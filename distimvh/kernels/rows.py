@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from distimvh.kernels import simd
+from distimvh.kernels.hamming.tiles import AHEAD
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
-from distimvh.kernels.tiles import AHEAD
 from distimvh.limits import MAX_MAGNITUDE
 
 LANES = 16  # Scratch rows are padded with zeros to a multiple of this, which also fixes the order of their sums.

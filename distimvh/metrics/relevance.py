@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distimvh.kernels.histogram import count_by_distance
+from distimvh.kernels.hamming.histogram import count_by_distance
 from distimvh.metrics.ranking import answerable, average_precision
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 _TABLE_CELLS = 1 << 22
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from distimvh.kernels.topk import ROW_BITS, ROW_MASK
+from distimvh.kernels.hamming.topk import ROW_BITS, ROW_MASK
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -198,7 +198,7 @@ class WholeSource(FileSource):
             check_fits(self.name, size, "this format is read whole, so save it as .npy, HDF5 or Zarr")
             return Sized(self.decode(), size)
 
-        return CACHE.get((type(self), self.name, self.stamp()), load).array
+        return CACHE.get((type(self), self.origin or self.name, self.stamp()), load).array
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return dense_rows(self.whole(), start, stop)

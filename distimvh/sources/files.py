@@ -5,10 +5,11 @@ from importlib import import_module
 
 from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location, PathLike, locate
-from distimvh.sources import text, zarr_arrays
+from distimvh.sources import text
 from distimvh.sources.base import Options, Origin, Source
+from distimvh.sources.formats import zarr_arrays
+from distimvh.sources.formats.raw import RawSource
 from distimvh.sources.parts import PartsSource, find_parts, is_pattern, is_zarr
-from distimvh.sources.raw import RawSource
 
 # Extension → the module and function that list a file's arrays. A reader is imported when it is needed.
 READERS = {
@@ -48,7 +49,7 @@ def _in_file(location: Location, options: Options) -> dict[str, Source]:
             return {"": RawSource(location, (0, 0), "f4", 0)}
         raise InputError(f"{location}: is empty; copy or write it again")
     module, function = READERS[location.suffix]
-    return getattr(import_module(f"distimvh.sources.{module}"), function)(location, options)
+    return getattr(import_module(f"distimvh.sources.formats.{module}"), function)(location, options)
 
 
 def _named(source: Source, location: Location, key: str, options: Options) -> Source:

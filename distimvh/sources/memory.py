@@ -62,7 +62,7 @@ def from_memory(data: Any, name: str) -> ArraySource | DaskSource:
     if comes_from(data, "scipy"):
         return ArraySource(data.tocsr(), name)
     if comes_from(data, "zarr"):
-        from distimvh.sources.zarr_store import strict
+        from distimvh.sources.formats.zarr_store import strict
 
         return ArraySource(strict(data), name)
     if comes_from(data, "h5py"):

@@ -11,7 +11,7 @@ import numpy as np
 from distimvh.errors import InputError
 from distimvh.locations import Location, Stat
 from distimvh.sources.base import Source
-from distimvh.sources.zarr_arrays import MARKERS
+from distimvh.sources.formats.zarr_arrays import MARKERS
 
 
 def is_pattern(location: Location) -> bool:

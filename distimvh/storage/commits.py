@@ -11,7 +11,7 @@ from typing import Any
 from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError
 from distimvh.locations import Location
 from distimvh.runners.base import with_retries
-from distimvh.storage import records
+from distimvh.storage import checked_json
 from distimvh.storage.manifest import Manifest
 
 FOLDERS = {"manifests", "latest", "models", "segments", "tombstones", "derived"}
@@ -34,11 +34,11 @@ def manifest_file(root: Location, version: int) -> Location:
 def read_manifest(root: Location, version: int) -> Manifest:
     location = manifest_file(root, version)
     try:
-        manifest = records.parse(Manifest, location.read(), location)
+        manifest = checked_json.parse(Manifest, location.read(), location)
     except NotFoundError:
-        raise records.damaged(location, "is missing") from None
+        raise checked_json.damaged(location, "is missing") from None
     if manifest.version != version:
-        raise records.damaged(location, f"holds version {manifest.version}")
+        raise checked_json.damaged(location, f"holds version {manifest.version}")
     return manifest
 
 
@@ -46,7 +46,7 @@ def newest_version(root: Location) -> int:
     """0 if nothing is committed. The hint keeps a lost manifest from passing as an older index."""
     hinted = 0
     with suppress(NotFoundError, DamagedError):
-        hinted = records.parse(_Hint, (root / "latest").read(), root / "latest").version
+        hinted = checked_json.parse(_Hint, (root / "latest").read(), root / "latest").version
     listed = [int(name[:-5]) for name in (root / "manifests").children() if _MANIFEST.fullmatch(name)]
     return max([hinted, *listed])
 
@@ -83,7 +83,7 @@ def commit(
             proposed = replace(
                 proposed, version=version + 1, operation=operation, time=time.time(), commit=token, removed=removed
             )
-            if with_retries(manifest_file(root, version + 1).create, records.dump(proposed)):
+            if with_retries(manifest_file(root, version + 1).create, checked_json.dump(proposed)):
                 return _announce(root, proposed), True
         base = read_manifest(root, version + 1)
         if base.commit == token:
@@ -94,5 +94,5 @@ def commit(
 
 def _announce(root: Location, manifest: Manifest) -> Manifest:
     with suppress(StorageError):  # The commit stands without it.
-        (root / "latest").write(records.dump(_Hint(manifest.version)), durable=False)
+        (root / "latest").write(checked_json.dump(_Hint(manifest.version)), durable=False)
     return manifest

@@ -7,7 +7,7 @@ import numpy as np
 from distimvh.cache import CACHE
 from distimvh.digests import digest_bytes
 from distimvh.errors import InputError, NotFoundError, StorageError
-from distimvh.kernels.radius import Table, as_table, build_table, table_bytes
+from distimvh.kernels.hamming.radius import Table, as_table, build_table, table_bytes
 from distimvh.storage.segment import StoredShard
 
 

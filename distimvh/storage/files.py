@@ -9,7 +9,7 @@ from distimvh.cache import CACHE
 from distimvh.digests import digest_bytes
 from distimvh.errors import NotFoundError
 from distimvh.locations import Location
-from distimvh.storage.records import damaged
+from distimvh.storage.checked_json import damaged
 
 T = TypeVar("T")
 _REMEDY = "run `distimvh verify --repair`, or restore it from a copy"

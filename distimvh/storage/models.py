@@ -6,8 +6,8 @@ from distimvh.cache import CACHE
 from distimvh.encoding.model import Model, parse_model
 from distimvh.errors import DamagedError, NotFoundError
 from distimvh.locations import Location
+from distimvh.storage.checked_json import damaged
 from distimvh.storage.files import identity
-from distimvh.storage.records import damaged
 
 
 def model_file(root: Location, digest: str) -> Location:

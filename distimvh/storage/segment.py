@@ -14,8 +14,8 @@ import numpy as np
 from distimvh.errors import DamagedError, NotFoundError
 from distimvh.limits import MAX_SHARD_ROWS
 from distimvh.locations import Location
-from distimvh.sources.zarr_arrays import array_metadata
-from distimvh.storage import records
+from distimvh.sources.formats.zarr_arrays import array_metadata
+from distimvh.storage import checked_json
 from distimvh.storage.files import load_checked, read_checked, write_file
 
 COLUMNS = {"codes": "uint8", "rows": "uint32", "cells": "uint16", "norms": "float32"}
@@ -106,7 +106,7 @@ class StoredShard:
         def parse(data: np.ndarray) -> np.ndarray:
             shape, dtype = self.layout.chunk_shape(kind), np.dtype(COLUMNS[kind]).newbyteorder("<")
             if len(data) != np.prod(shape) * dtype.itemsize + 4:
-                raise records.damaged(self._files[kind], f"does not hold {shape} values")
+                raise checked_json.damaged(self._files[kind], f"does not hold {shape} values")
             return data[:-4].view(dtype).reshape(shape)[: self.record.n_rows]  # The padding is not rows.
 
         return load_checked(*self.file(kind), parse)
@@ -143,14 +143,14 @@ def write_columns(folder: Location, layout: Layout, number: int, columns: dict[s
 
 
 def write_receipt(folder: Location, receipt: Receipt) -> None:
-    (folder / f"receipts/{receipt.number}.json").write(records.dump(receipt), durable=False)  # Losing one is safe.
+    (folder / f"receipts/{receipt.number}.json").write(checked_json.dump(receipt), durable=False)  # Losing one is safe.
 
 
 def finished_receipt(folder: Location, number: int) -> Receipt | None:
     """The receipt of a shard that an earlier run finished, if its files are still whole."""
     location = folder / f"receipts/{number}.json"
     try:
-        receipt = records.parse(Receipt, location.read(), location)
+        receipt = checked_json.parse(Receipt, location.read(), location)
         for kind, digest in receipt.shard.files.items():
             read_checked(shard_file(folder, kind, number), digest)
     except (NotFoundError, DamagedError):
@@ -169,4 +169,4 @@ def finish_segment(folder: Location, layout: Layout, shards: list[Shard], files:
     n_rows = sum(shard.n_rows for shard in shards)
     for kind in COLUMNS.keys() & shards[0].files.keys():
         files = files | {f"{kind}/zarr.json": write_metadata(folder, layout, kind, n_rows)}
-    return write_file(folder / "segment.json", records.dump(Segment(layout, tuple(shards), files)))
+    return write_file(folder / "segment.json", checked_json.dump(Segment(layout, tuple(shards), files)))

@@ -10,7 +10,7 @@ import numpy as np
 from distimvh.encoding.model import ONLY_WITHIN_CELLS, Model
 from distimvh.errors import ConflictError, DamagedError, InputError
 from distimvh.locations import Location
-from distimvh.storage import records
+from distimvh.storage import checked_json
 from distimvh.storage.commits import read_newest
 from distimvh.storage.files import load_checked
 from distimvh.storage.manifest import Manifest, SegmentRef
@@ -29,10 +29,10 @@ class Snapshot:
 
     def segment(self, ref: SegmentRef) -> Segment:
         location = self.folder(ref) / "segment.json"
-        segment = load_checked(location, ref.digest, lambda data: records.parse(Segment, data.tobytes(), location))
+        segment = load_checked(location, ref.digest, lambda data: checked_json.parse(Segment, data.tobytes(), location))
         fits = segment.n_rows == ref.n_rows and segment.shards[-1].stop <= ref.stop_row - ref.first_row
         if not fits or segment.layout.n_bytes != self.manifest.settings.n_bytes:
-            raise records.damaged(location, "disagrees with the manifest")
+            raise checked_json.damaged(location, "disagrees with the manifest")
         return segment
 
     def shards_of(self, ref: SegmentRef) -> list[StoredShard]:
@@ -61,7 +61,7 @@ class Snapshot:
             )
         model = load_stored_model(self.root, settings.model)
         if model.n_bits != settings.n_bits:
-            raise records.damaged(model_file(self.root, settings.model), "disagrees with the manifest")
+            raise checked_json.damaged(model_file(self.root, settings.model), "disagrees with the manifest")
         return model
 
     @property

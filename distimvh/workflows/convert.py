@@ -15,9 +15,9 @@ from distimvh.locations.local import LocalPath
 from distimvh.progress import phase
 from distimvh.runners import Runner, make_runner
 from distimvh.sources.base import BLOCK_BYTES, Source, stamp_of
+from distimvh.sources.formats.zarr_arrays import array_metadata, chunk_listing
 from distimvh.sources.vectors import as_vectors
-from distimvh.sources.zarr_arrays import array_metadata, chunk_listing
-from distimvh.storage.records import plain
+from distimvh.storage.checked_json import plain
 
 _MARKER = ".converting"
 _ZSTD = {"name": "zstd", "configuration": {"level": 3, "checksum": True}}

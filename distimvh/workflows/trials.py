@@ -20,7 +20,7 @@ from distimvh.metrics.relevance import Listed, Relevance, SharedLabel
 from distimvh.metrics.scores import Scores, at_k, score_counts
 from distimvh.progress import listening
 from distimvh.sources.base import Source, check_fits
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 from distimvh.workflows.evaluate import evaluate
 
 EXACT = "exact"

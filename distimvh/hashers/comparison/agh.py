@@ -11,7 +11,7 @@ from distimvh.hashers.linalg import (
     centred,
 )
 from distimvh.limits import MAX_EMBEDDED_ANCHORS, whole_number
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 
 class AGH(SingleViewHasher):

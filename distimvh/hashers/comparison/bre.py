@@ -9,7 +9,7 @@ from distimvh.hashers.linalg import (
     sample_rows,
     unit_rows,
 )
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 _SUPPORT, _ROUNDS, _PAIR_SHARE = 20, 30, 0.05
 

@@ -7,7 +7,7 @@ from distimvh.hashers.base import SingleViewHasher
 from distimvh.hashers.linalg import (
     centred,
 )
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 
 class LSH(SingleViewHasher):

@@ -8,7 +8,7 @@ from distimvh.hashers.linalg import (
     centred,
     principal_axes,
 )
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 
 class PCAH(SingleViewHasher):

@@ -9,7 +9,7 @@ from distimvh.hashers.linalg import (
     sample_rows,
     squared_distances,
 )
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 
 class SpH(SingleViewHasher):

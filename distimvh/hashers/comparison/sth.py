@@ -15,7 +15,7 @@ from distimvh.hashers.linalg import (
     unit_rows,
 )
 from distimvh.hashers.svm import fit_svms
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 _NEIGHBORS = 25
 

@@ -12,7 +12,7 @@ from distimvh.hashers.imvh.regression import prepare
 from distimvh.hashers.linalg import (
     sample_rows,
 )
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 
 class TwoViewHasher(MultiViewHasher):

@@ -12,7 +12,7 @@ from distimvh.hashers.imh.anchors import kmeans_anchors
 from distimvh.hashers.linalg import centred, itq_rotation, nearest, principal_axes, sample_rows, unit_rows
 from distimvh.kernels.jit import round_up
 from distimvh.limits import MAX_CELLS, whole_number
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 _ROTATION_ROWS = 20_000
 _ROWS_PER_ANCHOR = 16

@@ -12,7 +12,7 @@ from distimvh.hashers.imh.embeddings import find_embedding
 from distimvh.hashers.imh.supervision import class_anchors, discriminate
 from distimvh.hashers.linalg import centred, itq_rotation, principal_axes, root_mean_square, sample_rows, unit_rows
 from distimvh.limits import MAX_EMBEDDED_ANCHORS, whole_number
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 _OURS = "cooccurrence"
 _REDUCED_DIM = 50

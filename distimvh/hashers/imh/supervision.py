@@ -6,7 +6,7 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.hashers.linalg import whitener
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 
 def class_anchors(

@@ -8,8 +8,8 @@ import numpy as np
 
 from distimvh.hashers.linalg import signs
 from distimvh.kernels.distinctiveness import weighted_sums
-from distimvh.kernels.tiles import query_words
-from distimvh.sources.labels import Labels
+from distimvh.kernels.hamming.tiles import query_words
+from distimvh.sources.tables.labels import Labels
 
 
 @dataclass(frozen=True)

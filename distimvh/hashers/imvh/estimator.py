@@ -13,7 +13,7 @@ from distimvh.hashers.imvh.energy import Schedule, Similarity
 from distimvh.hashers.imvh.regression import choose_features, prepare
 from distimvh.hashers.linalg import cca_bits, sample_rows, signs
 from distimvh.limits import MAX_PAPER_PAIRS, whole_number
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 
 def _per_view(name: str, value: Any, views: list[str]) -> list[float]:

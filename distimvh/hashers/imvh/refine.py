@@ -7,7 +7,7 @@ from distimvh.hashers.imvh.energy import Distinctiveness, Schedule, Similarity, 
 from distimvh.hashers.imvh.regression import Regression
 from distimvh.hashers.linalg import cca, itq_rotation, procrustes, sample_rows, signs
 from distimvh.progress import phase
-from distimvh.sources.labels import Labels
+from distimvh.sources.tables.labels import Labels
 
 _TARGET_DIM = 512
 _CCA_RIDGE = 0.1  # With about as many kernel features as rows, a weak ridge finds every correlation to be 1.

@@ -1,0 +1,1 @@
+"""Searching codes that are grouped by their nearest anchor."""

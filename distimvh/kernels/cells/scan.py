@@ -1,0 +1,207 @@
+"""Ranking the rows of probed cells by an estimate of their squared distance.
+
+For a row at distance r from its anchor c, with code b in ±1, and a query at distance s from c:
+
+    estimate = s² + r² − 2r·(b·y),  where y = (q − c)R
+
+The query is rotated once, and y is a subtraction. It is rounded to the levels ±1 and ±3, as in RaBitQ (Gao and Long,
+2024), so b·y takes two population counts per word. Visits are grouped by cell, which keeps its codes in L1.
+A hit's key is the estimate's top 26 bits, then its row.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distimvh.kernels import simd
+from distimvh.kernels.cells.selection import keep_smallest, ordered_bits, store_from_bits
+from distimvh.kernels.hamming.tiles import code_word
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
+from distimvh.kernels.jit import AVX512, aligned_zeros, frozen, kernel, step
+
+TILE = 64 if AVX512 else 16
+_DROPPED_BITS = 32 - (63 - ROW_BITS)
+_LARGE_FROM, _LEVEL_GAIN = 0.98, 1.785  # For a unit normal y: where level 3 begins, and the mean of y·level.
+
+
+class Block(NamedTuple):
+    """Rows grouped by cell, each cell in whole tiles. Padding has an infinite norm."""
+
+    starts: np.ndarray  # Each cell's first tile.
+    words: np.ndarray  # [tile, 32-bit word, lane]
+    norms: np.ndarray
+    rows: np.ndarray
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+
+@kernel
+def _place(
+    codes: np.ndarray, cells: np.ndarray, norms: np.ndarray, rows: np.ndarray, next_slots: np.ndarray, block: Block
+) -> None:
+    for i in range(len(codes)):
+        slot = next_slots[cells[i]]
+        next_slots[cells[i]] += 1
+        block.norms[slot], block.rows[slot] = norms[i], rows[i]
+        for word in range(0, block.words.shape[1], 2):
+            value = code_word(codes, i, word // 2)
+            block.words[slot // TILE, word, slot % TILE] = value
+            block.words[slot // TILE, word + 1, slot % TILE] = value >> np.uint64(32)
+
+
+def make_block(pieces: list[tuple[np.ndarray, ...]], n_cells: int) -> Block:
+    """From (codes, cells, norms, rows) of several shards."""
+    counts = np.sum([np.bincount(cells, minlength=n_cells) for _, cells, _, _ in pieces], axis=0)
+    assert len(counts) == n_cells
+    starts, n_words = np.r_[0, np.cumsum(-(-counts // TILE))], 2 * -(-pieces[0][0].shape[1] // 8)
+    n_slots, next_slots = int(starts[-1]) * TILE, starts * TILE
+    words = aligned_zeros((n_slots // TILE, n_words, TILE), np.uint32)
+    block = Block(starts, words, aligned_zeros((n_slots,), np.float32), np.empty(n_slots, np.int64))
+    block.norms[:] = np.inf
+    for piece in pieces:
+        _place(*map(frozen, piece, (np.uint8, np.uint16, np.float32, np.int64)), next_slots, block)
+    return block
+
+
+class Visits(NamedTuple):
+    queries: np.ndarray
+    cells: np.ndarray
+    squared: np.ndarray  # From the query to the cell's anchor.
+
+
+class Rotated(NamedTuple):
+    """Centred queries and anchors times R, padded with zeros to whole 64-bit words."""
+
+    queries: np.ndarray
+    anchors: np.ndarray
+    n_bits: int
+
+
+@step
+def _stored_order(lanes: int) -> int:
+    return simd.reverse_bytes(simd.reverse_bits(lanes))
+
+
+@step
+def _round_query(rotated: Rotated, query: int, cell: int, planes: np.ndarray) -> tuple[np.float32, int]:
+    """Fill the planes of y's signs and of its large values. Returns 2y per level, and the sum of the levels' sizes."""
+    width, energy = rotated.queries.shape[1], simd.splat(np.float32(0), 64)
+    for i in range(0, width, 64):
+        y = simd.load(rotated.queries, query * width + i, 64) - simd.load(rotated.anchors, cell * width + i, 64)
+        energy = simd.fma(y, y, energy)
+    spread, total = np.sqrt(simd.total(energy) / np.float32(rotated.n_bits)), rotated.n_bits
+    for i in range(0, width, 64):
+        y = simd.load(rotated.queries, query * width + i, 64) - simd.load(rotated.anchors, cell * width + i, 64)
+        large = simd.lanes_above(simd.absolute(y), spread * np.float32(_LARGE_FROM))
+        simd.store(planes, i // 32, _stored_order(simd.lanes_above(y, 0.0)))
+        simd.store(planes, (width + i) // 32, _stored_order(large))
+        total += 2 * simd.popcount(large)
+    return spread * np.float32(2 / _LEVEL_GAIN), total
+
+
+class _State(NamedTuple):
+    k: int
+    bounds: np.ndarray  # No estimate above this can be among the best k.
+    sizes: np.ndarray
+    keys: np.ndarray
+    room: int
+
+
+@kernel
+def _scan(
+    block: Block, rotated: Rotated, visits: Visits, state: _State, planes: np.ndarray, estimates: np.ndarray
+) -> None:
+    n_words = block.words.shape[1]
+    for visit in range(len(visits.cells)):
+        query, cell = visits.queries[visit], np.int64(visits.cells[visit])
+        if block.starts[cell] == block.starts[cell + 1]:
+            continue
+        gain, total = _round_query(rotated, query, cell, planes)
+        ahead = visits.queries[min(visit + 2, len(visits.cells) - 1)]
+        for i in range(0, rotated.queries.shape[1], 16):
+            simd.prefetch(rotated.queries, ahead * rotated.queries.shape[1] + i)
+        simd.prefetch(state.keys, ahead * state.room + state.sizes[ahead])
+        offset, squared, bound, size = (
+            gain * np.float32(total),
+            visits.squared[visit],
+            state.bounds[query],
+            state.sizes[query],
+        )
+        for tile in range(block.starts[cell], block.starts[cell + 1]):
+            differing = large = simd.splat(np.uint32(0), TILE)
+            for word in range(n_words):
+                difference = simd.load(block.words, (tile * n_words + word) * TILE, TILE) ^ simd.load_as(
+                    planes, word, np.uint32
+                )
+                differing += simd.popcount(difference)
+                large += simd.popcount(difference & simd.load_as(planes, n_words + word, np.uint32))
+            r = simd.load(block.norms, tile * TILE, TILE)
+            values = simd.fma(
+                r, simd.fma(simd.convert(differing + large + large, np.float32), gain + gain, r - offset), squared
+            )
+            lanes = simd.lanes_at_most(values, bound)
+            if lanes:
+                simd.store(estimates, 0, values)
+                at = query * state.room
+                while lanes:
+                    lane = simd.trailing_zeros(lanes)
+                    lanes &= lanes - 1
+                    row = simd.load_as(block.rows, tile * TILE + lane, np.int64)
+                    simd.store(state.keys, at + size, ordered_bits(estimates, lane) >> _DROPPED_BITS << ROW_BITS | row)
+                    size += 1
+                if size > state.room - TILE:
+                    worst = keep_smallest(state.keys, at, at + size, state.k) >> ROW_BITS
+                    store_from_bits(state.bounds, query, ((worst + 1) << _DROPPED_BITS) - 1)
+                    bound, size = state.bounds[query], state.k
+        state.sizes[query] = size
+
+
+class CellTopK:
+    """The k best rows of each query, over blocks in any order."""
+
+    def __init__(self, rotated: Rotated, visits: Visits, k: int) -> None:
+        n, room = len(rotated.queries), 2 * k + TILE
+        self._rotated, self._visits = rotated, visits
+        bounds = np.full(n, np.finfo(np.float32).max)
+        self._state = _State(k, bounds, np.zeros(n, np.int64), np.full(n * room, NO_HIT), room)
+
+    def feed(self, block: Block) -> None:
+        width = self._rotated.queries.shape[1]
+        assert 32 * block.words.shape[1] == width and len(block.starts) == len(self._rotated.anchors) + 1
+        _scan(
+            block,
+            self._rotated,
+            self._visits,
+            self._state,
+            np.empty(width // 16, np.uint32),
+            aligned_zeros((TILE,), np.float32),
+        )
+
+    def finish(self) -> np.ndarray:
+        keys = self._state.keys.reshape(-1, self._state.room)
+        keys[np.arange(self._state.room) >= self._state.sizes[:, None]] = NO_HIT
+        keys.sort(axis=1)
+        return keys[:, : self._state.k].copy()
+
+
+@kernel
+def _hamming(rotated: Rotated, queries: np.ndarray, cells: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
+    width = rotated.queries.shape[1]
+    for hit in range(len(out)):
+        for i in range(0, width, 64):
+            y = simd.load(rotated.queries, queries[hit] * width + i, 64) - simd.load(
+                rotated.anchors, cells[hit] * width + i, 64
+            )
+            out[hit] += simd.popcount(
+                _stored_order(simd.lanes_above(y, 0.0)) ^ np.int64(code_word(codes, hit, i // 64))
+            )
+
+
+def residual_hamming(rotated: Rotated, queries: np.ndarray, cells: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The distance from each code to its query's code in the same cell."""
+    assert cells.max(initial=0) < len(rotated.anchors)
+    out = np.zeros(len(codes), np.int32)
+    _hamming(rotated, frozen(queries, np.int64), frozen(cells, np.int64), frozen(codes, np.uint8), out)
+    return out

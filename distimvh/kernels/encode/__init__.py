@@ -1,0 +1,1 @@
+"""From rows to codes: projections, features and signs."""

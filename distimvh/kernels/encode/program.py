@@ -1,0 +1,176 @@
+"""The fused encoder: prepare → features → linear map → bits, a cache-sized block of rows at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distimvh.kernels import simd
+from distimvh.kernels.encode import features
+from distimvh.kernels.encode.project import COLUMN_PADDING, TILE_ROWS, Panels, project
+from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
+from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_checksum
+
+NONE, NEAREST, RBF, DISTANCE, COSINE, CELLS = range(6)
+NO_KEYS = frozen([], np.uint64)
+_L1_BYTES = 32 << 10
+
+
+class Program(NamedTuple):
+    """An encoder laid out for this CPU. A stage that is absent has no outputs."""
+
+    root: bool
+    unit: bool
+    mean: np.ndarray  # Padded to LANES.
+    projection: Panels
+    kind: int
+    anchors: Panels  # Gives |c|² − 2x·c, and infinity in the padding.
+    gamma: float
+    n_neighbors: int
+    linear: Panels
+    table: np.ndarray  # The linear map row by row for NEAREST; the anchors, padded like the mean, for CELLS.
+
+
+class _Scratch(NamedTuple):
+    block: int
+    prepared: np.ndarray
+    projected: np.ndarray
+    scores: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+    nearest: np.ndarray
+    cells: np.ndarray
+    norms: np.ndarray
+
+
+@step
+def _prepare(program: Program, x: np.ndarray, at: int) -> None:
+    width = program.mean.size
+    if program.root:
+        features.signed_root(x, at, width)
+    if program.unit:
+        features.scale_to_unit(x, at, width)
+    for i in range(0, width, LANES):
+        simd.store(x, at + i, simd.load(x, at + i, LANES) - simd.load(program.mean, i, LANES))
+
+
+@step
+def _blend_anchors(program: Program, scratch: _Scratch, row: int) -> None:
+    """The weighted mean of the nearest anchors' embeddings."""
+    k, n_scores, width = program.n_neighbors, program.anchors.bias.size, program.linear.bias.size
+    features.smallest(scratch.scores, row * n_scores, n_scores, k, scratch.weights, scratch.nearest)
+    features.nearest_weights(scratch.weights, k, program.gamma)
+    for column in range(0, width, COLUMN_PADDING):
+        sums = simd.load(program.linear.bias, column, COLUMN_PADDING)
+        for j in range(k):
+            embedding = simd.load(program.table, scratch.nearest[j] * width + column, COLUMN_PADDING)
+            sums = simd.fma(embedding, scratch.weights[j], sums)
+        simd.store(scratch.values, row * width + column, sums)
+
+
+@step
+def _take_residual(program: Program, scratch: _Scratch, start: int, row: int) -> None:
+    """Subtract the nearest anchor from a prepared row, and note which it was and how far."""
+    x, width, n_scores = scratch.prepared, program.mean.size, program.anchors.bias.size
+    features.smallest(scratch.scores, row * n_scores, n_scores, 1, scratch.weights, scratch.nearest)
+    at, cell = row * width, scratch.nearest[0]
+    for i in range(0, width, LANES):
+        simd.store(x, at + i, simd.load(x, at + i, LANES) - simd.load(program.table, cell * width + i, LANES))
+    scratch.cells[start + row], scratch.norms[start + row] = cell, np.sqrt(features.squared_norm(x, at, width))
+
+
+@step
+def _embed(program: Program, scratch: _Scratch, start: int, n: int, upcoming: np.ndarray, ahead: int) -> None:
+    """Take `n` prepared rows to `scratch.values`."""
+    x, stride = scratch.prepared, program.mean.size
+    if program.projection.n_outputs:
+        project(x, stride, n, program.projection, scratch.projected, upcoming, ahead)
+        x, stride = scratch.projected, program.projection.bias.size
+    if program.kind != NONE:
+        project(x, stride, n, program.anchors, scratch.scores, upcoming, ahead)
+        width = program.anchors.bias.size
+        for row in range(n):
+            if program.kind == NEAREST:
+                _blend_anchors(program, scratch, row)
+            elif program.kind == CELLS:
+                _take_residual(program, scratch, start, row)
+            elif program.kind == COSINE:
+                features.cosines(scratch.scores, row * width, width)
+            else:
+                features.distances(scratch.scores, row * width, width, features.squared_norm(x, row * stride, stride))
+                if program.kind == RBF:
+                    features.radial_basis(scratch.scores, row * width, width, program.gamma)
+        if program.kind != CELLS:
+            x, stride = scratch.scores, width
+    if program.kind != NEAREST:
+        project(x, stride, n, program.linear, scratch.values, upcoming, ahead)
+
+
+@step
+def store_bits(bits: int, byte: int, n_bits: int, codes: np.ndarray, row: int) -> None:
+    """Put 64 bits, given lowest first, at `codes[row, byte:]`, first bit highest, as `numpy.packbits` does."""
+    n_bytes = codes.shape[1]
+    if n_bits - byte * 8 < 64:
+        bits &= (1 << (n_bits - byte * 8)) - 1
+    bits = simd.reverse_bytes(simd.reverse_bits(bits))
+    if byte + 8 <= n_bytes:
+        simd.store(codes, row * n_bytes + byte, bits)
+    else:
+        for rest in range(byte, n_bytes):
+            codes[row, rest] = bits >> (8 * (rest - byte))
+
+
+@kernel
+def _encode(
+    program: Program, rows: Rows, scratch: _Scratch, codes: np.ndarray, values: np.ndarray, keys: np.ndarray, first: int
+) -> tuple[int, np.uint64]:
+    checksum = np.uint64(0)
+    stride, width, n_bits = program.mean.size, program.linear.bias.size, program.linear.n_outputs
+    upcoming = rows.floats if rows.floats.size else program.mean
+    for start in range(0, rows.n, scratch.block):
+        n = min(scratch.block, rows.n - start)
+        for row in range(n):
+            if not read_row(rows, start + row, scratch.prepared, row * stride):
+                return start + row, checksum
+            if keys.size:
+                checksum += row_checksum(scratch.prepared, row * stride, keys, first + start + row)
+            prefetch_bytes(rows, start + row)
+            _prepare(program, scratch.prepared, row * stride)
+        _embed(program, scratch, start, n, upcoming, (start + n) * rows.stride if rows.floats.size else 0)
+        for row in range(n):
+            if codes.size:
+                for bit in range(0, n_bits, 64):
+                    ones = simd.lanes_above(simd.load(scratch.values, row * width + bit, 64), 0.0)
+                    store_bits(ones, bit // 8, n_bits, codes, start + row)
+            else:
+                for bit in range(n_bits):
+                    values[start + row, bit] = scratch.values[row * width + bit]
+    return -1, checksum
+
+
+def _scratch(program: Program, n: int) -> _Scratch:
+    # Small weights stay in L1 beside a small block. Large ones are fetched once per block, so that is large.
+    n_weights = sum(panels.weights.nbytes for panels in (program.projection, program.anchors, program.linear))
+    block = min(round_up(n, TILE_ROWS), TILE_ROWS * (2 if n_weights <= _L1_BYTES else 8))
+    widths = program.mean.size, program.projection.bias.size, program.anchors.bias.size, program.linear.bias.size
+    prepared, projected, scores, values = (aligned_zeros((block * width,), np.float32) for width in widths)
+    per_row = (np.empty(n if program.kind == CELLS else 0, dtype) for dtype in (np.uint16, np.float32))
+    room = program.anchors.bias.size + COLUMN_PADDING
+    return _Scratch(
+        block, prepared, projected, scores, values, np.zeros(room, np.float32), np.zeros(room, np.int64), *per_row
+    )
+
+
+def encode_rows(
+    program: Program, matrix: np.ndarray, out: np.ndarray, first: int | None = None
+) -> tuple[int, int, dict[str, np.ndarray]]:
+    """Fill `out` with codes if it is uint8, else with the real values.
+
+    Returns the first unusable row or -1; with `first`, the checksum of rows numbered from there; and for CELLS, each
+    row's cell and its distance from it.
+    """
+    rows = as_rows(matrix)
+    codes = out if out.dtype == np.uint8 else np.empty((0, 0), np.uint8)
+    values = out if out.dtype == np.float32 else np.empty((0, 0), np.float32)
+    keys, scratch = NO_KEYS if first is None else checksum_keys(rows.dim), _scratch(program, max(rows.n, 1))
+    bad, checksum = _encode(program, rows, scratch, codes, values, keys, first or 0)
+    return bad, checksum, {"cells": scratch.cells, "norms": scratch.norms} if program.kind == CELLS else {}

@@ -1,0 +1,1 @@
+"""Searching codes that share one Hamming space."""

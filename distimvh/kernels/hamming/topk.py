@@ -1,0 +1,112 @@
+"""Each query's k nearest rows so far, during a Hamming scan.
+
+Distances are small integers, so a histogram per query lowers its bound and no heap is needed. Rows arrive in
+ascending order and must beat the bound strictly, which yields (distance, row) order.
+
+A hit is one int64 key, distance << ROW_BITS | row, so that sorting keys merges results.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distimvh.kernels import simd
+from distimvh.kernels.hamming.tiles import code_word
+from distimvh.kernels.jit import frozen, kernel, step
+from distimvh.limits import MAX_ROWS
+
+ROW_BITS = MAX_ROWS.bit_length() - 1
+ROW_MASK = (1 << ROW_BITS) - 1
+NO_HIT = np.iinfo(np.int64).max
+_NO_ROWS, _ALL_LIVE = frozen([], np.uint32), frozen([], np.bool_)
+
+
+class ScanInput(NamedTuple):
+    """Codes in ascending row order. Row i is `first + offsets[i]`, or `first + i` if there are no offsets."""
+
+    codes: np.ndarray
+    first: int
+    offsets: np.ndarray
+    live: np.ndarray  # Which codes count; empty if all do.
+
+
+def scan_input(
+    codes: np.ndarray, first: int = 0, offsets: np.ndarray | None = None, live: np.ndarray | None = None
+) -> ScanInput:
+    assert all(extra is None or len(extra) == len(codes) for extra in (offsets, live))
+    return ScanInput(
+        frozen(codes, np.uint8),
+        first,
+        _NO_ROWS if offsets is None else frozen(offsets, np.uint32),
+        _ALL_LIVE if live is None else frozen(live, np.bool_),
+    )
+
+
+@step
+def row_number(run: ScanInput, position: int) -> int:
+    """The row at a position, or -1 if it does not count."""
+    if position >= len(run.codes) or (run.live.size and not run.live[position]):
+        return -1
+    return run.first + (np.int64(run.offsets[position]) if run.offsets.size else position)  # type: ignore[return-value]
+
+
+class State(NamedTuple):
+    k: int
+    bounds: np.ndarray  # The smallest distance with k hits at or below it.
+    below: np.ndarray  # How many hits lie under the bound.
+    sizes: np.ndarray
+    histograms: np.ndarray
+    keys: np.ndarray
+
+
+@step
+def _discard(state: State, query: int) -> None:
+    """Keep the hits under the bound, and the earliest at it."""
+    bound, ties, kept = state.bounds[query], state.k - state.below[query], 0
+    for i in range(state.sizes[query]):
+        key = state.keys[query, i]
+        tied = (key >> ROW_BITS == bound) & (ties > 0)
+        state.keys[query, kept] = key
+        kept += (key >> ROW_BITS < bound) | tied
+        ties -= tied
+    state.sizes[query] = kept
+
+
+@step
+def accept(state: State, query: int, distance: int, row: int) -> None:
+    """Record a hit that lies under the query's bound."""
+    if state.sizes[query] == state.keys.shape[1]:
+        _discard(state, query)
+    state.keys[query, state.sizes[query]] = distance << ROW_BITS | row
+    state.sizes[query] += 1
+    state.histograms[query, distance] += 1
+    state.below[query] += 1
+    while state.below[query] >= state.k:
+        state.bounds[query] -= 1
+        state.below[query] -= state.histograms[query, state.bounds[query]]
+
+
+@step
+def offer(state: State, queries: np.ndarray, query: int, run: ScanInput, position: int) -> None:
+    """Measure one code, and record it if it is a hit. The position may lie past the end."""
+    row = row_number(run, position)
+    if row >= 0:
+        distance: Any = 0
+        for word in range(queries.shape[1]):
+            distance += np.int64(simd.popcount(code_word(run.codes, position, word) ^ queries[query, word]))
+        if distance < state.bounds[query]:
+            accept(state, query, distance, row)
+
+
+@kernel
+def sort_hits(state: State, out: np.ndarray) -> None:
+    """A counting sort by distance, which keeps the row order."""
+    for query in range(len(out)):
+        _discard(state, query)
+        slots, position = state.histograms[query], 0
+        for distance in range(min(state.bounds[query] + 1, slots.size)):
+            position, slots[distance] = position + slots[distance], position
+        for i in range(state.sizes[query]):
+            key = state.keys[query, i]
+            out[query, slots[key >> ROW_BITS]] = key
+            slots[key >> ROW_BITS] += 1

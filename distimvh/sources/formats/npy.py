@@ -1,0 +1,117 @@
+"""NumPy's .npy and .npz files. Nothing is unpickled."""
+
+import io
+import struct
+import warnings
+import zipfile
+from math import prod
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from distimvh.errors import InputError
+from distimvh.locations import Location
+from distimvh.sources.base import Options, Source, WholeSource, checked_rows, parsing
+from distimvh.sources.formats.raw import RawSource
+
+_MAX_HEADER = 1 << 14
+_MAX_DEFLATION = 1032  # The best ratio that the format allows.
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: np.dtype
+    offset: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + prod(self.shape) * self.dtype.itemsize
+
+
+def read_header(file: IO[bytes]) -> Header:
+    head = io.BytesIO(file.read(_MAX_HEADER))  # NumPy would allocate whatever length the header claims.
+    major, _ = npy_format.read_magic(head)
+    read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+    with warnings.catch_warnings(action="ignore"):
+        shape, fortran, dtype = read(head)
+    if min(shape, default=0) < 0 or dtype.subdtype or not dtype.itemsize:
+        raise ValueError(f"its header gives shape {shape} and type {dtype}")
+    return Header(shape, fortran, dtype, head.tell())
+
+
+def read_member(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    """One array of a .npz. Memory follows the bytes that are really there, whatever the header claims."""
+    with archive.open(member) as file:
+        header = read_header(file)
+        file.seek(header.offset)
+        data = bytearray()
+        while block := file.read(1 << 24):
+            data += block
+    return np.frombuffer(data, header.dtype).reshape(header.shape, order="F" if header.fortran else "C")
+
+
+def npy_arrays(location: Location, options: Options) -> dict[str, Source]:
+    with location.open() as file, parsing(location, "a .npy file"):
+        header = read_header(file)
+    size = location.stat().size
+    if size < header.end and not header.dtype.hasobject:
+        raise location.cut_short(size, header.end)
+    if size > header.end and not header.dtype.hasobject:
+        raise InputError(
+            f"{location}: has {size - header.end:,} bytes after the {header.shape} array that its header describes; "
+            "save all the rows as one array"
+        )
+    return {"": RawSource(location, header.shape, header.dtype, header.offset, fortran=header.fortran)}
+
+
+class _Compressed(WholeSource):
+    member: str
+
+    def decode(self) -> np.ndarray:
+        with self.location.open() as file, parsing(self.name, "a .npz file"), zipfile.ZipFile(file) as archive:
+            return read_member(archive, self.member)
+
+
+class _SparseMatrix(WholeSource):
+    def decode(self) -> Any:
+        from scipy.sparse import load_npz
+
+        with self.location.open() as file, parsing(self.name, "a SciPy sparse matrix"):
+            with zipfile.ZipFile(file) as archive:
+                for info in archive.infolist():
+                    _member(self.location, file, archive, info)  # SciPy would allocate whatever a header claims.
+            file.seek(0)
+            return checked_rows(load_npz(file))
+
+
+def _member(location: Location, file: IO[bytes], archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Source:
+    with archive.open(info) as member:
+        header = read_header(member)
+    plausible = info.file_size <= _MAX_DEFLATION * location.stat().size
+    if not plausible or (header.end != info.file_size and not header.dtype.hasobject):
+        raise ValueError(f"the header of {info.filename} disagrees with its length")
+    if info.compress_type != zipfile.ZIP_STORED or info.file_size < 1 << 26:  # Small ones get their CRC checked.
+        source = _Compressed(location, header.shape, header.dtype)
+        source.member = info.filename
+        return source
+    file.seek(info.header_offset + 26)
+    start = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+    return RawSource(location, header.shape, header.dtype, start + header.offset, fortran=header.fortran)
+
+
+def npz_arrays(location: Location, options: Options) -> dict[str, Source]:
+    with location.open() as file, parsing(location, "a .npz file"), zipfile.ZipFile(file) as archive:
+        members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
+        if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
+            shape, values = (
+                read_member(archive, "shape.npy").tolist(),
+                _member(location, file, archive, archive.getinfo("data.npy")),
+            )
+            if len(shape) != 2 or min(shape) < 0:
+                raise ValueError(f"its sparse matrix has shape {shape}")
+            matrix = _SparseMatrix(location, shape, values.dtype)
+            matrix.stored_values = len(values) * values.dim
+            return {"": matrix}
+        return {info.filename.removesuffix(".npy"): _member(location, file, archive, info) for info in members}

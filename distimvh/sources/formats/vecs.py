@@ -1,0 +1,64 @@
+"""TEXMEX files, in which each row follows its own length, and DiskANN files, which begin with their shape."""
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.limits import MAX_DIM
+from distimvh.locations import Location
+from distimvh.sources.base import Options, Source
+from distimvh.sources.formats.raw import RawSource
+
+_TYPES = {
+    ".fvecs": "<f4",
+    ".bvecs": "u1",
+    ".ivecs": "<i4",
+    ".fbin": "<f4",
+    ".u8bin": "u1",
+    ".i8bin": "i1",
+    ".ibin": "<i4",
+}
+
+
+class VecsSource(RawSource):
+    def read(self, start: int, stop: int) -> np.ndarray:
+        records = self.records(start, stop, False)
+        lengths = records[:, :4].view("<i4")[:, 0]
+        if (lengths != self.dim).any():
+            row = int(np.argmax(lengths != self.dim))
+            raise InputError(
+                f"{self.name}: row {start + row:,} gives its length as {lengths[row]:,}, but row 0 has {self.dim:,} "
+                "values; all rows must be equally long"
+            )
+        return records[:, 4:].view(self.dtype)
+
+
+def vecs_arrays(location: Location, options: Options) -> dict[str, Source]:
+    size, dtype = location.stat().size, np.dtype(_TYPES[location.suffix])
+    if size < 4:
+        raise location.cut_short(size, 4)
+    dim = int.from_bytes(location.read(0, 4), "little", signed=True)
+    if not 0 < dim <= MAX_DIM:
+        raise InputError(f"{location}: row 0 gives its length as {dim:,}; check that this is a {location.suffix} file")
+    n, rest = divmod(size, 4 + dim * dtype.itemsize)
+    if rest:
+        raise InputError(
+            f"{location}: ends {rest:,} bytes into row {n:,} of {dim:,} values, so it is cut off or its rows differ in "
+            "length; copy or write it again"
+        )
+    return {"": VecsSource(location, (n, dim), dtype, 0, prefix=4)}
+
+
+def bin_arrays(location: Location, options: Options) -> dict[str, Source]:
+    size = location.stat().size
+    if size < 8:
+        raise location.cut_short(size, 8)
+    n, dim = np.frombuffer(location.read(0, 8), "<u4").tolist()
+    source = RawSource(location, (n, dim), _TYPES[location.suffix], 8)
+    with_distances = location.suffix == ".ibin" and size == 2 * source.end - 8  # As ground truth files have.
+    if size != source.end and not with_distances:
+        raise InputError(
+            f"{location}: its header gives {n:,} rows of {dim:,} {source.dtype} values, or {source.end:,} bytes, but "
+            "it "
+            f"has {size:,}; copy it again, or correct the header or the extension"
+        )
+    return {"": source}

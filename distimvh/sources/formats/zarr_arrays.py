@@ -1,0 +1,141 @@
+"""Zarr v2 and v3 arrays. Uncompressed chunks of whole rows are mapped without going through the library."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distimvh.errors import InputError, NotFoundError
+from distimvh.locations import Location, Stat
+from distimvh.sources.base import FileSource, Options, Source, parsing
+from distimvh.sources.formats.raw import RawSource
+
+MARKERS = {"zarr.json", ".zarray", ".zgroup"}
+_MIN_MAPPED_CHUNK = 1 << 14
+
+
+def missing_chunk(name: object, key: str) -> InputError:
+    return InputError(
+        f"{name}: chunk {key} is missing; restore it. Zarr leaves out chunks that hold only the fill value: if that "
+        "is the cause, pass --allow-missing-chunks (open_vectors(..., allow_missing_chunks=True))"
+    )
+
+
+def chunk_listing(folder: Location) -> dict[str, Stat]:
+    """Attributes may change freely, so metadata is left out. A batch records the shape for itself."""
+    return {name: stat for name, stat in folder.files().items() if name != "zarr.json" and not name.startswith(".")}
+
+
+def array_metadata(shape: Sequence[int], chunks: Sequence[int], dtype: np.dtype, codecs: list[Any]) -> dict[str, Any]:
+    """The zarr.json of a v3 array whose little-endian chunks pass through `codecs`."""
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": shape,
+        "data_type": dtype.name,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": dtype.type(0).item(),
+        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, *codecs],
+    }
+
+
+class _ZarrSource(FileSource):
+    def listing(self) -> dict[str, Stat]:
+        return chunk_listing(self.location)
+
+
+class _DecodedZarr(_ZarrSource):
+    options: Options
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        from distimvh.sources.formats.zarr_store import open_array
+
+        with parsing(f"{self.name}, rows {start:,} to {stop - 1:,}", "a Zarr array"):
+            return open_array(self.location, self.options)[start:stop].reshape(stop - start, self.dim)
+
+
+class _PlainZarr(_ZarrSource):
+    chunks: tuple[int, ...]
+    key_format: str
+
+    @property
+    def block_rows(self) -> int:
+        return min(self.chunks[0], super().block_rows)
+
+    def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        edges, rows = super().edges(start, stop), self.chunks[0]
+        return np.union1d(edges, np.arange(start + -start % rows, edges[-1], rows))
+
+    def _chunk(self, row: int) -> tuple[RawSource, int]:
+        number, inside = divmod(row, self.chunks[0])
+        key = self.key_format.format(number)
+        chunk = RawSource(self.location / key, self.chunks, self.dtype, 0)
+        try:
+            size = chunk.location.stat().size
+        except NotFoundError:
+            raise missing_chunk(self.name, key) from None
+        if size != chunk.end:
+            raise InputError(f"{chunk.location}: has {size:,} bytes, not the {chunk.end:,} of a chunk; write it again")
+        return chunk, inside
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        chunk, inside = self._chunk(start)
+        return chunk.read(inside, inside + stop - start)
+
+    def read_scattered(self, start: int, stop: int) -> np.ndarray:
+        chunk, inside = self._chunk(start)
+        return chunk.read_scattered(inside, inside + stop - start)
+
+
+def _plain_layout(metadata: dict[str, Any]) -> tuple[list[int], np.dtype, str] | None:
+    """The chunk shape, type and key format, if a chunk is nothing but its rows."""
+    if metadata["zarr_format"] == 2:
+        if metadata["compressor"] or metadata.get("filters") or metadata["order"] != "C":
+            return None
+        return (
+            metadata["chunks"],
+            np.dtype(metadata["dtype"]),
+            "{}" + (metadata.get("dimension_separator") or ".") + "0",
+        )
+    codecs, keys = metadata["codecs"], metadata["chunk_key_encoding"]
+    simple = metadata["chunk_grid"]["name"] == "regular" and not metadata.get("storage_transformers")
+    if not simple or [codec["name"] for codec in codecs] != ["bytes"] or keys["name"] != "default":
+        return None
+    if not isinstance(metadata["data_type"], str) or not metadata["data_type"].startswith(("float", "int", "uint")):
+        return None
+    order: Any = ">" if codecs[0].get("configuration", {}).get("endian") == "big" else "<"
+    key_format = keys.get("configuration", {}).get("separator", "/").join(["c", "{}", "0"])
+    chunks = metadata["chunk_grid"]["configuration"]["chunk_shape"]
+    return chunks, np.dtype(metadata["data_type"]).newbyteorder(order), key_format
+
+
+def _open(location: Location, metadata: dict[str, Any], options: Options) -> Source:
+    shape = tuple(metadata["shape"])
+    layout = _plain_layout(metadata) if len(shape) == 2 and not options.allow_missing_chunks else None
+    if layout and layout[0][1] == shape[1] and layout[0][0] * shape[1] >= _MIN_MAPPED_CHUNK:
+        plain = _PlainZarr(location, shape, layout[1])
+        plain.chunks, plain.key_format = tuple(layout[0]), layout[2]
+        plain.is_mapped = RawSource(location, shape, plain.dtype, 0).is_mapped
+        return plain
+    from distimvh.sources.formats.zarr_store import open_array
+
+    array = open_array(location, options)
+    decoded = _DecodedZarr(location, shape, array.dtype)
+    decoded.chunks, decoded.options = tuple(array.chunks), options
+    return decoded
+
+
+def arrays(location: Location, options: Options) -> dict[str, Source]:
+    """The array here, or those in the group here. Consolidated metadata goes stale, so it is not read."""
+    names = set(location.children())
+    with parsing(location, "a Zarr array"):
+        for marker in sorted(names & {"zarr.json", ".zarray"}, reverse=True):
+            metadata = json.loads((location / marker).read())
+            if metadata.get("node_type") != "group":
+                return {"": _open(location, metadata, options)}
+    if not names & MARKERS:
+        return {}
+    found = {name: arrays(location / name, options) for name in sorted(names - MARKERS)}
+    return {f"{name}/{key}".rstrip("/"): source for name in found for key, source in found[name].items()}

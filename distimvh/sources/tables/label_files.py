@@ -1,0 +1,139 @@
+"""Labels as people save them. The number of rows that they must have settles what a file leaves open."""
+
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.locations import Location, PathLike
+from distimvh.progress import log
+from distimvh.sources import text
+from distimvh.sources.files import split_key
+from distimvh.sources.tables.labels import Labels, from_array, from_matrix, from_sets
+from distimvh.sources.vectors import as_array
+
+_ROW_NAMES = {"", "id", "index", "row", "unnamed: 0"}
+_WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0*|\.?\d*e[+-]\d+)", re.IGNORECASE)
+_FLAGS = {"1": 1, "true": 1, "0": 0, "-1": 0, "false": 0}
+
+
+def _canonical(label: str) -> str:
+    """NumPy and data frames write class 3 as 3.0 or 3.0e+00."""
+    if label.isdecimal():
+        return label if label.isascii() else str(int(label))
+    return str(int(float(label))) if _WHOLE_NUMBER.fullmatch(label) and float(label).is_integer() else label
+
+
+def _split(cell: str) -> list[str]:
+    cell = cell.strip()
+    listed = cell[:1] + cell[-1:] in ("[]", "{}")
+    parts = re.split(r"[,;|]", cell[1:-1] if listed else cell)
+    if len(parts) == 1 and all(word.isdigit() for word in parts[0].split()):
+        parts = parts[0].split()
+    return [_canonical(part.strip().strip("'\"") if listed else part.strip()) for part in parts]
+
+
+def _split_off_header(rows: list[text.Row], key: str, n_rows: int) -> tuple[text.Row | None, list[text.Row]]:
+    """Rows above the table are headings if they are named as such, or if they are surplus and hold no label."""
+    wanted = {key.casefold()} if key and not key.isdecimal() else {*text.LABEL_HEADINGS, "id"}
+    counts = Counter(name for row in rows for name in set(row.names))
+    for number, row in enumerate(rows[: text.TOP_ROWS]):
+        surplus = len(rows) - n_rows - number
+        if any(
+            name in wanted and (surplus == 1 or (counts[name] == 1 and (surplus > 0 or not number)))
+            for name in row.names
+        ):
+            return row, rows[number + 1 :]
+    top = rows[: max(0, len(rows) - n_rows)]
+    numbered = len(top) == 1 and top[0].filled == [str(n) for n in range(len(top[0].filled))] and len(top[0].cells) > 2
+    if numbered or (
+        0 < len(top) <= text.TOP_ROWS
+        and all(counts[row.filled[-1].casefold()] == 1 and not text.is_number(row.filled[0]) for row in top)
+    ):
+        return top[-1] if len(top[-1].filled) >= text.usual_width(rows[len(top) :]) - 1 else None, rows[len(top) :]
+    if (
+        len(rows) > 2
+        and not text.is_number(rows[0].filled[-1])
+        and all(text.is_number(row.filled[-1]) for row in rows[1:])
+    ):
+        return rows[0], rows[1:]
+    return None, rows
+
+
+def _as_flags(cells: list[list[str]]) -> np.ndarray | None:
+    flags = [[_FLAGS.get(_canonical(cell.strip().casefold()), 2) for cell in row] for row in cells]
+    return np.array(flags, np.uint8) if len(set(map(len, flags))) == 1 and max(map(max, flags)) < 2 else None
+
+
+def _from_table(location: Location, key: str, header: text.Row | None, rows: list[text.Row]) -> Labels:
+    width = max(len(row.cells) for row in rows)
+    names = [cell.strip() for cell in header.cells] if header else []
+    used = [i for i in range(width) if any(i < len(row.cells) and row.cells[i].strip() for row in rows)]
+    columns = [i for i in used if not (i < len(names) and names[i].casefold() in _ROW_NAMES)]
+    headed = [i for i, name in enumerate(names) if name.casefold() in text.LABEL_HEADINGS]
+    cells = [[row.cells[i] if i < len(row.cells) else "" for i in columns] for row in rows]
+    if not key and len(columns) > 1 and (flags := _as_flags(cells)) is not None and not headed:
+        labels, headings = from_matrix(flags, str(location)), [names[i] for i in columns if i < len(names)]
+        named = len(set(headings)) == len(columns) and headings != list(labels.names)
+        return replace(labels, names=tuple(headings), from_matrix=False) if named else labels
+    ragged = len({len(row.filled) for row in rows}) > 1
+    if key:
+        columns = [text.find_column(key, names or [str(i) for i in range(width)], location)]
+    elif len(headed) == 1 and len(names) > 1:
+        columns = headed
+    elif len(columns) != 1 and not (ragged and len(names) <= 1):  # Ragged rows are lists of labels.
+        raise InputError(
+            f"{location}: has {len(used)} columns, and which holds the labels is unclear; name it as "
+            f"{location.name}:NAME, or by its number from 0, as {location.name}:{width - 1}"
+        )
+    if len(names) > 1 and (long := next((row for row in rows if "".join(row.cells[len(names) :]).strip()), None)):
+        raise InputError(
+            f"{location}: line {long.line:,} has more cells than the header; quote a cell with several labels"
+        )
+    return from_sets([label for i in columns if i < len(row.cells) for label in _split(row.cells[i])] for row in rows)
+
+
+def _from_text(location: Location, key: str, n_rows: int) -> Labels:
+    content = text.decode(location.read(), location)
+    everything = list(text.rows_of(content, text.find_delimiter(content, location, spaces=True), location))
+    rows = [row for row in everything if row.filled]
+    if rows and not key and len(rows) < min(4, n_rows) and len(rows[-1].filled) == n_rows:
+        return from_sets(map(_split, rows[-1].filled))  # One row of labels.
+    header, rows = _split_off_header(rows, key, n_rows)
+    spaced = [row for row in everything if header is None or row.line > header.line]
+    if rows and len(rows) < n_rows == len(spaced):
+        log.warning("%s: its %s empty rows are taken for rows without a label", location, f"{n_rows - len(rows):,}")
+        rows = spaced
+    return _from_table(location, key, header, rows) if rows else from_sets([])
+
+
+def read_labels(path: PathLike, n_rows: int) -> Labels:
+    from distimvh.sources.tables.columnar import columnar_table
+
+    location, key = split_key(path)
+    if location.suffix in text.SUFFIXES:
+        labels = _from_text(location, key, n_rows)
+        spellings: dict[str, str] = {}
+        for name in labels.names:
+            if (
+                other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+            ) != name:
+                log.warning("%s: %r and %r are taken for different classes", location, other, name)
+        return labels
+    if (table := columnar_table(location, key)) is not None:
+        names = [name for name in table.column_names if name.casefold() not in _ROW_NAMES]
+        headed = [name for name in names if name.casefold() in text.LABEL_HEADINGS] or names
+        if not key and len(headed) != 1:
+            raise InputError(f"{location}: has columns {', '.join(names)}; name the labels as {location.name}:COLUMN")
+        return from_array(
+            table[text.find_column(key or headed[0], table.column_names, location)].to_pylist(), str(path), n_rows
+        )
+    source = as_array(path)
+    if source.dtype.kind == "O":
+        raise InputError(
+            f"{source.name}: holds pickled objects, which are never loaded; save numbers or a string array"
+        )
+    return from_array(source.load(), source.name, n_rows)
