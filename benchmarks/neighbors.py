@@ -107,7 +107,7 @@ def theirs(folder: str, factory: str) -> list[dict[str, Any]]:
 
 def prepare(folder: Path, base: np.ndarray, queries: np.ndarray, truth: np.ndarray | None = None) -> None:
     from distimvh import convert
-    from distimvh.index.exact import exact_neighbors
+    from distimvh.index.search.exact import exact_neighbors
     from distimvh.runners import ThreadRunner
     from distimvh.sources.vectors import as_vectors
 

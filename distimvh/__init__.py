@@ -18,13 +18,13 @@ from distimvh.errors import (
 from distimvh.version import __version__
 
 if TYPE_CHECKING:
+    from distimvh.api import Index
     from distimvh.encoding.model import Model, load_model
     from distimvh.hashers.imh.estimator import IMH
     from distimvh.hashers.imvh.estimator import IMVH
     from distimvh.hashers.itq import ITQ
     from distimvh.hashers.methods import make_hasher
-    from distimvh.index.api import Index
-    from distimvh.index.arrays import hamming_search
+    from distimvh.index.search.in_memory import hamming_search
     from distimvh.metrics.scores import Scores
     from distimvh.results.comparison import Comparison
     from distimvh.results.hits import Hits, Matches
@@ -43,7 +43,7 @@ _HOMES = {
     "IMH": "hashers.imh.estimator",
     "IMVH": "hashers.imvh.estimator",
     "ITQ": "hashers.itq",
-    "Index": "index.api",
+    "Index": "api",
     "Matches": "results.hits",
     "Model": "encoding.model",
     "Records": "results.records",
@@ -52,7 +52,7 @@ _HOMES = {
     "compare": "workflows.compare",
     "convert": "workflows.convert",
     "evaluate": "workflows.evaluate",
-    "hamming_search": "index.arrays",
+    "hamming_search": "index.search.in_memory",
     "load_model": "encoding.model",
     "make_hasher": "hashers.methods",
     "open_vectors": "sources.vectors",

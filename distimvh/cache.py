@@ -7,6 +7,7 @@ import resource
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import psutil
@@ -15,33 +16,75 @@ from distimvh.locations.local import MAP_FROM
 
 T = TypeVar("T")
 _ENTRY_BYTES = 1024  # Charged to every entry, so that tiny ones cannot pile up.
+_REMEMBERED_LOADS = 1 << 16
+
+
+@dataclass(slots=True)
+class _Entry:
+    value: Any
+    version: Any
+    size: int
+    last_used: int
 
 
 class Cache:
-    """Drops the least recently used. Values give their size as `nbytes`."""
+    """Values give their size as `nbytes`.
+
+    A search passes over all the shards again and again. If they do not fit, dropping the least recently used drops
+    each just before it is needed. So the oldest entry goes only if it has lain idle since the newcomer was last
+    loaded. Otherwise a recent arrival goes, and what came first stays to be reused.
+    """
 
     def __init__(self) -> None:
         self.max_bytes = psutil.virtual_memory().total // 4
         open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self.max_maps = 4096 if open_files < 0 else min(4096, open_files // 4)
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._bytes = self._maps = 0
+        self._by_arrival: dict[Hashable, _Entry] = {}
+        self._by_use: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._last_loaded: OrderedDict[int, int] = OrderedDict()  # By the hash of the key.
+        self._bytes = self._maps = self._clock = 0
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, load: Callable[[], T]) -> T:
+    @property
+    def nbytes(self) -> int:
+        return self._bytes
+
+    def get(self, key: Hashable, load: Callable[[], T], version: Any = None) -> T:
+        """`key` and `version` together must name all that the value depends on. A new version replaces the old."""
         with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
-                return self._entries[key][0]
+            self._clock += 1
+            if (entry := self._by_use.get(key)) and entry.version == version:
+                self._by_use.move_to_end(key)
+                entry.last_used = self._clock
+                return entry.value
         value = load()
-        size = getattr(value, "nbytes", 0) + _ENTRY_BYTES
         with self._lock:
-            if key not in self._entries:
-                self._entries[key] = value, size
-                self._count(size, 1)
-            while len(self._entries) > 1 and (self._bytes > self.max_bytes or self._maps > self.max_maps):
-                self._count(self._entries.popitem(last=False)[1][1], -1)
+            self._admit(key, _Entry(value, version, getattr(value, "nbytes", 0) + _ENTRY_BYTES, self._clock))
         return value
+
+    def _admit(self, key: Hashable, entry: _Entry) -> None:
+        if key in self._by_use:
+            self._drop(key)
+        loaded_before = self._last_loaded.pop(hash(key), 0)
+        self._last_loaded[hash(key)] = self._clock
+        if len(self._last_loaded) > _REMEMBERED_LOADS:
+            self._last_loaded.popitem(last=False)
+        self._count(entry.size, 1)
+        while self._by_use and (self._bytes > self.max_bytes or self._maps > self.max_maps):
+            self._drop(self._victim(loaded_before, entry.size))
+        self._by_arrival[key] = self._by_use[key] = entry
+
+    def _victim(self, idle_since: int, size: int) -> Hashable:
+        oldest, entry = next(iter(self._by_use.items()))
+        if entry.last_used < idle_since:
+            return oldest
+        # Dropping much smaller entries, such as the model, would free little and cost much.
+        worthwhile = (key for key, entry in reversed(self._by_arrival.items()) if 4 * entry.size >= size)
+        return next(worthwhile, oldest)
+
+    def _drop(self, key: Hashable) -> None:
+        del self._by_arrival[key]
+        self._count(self._by_use.pop(key).size, -1)
 
     def _count(self, size: int, sign: int) -> None:
         self._bytes += sign * size
@@ -49,7 +92,9 @@ class Cache:
 
     def clear(self) -> None:
         with self._lock:
-            self._entries.clear()
+            self._by_arrival.clear()
+            self._by_use.clear()
+            self._last_loaded.clear()
             self._bytes = self._maps = 0
 
 

@@ -34,5 +34,12 @@ def check_result_size(n_queries: int, k: int) -> None:
     if n_queries * k > MAX_HITS:
         raise InputError(
             f"{n_queries:,} queries × {k:,} hits are past the limit of {MAX_HITS:,} in memory; search in parts, "
-            "or use `distimvh search -o`, which streams"
+            "or use `distimvh search -o` or iter_search, which stream"
         )
+
+
+def too_many_matches(limit: int) -> InputError:
+    return InputError(
+        f"there are more than {limit:,} matches; use a smaller radius or fewer queries at a time, or raise "
+        "--max-matches (max_matches=)"
+    )

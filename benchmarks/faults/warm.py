@@ -10,8 +10,8 @@ from distimvh.sources.vectors import as_vectors
 
 for name in (
     "benchmarks.faults.crashes",
-    "distimvh.index.item_batch",
-    "distimvh.index.records",
+    "distimvh.index.write.new_items",
+    "distimvh.index.rows.selection",
     "pandas",
     "pyarrow.parquet",
 ):

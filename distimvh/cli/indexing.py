@@ -7,22 +7,25 @@ import click
 
 from distimvh.cli import options
 from distimvh.cli.display import Report, outline
-from distimvh.cli.options import Compute, Reading
+from distimvh.cli.options import Compute, Reading, Training
 from distimvh.errors import InputError
 from distimvh.hashers.methods import METHODS
 
 if TYPE_CHECKING:
-    from distimvh.index.handle import Handle, Outcome
+    from distimvh.api import Index
 
 _items = click.option("--items", metavar="TABLE", help="One row per vector: an id column and any others.")
 
 
-def finish(report: Report, handle: "Handle", outcome: "Outcome", changed: str, unchanged: str) -> None:
-    manifest = handle.manifest
+def finish(report: Report, path: str, index: "Index", changed: str, unchanged: str) -> None:
+    """Print what the index's last change did. `changed` may name the fields of its outcome in braces."""
+    from distimvh.locations import locate
+
+    root, outcome = locate(path), asdict(index._outcome)
+    done = changed.format(**outcome) if outcome["changed"] else unchanged
     report.finish(
-        {"index": str(handle.root), "version": manifest.version, "total_rows": manifest.n_rows} | asdict(outcome),
-        f"{handle.root}: {changed if outcome.changed else unchanged}; "
-        f"version {manifest.version} has {manifest.n_rows:,} rows",
+        {"index": str(root), "version": index.version, "total_rows": len(index)} | outcome,
+        f"{root}: {done}; version {index.version} has {len(index):,} rows",
     )
 
 
@@ -37,54 +40,30 @@ def finish(report: Report, handle: "Handle", outcome: "Outcome", changed: str, u
 @click.option("--dry-run", is_flag=True, help="Print the shards, bytes and memory per worker, and write nothing.")
 @options.together(options.reading, options.compute, options.reported)
 def build(
-    source: str,
-    index: str,
-    model: str | None,
-    method: str | None,
-    packed: bool,
-    items: str | None,
-    view: str | None,
-    bits: int | None,
-    sample: int | None,
-    labels: str | None,
-    seed: int,
-    params: dict[str, Any],
-    metric: str,
-    shard_rows: int | None,
-    overwrite: bool,
-    dry_run: bool,
-    reading: Reading,
-    compute: Compute,
-    report: Report,
+    source: str, index: str, training: Training, reading: Reading, compute: Compute, report: Report, **chosen: Any
 ) -> None:
     """Encode SOURCE into a new INDEX. Run it again to resume."""
+    model, method, packed, view, metric = map(chosen.pop, ("model", "method", "packed", "view", "metric"))
     if bool(model) + bool(method) + packed != 1:
         raise click.UsageError("give one of --model, --method and --packed")
-    if not method and (sample or labels or params or (bits and model)):
+    if not method and (training.sample or training.labels or training.params or (training.bits and model)):
         raise click.UsageError("--bits, --sample, --labels and --set go with --method")
-    from distimvh.encoding.model import load_model
-    from distimvh.index.build import build, code_settings, model_settings
-    from distimvh.locations import locate
-    from distimvh.sources.vectors import as_vectors
-    from distimvh.workflows.train import draw_sample, train_for_index
+    from distimvh.api import Index
 
-    rows: Any = reading.codes(source, bits) if packed else as_vectors(reading.open(source))
-    root, trained = locate(index), load_model(model) if model else None
-    if dry_run:
+    rows = reading.codes(source, training.bits) if packed else reading.open(source)
+    if chosen.pop("dry_run"):
         from distimvh.workflows.estimate import estimate_build
 
-        facts = estimate_build(rows, root, trained, view, method, bits, items, shard_rows)
+        del chosen["overwrite"]
+        facts = estimate_build(rows, index, model=model, view=view, method=method, n_bits=training.bits, **chosen)
         return report.finish(facts, outline(facts))
-    if method:
-        trained = train_for_index(draw_sample(rows, method, bits, labels, sample, seed, params), root, overwrite)
-    settings = model_settings(trained, view, metric, rows) if trained else code_settings(rows)
-    with compute.runner() as runner:
-        handle, outcome = build(
-            rows, root, settings, trained, runner, items=items, shard_rows=shard_rows, overwrite=overwrite
-        )
-    finish(
-        report, handle, outcome, f"built {outcome.shards_done} shards, reused {outcome.shards_reused}", "already built"
-    )
+    with compute.arguments() as runner:
+        if packed:
+            built = Index.from_codes(rows, index, **chosen, **runner)
+        else:
+            chosen |= training.arguments(method)
+            built = Index.build(rows, index, model, method=method, view=view, metric=metric, **chosen, **runner)
+    finish(report, index, built, "built {shards_done} shards, reused {shards_reused}", "already built")
 
 
 @click.command()
@@ -95,27 +74,15 @@ def build(
 @click.option("--batch", metavar="KEY", help="A name for this add. Each is applied once, ever.")
 @options.together(options.packed, options.shard_rows, options.reading, options.compute, options.reported)
 def add(
-    index: str,
-    source: str,
-    items: str | None,
-    upsert: bool,
-    batch: str | None,
-    packed: bool,
-    shard_rows: int | None,
-    reading: Reading,
-    compute: Compute,
-    report: Report,
+    index: str, source: str, packed: bool, reading: Reading, compute: Compute, report: Report, **chosen: Any
 ) -> None:
     """Append SOURCE, encoded by the index's own model. A retry adds its rows once."""
-    from distimvh.index import changes
-
-    with compute.opened(index) as handle:
-        settings = handle.manifest.settings
-        if packed and settings.model:
+    with compute.opened(index) as opened:
+        if packed and opened.model:
             raise InputError(f"{index} has a model, so it takes vectors; codes made elsewhere would not be comparable")
-        rows = reading.open(source) if settings.model else reading.codes(source, settings.n_bits)
-        outcome = changes.add(handle, *changes.open_batch(handle, rows, items), upsert, batch, shard_rows)
-    finish(report, handle, outcome, f"added {outcome.rows:,} rows", "already added" if len(rows) else "no new rows")
+        rows = reading.rows_for(opened, source)
+        opened.add(rows, **chosen)
+    finish(report, index, opened, "added {rows:,} rows", "already added" if len(rows) else "no new rows")
 
 
 @click.command()
@@ -128,11 +95,9 @@ def delete(index: str, ids: str | None, rows: str | None, missing_ok: bool, comp
     """Delete rows. The others keep their numbers."""
     if bool(ids) == bool(rows):
         raise click.UsageError("give one of --ids and --rows")
-    from distimvh.index import changes
-    from distimvh.index.records import Selection
     from distimvh.sources.tables.items import read_ids, read_row_numbers
 
-    selection = Selection(read_ids(ids) if ids else None, read_row_numbers(rows) if rows else None)
-    with compute.opened(index) as handle:
-        outcome = changes.delete(handle, selection, missing_ok)
-    finish(report, handle, outcome, f"deleted {outcome.rows:,} rows", "nothing to delete")
+    chosen = {"ids": read_ids(ids)} if ids else {"rows": read_row_numbers(str(rows))}
+    with compute.opened(index) as opened:
+        opened.delete(**chosen, missing_ok=missing_ok)
+    finish(report, index, opened, "deleted {rows:,} rows", "nothing to delete")

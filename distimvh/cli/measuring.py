@@ -47,12 +47,10 @@ def evaluate(
     index: str, queries: str, k: tuple[int, ...], reading: Reading, compute: Compute, report: Report, **arguments: Any
 ) -> None:
     """Score an index against labels or true neighbours."""
-    from distimvh.index.api import Index
     from distimvh.workflows.evaluate import evaluate
 
-    with compute.opened(index) as handle:
-        source = reading.open(queries) if handle.manifest.settings.model else reading.codes(queries, None)
-        scores = evaluate(Index(handle), source, k=k or None, **arguments)
+    with compute.opened(index) as opened:
+        scores = evaluate(opened, reading.rows_for(opened, queries), k=k or None, **arguments)
     summary = scores.to_dict()
     curves = zip(*(summary[f"{name}_by_radius"] or [] for name in ("precision", "recall", "retrieved")), strict=True)
     facts = {

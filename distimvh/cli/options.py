@@ -14,8 +14,7 @@ from distimvh.limits import MAX_BITS, MAX_SHARD_ROWS
 from distimvh.progress import phase
 
 if TYPE_CHECKING:
-    from distimvh.index.handle import Handle
-    from distimvh.runners import Runner
+    from distimvh.api import Index
     from distimvh.sources.base import Options, Source
     from distimvh.sources.codes import CodeSource
 
@@ -58,13 +57,6 @@ class Compute:
             raise click.UsageError("choose one of --scheduler, --workers and --threads")
 
     @contextmanager
-    def runner(self) -> Iterator["Runner"]:
-        from distimvh.runners import make_runner
-
-        with self.arguments() as arguments:
-            yield make_runner(**arguments)
-
-    @contextmanager
     def arguments(self) -> Iterator[dict[str, Any]]:
         """Those by which the library's functions choose a runner."""
         with ExitStack() as stack:
@@ -82,13 +74,13 @@ class Compute:
             yield {"client": client, "n_threads": self.threads, "deadline": self.deadline}
 
     @contextmanager
-    def opened(self, index: str) -> Iterator["Handle"]:
-        from distimvh.index.handle import Handle
-        from distimvh.runners import ThreadRunner
+    def opened(self, path: str) -> Iterator["Index"]:
+        from distimvh.api import Index
 
-        handle = Handle.open(index, ThreadRunner())  # A wrong path fails before a cluster starts.
-        with self.runner() as handle.runner:
-            yield handle
+        if self.scheduler or self.workers:
+            Index.open(path)  # A wrong path fails before a cluster starts.
+        with self.arguments() as arguments:
+            yield Index.open(path, **arguments)
 
 
 compute = _bundled(
@@ -128,6 +120,10 @@ class Reading:
         from distimvh.sources.codes import as_codes
 
         return as_codes(path, n_bits, options=self.options)
+
+    def rows_for(self, index: "Index", path: str) -> "Source":
+        """Vectors if the index has a model, and else codes."""
+        return self.open(path) if index.model else self.codes(path, index.n_bits)
 
 
 reading = _bundled(
@@ -204,7 +200,28 @@ rerank = together(
     click.option("--rerank", type=POSITIVE, metavar="N", help="Order the top N by their true distances."),
     click.option("--probes", type=POSITIVE, metavar="N", help="For imh-cells, the cells to visit.  [default: 1 in 64]"),
 )
-training = together(
+
+
+@dataclass(frozen=True)
+class Training:
+    bits: int | None
+    sample: int | None
+    labels: str | None
+    seed: int
+    params: dict[str, Any]
+
+    def arguments(self, method: str | None) -> dict[str, Any]:
+        """Those of the library's `train`."""
+        if method and self.params:
+            from distimvh.hashers.methods import make_hasher
+
+            make_hasher(method, **self.params)  # Refuses a --set that would pass for another argument.
+        return {"n_bits": self.bits, "sample": self.sample, "labels": self.labels, "seed": self.seed} | self.params
+
+
+training = _bundled(
+    "training",
+    Training,
     click.option(
         "--bits", type=click.IntRange(1, MAX_BITS), help="The code length.  [default: 64; imh-cells by dimension]"
     ),

@@ -1,13 +1,12 @@
 """The commands that come before an index."""
 
 from dataclasses import asdict
-from typing import Any
 
 import click
 
 from distimvh.cli import options
 from distimvh.cli.display import Report, outline
-from distimvh.cli.options import Compute, Reading
+from distimvh.cli.options import Compute, Reading, Training
 from distimvh.hashers.methods import METHODS
 
 _NEXT_STEPS = """
@@ -61,13 +60,11 @@ def convert(
     source: str, output: str, compress: bool, overwrite: bool, reading: Reading, compute: Compute, report: Report
 ) -> None:
     """Copy vectors into a Zarr array of whole rows."""
-    from distimvh.locations import locate
-    from distimvh.sources.vectors import as_vectors
-    from distimvh.workflows.convert import convert_source
+    from distimvh.workflows.convert import convert
 
-    vectors = as_vectors(reading.open(source))
-    with compute.runner() as runner:
-        changed = convert_source(vectors, locate(output), compress, overwrite, runner)
+    vectors = reading.open(source)
+    with compute.arguments() as runner:
+        changed = convert(vectors, output, compress=compress, overwrite=overwrite, **runner)
     report.finish(
         {"output": output, "rows": len(vectors), "dim": vectors.dim, "changed": changed},
         f"{output}: {len(vectors):,} × {vectors.dim:,} {vectors.dtype.name}"
@@ -88,24 +85,17 @@ def train(
     views: dict[str, str],
     method: str | None,
     output: str,
-    bits: int | None,
-    sample: int | None,
-    labels: str | None,
-    seed: int,
-    params: dict[str, Any],
+    training: Training,
     overwrite: bool,
     reading: Reading,
     report: Report,
 ) -> None:
     """Train a hasher on a sample, and save its model."""
-    from distimvh.locations import locate
-    from distimvh.workflows.train import draw_sample, train_to_file
+    from distimvh.workflows.train import train_file
 
     data, method = options.source_or_views(source, views, reading), method or ("imvh" if views else "imh")
-    training = draw_sample(data, method, bits, labels, sample, seed, params)
-    model, changed = train_to_file(training, locate(output), overwrite)
+    model, n_rows, changed = train_file(data, output, method=method, overwrite=overwrite, **training.arguments(method))
     report.finish(
-        {"output": output, "method": model.method, "bits": model.n_bits, "rows": training.n_rows, "changed": changed},
-        f"{output}: {model.method}, {model.n_bits} bits, {'' if changed else 'already '}trained on {training.n_rows:,} "
-        "rows",
+        {"output": output, "method": model.method, "bits": model.n_bits, "rows": n_rows, "changed": changed},
+        f"{output}: {model.method}, {model.n_bits} bits, {'' if changed else 'already '}trained on {n_rows:,} rows",
     )

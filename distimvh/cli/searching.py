@@ -1,6 +1,5 @@
 """The commands that read an index."""
 
-import sys
 from typing import Any
 
 import click
@@ -8,6 +7,7 @@ import click
 from distimvh.cli import options
 from distimvh.cli.display import Report
 from distimvh.cli.options import POSITIVE, Compute, Reading
+from distimvh.errors import InputError
 from distimvh.limits import MAX_MATCHES
 
 
@@ -27,26 +27,17 @@ from distimvh.limits import MAX_MATCHES
 @options.together(options.overwrite, options.reading, options.compute, options.reported)
 def search(
     index: str,
-    queries: str | None,
-    k: int | None,
-    radius: int | None,
-    max_matches: int,
-    like: tuple[str, ...],
-    like_row: tuple[int, ...],
-    packed: bool,
-    view: str | None,
-    rerank: int | None,
-    probes: int | None,
-    where: tuple[str, ...],
-    columns: tuple[str, ...],
     output: str | None,
     kind: str | None,
     overwrite: bool,
     reading: Reading,
     compute: Compute,
     report: Report,
+    **chosen: Any,
 ) -> None:
     """Find the nearest rows of each query. Queries and ranks count from 0."""
+    queries, like, like_row, packed = map(chosen.pop, ("queries", "like", "like_row", "packed"))
+    k, rerank, probes, radius, max_matches = map(chosen.pop, ("k", "rerank", "probes", "radius", "max_matches"))
     if bool(queries) + bool(like) + bool(like_row) != 1:
         raise click.UsageError("give one of QUERIES, --like and --like-row")
     if radius is not None and (k or rerank or probes):
@@ -55,34 +46,28 @@ def search(
         raise click.UsageError("--json takes standard output, so the hits need -o FILE")
     if kind and output and not output.lower().endswith(f".{kind}"):
         raise click.UsageError(f"-o picks the format by extension, and {output} does not end in .{kind}")
-    from distimvh.index.queries import stored_rows
-    from distimvh.index.search import Request, search
-    from distimvh.index.within import within
-    from distimvh.locations import locate
-    from distimvh.results.writers import WRITERS, write_results
-    from distimvh.sources.vectors import as_queries
+    from distimvh.results.writers import print_results, write_results
 
-    with compute.opened(index) as handle:
-        asked: Any
+    chosen["columns"] = [name for names in chosen["columns"] for name in names.split(",")]
+    with compute.opened(index) as opened:
         if not queries:
-            asked = stored_rows(handle.snapshot, list(like) or None, like_row or None)
+            chosen |= {"ids": list(like) or None, "rows": like_row or None}
+        elif packed:
+            chosen["codes"] = reading.codes(queries, opened.n_bits)
+        elif opened.model:
+            chosen["queries"] = reading.open(queries)
         else:
-            asked = (
-                reading.codes(queries, handle.manifest.settings.n_bits) if packed else as_queries(reading.open(queries))
-            )
-        request = Request(asked, view, where, [name for names in columns for name in names.split(",")])
-        batches = (
-            search(handle, request, k or 10, rerank, probes)
-            if radius is None
-            else within(handle, request, radius, max_matches)
-        )
+            raise InputError(f"{index} holds codes made elsewhere and has no model; give it codes, with --packed")
+        results: Any
+        if radius is None:
+            results = opened.iter_search(k=k or 10, rerank=rerank, probes=probes, **chosen)
+        else:
+            results = opened.iter_within(radius=radius, max_matches=max_matches, **chosen)
         if not output:
-            WRITERS[kind or "csv"](batches, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
-            return
-        write_results(batches, locate(output), overwrite)
-    summary = {"output": output, "version": handle.manifest.version, "queries": len(asked)}
-    report.finish(summary, f"{output}: the hits of {len(asked):,} queries")
+            return print_results(results, kind or "csv")
+        n_queries = write_results(results, output, overwrite)
+    summary = {"output": output, "version": opened.version, "queries": n_queries}
+    report.finish(summary, f"{output}: the hits of {n_queries:,} queries")
 
 
 @click.command()
@@ -91,13 +76,8 @@ def search(
 @options.together(options.overwrite, options.reported)
 def export(index: str, output: str, overwrite: bool, report: Report) -> None:
     """Write the codes and ids to a .npy or .parquet file."""
-    from distimvh.index.export import export
-    from distimvh.index.handle import Handle
-    from distimvh.locations import locate
-    from distimvh.runners import ThreadRunner
+    from distimvh.api import Index
 
-    handle = Handle.open(index, ThreadRunner())
-    files = [str(file) for file in export(handle.snapshot, locate(output), overwrite)]
-    report.finish(
-        {"files": files, "rows": handle.manifest.n_rows}, f"{', '.join(files)}: {handle.manifest.n_rows:,} rows"
-    )
+    opened = Index.open(index)
+    files = opened.export(output, overwrite=overwrite)
+    report.finish({"files": files, "rows": len(opened)}, f"{', '.join(files)}: {len(opened):,} rows")

@@ -15,17 +15,9 @@ from distimvh.cli.options import Compute, Reading
 @options.together(options.shard_rows, options.compute, options.reported)
 def compact(index: str, shard_rows: int | None, compute: Compute, report: Report) -> None:
     """Merge small segments and drop deleted rows."""
-    from distimvh.index.compact import compact
-
-    with compute.opened(index) as handle:
-        outcome = compact(handle, shard_rows)
-    finish(
-        report,
-        handle,
-        outcome,
-        f"wrote {outcome.shards_done} shards without {outcome.rows:,} deleted rows",
-        "already compact",
-    )
+    with compute.opened(index) as opened:
+        opened.compact(shard_rows=shard_rows)
+    finish(report, index, opened, "wrote {shards_done} shards without {rows:,} deleted rows", "already compact")
 
 
 @click.command()
@@ -36,13 +28,9 @@ def compact(index: str, shard_rows: int | None, compute: Compute, report: Report
 @options.together(options.compute, options.reported)
 def vacuum(index: str, older_than: str, compute: Compute, report: Report) -> None:
     """Free the files of old versions and abandoned jobs."""
-    from distimvh.index.vacuum import vacuum
-
-    with compute.opened(index) as handle:
-        freed = vacuum(handle, older_than)
-    report.finish(
-        {"index": index, "version": handle.manifest.version, "bytes_freed": freed}, f"{index}: freed {freed:,} bytes"
-    )
+    with compute.opened(index) as opened:
+        freed = opened.vacuum(older_than)
+    report.finish({"index": index, "version": opened.version, "bytes_freed": freed}, f"{index}: freed {freed:,} bytes")
 
 
 @click.command()
@@ -51,12 +39,9 @@ def vacuum(index: str, older_than: str, compute: Compute, report: Report) -> Non
 @options.together(options.reading, options.compute, options.reported)
 def relink(index: str, sources: tuple[str, ...], reading: Reading, compute: Compute, report: Report) -> None:
     """Record where source files have moved to."""
-    from distimvh.index.changes import relink
-    from distimvh.index.links import open_like
-
-    with compute.opened(index) as handle:
-        outcome = relink(handle, [open_like(handle.manifest.settings, reading.open(path)) for path in sources])
-    finish(report, handle, outcome, f"linked {outcome.rows:,} rows", "already linked")
+    with compute.opened(index) as opened:
+        opened.relink(*map(reading.open, sources))
+    finish(report, index, opened, "linked {rows:,} rows", "already linked")
 
 
 @click.command()
@@ -65,11 +50,9 @@ def relink(index: str, sources: tuple[str, ...], reading: Reading, compute: Comp
 @options.together(options.compute, options.reported)
 def verify(index: str, repair: bool, compute: Compute, report: Report) -> None:
     """Check every file of an index, and name any that is damaged."""
-    from distimvh.index.verify import verify
-
-    with compute.opened(index) as handle:
-        result = verify(handle, repair)
-    version = handle.manifest.version
+    with compute.opened(index) as opened:
+        result = opened.verify(repair=repair)
+    version = opened.version
     report.finish(
         {"index": index, "version": version} | asdict(result),
         f"{index}: version {version} is whole ({result.files:,} files)"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from distimvh.encoding.encoder import ARRAYS, Encoder
+from distimvh.encoding.encoder import ARRAYS, FEATURES, Encoder
 from distimvh.errors import DamagedError, InputError
 from distimvh.locations import PathLike, locate
 from distimvh.progress import log
@@ -21,7 +21,7 @@ from distimvh.sources.formats.npy import read_member
 from distimvh.sources.memory import ArraySource, comes_from
 from distimvh.sources.vectors import as_queries, as_vectors
 
-FORMAT = 1
+NEWEST_FORMAT = 1
 ONLY_VIEW = "default"
 ONLY_WITHIN_CELLS = "the codes of imh-cells hash a row's offset from its own anchor, and compare only within one cell"
 HEADER = "distimvh_model"
@@ -107,7 +107,8 @@ class Model:
             for name in ARRAYS
             if getattr(encoder, name) is not None
         }
-        header = {"format": FORMAT, "method": self.method, "params": self.params, "recipe": self._recipe}
+        # A model states the oldest format that can hold it, so that it opens in as many releases as possible.
+        header = {"format": 1, "method": self.method, "params": self.params, "recipe": self._recipe}
         text = json.dumps(header | {"views": views, "arrays": list(arrays)})
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **{HEADER: np.frombuffer(text.encode(), np.uint8)}, **arrays)
@@ -123,6 +124,17 @@ def _apply_to_block(block: np.ndarray, encoder: Encoder, what: str, block_info: 
     return getattr(encoder, what)(ArraySource(block, "the Dask array", first), first)
 
 
+def _unknown_content(header: dict[str, Any]) -> str | None:
+    """What a later release has put in a model's header. Without it the model would give other codes."""
+    if header["format"] not in range(1, NEWEST_FORMAT + 1):
+        return f"model format {header['format']!r}"
+    unknown = header.keys() - {"format", "method", "params", "recipe", "views", "arrays"}
+    unknown |= {member.partition("/")[2] for member in header["arrays"]} - set(ARRAYS)
+    for view in header["views"]:
+        unknown |= (view.keys() - {"name", *_SETTINGS}) | ({view["features"]} - set(FEATURES))
+    return repr(min(unknown)) if unknown else None
+
+
 def parse_model(data: bytes, name: object) -> Model:
     try:
         with parsing(name, "a distimvh model"), zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -131,8 +143,8 @@ def parse_model(data: bytes, name: object) -> Model:
             if any(info.compress_type != zipfile.ZIP_STORED for info in archive.infolist()):
                 raise ValueError("it has been compressed")
             header = json.loads(read_member(archive, f"{HEADER}.npy").tobytes())
-            if header["format"] != FORMAT:
-                raise InputError(f"{name}: has model format {header['format']!r}, not {FORMAT}; upgrade distimvh")
+            if unknown := _unknown_content(header):
+                raise InputError(f"{name}: has {unknown}, which this release does not know; upgrade distimvh")
             encoders = {}
             for number, view in enumerate(header["views"]):
                 present = [key for key in ARRAYS if f"{number}/{key}" in header["arrays"]]

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from distimvh.index.links import Links
+from distimvh.index.rows.eligible import ShardPart, shard_parts
+from distimvh.index.rows.vectors import Links
+from distimvh.index.spaces import Space, space_of
 from distimvh.locations import Location, PathLike, locate
 from distimvh.runners import Runner
 from distimvh.storage.commits import manifest_file, read_newest
@@ -15,6 +17,8 @@ class Handle:
     snapshot: Snapshot
     runner: Runner
     links: Links = field(default_factory=Links)
+    _space: Space | None = None
+    _parts: list[ShardPart] | None = None
 
     @classmethod
     def open(cls, path: PathLike, runner: Runner) -> "Handle":
@@ -29,9 +33,22 @@ class Handle:
     def manifest(self) -> Manifest:
         return self.snapshot.manifest
 
+    @property
+    def space(self) -> Space:
+        if self._space is None:
+            self._space = space_of(self.snapshot)
+        return self._space
+
+    @property
+    def parts(self) -> list[ShardPart]:
+        """The live rows of each shard."""
+        if self._parts is None:
+            self._parts = shard_parts(self.snapshot)
+        return self._parts
+
     def move_to(self, manifest: Manifest) -> None:
         if manifest.commit != self.manifest.commit:
-            self.snapshot = Snapshot(self.root, manifest)
+            self.snapshot, self._space, self._parts = Snapshot(self.root, manifest), None, None
 
     def refresh(self) -> None:
         self.move_to(read_newest(self.root))
@@ -39,13 +56,3 @@ class Handle:
     def check_workers(self) -> None:
         if self.runner.is_remote:
             self.runner.check_reach([manifest_file(self.root, self.manifest.version)])
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a change did."""
-
-    changed: bool
-    rows: int = 0
-    shards_done: int = 0
-    shards_reused: int = 0

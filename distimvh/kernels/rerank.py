@@ -3,7 +3,6 @@
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.rows import LANES, Rows, as_rows, read_row
 
@@ -119,40 +118,29 @@ def group_by_piece(candidates: np.ndarray, edges: np.ndarray) -> dict[int, np.nd
 
 
 @kernel
-def _pick(
-    keys: np.ndarray, distances: np.ndarray, bounds: np.ndarray, out_keys: np.ndarray, out_distances: np.ndarray
-) -> None:
-    k = out_keys.shape[1]
-    for query in range(len(keys)):
+def _pick(rows: np.ndarray, distances: np.ndarray, bounds: np.ndarray, out: np.ndarray) -> None:
+    """An insertion sort of the ranks whose distances lie within each query's bound."""
+    k = out.shape[1]
+    for query in range(len(rows)):
         size = 0
-        for i in range(keys.shape[1]):
-            distance, key = distances[query, i], keys[query, i]
-            if distance <= bounds[query]:
-                slot = size
-                while slot and (distance, key & ROW_MASK) < (
-                    out_distances[query, slot - 1],
-                    out_keys[query, slot - 1] & ROW_MASK,
-                ):
-                    if slot < k:
-                        out_distances[query, slot], out_keys[query, slot] = (
-                            out_distances[query, slot - 1],
-                            out_keys[query, slot - 1],
-                        )
-                    slot -= 1
+        for rank in range(rows.shape[1]):
+            if distances[query, rank] > bounds[query]:
+                continue
+            hit, slot = (distances[query, rank], rows[query, rank]), size
+            while slot and hit < (distances[query, out[query, slot - 1]], rows[query, out[query, slot - 1]]):
                 if slot < k:
-                    out_distances[query, slot], out_keys[query, slot] = distance, key
-                size = min(size + 1, k)
+                    out[query, slot] = out[query, slot - 1]
+                slot -= 1
+            if slot < k:
+                out[query, slot] = rank
+            size = min(size + 1, k)
 
 
-def nearest(keys: np.ndarray, distances: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each query's first k keys by (distance, row), and their distances."""
-    k = min(k, keys.shape[1])
-    if k > _INSERT_UP_TO or not keys.size:
-        order = np.lexsort((keys & ROW_MASK, distances), axis=1)[:, :k]
-        return np.take_along_axis(keys, order, axis=1), np.take_along_axis(distances, order, axis=1)
-    bounds, out = (
-        np.partition(distances, k - 1, axis=1)[:, k - 1].copy(),
-        (np.empty((len(keys), k), np.int64), np.empty((len(keys), k))),
-    )
-    _pick(frozen(keys, np.int64), frozen(distances, np.float64), bounds, *out)
+def nearest_first(rows: np.ndarray, distances: np.ndarray, k: int) -> np.ndarray:
+    """For each query, the columns of its first k candidates by (distance, row)."""
+    k = min(k, rows.shape[1])
+    if k > _INSERT_UP_TO or not rows.size:
+        return np.lexsort((rows, distances), axis=1)[:, :k]
+    bounds, out = np.partition(distances, k - 1, axis=1)[:, k - 1].copy(), np.empty((len(rows), k), np.int64)
+    _pick(frozen(rows, np.int64), frozen(distances, np.float64), bounds, out)
     return out

@@ -56,6 +56,12 @@ class SharedLabel:
     def counts(self, codes: np.ndarray, rows: np.ndarray, query_codes: np.ndarray) -> np.ndarray:
         return label_counts(codes, self.labels.take(rows - self.first_row), query_codes, self.query_labels)
 
+    def totals(self, rows: np.ndarray) -> np.ndarray:
+        """How many of these rows are relevant to each query."""
+        groups, sets = self.labels.take(rows - self.first_row).distinct()
+        sharing = self.query_labels.matrix() @ sets.matrix().T > 0
+        return sharing @ np.bincount(groups, minlength=len(sets))
+
     def table(self, rows: np.ndarray, queries: slice) -> np.ndarray:
         """Which of the same rows are relevant to each of some queries."""
         return (self.query_labels.matrix()[queries] @ self.labels.take(rows - self.first_row).matrix().T).toarray() > 0
@@ -81,6 +87,9 @@ class Listed:
         here = rows[positions] == self.rows
         mark_relevant(counts, query_codes, here.nonzero()[0], codes[positions[here]])
         return counts
+
+    def totals(self, rows: np.ndarray) -> np.ndarray:
+        return np.isin(self.rows, rows).sum(axis=1)
 
     def table(self, rows: np.ndarray, queries: slice) -> np.ndarray:
         return np.array([np.isin(rows, wanted) for wanted in self.rows[queries]])

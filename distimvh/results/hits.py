@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from distimvh.kernels.hamming.topk import ROW_BITS, ROW_MASK
-
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -51,6 +49,8 @@ class Hits(WithItems):
     ids : strings, the same shape, or None
     items : pyarrow.Table or None
         The id and the chosen columns of each hit, query by query.
+    query_rows : int64, (n_queries,), or None
+        The stored rows that served as the queries.
     """
 
     rows: np.ndarray
@@ -58,6 +58,7 @@ class Hits(WithItems):
     distances: np.ndarray | None = None
     items: "pa.Table | None" = field(default=None, repr=False)
     _first_query: int = field(default=0, repr=False)
+    query_rows: np.ndarray | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -83,6 +84,7 @@ class Matches(WithItems):
     offsets: np.ndarray
     items: "pa.Table | None" = field(default=None, repr=False)
     _first_query: int = field(default=0, repr=False)
+    query_rows: np.ndarray | None = field(default=None, kw_only=True)
 
     distances = None
 
@@ -109,16 +111,11 @@ def _hit_table(result: Hits | Matches) -> "pa.Table":
     return result._table({"query": queries, "rank": ranks}, {"hamming": result.hamming.ravel()} | distances)
 
 
-def split_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and the Hamming distances in the scan's keys."""
-    return keys & ROW_MASK, (keys >> ROW_BITS).astype(np.int32)
-
-
 def join(parts: Sequence[Result]) -> Result:
     first = parts[0]
     if len(parts) == 1:
         return first
-    names = [name for name in ("rows", "hamming", "distances") if getattr(first, name) is not None]
+    names = [name for name in ("rows", "hamming", "distances", "query_rows") if getattr(first, name) is not None]
     joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     if isinstance(first, Matches):
         joined["offsets"] = np.r_[0, np.cumsum(np.concatenate([part._counts for part in parts]))]

@@ -1,6 +1,7 @@
 """Writing results a batch at a time, so that memory does not follow the number of queries."""
 
 import json
+import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -9,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.locations import Location
+from distimvh.locations import PathLike, locate
 from distimvh.results.hits import Hits, Matches
 from distimvh.results.spool import Spool
 
@@ -95,8 +96,22 @@ WRITERS: dict[str, Callable[[Batches, IO[bytes]], None]] = {
 }
 
 
-def write_results(batches: Batches, location: Location, overwrite: bool) -> None:
+def print_results(batches: Batches, kind: str) -> None:
+    WRITERS[kind](batches, sys.stdout.buffer)
+    sys.stdout.buffer.flush()
+
+
+def write_results(batches: Batches, path: PathLike, overwrite: bool) -> int:
+    """Write a file in the format of its extension, whole or not at all. Returns the number of queries."""
+    location, sizes = locate(path), []
     if location.suffix[1:] not in WRITERS:
         raise InputError(f"{location}: unknown extension for results; use one of .{', .'.join(WRITERS)}")
+
+    def counted() -> Batches:
+        for batch in batches:
+            sizes.append(len(batch))
+            yield batch
+
     with location.writing(overwrite) as staged, staged.open("wb") as out:
-        WRITERS[location.suffix[1:]](batches, out)
+        WRITERS[location.suffix[1:]](counted(), out)
+    return sum(sizes)

@@ -1,4 +1,8 @@
-"""Frozen dataclasses as JSON that carries its own checksum."""
+"""Frozen dataclasses as JSON that carries its own format number and checksum.
+
+A record whose checksum holds is as its writer meant it. So what we do not know in it comes from a later release, and
+is neither damage nor ours to drop.
+"""
 
 import json
 from dataclasses import fields, is_dataclass
@@ -9,8 +13,12 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from distimvh.digests import digest_json
 from distimvh.errors import DamagedError, InputError
 
-FORMAT = 1
+NEWEST_FORMAT = 1
 T = TypeVar("T")
+
+
+class UnknownContentError(Exception):
+    """Raised while a record is parsed, with what it holds that this release does not know."""
 
 
 def damaged(location: object, problem: str, remedy: str = "restore it from a copy") -> DamagedError:
@@ -24,7 +32,8 @@ def plain(value: Any) -> Any:
 
 
 def dump(record: Any) -> bytes:
-    body = {"format": FORMAT} | plain(record)
+    """A record without a `format` field of its own is written in the newest."""
+    body = {"format": NEWEST_FORMAT} | plain(record)
     return json.dumps(body | {"checksum": digest_json(body)}, separators=(",", ":"), sort_keys=True).encode()
 
 
@@ -33,12 +42,15 @@ def parse(kind: type[T], data: bytes, location: object) -> T:
         body = json.loads(data)
         if body.pop("checksum") != digest_json(body):
             raise ValueError("its checksum does not match")
-        found = body.pop("format")
-        if found == FORMAT:
-            return _typed(kind, body)
+        if body["format"] not in range(1, NEWEST_FORMAT + 1):
+            raise UnknownContentError(f"index format {body['format']!r}")
+        if "format" not in _hints(kind):
+            del body["format"]
+        return _typed(kind, body)
+    except UnknownContentError as unknown:
+        raise InputError(f"{location}: has {unknown}, which this release does not know; upgrade distimvh") from None
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise damaged(location, f"is damaged ({error})") from error
-    raise InputError(f"{location}: has index format {found!r}, not {FORMAT}; upgrade distimvh")
 
 
 _hints: Any = cache(get_type_hints)
@@ -50,6 +62,8 @@ def _typed(kind: Any, value: Any) -> Any:
             raise TypeError(f"{value!r:.40} is not a valid {kind.__name__}")
         return value
     if is_dataclass(kind):
+        if unknown := value.keys() - _hints(kind).keys():
+            raise UnknownContentError(f"a field {min(unknown)!r}")
         return kind(**{name: _typed(_hints(kind)[name], item) for name, item in value.items()})  # type: ignore[operator]
     inner = get_args(kind)
     if isinstance(kind, UnionType):

@@ -12,7 +12,7 @@ from distimvh.storage.segment import StoredShard
 
 
 def substring_table(shard: StoredShard, first: int, bits: int) -> Table:
-    location = shard.folder.parent.parent / f"derived/{shard.folder.name}/{shard.number}-{first}-{bits}"
+    location = shard.root / f"derived/{shard.folder.name}/{shard.number}-{first}-{bits}"
     n_rows, origin = shard.record.n_rows, f"{shard.record.files['codes']} {first} {bits}".encode()
 
     def load() -> np.ndarray:

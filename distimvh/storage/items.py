@@ -50,5 +50,17 @@ def read_column(shard: StoredShard, field: pa.Field, positions: np.ndarray | Non
     return column if positions is None else column.take(positions)
 
 
+def item_sizes(shard: StoredShard, fields: Sequence[pa.Field], positions: np.ndarray) -> np.ndarray:
+    """The bytes of these positions' values: exact for text, and the shard's mean for other types."""
+    sizes = np.zeros(len(positions), np.int64)
+    for column in (read_column(shard, field, None) for field in fields):
+        if column.type in (pa.large_string(), pa.large_binary()):
+            offsets = np.frombuffer(column.buffers()[1], np.int64)[column.offset :]
+            sizes += offsets[positions + 1] - offsets[positions]
+        else:
+            sizes += column.nbytes // len(column)
+    return sizes
+
+
 def read_items(shard: StoredShard, fields: Sequence[pa.Field], positions: np.ndarray | None = None) -> pa.Table:
     return pa.table([read_column(shard, field, positions) for field in fields], schema=pa.schema(fields))

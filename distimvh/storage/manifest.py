@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from distimvh.kernels.rerank import METRICS
 from distimvh.limits import MAX_BITS, MAX_ROWS
 from distimvh.sources.base import Origin
+from distimvh.storage.checked_json import NEWEST_FORMAT, UnknownContentError
 
 _NAME = re.compile(r"[0-9a-f-]+")  # These names become paths.
 
@@ -76,13 +77,16 @@ class Manifest:
     operation: str = ""
     time: float = 0.0
     commit: str = ""  # Random, so that a writer whose reply was lost can recognise its own manifest.
+    format: int = NEWEST_FORMAT
 
     def __post_init__(self) -> None:
         settings = self.settings
         names = [part.name for part in (*self.segments, self.tombstones) if part] + [settings.model or "0"]
         if not all(map(_NAME.fullmatch, names)):
             raise ValueError("it names a file outside the index")
-        if not 1 <= settings.n_bits <= MAX_BITS or settings.metric not in (METRICS if settings.model else (None,)):
+        if settings.metric not in (*METRICS, None):
+            raise UnknownContentError(f"a metric {settings.metric!r}")
+        if not 1 <= settings.n_bits <= MAX_BITS or (settings.metric is None) != (settings.model is None):
             raise ValueError("its settings are impossible")
         bounds = [row for segment in self.segments for row in (segment.first_row, segment.stop_row)]
         starts = [batch.first_row for batch in self.batches] + [self.next_row]

@@ -4,10 +4,16 @@ import hashlib
 
 from distimvh.cache import CACHE
 from distimvh.encoding.model import Model, parse_model
-from distimvh.errors import DamagedError, NotFoundError
+from distimvh.errors import DamagedError, InputError, NotFoundError
 from distimvh.locations import Location
 from distimvh.storage.checked_json import damaged
 from distimvh.storage.files import identity
+
+
+def no_model(root: Location) -> InputError:
+    return InputError(
+        f"{root} holds codes made elsewhere and has no model; give it codes, with --packed (search_codes)"
+    )
 
 
 def model_file(root: Location, digest: str) -> Location:

@@ -19,7 +19,8 @@ from distimvh.storage import checked_json
 from distimvh.storage.files import load_checked, read_checked, write_file
 
 COLUMNS = {"codes": "uint8", "rows": "uint32", "cells": "uint16", "norms": "float32"}
-CELL_BYTES = 6  # A row's cell and norm.
+_SHARD_FILES = {*COLUMNS, "ids", "ids-sums", "items"}
+_SEGMENT_FILES = {"id-table", "id-table-sums", *(f"{kind}/zarr.json" for kind in COLUMNS)}
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,16 @@ class Segment:
 
     def __post_init__(self) -> None:
         bounds = [row for shard in self.shards for row in (shard.start, shard.stop)]
-        if not bounds or bounds != sorted(bounds) or any(".." in name for name in self.files):
-            raise ValueError("its shards or files are impossible")
+        kinds = {kind for shard in self.shards for kind in shard.files}
+        if unknown := (kinds - _SHARD_FILES) | (self.files.keys() - _SEGMENT_FILES):
+            raise checked_json.UnknownContentError(f"a column or file {min(unknown)!r}")
+        if not bounds or bounds != sorted(bounds):
+            raise ValueError("its shards are impossible")
         for shard in self.shards:
             counted = shard.n_rows == shard.stop - shard.start or "rows" in shard.files
-            named = "codes" in shard.files and all(kind.replace("-", "").isalpha() for kind in shard.files)
-            if not (counted and named and 0 < shard.n_rows <= self.layout.shard_rows <= MAX_SHARD_ROWS):
+            if not (
+                counted and "codes" in shard.files and 0 < shard.n_rows <= self.layout.shard_rows <= MAX_SHARD_ROWS
+            ):
                 raise ValueError("a shard is impossible")
 
     @property
@@ -94,6 +99,15 @@ class StoredShard:
     @property
     def stop(self) -> int:
         return self.segment_row + self.record.stop
+
+    @property
+    def root(self) -> Location:
+        return self.folder.parent.parent
+
+    @cached_property
+    def key(self) -> tuple[str, int, int, str]:
+        """Names this shard's codes and row numbers in a cache."""
+        return self.folder.url, self.number, self.start, self.record.files["codes"]
 
     @cached_property
     def _files(self) -> dict[str, Location]:

@@ -7,14 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from distimvh.encoding.model import ONLY_WITHIN_CELLS, Model
-from distimvh.errors import ConflictError, DamagedError, InputError
+from distimvh.encoding.model import Model
+from distimvh.errors import ConflictError, DamagedError
 from distimvh.locations import Location
 from distimvh.storage import checked_json
 from distimvh.storage.commits import read_newest
 from distimvh.storage.files import load_checked
 from distimvh.storage.manifest import Manifest, SegmentRef
-from distimvh.storage.models import load_stored_model, model_file
+from distimvh.storage.models import load_stored_model, model_file, no_model
 from distimvh.storage.segment import Segment, StoredShard
 from distimvh.storage.tombstones import read_tombstones
 
@@ -56,21 +56,11 @@ class Snapshot:
     def model(self) -> Model:
         settings = self.manifest.settings
         if settings.model is None:
-            raise InputError(
-                f"{self.root} holds codes made elsewhere and has no model; give it codes, with --packed (search_codes)"
-            )
+            raise no_model(self.root)
         model = load_stored_model(self.root, settings.model)
         if model.n_bits != settings.n_bits:
             raise checked_json.damaged(model_file(self.root, settings.model), "disagrees with the manifest")
         return model
-
-    @property
-    def n_cells(self) -> int:
-        return self.model._encoder(self.manifest.settings.view).n_cells if self.manifest.settings.model else 0
-
-    def need_one_space(self, what: str) -> None:
-        if self.n_cells:
-            raise InputError(f"{what} needs one Hamming space, but {ONLY_WITHIN_CELLS}; build with itq for that")
 
     @contextmanager
     def reading(self) -> Iterator[None]:

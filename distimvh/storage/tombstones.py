@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from distimvh.cache import CACHE
 from distimvh.digests import digest_bytes
 from distimvh.locations import Location
-from distimvh.storage.files import load_checked
+from distimvh.storage.files import identity, read_checked
 from distimvh.storage.manifest import Tombstones
 
 
@@ -15,7 +16,8 @@ def tombstone_path(tombstones: Tombstones) -> str:
 def read_tombstones(root: Location, tombstones: Tombstones | None) -> np.ndarray:
     if tombstones is None:
         return np.empty(0, np.int64)
-    return load_checked(root / tombstone_path(tombstones), tombstones.digest, lambda data: data.view("<i8"))
+    file = root / tombstone_path(tombstones), tombstones.digest
+    return CACHE.get(("tombstones", root.url), lambda: read_checked(*file).view("<i8"), version=identity(*file))
 
 
 def write_tombstones(root: Location, epoch: int, rows: np.ndarray, written: set[str]) -> Tombstones | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from distimvh.digests import digest_json
 from distimvh.errors import ExistsError, InputError, NotFoundError, SourceChangedError
-from distimvh.index.links import read_content
+from distimvh.index.rows.vectors import read_content
 from distimvh.locations import Location, PathLike, locate
 from distimvh.locations.local import LocalPath
 from distimvh.progress import phase
@@ -24,7 +24,7 @@ _ZSTD = {"name": "zstd", "configuration": {"level": 3, "checksum": True}}
 
 
 def convert_chunks(folder: Location, source: Source, start: int, stop: int, rows: int, compress: bool) -> None:
-    """The task: write the chunks that hold these rows."""
+    """Write the chunks that hold these rows."""
     (folder / _MARKER).stat()  # Fails on a worker without our disk, and after the job has ended.
     buffer = np.empty((rows, source.dim), source.dtype.newbyteorder("<"))
     for first, block in source.blocks(start, stop):
@@ -92,8 +92,7 @@ def _check_replaceable(output: Location, source: Source, overwrite: bool) -> Non
         raise output.in_the_way()
 
 
-def convert_source(source: Source, output: Location, compress: bool, overwrite: bool, runner: Runner) -> bool:
-    """Returns False if there was nothing to do."""
+def _convert(source: Source, output: Location, compress: bool, overwrite: bool, runner: Runner) -> bool:
     stamp = source.stamp()
     made_from = digest_json(plain(source.origin), stamp) if source.origin else None
     if _is_done(output, source, made_from, compress, runner):
@@ -125,9 +124,10 @@ def convert(
     client: Any = None,
     n_threads: int | None = None,
     deadline: float | None = None,
-) -> None:
+) -> bool:
     """Write `source` as a Zarr v3 array in its own type. Uncompressed chunks are re-ranked far faster.
 
-    The same conversion again does nothing. A different array at `output` is an error unless `overwrite`.
+    The same conversion again does nothing, and returns False. A different array at `output` is an error unless
+    `overwrite`.
     """
-    convert_source(as_vectors(source), locate(output), compress, overwrite, make_runner(client, n_threads, deadline))
+    return _convert(as_vectors(source), locate(output), compress, overwrite, make_runner(client, n_threads, deadline))

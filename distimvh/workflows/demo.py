@@ -7,7 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from distimvh.index.api import Index
+from distimvh.index.search.pipeline import gather
+from distimvh.index.search.plan import Request, plan_nearest
+from distimvh.index.write.build import build
+from distimvh.locations import locate
+from distimvh.runners import make_runner
+from distimvh.sources.vectors import as_vectors
 from distimvh.workflows.convert import convert
 from distimvh.workflows.train import train
 
@@ -32,11 +37,11 @@ def demo(client: Any) -> Demo:
     with tempfile.TemporaryDirectory() as name:
         base = Path(name, "digits.zarr")
         convert(X[stored].astype(np.uint8), base)
-        imh, itq = (
-            Index.build(base, Path(name, method), train(base, method, 64), shard_rows=_SHARD_ROWS, client=client)
-            for method in ("imh", "itq")
-        )
-        similar, near = imh.search(X[asked], _K), itq.search(X[asked], _K, rerank=100)
+        source, runner, request = as_vectors(base), make_runner(client), Request(as_vectors(X[asked]))
+        imh, _ = build(source, locate(name) / "imh", train(base, "imh", 64), runner, shard_rows=_SHARD_ROWS)
+        itq, _ = build(source, locate(name) / "itq", train(base, "itq", 64), runner, shard_rows=_SHARD_ROWS)
+        similar = gather(plan_nearest(imh, request, _K))
+        near = gather(plan_nearest(itq, request, _K, rerank=100))
     tenth = np.array([np.sort(np.linalg.norm(X[stored] - query, axis=1))[_K - 1] for query in X[asked]])
     return Demo(
         rows=len(stored),

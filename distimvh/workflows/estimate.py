@@ -2,38 +2,42 @@
 
 from typing import Any
 
-from distimvh.encoding.model import Model
+from distimvh.encoding.model import as_model
 from distimvh.hashers.methods import make_hasher
-from distimvh.index.build import model_settings, plan_build
-from distimvh.locations import Location
+from distimvh.index.spaces import make_space, space_of_method
+from distimvh.index.write.build import choose_settings, existing, first_rows
+from distimvh.locations import PathLike, locate
 from distimvh.sources.base import Source, WholeSource
-from distimvh.sources.codes import CodeSource
+from distimvh.sources.vectors import as_vectors
 from distimvh.storage.manifest import Settings
-from distimvh.storage.segment import CELL_BYTES
 
 _PROCESS_BYTES = 300 << 20  # An idle worker that has loaded Dask, numba and the kernels.
 
 
 def estimate_build(
     source: Source,
-    root: Location,
-    model: Model | None,
+    path: PathLike,
+    *,
+    model: Any,
     view: str | None,
     method: str | None,
     n_bits: int | None,
     items: Any,
     shard_rows: int | None,
 ) -> dict[str, Any]:
-    if model:
-        settings = model_settings(model, view, "l2", source)
-    elif isinstance(source, CodeSource):
-        settings = Settings(source.n_bits, None, None, None)
+    source = as_vectors(source) if model or method else source
+    root, model = locate(path), as_model(model) if model else None
+    existing(root)  # Refuses a folder that is not an index.
+    if method:
+        settings = Settings(n_bits or make_hasher(method)._default_bits(source.dim), None, None, None)
+        space = space_of_method(root, settings, method)
     else:
-        settings = Settings(n_bits or make_hasher(str(method))._default_bits(source.dim), None, None, None)
-    _, batch, plan = plan_build(source, root, settings, items, shard_rows)
-    item_bytes = batch.table.nbytes + batch.entries.nbytes if batch else 0
-    has_cells = model._encoder(view).n_cells if model else method == "imh-cells"
-    shard_bytes = plan.layout.shard_rows * (settings.n_bytes + (CELL_BYTES if has_cells else 0))
+        settings = choose_settings(source, model, view, "l2")
+        space = make_space(root, settings, model)
+    rows = first_rows(space, source, items, shard_rows)
+    plan = rows.producer
+    item_bytes = rows.items.table.nbytes + rows.items.entries.nbytes if rows.items else 0
+    shard_bytes = plan.layout.shard_rows * space.row_bytes
     block_bytes = min(source.block_rows, plan.layout.shard_rows) * (2 * source.row_bytes + 4 * source.dim)
     thread_bytes = block_bytes + 2 * (shard_bytes + item_bytes // plan.n_shards)
     held = len(source) * source.row_bytes if isinstance(source, WholeSource) else 0

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.index.api import Index
-from distimvh.index.exact import true_neighbors
 from distimvh.index.handle import Handle
-from distimvh.index.histograms import histograms
-from distimvh.index.queries import query_batches
-from distimvh.index.search import Request, search
+from distimvh.index.search import pipeline
+from distimvh.index.search.exact import true_neighbors
+from distimvh.index.search.plan import Request, plan_nearest
+from distimvh.index.spaces.base import Exam
 from distimvh.limits import check_result_size, whole_number
 from distimvh.locations import PathLike, locate
 from distimvh.metrics.relevance import Listed, Relevance, SharedLabel
-from distimvh.metrics.scores import Scores, at_k, score_counts
+from distimvh.metrics.scores import Scores, at_k
 from distimvh.runners import make_runner
 from distimvh.sources.base import Source
 from distimvh.sources.codes import as_codes
@@ -49,6 +48,7 @@ def _relevance(
     handle: Handle,
     queries: Source,
     view: str | None,
+    *,
     labels: Any,
     query_labels: Any,
     truth: Any,
@@ -97,7 +97,7 @@ def evaluate(
     if plots:
         require_matplotlib()
     runner = make_runner(client, n_threads, deadline)
-    handle = index._handle if isinstance(index, Index) else Handle.open(index, runner)
+    handle = index._handle if hasattr(index, "_handle") else Handle.open(index, runner)
     if client is not None or n_threads is not None:
         handle = replace(handle, runner=runner)
     settings, n_rows = handle.manifest.settings, handle.manifest.n_rows
@@ -108,15 +108,11 @@ def evaluate(
     wanted = [size for size in DEFAULT_KS if size <= (depth or size)] if k is None else np.atleast_1d(k).tolist() or [0]
     ks = sorted({whole_number("k", size) for size in wanted})
     n_neighbors = None if n_neighbors is None else whole_number("the number of neighbours", n_neighbors)
-    codes = np.vstack([batch.codes for _, batch in query_batches(handle.snapshot, source, view, 1)])
-    relevance, relevant = _relevance(handle, source, view, labels, query_labels, truth, n_neighbors)
-    protocol = f"tie-aware Hamming ranking of {n_rows:,} rows; relevant: {relevant}"
-    scores, n_relevant = score_counts(histograms(handle, codes, relevance), settings.n_bits, ks, protocol)
-    if handle.snapshot.n_cells:  # Only the number of relevant rows means anything in those histograms.
-        protocol = f"{n_rows:,} rows (no mAP or radius scores: codes compare only within a cell); relevant: {relevant}"
-        scores = Scores(protocol, scores.n_queries, scores.n_without_relevant, None, {}, scores.recall_at)
-    if depth or probes or handle.snapshot.n_cells:
-        scores = _with_search(scores, handle, Request(source, view), relevance, n_relevant, depth, probes)
+    handle.space.check_queries(source, view)
+    relevance, relevant = _relevance(
+        handle, source, view, labels=labels, query_labels=query_labels, truth=truth, n_neighbors=n_neighbors
+    )
+    scores = score_index(handle, Exam(source, view, relevance, relevant, ks, n_rows), rerank=depth, probes=probes)
     if plots:
         plot_scores(
             scores.to_dict(),
@@ -127,25 +123,18 @@ def evaluate(
     return scores
 
 
-def _with_search(
-    scores: Scores,
-    handle: Handle,
-    request: Request,
-    relevance: Relevance,
-    n_relevant: np.ndarray,
-    depth: int | None,
-    probes: int | None,
-) -> Scores:
-    """With precision and recall at k taken from a real search."""
-    ks, n_rows = list(scores.recall_at), handle.manifest.n_rows
+def score_index(handle: Handle, exam: Exam, *, rerank: int | None = None, probes: int | None = None) -> Scores:
+    """The space's own scores. Those at k come from a real search if it has none, or if settings of one are given."""
+    handle.check_workers()
+    with handle.snapshot.reading():
+        scores, n_relevant = handle.space.score(handle.parts, handle.runner, exam)
+    if scores.recall_at and not rerank and not probes:
+        return scores
+    plan = plan_nearest(handle, Request(exam.queries, exam.view), exam.ks[-1], rerank=rerank, probes=probes)
     found = [
-        np.cumsum(relevance.holds(hits.rows, hits._first_query), axis=1)[:, np.minimum(ks, n_rows) - 1]
-        for hits in search(handle, request, ks[-1], depth, probes)
+        np.cumsum(exam.relevance.holds(hits.rows, hits._first_query), axis=1)[:, np.minimum(exam.ks, exam.n_rows) - 1]
+        for hits in pipeline.run(plan)
     ]
-    precision, recall = at_k(np.vstack(found), n_relevant, n_rows, ks)
-    return replace(
-        scores,
-        protocol=scores.protocol + (f"; at k: after re-ranking {depth:,}" if depth else ""),
-        precision_at=precision,
-        recall_at=recall,
-    )
+    precision, recall = at_k(np.vstack(found), n_relevant, exam.n_rows, exam.ks)
+    protocol = scores.protocol + (f"; at k: after re-ranking {rerank:,}" if rerank else "")
+    return replace(scores, protocol=protocol, precision_at=precision, recall_at=recall)

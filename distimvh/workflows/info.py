@@ -4,7 +4,7 @@ from typing import Any
 
 from distimvh.encoding.model import HEADER, Model, load_model
 from distimvh.index.handle import Handle
-from distimvh.index.summary import summarise
+from distimvh.index.upkeep.summary import summarise
 from distimvh.locations import PathLike
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Options

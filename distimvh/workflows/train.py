@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from distimvh.digests import digest_bytes, digest_json
 from distimvh.encoding.model import ONLY_VIEW, Model, load_model
 from distimvh.errors import DamagedError, InputError
 from distimvh.hashers.methods import make_hasher
-from distimvh.index.build import existing
+from distimvh.index.write.build import existing
 from distimvh.limits import MAX_BITS, whole_number
 from distimvh.locations import Location, PathLike, locate
 from distimvh.progress import log, phase
@@ -74,19 +74,37 @@ def draw_sample(
         return Training(hasher, {name: view.take(rows) for name, view in sources.items()}, found and found.take(rows))
 
 
-def train_to_file(training: Training, output: Location, overwrite: bool) -> tuple[Model, bool]:
-    """The model, and whether it had to be trained."""
+class ModelFile(NamedTuple):
+    model: Model
+    n_rows: int  # Those that it was trained on.
+    is_new: bool
+
+
+def train_file(
+    source: Any,
+    path: PathLike,
+    *,
+    method: str,
+    n_bits: int | None,
+    labels: Any,
+    sample: int | None,
+    seed: int,
+    overwrite: bool,
+    **params: Any,
+) -> ModelFile:
+    """Train and save a model, unless the file was already trained from the same sample and settings."""
+    training, output = draw_sample(source, method, n_bits, labels, sample, seed, params), locate(path)
     if output.children():
         raise output.in_the_way()
     if output.is_file() and output.stat().size:
         with suppress(InputError, DamagedError):
             if (model := load_model(output))._recipe == training.recipe:
-                return model, False
+                return ModelFile(model, training.n_rows, is_new=False)
         if not overwrite:
             raise output.in_the_way()
     model = training.fit()
     model.save(output, overwrite=overwrite)
-    return model, True
+    return ModelFile(model, training.n_rows, is_new=True)
 
 
 def train_for_index(training: Training, root: Location, overwrite: bool) -> Model:
@@ -115,5 +133,16 @@ def train(
     `sample` defaults to a size that suits the method, and `params` go to its constructor. With `output` the model is
     saved; if that file was already trained from the same sample and settings, it is returned as it is.
     """
-    training = draw_sample(source, method, n_bits, labels, sample, seed, params)
-    return training.fit() if output is None else train_to_file(training, locate(output), overwrite)[0]
+    if output is None:
+        return draw_sample(source, method, n_bits, labels, sample, seed, params).fit()
+    return train_file(
+        source,
+        output,
+        method=method,
+        n_bits=n_bits,
+        labels=labels,
+        sample=sample,
+        seed=seed,
+        overwrite=overwrite,
+        **params,
+    ).model

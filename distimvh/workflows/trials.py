@@ -13,15 +13,21 @@ from distimvh.encoding.model import ONLY_VIEW, Model
 from distimvh.errors import DistimvhError, InputError
 from distimvh.hashers.linalg import row_blocks, squared_distances, unit_rows
 from distimvh.hashers.methods import make_hasher
-from distimvh.index.api import Index
+from distimvh.index.rows.selection import Selection
+from distimvh.index.spaces.base import Exam
+from distimvh.index.write.build import build
+from distimvh.index.write.delete import delete
+from distimvh.locations import locate
 from distimvh.metrics.protocols import PROTOCOLS, Split
 from distimvh.metrics.ranking import average_precision, found_in_top
 from distimvh.metrics.relevance import Listed, Relevance, SharedLabel
 from distimvh.metrics.scores import Scores, at_k, score_counts
 from distimvh.progress import listening
+from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source, check_fits
 from distimvh.sources.tables.labels import Labels
-from distimvh.workflows.evaluate import evaluate
+from distimvh.sources.vectors import as_vectors
+from distimvh.workflows.evaluate import score_index
 
 EXACT = "exact"
 KS = (1, 10, 100, 1000)
@@ -50,12 +56,14 @@ class Experiment:
         return self.labels is None and len(self.views) > 1
 
     @property
+    def relevant(self) -> str:
+        if self.labels is not None:
+            return "rows that share a label"
+        return "the query's own pair" if self.is_paired else f"the {self.n_neighbors} exact {self.metric} neighbours"
+
+    @property
     def description(self) -> str:
-        unlabelled = (
-            "the query's own pair" if self.is_paired else f"the {self.n_neighbors} exact {self.metric} neighbours"
-        )
-        relevant = unlabelled if self.labels is None else "rows that share a label"
-        return f"{self.protocol} protocol, tie-aware; relevant: {relevant}"
+        return f"{self.protocol} protocol, tie-aware; relevant: {self.relevant}"
 
     def split(self, seed: int) -> Split:
         split = PROTOCOLS[self.protocol](len(next(iter(self.views.values()))), seed)
@@ -74,25 +82,18 @@ class Experiment:
                 yield "" if asked == ONLY_VIEW else f"{asked}→{stored}", asked, stored
 
 
-def _in_cells(experiment: Experiment, model: Model, split: Split, relevance: Relevance) -> dict[str, Any]:
-    """Cells have no common ranking to take the mAP of, so a real index is searched, with its default probes."""
+def _indexed(experiment: Experiment, model: Model, split: Split, relevance: Relevance) -> dict[str, Any]:
+    """Codes that do not compare on their own are scored by searching a real index, with its defaults."""
     if len(experiment.views) > 1:
-        raise InputError("imh-cells takes one view")
+        raise InputError(f"{model.method} takes one view")
     source = experiment.views[ONLY_VIEW]
-    truth: Any = (
-        {"truth": relevance.rows, "n_neighbors": relevance.rows.shape[1]}
-        if isinstance(relevance, Listed)
-        else {"labels": relevance.labels, "query_labels": relevance.query_labels}
-    )
+    exam = Exam(as_vectors(source.take(split.queries)), None, relevance, experiment.relevant, KS, len(split.database))
     with tempfile.TemporaryDirectory() as folder, listening(None):
         started = time.perf_counter()
-        index = Index.build(source, folder, model, n_threads=1)
+        handle, _ = build(source, locate(folder), model, ThreadRunner(1))
         speed = len(source) / (time.perf_counter() - started)
-        index.delete(rows=np.delete(np.arange(len(source)), split.database))
-        return {
-            "scores": {"": evaluate(index, source.take(split.queries), k=KS, **truth).to_dict()},
-            "encoded_per_second": speed,
-        }
+        delete(handle, Selection(None, np.delete(np.arange(len(source)), split.database)), missing_ok=False)
+        return {"scores": {"": score_index(handle, exam).to_dict()}, "encoded_per_second": speed}
 
 
 def _hashed(experiment: Experiment, trial: Trial, split: Split, relevance: Relevance) -> dict[str, Any]:
@@ -108,8 +109,8 @@ def _hashed(experiment: Experiment, trial: Trial, split: Split, relevance: Relev
     else:  # Each view is hashed on its own, and searches only itself.
         encoders = [{name: hasher.fit(X, labels).model_._encoder(None)} for name, X in training.items()]
     trained = time.perf_counter()
-    if any(encoder.n_cells for group in encoders for encoder in group.values()):
-        return _in_cells(experiment, hasher.model_, split, relevance) | {"train_seconds": trained - started}
+    if not all(encoder.codes_compare for group in encoders for encoder in group.values()):
+        return _indexed(experiment, hasher.model_, split, relevance) | {"train_seconds": trained - started}
     codes = {name: encoder.encode(experiment.views[name]) for group in encoders for name, encoder in group.items()}
     speed = sum(map(len, codes.values())) / (time.perf_counter() - trained)
     scores = {}
@@ -121,9 +122,11 @@ def _hashed(experiment: Experiment, trial: Trial, split: Split, relevance: Relev
 
 
 def _levels(distances: np.ndarray, relevant: np.ndarray) -> np.ndarray:
-    """One query's counts, with each distinct distance as a level."""
-    values, levels = np.unique(distances, return_inverse=True)
-    return np.bincount(2 * levels + relevant, minlength=2 * len(values)).reshape(1, -1, 2)
+    """One query's counts, with each distinct distance as a level. Rows past the last relevant one share a level."""
+    near = distances <= distances[relevant].max(initial=-np.inf)
+    values, levels = np.unique(distances[near], return_inverse=True)
+    counts = np.bincount(2 * levels + relevant[near], minlength=2 * len(values))
+    return np.r_[counts, np.count_nonzero(~near), 0].reshape(1, -1, 2)
 
 
 def _scanned_counts(
@@ -142,13 +145,9 @@ def _exact(experiment: Experiment, split: Split, relevance: Relevance) -> dict[s
     for direction, asked, stored in experiment.directions(views):
         if views[asked].dim != views[stored].dim:
             continue
-        if isinstance(relevance, Listed) and not experiment.is_paired:  # This scan is what defined the truth.
-            n = relevance.rows.shape[1]
-            ranked: Any = (np.array([[[0, n], [len(split.database) - n, 0]]]) for _ in split.queries)
-        else:
-            check_fits(views[stored].name, 8 * len(split.database) * views[stored].dim)
-            X, Q = views[stored].take(split.database), views[asked].take(split.queries)
-            ranked = _scanned_counts(experiment, X, Q, split, relevance)
+        check_fits(views[stored].name, 8 * len(split.database) * views[stored].dim)
+        X, Q = views[stored].take(split.database), views[asked].take(split.queries)
+        ranked = _scanned_counts(experiment, X, Q, split, relevance)
         useful = (counts for counts in ranked if counts[0, :, 1].any())
         rows = np.array(
             [[average_precision(c)[0], c[0, :, 1].sum(), *(found_in_top(c, k)[0] for k in KS)] for c in useful]
@@ -162,7 +161,7 @@ def _exact(experiment: Experiment, split: Split, relevance: Relevance) -> dict[s
 
 
 def run_trial(experiment: Experiment, trial: Trial, neighbors: np.ndarray | None) -> dict[str, Any]:
-    """The task. A failure is a result, so that it costs no other run."""
+    """The scores of one trial. A failure is a result, so that it costs no other run."""
     split = experiment.split(trial.seed)
     relevance = experiment.relevance(split, neighbors)
     try:

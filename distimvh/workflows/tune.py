@@ -13,9 +13,11 @@ import numpy as np
 from distimvh.errors import InputError
 from distimvh.hashers.base import one_of
 from distimvh.hashers.linalg import sample_rows
-from distimvh.index.api import Index
-from distimvh.index.build import build, model_settings
-from distimvh.index.exact import exact_neighbors
+from distimvh.index.handle import Handle
+from distimvh.index.search.exact import exact_neighbors
+from distimvh.index.search.pipeline import gather
+from distimvh.index.search.plan import Request, plan_nearest
+from distimvh.index.write.build import build
 from distimvh.kernels.rerank import METRICS
 from distimvh.limits import whole_number
 from distimvh.locations import PathLike, locate
@@ -23,7 +25,6 @@ from distimvh.progress import listening, log, phase
 from distimvh.runners import make_runner
 from distimvh.sources.base import Source
 from distimvh.sources.vectors import as_queries, as_vectors
-from distimvh.storage.segment import CELL_BYTES
 from distimvh.workflows.compare import listed
 from distimvh.workflows.train import draw_sample
 
@@ -65,9 +66,12 @@ class _Goal:
     recall: float
     max_rerank: int
 
-    def depth(self, index: Index, deepest: int, **options: Any) -> tuple[int, float, bool]:
+    def search(self, index: Handle, k: int, **options: Any) -> np.ndarray:
+        return gather(plan_nearest(index, Request(as_vectors(self.queries)), k, **options)).rows
+
+    def depth(self, index: Handle, deepest: int, **options: Any) -> tuple[int, float, bool]:
         """The least depth whose recall, less a standard error, meets the target; that recall; and whether it does."""
-        candidates = _others(index.search(self.queries, deepest + 1, **options).rows, self.own)
+        candidates = _others(self.search(index, deepest + 1, **options), self.own)
         found = np.array([np.isin(rows, wanted) for rows, wanted in zip(candidates, self.truth, strict=True)])
         shares = found.cumsum(axis=1, dtype=np.float32) / self.truth.shape[1]
         recalls = shares.mean(axis=0, dtype=np.float64)
@@ -75,30 +79,23 @@ class _Goal:
         depth = max(int(np.argmax(enough if enough.any() else recalls)) + 1, self.truth.shape[1])
         return depth, float(recalls[depth - 1]), bool(enough.any())
 
-    def speed(self, index: Index, **options: Any) -> float:
+    def speed(self, index: Handle, **options: Any) -> float:
         seconds = []
         for _ in range(4):
             started = time.perf_counter()
-            index.search(self.queries, self.truth.shape[1], **options)
+            self.search(index, self.truth.shape[1], **options)
             seconds.append(time.perf_counter() - started)
         return len(self.queries) / min(seconds)
 
 
-def _candidates(index: Index, method: str, goal: _Goal) -> Iterator[Candidate]:
-    n_cells = index._handle.snapshot.n_cells
-    n_bytes, deepest = -(-index.n_bits // 8) + (CELL_BYTES if n_cells else 0), goal.max_rerank
-    steps = np.unique(np.minimum(np.round(2 ** np.arange(0, 9, 0.5)), n_cells)).astype(int).tolist()
-    for probes in steps if n_cells else [None]:
-        # Asking for more candidates than the probed cells hold would widen the probe.
-        most = (
-            min(deepest, max(goal.truth.shape[1], probes * len(index) // n_cells // 4))
-            if probes and probes < n_cells
-            else deepest
-        )
+def _candidates(index: Handle, method: str, goal: _Goal) -> Iterator[Candidate]:
+    efforts, deepest = index.space.efforts(index.manifest.n_rows), goal.max_rerank
+    for probes, most_candidates in efforts:
+        most = deepest if most_candidates is None else min(deepest, max(goal.truth.shape[1], most_candidates))
         rerank, recall, met = goal.depth(index, most, probes=probes)
-        if met or probes == steps[-1] or not probes:
-            speed = goal.speed(index, rerank=rerank, probes=probes)
-            yield Candidate(method, index.n_bits, rerank, probes, recall, met, speed, n_bytes)
+        if met or probes == efforts[-1].probes:
+            speed, n_bits = goal.speed(index, rerank=rerank, probes=probes), index.manifest.settings.n_bits
+            yield Candidate(method, n_bits, rerank, probes, recall, met, speed, index.space.row_bytes)
         if met and rerank > 0.9 * deepest and deepest < goal.max_rerank:
             return  # More probes have stopped saving candidates.
         deepest = rerank if met else deepest
@@ -166,7 +163,7 @@ def tune(
         for method, bits in trials:
             try:
                 model = draw_sample(corpus, method, bits, None, None, seed, {}).fit()
-                index = Index(build(corpus, root, model_settings(model, None, metric, corpus), model, runner)[0])
+                index, _ = build(corpus, root, model, runner, metric=metric)
                 candidates += _candidates(index, method, goal)
             except InputError as error:
                 if not candidates and (method, bits) == trials[-1]:

@@ -5,7 +5,7 @@ import pytest
 from helpers import hamming, run, summary, true_distances
 
 from distimvh import Index, InputError, evaluate
-from distimvh.index.exact import true_neighbors
+from distimvh.index.search.exact import true_neighbors
 from distimvh.metrics.ranking import average_precision, found_in_top
 from distimvh.sources.vectors import as_vectors
 

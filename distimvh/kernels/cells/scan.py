@@ -36,13 +36,24 @@ class Block(NamedTuple):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self)
 
+    def copy_norms(self) -> np.ndarray:
+        norms = aligned_zeros(self.norms.shape, np.float32)
+        norms[:] = self.norms
+        return norms
+
 
 @kernel
 def _place(
-    codes: np.ndarray, cells: np.ndarray, norms: np.ndarray, rows: np.ndarray, next_slots: np.ndarray, block: Block
+    codes: np.ndarray,
+    cells: np.ndarray,
+    norms: np.ndarray,
+    rows: np.ndarray,
+    next_slots: np.ndarray,
+    block: Block,
+    slots: np.ndarray,
 ) -> None:
     for i in range(len(codes)):
-        slot = next_slots[cells[i]]
+        slot = slots[i] = next_slots[cells[i]]
         next_slots[cells[i]] += 1
         block.norms[slot], block.rows[slot] = norms[i], rows[i]
         for word in range(0, block.words.shape[1], 2):
@@ -51,8 +62,8 @@ def _place(
             block.words[slot // TILE, word + 1, slot % TILE] = value >> np.uint64(32)
 
 
-def make_block(pieces: list[tuple[np.ndarray, ...]], n_cells: int) -> Block:
-    """From (codes, cells, norms, rows) of several shards."""
+def make_block(pieces: list[tuple[np.ndarray, ...]], n_cells: int) -> tuple[Block, np.ndarray]:
+    """From (codes, cells, norms, rows) of several shards. Also returns the slot that each row went to."""
     counts = np.sum([np.bincount(cells, minlength=n_cells) for _, cells, _, _ in pieces], axis=0)
     assert len(counts) == n_cells
     starts, n_words = np.r_[0, np.cumsum(-(-counts // TILE))], 2 * -(-pieces[0][0].shape[1] // 8)
@@ -60,9 +71,11 @@ def make_block(pieces: list[tuple[np.ndarray, ...]], n_cells: int) -> Block:
     words = aligned_zeros((n_slots // TILE, n_words, TILE), np.uint32)
     block = Block(starts, words, aligned_zeros((n_slots,), np.float32), np.empty(n_slots, np.int64))
     block.norms[:] = np.inf
+    slots, first = np.empty(counts.sum(), np.uint32), 0
     for piece in pieces:
-        _place(*map(frozen, piece, (np.uint8, np.uint16, np.float32, np.int64)), next_slots, block)
-    return block
+        _place(*map(frozen, piece, (np.uint8, np.uint16, np.float32, np.int64)), next_slots, block, slots[first:])
+        first += len(piece[0])
+    return block, slots
 
 
 class Visits(NamedTuple):

@@ -49,9 +49,9 @@ def split_matches(keys: np.ndarray, n_queries: int) -> tuple[np.ndarray, np.ndar
     return keys, distances, offsets
 
 
-def without_rows(keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Drop query i's match with `rows[i]`."""
-    return keys[keys & ROW_MASK != rows[keys >> _QUERY_SHIFT]]
+def join_matches(rows: np.ndarray, distances: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The keys again, given how many matches each query has."""
+    return np.repeat(np.arange(len(counts)) << _QUERY_SHIFT, counts) | distances.astype(np.int64) << ROW_BITS | rows
 
 
 @kernel

@@ -29,6 +29,10 @@ class ScanInput(NamedTuple):
     offsets: np.ndarray
     live: np.ndarray  # Which codes count; empty if all do.
 
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes + self.offsets.nbytes + self.live.nbytes
+
 
 def scan_input(
     codes: np.ndarray, first: int = 0, offsets: np.ndarray | None = None, live: np.ndarray | None = None

@@ -1,0 +1,361 @@
+"""`Index`, the public face of training, building, searching and changing."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from distimvh.encoding.model import Model, as_model
+from distimvh.errors import InputError
+from distimvh.index.handle import Handle
+from distimvh.index.rows.vectors import open_like
+from distimvh.index.search import pipeline
+from distimvh.index.search.plan import Request, plan_nearest, plan_within
+from distimvh.index.upkeep.vacuum import vacuum
+from distimvh.index.upkeep.verify import Verified, verify
+from distimvh.index.write.add import add
+from distimvh.index.write.build import build
+from distimvh.index.write.compact import compact
+from distimvh.index.write.delete import delete
+from distimvh.index.write.relink import relink
+from distimvh.index.write.transaction import Outcome
+from distimvh.limits import MAX_MATCHES, too_many_matches
+from distimvh.locations import PathLike, locate
+from distimvh.results.hits import Hits, Matches, join
+from distimvh.runners import make_runner
+from distimvh.sources.base import Source
+from distimvh.sources.codes import as_codes
+from distimvh.sources.vectors import as_queries, as_vectors
+
+if TYPE_CHECKING:
+    from distimvh.results.records import Records
+
+
+class Index:
+    """A stored index, at one version until this handle writes or is refreshed. Make one with `build` or `open`.
+
+    Work runs on `n_threads` threads (all allowed cores by default), or on the Dask cluster of `client`, where it
+    fails after `deadline` seconds without workers or progress.
+    """
+
+    def __init__(self, handle: Handle, _outcome: Outcome | None = None) -> None:
+        self._handle = handle
+        self._outcome = _outcome or Outcome(False)  # Of the last change, for the command line's summary.
+
+    @classmethod
+    def build(
+        cls,
+        source: Any,
+        path: PathLike,
+        model: Any = None,
+        *,
+        method: str | None = None,
+        n_bits: int | None = None,
+        labels: Any = None,
+        sample: int | None = None,
+        seed: int = 0,
+        view: str | None = None,
+        items: Any = None,
+        metric: str = "l2",
+        shard_rows: int | None = None,
+        overwrite: bool = False,
+        client: Any = None,
+        n_threads: int | None = None,
+        deadline: float | None = None,
+        **params: Any,
+    ) -> Self:
+        """Encode `source` with `model`: a fitted hasher, a loaded model or a model file.
+
+        With `method` in its place, a model is first trained as by `train`, and a rerun keeps it.
+
+        An interrupted build resumes and a finished one does nothing. A different index at `path` is an error unless
+        `overwrite`, which commits a new version. `metric` ("l2", "cosine" or "ip") is the one for re-ranking.
+        `items` is a table with one row per vector: an `id` column and any others.
+        """
+        vectors, root, runner = as_vectors(source), locate(path), make_runner(client, n_threads, deadline)
+        if (model is None) == (method is None):
+            raise InputError("give one of model and method")
+        if method is not None:
+            from distimvh.workflows.train import draw_sample, train_for_index
+
+            model = train_for_index(draw_sample(vectors, method, n_bits, labels, sample, seed, params), root, overwrite)
+        elif unused := [*params, *_given(n_bits=n_bits, labels=labels, sample=sample)]:
+            raise InputError(f"{unused[0]}= is no option of a build with a model; training options go with method=")
+        handle, outcome = build(
+            vectors,
+            root,
+            as_model(model),
+            runner,
+            view=view,
+            metric=metric,
+            items=items,
+            shard_rows=shard_rows,
+            overwrite=overwrite,
+        )
+        return cls(handle, outcome)
+
+    @classmethod
+    def from_codes(
+        cls,
+        codes: Any,
+        path: PathLike,
+        *,
+        n_bits: int | None = None,
+        items: Any = None,
+        shard_rows: int | None = None,
+        overwrite: bool = False,
+        client: Any = None,
+        n_threads: int | None = None,
+        deadline: float | None = None,
+    ) -> Self:
+        """Index codes that were made elsewhere. The index has no model, so it is queried and added to with codes.
+
+        Codes are uint8 rows of packed bits, int8 rows (sentence-transformers' `binary`), boolean rows, 64-bit
+        integers or hexadecimal strings. `n_bits` is needed only where packed bytes end in padding.
+        """
+        source, runner = as_codes(codes, n_bits), make_runner(client, n_threads, deadline)
+        return cls(*build(source, locate(path), None, runner, items=items, shard_rows=shard_rows, overwrite=overwrite))
+
+    @classmethod
+    def open(
+        cls,
+        path: PathLike,
+        *,
+        sources: Any = None,
+        client: Any = None,
+        n_threads: int | None = None,
+        deadline: float | None = None,
+    ) -> Self:
+        """Open the newest version.
+
+        `sources` is one source or a list of them, to re-rank from in place of the recorded files. They are matched
+        to the index's batches by content.
+        """
+        handle = Handle.open(path, make_runner(client, n_threads, deadline))
+        if sources is not None:
+            handle.links.offered += map(as_vectors, sources if isinstance(sources, list | tuple) else [sources])
+        return cls(handle)
+
+    def __len__(self) -> int:
+        return self._handle.manifest.n_rows
+
+    def __repr__(self) -> str:
+        return f"<Index {self._handle.root}: version {self.version}, {len(self):,} rows of {self.n_bits} bits>"
+
+    @property
+    def version(self) -> int:
+        return self._handle.manifest.version
+
+    @property
+    def n_bits(self) -> int:
+        return self._handle.manifest.settings.n_bits
+
+    @property
+    def model(self) -> Model | None:
+        """The model that made the codes; None if they were made elsewhere."""
+        return self._handle.snapshot.model if self._handle.manifest.settings.model else None
+
+    def refresh(self) -> Self:
+        """Move to the newest version."""
+        self._handle.refresh()
+        return self
+
+    def search(
+        self,
+        queries: Any = None,
+        k: int = 10,
+        *,
+        view: str | None = None,
+        rerank: int | None = None,
+        probes: int | None = None,
+        where: Any = None,
+        columns: str | Sequence[str] | None = None,
+        ids: Any = None,
+        rows: Any = None,
+    ) -> Hits:
+        """The k nearest rows of each query, by (Hamming distance, row).
+
+        Parameters
+        ----------
+        view : str, default the index's own
+            The view that the queries come from.
+        rerank : int
+            Take this many by Hamming distance, and order them by (distance, row) in the index's metric.
+        probes : int, default 1 in 64
+            For imh-cells, the cells that each query visits. Rows are then ranked by their estimated distance.
+        where : pyarrow expression, text such as "year>2020", or a list of them
+            Only rows whose items pass are ranked.
+        columns : names of item columns to return beside the ids
+        ids, rows
+            Stored items to use in place of `queries`. Each is left out of its own results.
+        """
+        request = Request(self._queries(queries=queries, ids=ids, rows=rows), view, where, columns)
+        return pipeline.gather(plan_nearest(self._handle, request, k, rerank=rerank, probes=probes))
+
+    def iter_search(
+        self,
+        queries: Any = None,
+        k: int = 10,
+        *,
+        view: str | None = None,
+        rerank: int | None = None,
+        probes: int | None = None,
+        where: Any = None,
+        columns: str | Sequence[str] | None = None,
+        ids: Any = None,
+        rows: Any = None,
+        codes: Any = None,
+    ) -> Iterator[Hits]:
+        """`search`, a batch of queries at a time and in order, so that memory does not grow with their number.
+
+        All batches come from the version that the handle has now. `codes` are queries as in `search_codes`.
+        """
+        request = Request(self._queries(queries=queries, ids=ids, rows=rows, codes=codes), view, where, columns)
+        return pipeline.run(plan_nearest(self._handle, request, k, rerank=rerank, probes=probes))
+
+    def search_codes(
+        self, codes: Any, k: int = 10, *, where: Any = None, columns: str | Sequence[str] | None = None
+    ) -> Hits:
+        """Like `search`, for queries that are codes already, in any form that `from_codes` takes."""
+        request = Request(as_codes(codes, self.n_bits), None, where, columns)
+        return pipeline.gather(plan_nearest(self._handle, request, k))
+
+    def within(
+        self,
+        queries: Any = None,
+        radius: int = 2,
+        *,
+        view: str | None = None,
+        where: Any = None,
+        columns: str | Sequence[str] | None = None,
+        ids: Any = None,
+        rows: Any = None,
+        codes: Any = None,
+        max_matches: int = MAX_MATCHES,
+    ) -> Matches:
+        """Every row at Hamming distance `radius` or less. More than `max_matches` in all is an error.
+
+        Queries are as in `search`, or `codes`. An index without a model takes `queries` as codes too.
+        """
+        found, n_matches = [], 0
+        for matches in self.iter_within(
+            queries,
+            radius,
+            view=view,
+            where=where,
+            columns=columns,
+            ids=ids,
+            rows=rows,
+            codes=codes,
+            max_matches=max_matches,
+        ):
+            found.append(matches)
+            n_matches += len(matches.rows)
+            if n_matches > max_matches:
+                raise too_many_matches(max_matches)
+        return join(found)
+
+    def iter_within(
+        self,
+        queries: Any = None,
+        radius: int = 2,
+        *,
+        view: str | None = None,
+        where: Any = None,
+        columns: str | Sequence[str] | None = None,
+        ids: Any = None,
+        rows: Any = None,
+        codes: Any = None,
+        max_matches: int = MAX_MATCHES,
+    ) -> Iterator[Matches]:
+        """`within`, a batch of queries at a time. `max_matches` holds for each batch."""
+        if codes is None and self._handle.manifest.settings.model is None:
+            queries, codes = None, queries
+        request = Request(self._queries(queries=queries, ids=ids, rows=rows, codes=codes), view, where, columns)
+        return pipeline.run(plan_within(self._handle, request, radius, max_matches))
+
+    def get(self, *, ids: Any = None, rows: Any = None) -> "Records":
+        """The codes and items of these ids or rows, in the order given."""
+        from distimvh.index.rows.fetch import fetch_records
+
+        snapshot, found = self._handle.snapshot, self._rows(ids, rows)
+        with snapshot.reading():
+            return fetch_records(snapshot, found, self._handle.space.columns)
+
+    def add(
+        self,
+        source: Any,
+        *,
+        items: Any = None,
+        upsert: bool = False,
+        batch: str | None = None,
+        shard_rows: int | None = None,
+    ) -> int:
+        """Append a source, encoded by the index's own model. Returns the number of rows added.
+
+        An id that exists is an error unless `upsert`, which deletes its old row. Adding the same content and items
+        again does nothing while all those rows live. A `batch` key replaces that rule: each is applied once, ever.
+        """
+        self._outcome = add(self._handle, source, table=items, upsert=upsert, key=batch, shard_rows=shard_rows)
+        return self._outcome.rows
+
+    def delete(self, *, ids: Any = None, rows: Any = None, missing_ok: bool = False) -> int:
+        """Delete by id or by row, and return how many went. Other rows keep their numbers."""
+        from distimvh.index.rows.selection import Selection
+
+        self._outcome = delete(self._handle, Selection(ids, rows), missing_ok)
+        return self._outcome.rows
+
+    def compact(self, *, shard_rows: int | None = None) -> None:
+        """Merge small segments and drop deleted rows. No answer changes; `vacuum` then frees the space."""
+        self._outcome = compact(self._handle, shard_rows)
+
+    def vacuum(self, older_than: str | float | timedelta = "7d") -> int:
+        """Remove the files of versions that were replaced this long ago (a number is seconds).
+
+        Returns the bytes freed.
+        """
+        return vacuum(self._handle, older_than)
+
+    def relink(self, *sources: Any) -> None:
+        """Record where source files have moved to. They are read once, and matched to batches by content."""
+        settings = self._handle.manifest.settings
+        self._outcome = relink(self._handle, [open_like(settings, source) for source in sources])
+
+    def export(self, path: PathLike, *, overwrite: bool = False) -> list[str]:
+        """Write the live codes in row order: to Parquet with their rows and items, or to NAME.npy.
+
+        Beside that go NAME.ids.npy if there are ids, and NAME.rows.npy if rows have been deleted. Returns the files.
+        """
+        from distimvh.index.upkeep.export import export
+
+        return [str(file) for file in export(self._handle, locate(path), overwrite)]
+
+    def verify(self, *, repair: bool = False) -> Verified:
+        """Read every file of this version. Raises `DamagedError`, naming each that is missing or changed.
+
+        With `repair`, damaged codes are first encoded again from their sources.
+        """
+        return verify(self._handle, repair)
+
+    def _rows(self, ids: Any, rows: Any) -> np.ndarray:
+        from distimvh.index.rows.selection import Selection
+
+        with self._handle.snapshot.reading():
+            return Selection(ids, rows).resolve(self._handle.snapshot)
+
+    def _queries(self, **forms: Any) -> Source | np.ndarray:
+        """A source or live row numbers, from whichever one of `forms` was given."""
+        given = _given(**forms)
+        if len(given) != 1:
+            raise InputError(f"give one of {', '.join(forms)}")
+        if "queries" in given:
+            return as_queries(given["queries"])
+        if "codes" in given:
+            return as_codes(given["codes"], self.n_bits)
+        return self._rows(given.get("ids"), given.get("rows"))
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}

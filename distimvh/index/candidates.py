@@ -1,0 +1,112 @@
+"""The two values of a search: a batch of queries, and the candidates that pass from stage to stage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+
+def _part(values: np.ndarray | None, which: Any) -> Any:
+    return None if values is None else values[which]
+
+
+@dataclass(frozen=True)
+class Queries:
+    """A batch of `size` queries, the first of which is number `first` of the source called `name`.
+
+    Vectors get their codes when a scanner prepares them. Stored rows come with `own_rows`.
+    """
+
+    name: str
+    first: int
+    size: int
+    vectors: np.ndarray | None = None
+    codes: np.ndarray | None = None
+    own_rows: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return self.size
+
+    def between(self, start: int, stop: int) -> "Queries":
+        if (start, stop) == (0, self.size):
+            return self
+        arrays = (_part(values, slice(start, stop)) for values in (self.vectors, self.codes, self.own_rows))
+        return Queries(self.name, self.first + start, stop - start, *arrays)
+
+    def without_vectors(self) -> Self:
+        return replace(self, vectors=None)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Query i has `rows[offsets[i]:offsets[i + 1]]`, best first.
+
+    `scores` are the scanner's own int32, where smaller is nearer. `distances` are set once rows have been measured.
+    """
+
+    rows: np.ndarray
+    scores: np.ndarray
+    offsets: np.ndarray
+    distances: np.ndarray | None = None
+
+    @classmethod
+    def none(cls, n_queries: int) -> Self:
+        return cls(np.empty(0, np.int64), np.empty(0, np.int32), np.zeros(n_queries + 1, np.int64))
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Self]) -> Self:
+        """The queries of all the parts, one part after another."""
+        if len(parts) == 1:
+            return parts[0]
+        measured = [part.distances for part in parts if part.distances is not None]
+        return cls(
+            np.concatenate([part.rows for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            offsets_of(np.concatenate([part.counts for part in parts])),
+            np.concatenate(measured) if measured else None,
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def between(self, start: int, stop: int) -> "Candidates":
+        """The candidates of a range of queries."""
+        if (start, stop) == (0, len(self)):
+            return self
+        low, high = self.offsets[start], self.offsets[stop]
+        return self.taken(slice(low, high), self.offsets[start : stop + 1] - low)
+
+    def taken(self, positions: Any, offsets: np.ndarray) -> "Candidates":
+        return Candidates(self.rows[positions], self.scores[positions], offsets, _part(self.distances, positions))
+
+    def where(self, keep: np.ndarray) -> "Candidates":
+        positions = np.flatnonzero(keep)
+        return self.taken(positions, positions.searchsorted(self.offsets))
+
+    def best(self, k: int) -> "Candidates":
+        """At most the first k of each query."""
+        counts = self.counts
+        if counts.max(initial=0) <= k:
+            return self
+        return self.where(np.arange(len(self.rows)) - np.repeat(self.offsets[:-1], counts) < k)
+
+    def grid(self, values: np.ndarray, padding: Any) -> np.ndarray:
+        """A value per candidate, as a matrix with a line per query. It is a view if no line needs padding."""
+        counts = self.counts
+        width = int(counts.max(initial=0))
+        if len(values) == width * len(self):
+            return values.reshape(len(self), width)
+        padded = np.full((len(self), width), padding, values.dtype)
+        padded[np.arange(width) < counts[:, None]] = values
+        return padded
+
+
+def offsets_of(counts: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets

@@ -1,0 +1,1 @@
+"""Which rows count, and their ids, items, columns and vectors."""

@@ -1,0 +1,77 @@
+"""The rows of a shard that a search may return: those that are not deleted, and pass its filter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from distimvh.cache import CACHE
+from distimvh.digests import digest_bytes
+from distimvh.storage.manifest import Tombstones
+from distimvh.storage.segment import StoredShard
+from distimvh.storage.snapshot import Snapshot
+from distimvh.storage.tombstones import between, read_tombstones
+
+if TYPE_CHECKING:
+    from distimvh.index.rows.filters import Filter
+
+
+@dataclass(frozen=True)
+class ShardPart:
+    """A shard, and all that a task needs to tell which of its rows count."""
+
+    shard: StoredShard
+    tombstones: Tombstones | None = None
+    deletions: str | None = None  # A digest of this shard's own deleted rows, by which caches outlast other deletes.
+    where: "Filter | None" = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.shard.record.n_rows * self.shard.layout.n_bytes
+
+    def _live(self) -> np.ndarray:
+        shard = self.shard
+        dead = between(read_tombstones(shard.root, self.tombstones), shard.start, shard.stop)
+        mask = np.ones(shard.record.n_rows, bool)
+        mask[shard.positions(dead)] = False
+        return mask
+
+    def eligible(self) -> np.ndarray | None:
+        """A mask over the shard's positions; None if all count."""
+        live = None
+        if self.deletions:
+            live = CACHE.get(("live", self.shard.key), self._live, version=self.deletions)
+        if self.where is None:
+            return live
+        passing = self.where.mask(self.shard)
+        return passing if live is None else passing & live
+
+    def positions(self) -> np.ndarray:
+        """The eligible positions, ascending."""
+        mask = self.eligible()
+        return np.arange(self.shard.record.n_rows) if mask is None else np.flatnonzero(mask)
+
+    def rows(self) -> np.ndarray:
+        """The eligible rows, ascending."""
+        rows, mask = self.shard.rows(), self.eligible()
+        return rows if mask is None else rows[mask]
+
+
+def shard_part(snapshot: Snapshot, shard: StoredShard) -> ShardPart:
+    dead = between(snapshot.deleted, shard.start, shard.stop)
+    return ShardPart(shard, snapshot.manifest.tombstones, digest_bytes(dead)) if len(dead) else ShardPart(shard)
+
+
+def shard_parts(snapshot: Snapshot) -> list[ShardPart]:
+    return [shard_part(snapshot, shard) for shard in snapshot.shards]
+
+
+def filtered(snapshot: Snapshot, parts: Sequence[ShardPart], where: Any) -> Sequence[ShardPart]:
+    """The same parts, less the rows that fail a user's filter, if there is one."""
+    if where is None or (isinstance(where, list | tuple) and not where):
+        return parts
+    from distimvh.index.rows.filters import make_filter
+
+    condition = make_filter(snapshot, where)
+    return [replace(part, where=condition) for part in parts]

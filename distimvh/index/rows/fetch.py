@@ -1,0 +1,55 @@
+"""Reading items and whole records by row number."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from distimvh.errors import InputError
+from distimvh.index.rows.columns import by_shard, fetch_column
+from distimvh.results.records import Records
+from distimvh.storage.items import item_sizes, parse_schema, read_items
+from distimvh.storage.snapshot import Snapshot
+
+
+def item_schema(snapshot: Snapshot) -> pa.Schema:
+    if snapshot.manifest.schema is None:
+        raise InputError(f"{snapshot.root} has no ids or columns; build it with --items (items=)")
+    return parse_schema(snapshot.manifest.schema)
+
+
+def find_field(schema: pa.Schema, name: str) -> pa.Field:
+    for field in schema:
+        if field.name.casefold() == str(name).casefold():
+            return field
+    raise InputError(f"the index has no column {name!r}; it has {', '.join(schema.names)}")
+
+
+def chosen_fields(snapshot: Snapshot, columns: str | Sequence[str] | None) -> list[pa.Field]:
+    """The id, then these columns."""
+    schema, names = item_schema(snapshot), [columns] if isinstance(columns, str) else columns or []
+    return list({field.name: field for field in (find_field(schema, name) for name in ("id", *names))}.values())
+
+
+def fetch_items(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field]) -> pa.Table:
+    groups = list(by_shard(snapshot, rows))
+    if not groups:
+        return pa.schema(fields).empty_table()
+    table = pa.concat_tables(read_items(shard, fields, shard.positions(rows[group])) for shard, group in groups)
+    places = np.empty(len(rows), np.int64)
+    places[np.concatenate([group for _, group in groups])] = np.arange(len(rows))
+    return table.combine_chunks().take(places)
+
+
+def item_bytes(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field]) -> np.ndarray:
+    """About how much memory these fields take for each of `rows`."""
+    sizes = np.zeros(len(rows), np.int64)
+    for shard, group in by_shard(snapshot, rows):
+        sizes[group] = item_sizes(shard, fields, shard.positions(rows[group]))
+    return sizes
+
+
+def fetch_records(snapshot: Snapshot, rows: np.ndarray, columns: Sequence[str]) -> Records:
+    """These rows' items, and the stored `columns` of their space."""
+    items = fetch_items(snapshot, rows, list(item_schema(snapshot))) if snapshot.manifest.schema else None
+    return Records(rows, items=items, **{kind: fetch_column(snapshot, rows, kind) for kind in columns})

@@ -1,0 +1,1 @@
+"""The search pipeline and its stages. Start at pipeline.py."""

@@ -1,0 +1,103 @@
+"""True nearest neighbours, by a full scan of the source vectors.
+
+A float32 product rules out most rows, with a margin for its rounding. The re-ranking kernel measures the rest, so the
+answer is the one that re-ranking every row would give.
+"""
+
+import numpy as np
+
+from distimvh.index.handle import Handle
+from distimvh.index.search.plan import Request, stored_vectors
+from distimvh.kernels.hamming.topk import ROW_MASK
+from distimvh.kernels.rerank import measure, nearest_first, pad_queries
+from distimvh.progress import phase
+from distimvh.runners import Runner, ThreadRunner
+from distimvh.sources.base import Source
+
+_TILE_ROWS, _TILE_QUERIES = 4096, 512
+_TASK_BLOCKS = 4
+
+Found = tuple[np.ndarray, np.ndarray]  # Rows and distances. Places not yet filled hold ROW_MASK and infinity.
+
+
+def _estimates(X: np.ndarray, Q: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    """Distances (squared, for l2), and a bound on their error for each query."""
+    x_norms, q_norms = (np.sqrt(np.einsum("ij,ij->i", A, A, dtype=np.float64)) for A in (X, Q))
+    rounding = (X.shape[1] + 8) * 2.0**-23
+    if metric == "cosine":
+        X, Q = (
+            (A / np.maximum(norms, 1e-300)[:, None]).astype(np.float32) for A, norms in ((X, x_norms), (Q, q_norms))
+        )
+        return 1 - Q @ X.T, np.full(len(Q), rounding)
+    if metric == "ip":
+        return -Q @ X.T, rounding * q_norms * x_norms.max() + 1e-37
+    estimates = (-2 * Q) @ X.T
+    estimates += np.square(x_norms).astype(np.float32)
+    estimates += np.square(q_norms).astype(np.float32)[:, None]
+    return estimates, rounding * np.square(q_norms + x_norms.max()) + 1e-37
+
+
+def nearest(rows: np.ndarray, distances: np.ndarray, k: int) -> Found:
+    ranks = nearest_first(rows, distances, k)
+    return np.take_along_axis(rows, ranks, axis=1), np.take_along_axis(distances, ranks, axis=1)
+
+
+def _improve(best: Found, X: np.ndarray, rows: np.ndarray, Q: np.ndarray, metric: str) -> Found:
+    k = best[0].shape[1]
+    estimates, error = _estimates(X, Q, metric)
+    bounds = best[1][:, -1] ** (2 if metric == "l2" else 1)
+    if np.isinf(bounds).any() and k < len(X):
+        bounds = np.minimum(bounds, np.partition(estimates, k - 1, axis=1)[:, k - 1] + error)
+    queries, positions = np.divmod(np.flatnonzero(estimates <= (bounds + error).astype(np.float32)[:, None]), len(X))
+    ranks = np.arange(len(queries)) - queries.searchsorted(queries)
+    shape = len(Q), ranks.max(initial=0) + 1
+    new_rows, distances = np.full(shape, ROW_MASK), np.full(shape, np.inf)
+    new_rows[queries, ranks] = rows[positions]
+    measure(X, 0, np.column_stack([queries, ranks, positions]), pad_queries(Q), metric, distances)
+    return nearest(np.hstack([best[0], new_rows]), np.hstack([best[1], distances]), k)
+
+
+def scan_vectors(source: Source, first_row: int, rows: np.ndarray, queries: np.ndarray, k: int, metric: str) -> Found:
+    """The k nearest among `rows`, where the source starts at `first_row`."""
+    found = np.full((len(queries), k), ROW_MASK), np.full((len(queries), k), np.inf)
+    for block_rows in np.split(rows, (rows - first_row).searchsorted(source.edges())):
+        block = source.take(block_rows - first_row) if len(block_rows) else queries[:0]
+        for start in range(0, len(block), _TILE_ROWS):
+            tile = slice(start, start + _TILE_ROWS)
+            for first in range(0, len(queries), _TILE_QUERIES):
+                batch = slice(first, first + _TILE_QUERIES)
+                best = found[0][batch], found[1][batch]
+                found[0][batch], found[1][batch] = _improve(best, block[tile], block_rows[tile], queries[batch], metric)
+    return found
+
+
+def exact_neighbors(
+    runner: Runner, spans: list[tuple[Source, int, np.ndarray]], queries: np.ndarray, k: int, metric: str
+) -> Found:
+    """The k nearest by (distance, row). Each span is a source, its first row, and the ascending rows that count."""
+    if runner.is_remote and not all(source.origin for source, _, _ in spans):
+        runner = ThreadRunner()
+    tasks = [
+        (source, first, part, queries, k, metric)
+        for source, first, rows in spans
+        for part in np.split(rows, (rows - first).searchsorted(source.edges()[::_TASK_BLOCKS]))
+        if len(part)
+    ]
+    best: list[Found] = []
+    with phase("true neighbours", sum(len(task[2]) for task in tasks)) as advance:
+        wave = 4 * runner.slots
+        for start in range(0, len(tasks), wave):
+            best += runner.run(scan_vectors, tasks[start : start + wave])
+            best = [nearest(np.hstack([rows for rows, _ in best]), np.hstack([distances for _, distances in best]), k)]
+            advance(sum(len(task[2]) for task in tasks[start : start + wave]))
+    return best[0]
+
+
+def true_neighbors(handle: Handle, queries: Source, k: int) -> np.ndarray:
+    """Among the live rows of an index."""
+    vectors = stored_vectors(handle, Request(queries))
+    live = np.concatenate([part.rows() for part in handle.parts])
+    groups = np.split(live, live.searchsorted(vectors.firsts[1:]))
+    spans = [(link.source, link.first_row, rows) for link, rows in zip(vectors.links, groups, strict=True)]
+    asked, metric = queries.take(np.arange(len(queries))), str(handle.manifest.settings.metric)
+    return exact_neighbors(handle.runner, spans, asked, min(k, len(live)), metric)[0]

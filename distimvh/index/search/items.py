@@ -1,0 +1,54 @@
+"""The stage that attaches ids and item columns to hits."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from distimvh.index.candidates import Candidates, offsets_of
+from distimvh.storage.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_PIECE_BYTES = 16 << 20
+
+
+class Piece(NamedTuple):
+    """The hits of a batch's queries from number `first_query` on, which begin at its hit `first_hit`."""
+
+    found: Candidates
+    items: "pa.Table | None"
+    first_query: int = 0
+    first_hit: int = 0
+
+
+class ItemReader:
+    """Reads the id and the chosen columns. An index without items never imports pyarrow."""
+
+    def __init__(self, snapshot: Snapshot, columns: str | Sequence[str] | None) -> None:
+        self._snapshot, self._fields = snapshot, []
+        if snapshot.manifest.schema or columns:
+            from distimvh.index.rows.fetch import chosen_fields
+
+            self._fields = chosen_fields(snapshot, columns)
+
+    def attach(self, found: Candidates) -> Iterator[Piece]:
+        """The hits with their items, in pieces of whole queries whose columns take about `_PIECE_BYTES`."""
+        if not self._fields:
+            yield Piece(found, None)
+            return
+        from distimvh.index.rows.fetch import fetch_items
+
+        for start, stop in pairwise(self._cuts(found)):
+            piece = found.between(start, stop)
+            yield Piece(piece, fetch_items(self._snapshot, piece.rows, self._fields), start, int(found.offsets[start]))
+
+    def _cuts(self, found: Candidates) -> list[int]:
+        from distimvh.index.rows.fetch import item_bytes
+
+        if len(self._fields) == 1 or len(found) <= 1:
+            return [0, len(found)]
+        bytes_before = offsets_of(item_bytes(self._snapshot, found.rows, self._fields[1:]))[found.offsets[:-1]]
+        return [0, *(np.flatnonzero(np.diff(bytes_before // _PIECE_BYTES)) + 1).tolist(), len(found)]

@@ -1,0 +1,74 @@
+"""The one pipeline that every search runs through."""
+
+from collections.abc import Iterator, Sequence
+
+from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.search.forms import HitsForm
+from distimvh.index.search.plan import Plan
+from distimvh.index.search.refiners import Refiner
+from distimvh.index.spaces.scanner import Route, Scanner
+from distimvh.limits import check_result_size
+from distimvh.progress import phase
+from distimvh.results.hits import Hits, Result, join
+from distimvh.runners import Runner, ThreadRunner
+
+_IN_THIS_TASK = ThreadRunner(1)
+
+
+def run(plan: Plan[Result]) -> Iterator[Result]:
+    """Answer a batch of queries at a time. There is always one result, even for no queries."""
+    scanner, runner = plan.scanner, plan.runner
+    with plan.snapshot.reading(), phase("search", len(plan.batches), "queries") as advance:
+        for batch in plan.batches:
+            queries = scanner.prepare(batch)
+            route = scanner.route(queries, runner)
+            in_tasks, after_merge = _place_refiners(plan.refiners, route, runner)
+            scanned = runner.run(scan, scan_tasks(route, queries, in_tasks), sticky=True)
+            found = merge(scanner, route, scanned)
+            found = _refine(after_merge, found, queries, runner)
+            found = plan.form.trim(found)
+            hamming = scanner.hamming(found, queries, runner)
+            for piece in plan.items.attach(found):
+                yield plan.form.result(piece, hamming, queries)
+            advance(len(queries))
+
+
+def gather(plan: Plan[Hits]) -> Hits:
+    """The hits of all batches as one result, if that is within the limit for memory."""
+    assert isinstance(plan.form, HitsForm)
+    check_result_size(len(plan.batches), plan.form.k)
+    return join(list(run(plan)))
+
+
+def scan(scanner: Scanner, queries: Queries, refiners: Sequence[Refiner]) -> Candidates:
+    """What one task does: scan its parts for its queries, and apply the refiners that were placed with it."""
+    return _refine(refiners, scanner.scan(queries), queries, _IN_THIS_TASK)
+
+
+def _place_refiners(
+    refiners: Sequence[Refiner], route: Route, runner: Runner
+) -> tuple[Sequence[Refiner], Sequence[Refiner]]:
+    """A task that scans the whole index can refine its own candidates, which then never travel."""
+    if len(route.scanners) == 1 and all(refiner.fits_in_tasks(runner) for refiner in refiners):
+        return refiners, ()
+    return (), refiners
+
+
+def scan_tasks(route: Route, queries: Queries, refiners: Sequence[Refiner]) -> list[tuple[Scanner, Queries, object]]:
+    """The arguments of `scan`. Vectors travel only to tasks that read them."""
+    if not refiners and not route.scanners[0].reads_vectors and queries.vectors is not None:
+        queries = queries.without_vectors()
+    return [(scanner, queries.between(*span), refiners) for span in route.ranges for scanner in route.scanners]
+
+
+def merge(scanner: Scanner, route: Route, scanned: list[Candidates]) -> Candidates:
+    """One batch's candidates, from the results of its `scan_tasks`."""
+    if (n := len(route.scanners)) > 1:
+        scanned = [scanner.merge(scanned[start : start + n]) for start in range(0, len(scanned), n)]
+    return Candidates.stacked(scanned)
+
+
+def _refine(refiners: Sequence[Refiner], found: Candidates, queries: Queries, runner: Runner) -> Candidates:
+    for refiner in refiners:
+        found = refiner.refine(found, queries, runner)
+    return found

@@ -1,0 +1,126 @@
+"""Checking what a user asks for, and choosing the pipeline's stages for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.index.handle import Handle
+from distimvh.index.rows.eligible import ShardPart, filtered
+from distimvh.index.rows.vectors import StoredVectors
+from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size
+from distimvh.index.search.forms import Form, HitsForm, MatchesForm
+from distimvh.index.search.items import ItemReader
+from distimvh.index.search.refiners import Refiner, WithoutOwnRow
+from distimvh.index.search.rerank import Reranker
+from distimvh.index.spaces.scanner import Scanner, share_out
+from distimvh.limits import check_result_size, whole_number
+from distimvh.results.hits import Hits, Matches, Result
+from distimvh.runners import Runner
+from distimvh.sources.base import Source
+from distimvh.sources.codes import CodeSource
+from distimvh.storage.snapshot import Snapshot
+from distimvh.storage.tombstones import among
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a search and a radius lookup have in common. `queries` is a source, or live row numbers."""
+
+    queries: Source | np.ndarray
+    view: str | None = None
+    where: Any = None
+    columns: str | Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class Plan(Generic[Result]):
+    """The stages of one search of one version, in the order in which they run."""
+
+    snapshot: Snapshot
+    runner: Runner
+    batches: SourceBatches | RowBatches
+    scanner: Scanner
+    refiners: Sequence[Refiner]
+    items: ItemReader
+    form: Form[Result]
+
+
+def plan_nearest(
+    handle: Handle, request: Request, k: int, *, rerank: int | None = None, probes: int | None = None
+) -> Plan[Hits]:
+    snapshot, n_rows, k = handle.snapshot, handle.manifest.n_rows, whole_number("k", k)
+    depth = k if rerank is None else whole_number("rerank", rerank)
+    k, depth = min(k, n_rows), min(depth, n_rows)
+    if depth < k:
+        raise InputError(f"rerank={rerank:,} gives fewer candidates than k={k:,}; raise it to at least k")
+    check_result_size(1, depth)
+    with snapshot.reading():
+        parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
+        handle.check_workers()
+        are_stored = isinstance(request.queries, np.ndarray)
+        vectors = None if rerank is None else stored_vectors(handle, request)
+        scanner = handle.space.nearest(parts, handle.runner, depth=depth + are_stored, view=request.view, probes=probes)
+        refiners: list[Refiner] = [WithoutOwnRow(depth)] if are_stored else []
+        if vectors:
+            refiners.append(Reranker(vectors, str(handle.manifest.settings.metric), k))
+        elif are_stored and scanner.reads_vectors:
+            vectors = stored_vectors(handle, request)
+        batches = _batches(handle, request, depth, vectors)
+        if isinstance(batches, RowBatches) and len(batches) > batches.size:
+            k = min(k, _fewest_others(parts, handle.runner, batches.rows))
+    return Plan(snapshot, handle.runner, batches, scanner, refiners, items, HitsForm(k))
+
+
+def plan_within(handle: Handle, request: Request, radius: int, max_matches: int) -> Plan[Matches]:
+    """`max_matches` holds for each batch of queries."""
+    snapshot = handle.snapshot
+    radius, max_matches = whole_number("radius", radius, 0), whole_number("max_matches", max_matches)
+    with snapshot.reading():
+        parts = filtered(snapshot, handle.parts, request.where)
+        scanner = handle.space.within(parts, radius=radius, view=request.view, max_matches=max_matches)
+        items = ItemReader(snapshot, request.columns)
+        handle.check_workers()
+        refiners = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []
+        batches = _batches(handle, request, 1, None)
+    return Plan(snapshot, handle.runner, batches, scanner, refiners, items, MatchesForm())
+
+
+def stored_vectors(handle: Handle, request: Request) -> StoredVectors:
+    """The vectors behind the index, if these queries can be measured against them."""
+    settings = handle.manifest.settings
+    if isinstance(request.queries, CodeSource) or settings.model is None:
+        raise InputError("codes have no vectors to measure, so they cannot be re-ranked; leave out --rerank (rerank=)")
+    if request.view not in (None, settings.view):
+        raise InputError(
+            f"queries from view {request.view!r} cannot be re-ranked against the index's {settings.view!r} vectors; "
+            "leave out --rerank (rerank=)"
+        )
+    return handle.links.vectors(handle.snapshot, handle.runner)
+
+
+def _batches(handle: Handle, request: Request, depth: int, vectors: StoredVectors | None) -> SourceBatches | RowBatches:
+    queries, n_bytes = request.queries, handle.manifest.settings.n_bytes
+    if isinstance(queries, np.ndarray):
+        dim = handle.space.encoder().dim if vectors else n_bytes
+        return RowBatches(handle.snapshot, queries, batch_size(depth, dim), vectors)
+    handle.space.check_queries(queries, request.view)
+    return SourceBatches(queries, batch_size(depth, queries.dim), n_bytes)
+
+
+def count_eligible(parts: Sequence[ShardPart], rows: np.ndarray) -> tuple[int, bool]:
+    """How many rows are eligible, and whether any of the ascending `rows` is."""
+    count, any_asked = 0, False
+    for part in parts:
+        eligible = part.rows()
+        count, any_asked = count + len(eligible), any_asked or bool(among(eligible, rows).any())
+    return count, any_asked
+
+
+def _fewest_others(parts: Sequence[ShardPart], runner: Runner, rows: np.ndarray) -> int:
+    """The most hits that every one of these stored rows can have, so that all batches are equally wide."""
+    tasks = [(group, np.sort(rows)) for group in share_out(parts, runner.slots)]
+    counts, any_asked = zip(*runner.run(count_eligible, tasks, sticky=True), strict=True)
+    return sum(counts) - any(any_asked)

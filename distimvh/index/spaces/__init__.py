@@ -1,0 +1,30 @@
+"""One object per kind of index. This is the only place that asks which kind an index is."""
+
+from distimvh.encoding.model import Model
+from distimvh.index.spaces.base import Space
+from distimvh.index.spaces.cells import CellSpace
+from distimvh.index.spaces.hamming import HammingSpace
+from distimvh.locations import Location
+from distimvh.storage.manifest import Settings
+from distimvh.storage.snapshot import Snapshot
+
+__all__ = ["Space", "make_space", "space_of", "space_of_method"]
+
+# Any other model, and codes that were made elsewhere, share one Hamming space.
+_BY_FEATURES: dict[str, type[Space]] = {"cells": CellSpace}
+_BY_METHOD: dict[str, type[Space]] = {"imh-cells": CellSpace}
+
+
+def make_space(root: Location, settings: Settings, model: Model | None) -> Space:
+    features = model._encoder(settings.view).features if model else "none"
+    return _BY_FEATURES.get(features, HammingSpace)(root, settings)
+
+
+def space_of(snapshot: Snapshot) -> Space:
+    settings = snapshot.manifest.settings
+    return make_space(snapshot.root, settings, snapshot.model if settings.model else None)
+
+
+def space_of_method(root: Location, settings: Settings, method: str) -> Space:
+    """The space that a method's model will have, before it is trained. It can only tell its sizes."""
+    return _BY_METHOD.get(method.lower(), HammingSpace)(root, settings)

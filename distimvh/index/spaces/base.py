@@ -1,0 +1,98 @@
+"""What a kind of index must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from distimvh.encoding.encoder import Encoder
+from distimvh.index.rows.eligible import ShardPart
+from distimvh.index.spaces.scanner import Scanner
+from distimvh.locations import Location
+from distimvh.metrics.relevance import Relevance
+from distimvh.metrics.scores import Scores
+from distimvh.runners import Runner
+from distimvh.sources.base import Source
+from distimvh.sources.codes import CodeSource
+from distimvh.storage.manifest import Settings
+from distimvh.storage.models import load_stored_model, no_model
+from distimvh.storage.segment import COLUMNS
+
+
+class Effort(NamedTuple):
+    """A setting of `probes`, and the most candidates that it gives without visiting more. None is no limit."""
+
+    probes: int | None
+    most_candidates: int | None
+
+
+@dataclass(frozen=True)
+class Exam:
+    """Queries with known answers. `relevant` says in words what `relevance` holds."""
+
+    queries: Source
+    view: str | None
+    relevance: Relevance
+    relevant: str
+    ks: Sequence[int]
+    n_rows: int
+
+
+@dataclass(frozen=True)
+class Space(ABC):
+    """How rows are coded, stored and scanned. It holds no data, so it is cheap to send to a worker."""
+
+    root: Location
+    settings: Settings
+
+    columns: ClassVar[tuple[str, ...]]  # What it stores for each row, as named in `storage.segment.COLUMNS`.
+
+    @property
+    def row_bytes(self) -> int:
+        return self.settings.n_bytes + sum(np.dtype(COLUMNS[kind]).itemsize for kind in self.columns if kind != "codes")
+
+    def encoder(self, view: str | None = None) -> Encoder:
+        """The hash function of a view, by default the index's own."""
+        if self.settings.model is None:
+            raise no_model(self.root)
+        return load_stored_model(self.root, self.settings.model)._encoder(self.settings.view if view is None else view)
+
+    def encode(self, source: Source, start: int, stop: int) -> tuple[dict[str, np.ndarray], int]:
+        """The `columns` of some source rows, and their share of the content checksum."""
+        if self.settings.model is None:
+            codes = source.load(start, stop)
+            return {"codes": codes}, source.check_block(start, codes)
+        codes = np.empty((stop - start, self.settings.n_bytes), np.uint8)
+        extras, checksum = self.encoder().fill(source, start, codes, checksum=True)
+        return {"codes": codes} | extras, checksum
+
+    def check_queries(self, queries: Source, view: str | None) -> None:
+        """Refuse queries that this space cannot compare with its rows."""
+        if isinstance(queries, CodeSource):
+            self.allow_bare_codes("a search by codes")
+        else:
+            self.encoder(view).check_dim(queries)
+
+    @abstractmethod
+    def allow_bare_codes(self, use: str) -> None:
+        """Refuse `use`, unless a code means something without the other columns."""
+
+    @abstractmethod
+    def nearest(
+        self, parts: Sequence[ShardPart], runner: Runner, *, depth: int, view: str | None, probes: int | None
+    ) -> Scanner:
+        """A scanner for each query's `depth` best rows."""
+
+    @abstractmethod
+    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Scanner:
+        """A scanner for every row within a Hamming radius."""
+
+    @abstractmethod
+    def score(self, parts: Sequence[ShardPart], runner: Runner, exam: Exam) -> tuple[Scores, np.ndarray]:
+        """The scores that need no search, and each query's number of relevant rows."""
+
+    @abstractmethod
+    def efforts(self, n_rows: int) -> list[Effort]:
+        """The settings that `tune` tries, cheapest first."""

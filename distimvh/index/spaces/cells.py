@@ -1,0 +1,136 @@
+"""The space of imh-cells: a code hashes a row's offset from its anchor, and a search visits the nearest cells.
+
+The cells that a query visits follow from the whole index's counts, so every task picks the same ones.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distimvh.cache import CACHE
+from distimvh.encoding.model import ONLY_WITHIN_CELLS
+from distimvh.encoding.probing import Prober
+from distimvh.errors import InputError
+from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.rows.eligible import ShardPart
+from distimvh.index.spaces.base import Effort, Exam, Space
+from distimvh.index.spaces.cell_blocks import CellBlock, cell_blocks
+from distimvh.index.spaces.scanner import Scanner, TopScanner, share_out
+from distimvh.kernels.cells.scan import CellTopK, residual_hamming
+from distimvh.kernels.hamming.topk import NO_HIT
+from distimvh.kernels.rerank import group_by_piece
+from distimvh.limits import whole_number
+from distimvh.metrics.relevance import Relevance
+from distimvh.metrics.scores import Scores
+from distimvh.runners import Runner
+from distimvh.sources.memory import ArraySource
+
+_CELLS_PER_PROBE, _MIN_PROBES = 64, 8
+
+
+@dataclass(frozen=True)
+class CellScanner(TopScanner):
+    """Its parts are `CellBlock`s. A score is the top 26 bits of the estimated squared distance."""
+
+    space: Space
+    counts: np.ndarray
+    probes: int
+
+    reads_vectors = True  # A query has another code in each cell that it visits.
+
+    @property
+    def prober(self) -> Prober:
+        return CACHE.get(("prober", self.space.settings.model), lambda: Prober(self.space.encoder()))
+
+    def prepare(self, queries: Queries) -> Queries:
+        if len(queries):
+            assert queries.vectors is not None
+            ArraySource(queries.vectors, queries.name).check_block(queries.first, queries.vectors)
+        return queries
+
+    def best_keys(self, queries: Queries) -> np.ndarray:
+        if not self.counts.any():
+            return np.full((len(queries), self.depth), NO_HIT)
+        prober, vectors = self.prober, queries.vectors
+        assert vectors is not None
+        top = CellTopK(prober.rotate(vectors), prober.visits(vectors, self.counts, self.probes, self.depth), self.depth)
+        for block in self.parts:
+            top.feed(block.load())
+        return top.finish()
+
+    def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> np.ndarray:
+        """A key has no room for the Hamming distance, so that is found afterwards, for the final hits alone."""
+        if not len(found.rows):
+            return found.scores
+        scanners = self.split(runner.slots if runner.is_remote else 1)
+        tasks = [(scanner, queries.vectors, found.grid(found.rows, -1)) for scanner in scanners]
+        return np.maximum.reduce(runner.run(hamming_in_cells, tasks, sticky=True)).ravel()
+
+
+def hamming_in_cells(scanner: CellScanner, vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The distance from each hit's code to its query's code in the same cell; 0 for hits in other scanners' shards."""
+    shards = [part.shard for block in scanner.parts for part in block.parts]
+    edges = np.array([*(shard.start for shard in shards), shards[-1].stop])
+    out, rotated = np.zeros(rows.shape, np.int32), scanner.prober.rotate(vectors)
+    for number, hits in group_by_piece(rows, edges).items():
+        shard, (queries, ranks, found) = shards[number], hits.T
+        at = shard.positions(found)
+        cells, codes = shard.column("cells")[at], shard.column("codes").take(at, axis=0)
+        out[queries, ranks] = residual_hamming(rotated, queries, cells, codes)
+    return out
+
+
+def count_cells(blocks: Sequence[CellBlock], n_cells: int) -> np.ndarray:
+    return sum((block.counts() for block in blocks), np.zeros(n_cells, np.int64))
+
+
+def count_relevant(parts: Sequence[ShardPart], relevance: Relevance) -> np.ndarray:
+    return np.sum([relevance.totals(part.rows()) for part in parts], axis=0)
+
+
+class CellSpace(Space):
+    columns = ("codes", "cells", "norms")
+
+    def _refusal(self, use: str) -> InputError:
+        return InputError(f"{use} needs one Hamming space, but {ONLY_WITHIN_CELLS}; build with itq for that")
+
+    def allow_bare_codes(self, use: str) -> None:
+        raise self._refusal(use)
+
+    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Scanner:
+        raise self._refusal("a radius lookup")
+
+    def nearest(
+        self, parts: Sequence[ShardPart], runner: Runner, *, depth: int, view: str | None, probes: int | None
+    ) -> Scanner:
+        n_cells = self.encoder().n_cells
+        probes = max(_MIN_PROBES, n_cells // _CELLS_PER_PROBE) if probes is None else whole_number("probes", probes)
+        blocks = cell_blocks(parts, n_cells)
+
+        def count() -> np.ndarray:
+            tasks = [(group, n_cells) for group in share_out(blocks, runner.slots)]
+            return np.sum(runner.run(count_cells, tasks, sticky=True), axis=0)
+
+        if parts and parts[0].where:
+            counts = count()
+        else:
+            live = [(part.shard.key, part.deletions) for part in parts]
+            counts = CACHE.get(("counts", self.root.url, self.settings.model), count, version=live)
+        return CellScanner(blocks, depth, self.settings.n_bytes, self, counts, probes)
+
+    def score(self, parts: Sequence[ShardPart], runner: Runner, exam: Exam) -> tuple[Scores, np.ndarray]:
+        """Cells have no common ranking, so every score takes a search."""
+        tasks = [
+            (group, exam.relevance.narrowed(slice(None), group[0].shard.start, group[-1].shard.stop))
+            for group in share_out(parts, runner.slots)
+        ]
+        n_relevant = np.sum(runner.run(count_relevant, tasks, sticky=True), axis=0)
+        ranked = f"{exam.n_rows:,} rows (no mAP or radius scores: codes compare only within a cell)"
+        n_without = int(np.count_nonzero(n_relevant == 0))
+        return Scores(f"{ranked}; relevant: {exam.relevant}", len(n_relevant), n_without, None, {}, {}), n_relevant
+
+    def efforts(self, n_rows: int) -> list[Effort]:
+        n_cells = self.encoder().n_cells
+        steps = np.unique(np.minimum(np.round(2 ** np.arange(0, 9, 0.5)), n_cells)).astype(int).tolist()
+        return [Effort(probes, probes * n_rows // n_cells // 4 if probes < n_cells else None) for probes in steps]

@@ -1,0 +1,65 @@
+"""One Hamming space: any two codes compare, and a search scans them all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.index.candidates import Queries
+from distimvh.index.rows.eligible import ShardPart
+from distimvh.index.spaces.base import Effort, Exam, Space
+from distimvh.index.spaces.hamming_codes import eligible_codes, with_codes
+from distimvh.index.spaces.histograms import histograms
+from distimvh.index.spaces.radius import RadiusScanner
+from distimvh.index.spaces.scanner import Scanner, TopScanner
+from distimvh.kernels.hamming.scan import TopK
+from distimvh.metrics.scores import Scores, score_counts
+from distimvh.runners import Runner
+from distimvh.sources.codes import CodeSource
+
+
+@dataclass(frozen=True)
+class HammingScanner(TopScanner):
+    """A score is the Hamming distance. Parts are visited in row order, carrying each query's bound along."""
+
+    space: Space
+    view: str | None
+
+    def prepare(self, queries: Queries) -> Queries:
+        return with_codes(queries, self.space, self.view)
+
+    def best_keys(self, queries: Queries) -> np.ndarray:
+        assert queries.codes is not None
+        top = TopK(queries.codes, self.depth)
+        for part in self.parts:
+            top.feed(eligible_codes(part))
+        return top.finish()
+
+
+class HammingSpace(Space):
+    columns = ("codes",)
+
+    def allow_bare_codes(self, use: str) -> None:
+        """Codes are all that there is."""
+
+    def nearest(
+        self, parts: Sequence[ShardPart], runner: Runner, *, depth: int, view: str | None, probes: int | None
+    ) -> Scanner:
+        if probes is not None:
+            raise InputError(
+                f"{self.root} has no cells to probe; leave out --probes (probes=), or build with imh-cells"
+            )
+        return HammingScanner(parts, depth, self.settings.n_bytes, self, view)
+
+    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Scanner:
+        return RadiusScanner(parts, self, view, min(radius, self.settings.n_bits), max_matches)
+
+    def score(self, parts: Sequence[ShardPart], runner: Runner, exam: Exam) -> tuple[Scores, np.ndarray]:
+        queries = exam.queries
+        codes = queries.load() if isinstance(queries, CodeSource) else self.encoder(exam.view).encode(queries)
+        protocol = f"tie-aware Hamming ranking of {exam.n_rows:,} rows; relevant: {exam.relevant}"
+        return score_counts(histograms(parts, runner, codes, exam.relevance), self.settings.n_bits, exam.ks, protocol)
+
+    def efforts(self, n_rows: int) -> list[Effort]:
+        return [Effort(None, None)]

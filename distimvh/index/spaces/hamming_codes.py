@@ -1,0 +1,33 @@
+"""The codes on both sides of a scan of one Hamming space: the queries', and a shard's."""
+
+import numpy as np
+
+from distimvh.cache import CACHE
+from distimvh.index.candidates import Queries
+from distimvh.index.rows.eligible import ShardPart
+from distimvh.index.spaces.base import Space
+from distimvh.kernels.hamming.topk import ScanInput, scan_input
+from distimvh.sources.memory import ArraySource
+
+_GATHER_BELOW = 0.4  # Under this share of eligible rows, copying them out beats scanning past the others.
+
+
+def with_codes(queries: Queries, space: Space, view: str | None) -> Queries:
+    if queries.codes is not None:
+        return queries
+    codes = space.encoder(view).encode(ArraySource(queries.vectors, queries.name, queries.first), queries.first)
+    return Queries(queries.name, queries.first, queries.size, queries.vectors, codes)
+
+
+def eligible_codes(part: ShardPart) -> ScanInput:
+    """A shard's own codes with a mask or, if few count, a copy of those. Only the copy is cached here."""
+    shard, mask = part.shard, part.eligible()
+    if mask is None or np.count_nonzero(mask) >= _GATHER_BELOW * len(mask):
+        return scan_input(shard.column("codes"), shard.start, shard.offsets(), mask)
+
+    def gather() -> ScanInput:
+        kept, offsets = np.flatnonzero(mask), shard.offsets()
+        codes = shard.column("codes").take(kept, axis=0)
+        return scan_input(codes, shard.start, kept if offsets is None else offsets[kept])
+
+    return gather() if part.where else CACHE.get(("gathered", shard.key), gather, version=part.deletions)

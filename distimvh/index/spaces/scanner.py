@@ -1,0 +1,119 @@
+"""A scanner finds one search's candidates in some parts of an index. It also splits that work and merges it again."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from distimvh.index.candidates import Candidates, Queries, offsets_of
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
+from distimvh.runners import Runner
+
+_TASK_BYTES = 32 << 20  # For the state of the queries that pass over the codes together.
+_SMALL_INDEX_BYTES = 64 << 20  # Every worker of a cluster may cache this much of an index.
+_MIN_TASK_WORK = 1 << 23  # Bytes compared; less is not worth starting a thread for.
+_MIN_TASK_QUERIES = 32
+
+
+class Route(NamedTuple):
+    """One task for each range of a batch's queries and each scanner, whose parts make up the whole index."""
+
+    ranges: list[tuple[int, int]]
+    scanners: Sequence["Scanner"]
+
+
+def share_out(parts: Sequence[Any], n_groups: int) -> list[Sequence[Any]]:
+    """Neighbouring parts in at most `n_groups` groups of about equal `nbytes`."""
+    if n_groups == 1 or len(parts) <= 1:
+        return [parts]
+    sizes = np.array([part.nbytes for part in parts])
+    middles = np.cumsum(sizes) - sizes / 2
+    cuts = np.unique(middles.searchsorted(np.linspace(0, sizes.sum(), n_groups + 1)))
+    return [parts[low:high] for low, high in pairwise(cuts.tolist())]
+
+
+@dataclass(frozen=True)
+class Scanner(ABC):
+    """`parts` are in row order. Each gives its size as `nbytes`, and a task can load it for itself."""
+
+    parts: Sequence[Any]
+
+    reads_vectors: ClassVar[bool] = False  # Otherwise `scan` reads only the queries' codes.
+
+    @abstractmethod
+    def prepare(self, queries: Queries) -> Queries:
+        """Check the queries' values, and add what `scan` needs. This runs on the driver."""
+
+    def route(self, queries: Queries, runner: Runner) -> Route:
+        return Route([(0, len(queries))], self.split(runner.slots))
+
+    @abstractmethod
+    def scan(self, queries: Queries) -> Candidates:
+        """The candidates in `parts`, by (score, row). This runs in a task."""
+
+    @abstractmethod
+    def merge(self, found: Sequence[Candidates]) -> Candidates:
+        """What one scan would have found, from scans of the same queries in different parts."""
+
+    def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> np.ndarray:
+        """The Hamming distance of each final hit."""
+        return found.scores
+
+    def split(self, n_scanners: int) -> list[Self]:
+        groups = share_out(self.parts, n_scanners)
+        return [self] if len(groups) == 1 else [replace(self, parts=group) for group in groups]
+
+
+@dataclass(frozen=True)
+class TopScanner(Scanner):
+    """Keeps each query's `depth` best rows. Inside it a hit is one int64 key, score then row, so merging is a sort."""
+
+    depth: int
+    n_bytes: int
+
+    @abstractmethod
+    def best_keys(self, queries: Queries) -> np.ndarray:
+        """Sorted keys, (queries, depth), ending in NO_HIT where there are fewer rows."""
+
+    def route(self, queries: Queries, runner: Runner) -> Route:
+        """Split the queries if there are many, since that needs no merge.
+
+        Otherwise split the parts, which keeps every thread busy, and spreads a large index over the workers' caches.
+        """
+        n_queries, slots = len(queries), runner.slots
+        if slots == 1 or not n_queries:
+            return Route([(0, n_queries)], [self])
+        index_bytes = sum(part.nbytes for part in self.parts)
+        if not runner.is_remote:
+            slots = max(1, min(slots, n_queries * (index_bytes + 256 * self.depth) // _MIN_TASK_WORK))
+        fits_each_worker = not runner.is_remote or index_bytes <= _SMALL_INDEX_BYTES
+        scanners = self.split(1 if fits_each_worker and n_queries >= _MIN_TASK_QUERIES * slots else slots)
+        step = -(-n_queries // max(1, slots // len(scanners)))
+        return Route(list(pairwise([*range(0, n_queries, step), n_queries])), scanners)
+
+    def scan(self, queries: Queries) -> Candidates:
+        if not self.depth or not len(queries):
+            return Candidates.none(len(queries))
+        step = max(1, _TASK_BYTES // (32 * (self.depth + self.n_bytes)))
+        ranges = pairwise([*range(0, len(queries), step), len(queries)])
+        return Candidates.stacked([_unpacked(self.best_keys(queries.between(*span))) for span in ranges])
+
+    def merge(self, found: Sequence[Candidates]) -> Candidates:
+        keys = np.hstack([part.grid(part.scores.astype(np.int64) << ROW_BITS | part.rows, NO_HIT) for part in found])
+        keys.sort(axis=1)
+        return _unpacked(keys[:, : self.depth])
+
+
+def _unpacked(keys: np.ndarray) -> Candidates:
+    n_queries, width = keys.shape
+    if width and keys[:, -1].max() == NO_HIT:
+        filled = keys != NO_HIT
+        keys, offsets = keys[filled], offsets_of(filled.sum(axis=1))
+    else:
+        keys, offsets = keys.ravel(), np.arange(n_queries + 1) * width
+    scores = np.right_shift(keys, ROW_BITS, out=np.empty(len(keys), np.int32), casting="unsafe")
+    keys &= ROW_MASK
+    return Candidates(keys, scores, offsets)

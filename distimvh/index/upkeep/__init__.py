@@ -1,0 +1,1 @@
+"""Looking after an index's files without changing its answers."""

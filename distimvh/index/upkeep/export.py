@@ -1,0 +1,51 @@
+"""Writing an index's live codes and ids, a shard at a time and in row order."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.index.handle import Handle
+from distimvh.index.rows.fetch import fetch_records
+from distimvh.locations import Location
+from distimvh.progress import phase
+from distimvh.results.records import Records
+from distimvh.results.spool import Spool
+
+
+def _records(handle: Handle) -> Iterator[Records]:
+    snapshot, columns = handle.snapshot, handle.space.columns
+    yield fetch_records(snapshot, np.empty(0, np.int64), columns)  # Gives the types, even if there are no rows.
+    with snapshot.reading(), phase("export", snapshot.manifest.n_rows) as advance:
+        for part in handle.parts:
+            yield (records := fetch_records(snapshot, part.rows(), columns))
+            advance(len(records))
+
+
+def export(handle: Handle, output: Location, overwrite: bool) -> list[Location]:
+    """Returns the files written. A .npy holds one array, so ids and row numbers go in files beside it."""
+    manifest = handle.manifest
+    if output.suffix == ".parquet":
+        from distimvh.results.writers import write_tables
+
+        with output.writing(overwrite) as staged, staged.open("wb") as out:
+            write_tables((records.to_table() for records in _records(handle)), out)
+        return [output]
+    if output.suffix != ".npy":
+        raise InputError(f"{output}: unknown extension for codes; use .npy or .parquet")
+    handle.space.allow_bare_codes("a .npy of codes, unlike Parquet with their cells,")
+    wanted = {"ids": bool(manifest.schema), "rows": manifest.n_rows < manifest.next_row}
+    beside = {name: output.parent / f"{output.name[:-4]}.{name}.npy" for name in wanted}
+    files = {name: beside[name] for name in wanted if wanted[name] or beside[name].is_file()} | {"codes": output}
+    if "ids" in files and not manifest.schema:
+        raise InputError(f"{files['ids']} would be taken for the ids of these codes; remove it, or choose another name")
+    with ExitStack() as stack:
+        spools = {name: stack.enter_context(Spool()) for name in files}
+        for records in _records(handle):
+            for name, spool in spools.items():
+                spool.append(getattr(records, name))
+        for name, spool in spools.items():
+            with stack.enter_context(files[name].writing(overwrite)).open("wb") as out:
+                spool.write_npy(out)
+    return list(files.values())[::-1]

@@ -1,0 +1,84 @@
+"""What `info` says of an index."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+
+from distimvh.index.rows.eligible import shard_parts
+from distimvh.storage.commits import read_manifest
+from distimvh.storage.snapshot import Snapshot
+from distimvh.storage.tombstones import between
+
+_SAMPLE_BITS = 1 << 27
+_SAMPLE_SHARDS = 64
+_VERSIONS = 20
+
+
+def _code_statistics(snapshot: Snapshot) -> dict[str, Any]:
+    """Of every live code or, in a large index, an even sample."""
+    n_bits, parts = snapshot.manifest.settings.n_bits, shard_parts(snapshot)
+    if snapshot.manifest.n_rows * n_bits > _SAMPLE_BITS:
+        parts = parts[:: -(-len(parts) // _SAMPLE_SHARDS)]
+    step = -(-sum(part.nbytes for part in parts) * 8 // _SAMPLE_BITS)
+    codes = np.concatenate([part.shard.column("codes")[part.positions()[::step]] for part in parts])
+    if not len(codes):
+        return {}
+    ones = np.unpackbits(codes, axis=1, count=n_bits).mean(axis=0)
+    return {
+        "rows_examined": len(codes),
+        "distinct_share": len(np.unique(codes.view(f"V{codes.shape[1]}"))) / len(codes),
+        "bit_balance": {"least": float(ones.min()), "mean": float(ones.mean()), "most": float(ones.max())},
+    }
+
+
+def summarise(snapshot: Snapshot) -> dict[str, Any]:
+    manifest, settings = snapshot.manifest, snapshot.manifest.settings
+    numbers = range(max(manifest.oldest, manifest.version - _VERSIONS + 1), manifest.version + 1)
+    versions = [read_manifest(snapshot.root, number) for number in numbers]
+    columns = []
+    if manifest.schema:
+        from distimvh.storage.items import parse_schema
+
+        columns = [{"column": field.name, "type": str(field.type)} for field in parse_schema(manifest.schema)]
+    return {
+        "version": manifest.version,
+        "rows": manifest.n_rows,
+        "deleted_rows": manifest.n_deleted,
+        "next_row": manifest.next_row,
+        "bits": settings.n_bits,
+        "view": settings.view,
+        "metric": settings.metric,
+        "shards": len(snapshot.shards),
+        "codes": _code_statistics(snapshot) if manifest.n_rows else {},
+        "columns": columns,
+        "versions": [
+            {
+                "version": past.version,
+                "operation": past.operation,
+                "time": datetime.fromtimestamp(past.time, UTC).isoformat(timespec="seconds"),
+                "rows": past.n_rows,
+            }
+            for past in versions
+        ],
+        "segments": [
+            {
+                "name": ref.name,
+                "first_row": ref.first_row,
+                "rows": ref.n_rows,
+                "deleted": len(between(snapshot.deleted, ref.first_row, ref.stop_row)),
+                "shards": len(snapshot.segment(ref).shards),
+            }
+            for ref in manifest.segments
+        ],
+        "batches": [
+            {
+                "first_row": b.first_row,
+                "rows": b.n_rows,
+                "deleted": b.n_deleted,
+                "key": b.key,
+                "source": b.source and str(b.source),
+            }
+            for b in manifest.batches
+        ],
+    }

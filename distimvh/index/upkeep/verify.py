@@ -1,0 +1,81 @@
+"""Checking every file that a version refers to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from distimvh.errors import DamagedError
+from distimvh.index.handle import Handle
+from distimvh.index.upkeep.repair import repair_files
+from distimvh.locations import Location
+from distimvh.progress import phase
+from distimvh.storage.commits import manifest_file, read_manifest
+from distimvh.storage.files import read_checked
+from distimvh.storage.models import model_file, read_model
+from distimvh.storage.tombstones import tombstone_path
+
+_FILES_PER_TASK = 16
+_NO_SOURCE = "only codes can be made again; restore it from a copy, or build the index again with --overwrite"
+
+
+@dataclass(frozen=True)
+class Verified:
+    """How many files were checked, and the names of any that were repaired."""
+
+    files: int
+    repaired: tuple[str, ...] = ()
+
+
+def _problem(check: Callable[..., Any], *args: Any) -> str | None:
+    try:
+        check(*args)
+    except DamagedError as error:
+        return str(error)
+    return None
+
+
+def check_files(files: list[tuple[Location, str]]) -> list[str | None]:
+    """What is wrong with each file, if anything. It reads every byte, whatever is cached."""
+    return [_problem(read_checked, *file) for file in files]
+
+
+def _damage(handle: Handle) -> tuple[int, dict[Location, str]]:
+    """How many files there are, and what is wrong with each that is damaged."""
+    snapshot, manifest, root = handle.snapshot, handle.manifest, handle.root
+    problems = {manifest_file(root, manifest.version): _problem(read_manifest, root, manifest.version)}
+    if model := manifest.settings.model:
+        problems[model_file(root, model)] = _problem(read_model, root, model)
+    files: list[tuple[Location, str]] = []
+    if manifest.tombstones:
+        files.append((root / tombstone_path(manifest.tombstones), manifest.tombstones.digest))
+    for ref in manifest.segments:
+        folder = snapshot.folder(ref)
+        problem = problems[folder / "segment.json"] = _problem(read_checked, folder / "segment.json", ref.digest)
+        if not problem:
+            files += [(folder / name, digest) for name, digest in snapshot.segment(ref).files.items()]
+            files += [shard.file(kind) for shard in snapshot.shards_of(ref) for kind in shard.record.files]
+    if not problems[manifest_file(root, manifest.version)]:
+        handle.check_workers()
+    tasks = [(files[i : i + _FILES_PER_TASK],) for i in range(0, len(files), _FILES_PER_TASK)]
+    with phase("verify", len(files), "files") as advance:
+        found = handle.runner.run(check_files, tasks, done=lambda i, _: advance(len(tasks[i][0])))
+    problems |= {file: problem for (file, _), problem in zip(files, chain(*found), strict=True)}
+    return len(problems), {file: problem for file, problem in problems.items() if problem}
+
+
+def verify(handle: Handle, repair: bool = False) -> Verified:
+    count, problems = _damage(handle)
+    damaged = set(problems)
+    with handle.snapshot.reading():
+        if problems and repair:
+            handle.snapshot.check_not_vacuumed()
+            refusals = repair_files(handle, damaged)
+            count, problems = _damage(handle)
+            problems = {
+                file: f"{file}: is damaged, and cannot be repaired: {refusals.get(file, _NO_SOURCE)}"
+                for file in problems
+            }
+        if problems:
+            raise DamagedError("\n".join(problems.values()))
+    return Verified(count, tuple(sorted(map(str, damaged))))

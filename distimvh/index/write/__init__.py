@@ -1,0 +1,1 @@
+"""Changing an index: one transaction, and the operations that use it."""

@@ -1,0 +1,133 @@
+"""Making an index, or replacing one."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from distimvh.encoding.model import Model
+from distimvh.errors import ExistsError, InputError, SourceChangedError
+from distimvh.index.handle import Handle
+from distimvh.index.rows.vectors import read_content
+from distimvh.index.spaces import Space, make_space
+from distimvh.index.write.encode import EncodedRows, NewRows
+from distimvh.index.write.transaction import Outcome, Transaction
+from distimvh.kernels.rerank import METRICS
+from distimvh.locations import Location
+from distimvh.runners import Runner
+from distimvh.sources.base import Source
+from distimvh.sources.codes import CodeSource
+from distimvh.storage.commits import FOLDERS, newest_version, read_manifest
+from distimvh.storage.manifest import Manifest, Settings
+from distimvh.storage.models import store_model
+from distimvh.storage.snapshot import Snapshot
+
+
+def choose_settings(source: Source, model: Model | None, view: str | None, metric: str) -> Settings:
+    """For vectors and their model, or for codes and none."""
+    if model is None:
+        assert isinstance(source, CodeSource)
+        if not len(source):
+            raise InputError(f"{source.name}: is empty; there must be at least one row")
+        return Settings(source.n_bits, None, None, None)
+    if metric not in METRICS:
+        raise InputError(f"unknown metric {metric!r}; use one of {', '.join(METRICS)}")
+    model._encoder(view).check_dim(source)
+    return Settings(model.n_bits, model._digest, model._view(view), metric)
+
+
+def existing(root: Location) -> Manifest | None:
+    """The version that a build would replace. Anything but an index is never touched."""
+    if version := newest_version(root):
+        return read_manifest(root, version)
+    if root.is_file() or any(name not in FOLDERS and not name.startswith(".") for name in root.children()):
+        raise ExistsError(f"{root} already exists and is not an index; choose another name, or remove it")
+    return None
+
+
+def first_rows(space: Space, source: Source, items: Any, shard_rows: int | None) -> NewRows:
+    if items is not None:
+        from distimvh.index.write.new_items import prepare_items
+
+        items = prepare_items(items, source)
+    return NewRows(space, source, items, shard_rows)
+
+
+def build(
+    source: Source,
+    root: Location,
+    model: Model | None,
+    runner: Runner,
+    *,
+    view: str | None = None,
+    metric: str = "l2",
+    items: Any = None,
+    shard_rows: int | None = None,
+    overwrite: bool = False,
+) -> tuple[Handle, Outcome]:
+    """Encode `source` into a new index. Without a model, `source` holds codes."""
+    settings = choose_settings(source, model, view, metric)
+    transaction = Transaction(root, runner, existing(root))
+    rows = first_rows(make_space(root, settings, model), source, items, shard_rows)
+    if transaction.manifest and not overwrite:
+        _check_rerun(transaction.manifest, rows, runner)
+        outcome = Outcome(False)
+    else:
+        encoded = _encode(transaction, rows, model)
+        outcome = encoded.outcome(transaction.commit("build", partial(_built, encoded, overwrite)))
+    assert transaction.manifest
+    handle = Handle(Snapshot(root, transaction.manifest), runner)
+    if source.origin is None and model:
+        handle.links.offered.append(source)
+    return handle, outcome
+
+
+def _encode(transaction: Transaction, rows: NewRows, model: Model | None) -> EncodedRows:
+    if model:
+        store_model(transaction.root, model)
+    try:
+        return rows.encode(transaction)
+    except (InputError, SourceChangedError):
+        if transaction.manifest is None:
+            _withdraw(transaction.root, transaction.folder(rows.producer))
+        raise
+
+
+def _withdraw(root: Location, folder: Location) -> None:
+    """Bad input cannot be resumed, so a first build that meets it takes its files away again."""
+    if newest_version(root):
+        return
+    folder.delete()
+    if not (root / "segments").children():
+        (root / "segments").delete()
+        (root / "models").delete()
+        if root.is_local:
+            with suppress(OSError):
+                os.rmdir(root.url)
+
+
+def _check_rerun(base: Manifest, rows: NewRows, runner: Runner) -> None:
+    """Accept a rerun of the build that made this index, and refuse any other."""
+    first, space = base.batches[0], rows.producer.space
+    alike = (base.settings, first.n_rows, first.items) == (space.settings, len(rows.source), rows.items_digest)
+    if not alike or not (rows.made(first) or read_content(rows.source, runner) == first.content):
+        raise space.root.in_the_way()
+
+
+def _built(encoded: EncodedRows, overwrite: bool, base: Manifest | None) -> Manifest | None:
+    """The manifest of the new index, or None if `base` is that index already."""
+    space, batch = encoded.rows.producer.space, encoded.batch(0)
+    schema = encoded.rows.items.schema if encoded.rows.items else None
+    manifest = Manifest(
+        space.settings, os.urandom(8).hex(), (encoded.segment(0),), (batch,), None, schema, batch.n_rows
+    )
+    if base is None:
+        return manifest
+    first = base.batches[0]
+    same = (base.settings, first.content, first.items) == (space.settings, batch.content, batch.items)
+    if not overwrite and not same:
+        raise space.root.in_the_way()
+    if not overwrite or (same and (base.segments, base.batches) == (manifest.segments, manifest.batches)):
+        return None
+    return replace(manifest, epoch=base.epoch, oldest=base.oldest)

@@ -1,0 +1,103 @@
+"""A producer makes the columns of a new segment's shards. Storing them, and resuming, are the same for all."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from distimvh.limits import MAX_SHARD_ROWS, whole_number
+from distimvh.locations import Location
+from distimvh.storage.manifest import SegmentRef, Settings
+from distimvh.storage.segment import Layout, Receipt, Shard, finished_receipt, write_columns, write_receipt
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_MIN_SHARD_ROWS = 1 << 14
+_SHARD_BYTES = 8 << 20
+
+
+class Job(NamedTuple):
+    """What the producer needs for one shard."""
+
+    n_rows: int
+    inputs: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class ShardContent:
+    """Some or all of the rows from `start` to `stop`, counted from the segment's first."""
+
+    start: int
+    stop: int
+    columns: dict[str, np.ndarray]
+    items: "pa.Table | None"
+    checksum: int = 0
+
+
+@dataclass(frozen=True)
+class Producer(ABC):
+    """It is pickled into every task, so it holds no data. `recipe` is a digest of all that its shards depend on."""
+
+    layout: Layout
+    recipe: str
+
+    phase: ClassVar[str]
+
+    @abstractmethod
+    def produce(self, number: int, *inputs: Any) -> ShardContent:
+        """Shard `number`, from its job's inputs. It may run twice, and must give the same each time."""
+
+
+@dataclass(frozen=True)
+class WrittenSegment:
+    """A segment that is stored but not committed."""
+
+    name: str
+    digest: str
+    receipts: list[Receipt]
+    n_reused: int
+
+    @property
+    def n_rows(self) -> int:
+        return sum(receipt.shard.n_rows for receipt in self.receipts)
+
+    def at(self, first_row: int, stop_row: int) -> SegmentRef:
+        return SegmentRef(self.name, self.digest, first_row, stop_row, self.n_rows)
+
+
+def write_shard(
+    producer: Producer, folder: Location, number: int, marker: Location, *inputs: Any
+) -> tuple[Receipt, bool]:
+    """Store a shard's files, and then its receipt. Also says whether an earlier run had done so."""
+    if marker.is_local:
+        marker.stat()  # A worker that has joined late, without our disk, must not write to its own.
+    if receipt := finished_receipt(folder, number):
+        return receipt, True
+    content = producer.produce(number, *inputs)
+    files = write_columns(folder, producer.layout, number, content.columns)
+    if content.items is not None:
+        from distimvh.storage.items import write_items
+
+        files |= write_items(folder, number, content.items)
+    shard = Shard(len(content.columns["codes"]), content.start, content.stop, files)
+    receipt = Receipt(number, shard, f"{content.checksum:016x}")
+    write_receipt(folder, receipt)
+    return receipt, False
+
+
+def choose_layout(n_rows: int, settings: Settings, asked: int | None, chunk_rows: int = 1) -> Layout:
+    """Shards of `asked` rows, or else sixteen, for balance, within sensible sizes and in whole source chunks.
+
+    They are made equal, as Zarr pads the last. The runner plays no part, so that a rerun on another cluster finds its
+    finished shards.
+    """
+    if asked is not None:
+        return Layout(min(n_rows, whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)), settings.n_bytes)
+    rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), _SHARD_BYTES // max(settings.n_bytes, 8)))
+    if (n_shards := -(-n_rows // rows)) > 1:
+        rows = -(-n_rows // n_shards)
+    if chunk_rows <= 4 * rows:
+        rows = -(-rows // chunk_rows) * chunk_rows
+    return Layout(min(n_rows, rows), settings.n_bytes)
