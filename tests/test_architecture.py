@@ -1,35 +1,69 @@
 import ast
+import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
 from helpers import python
 
 import distimvh
 
-# A part may import only those on later lines.
-LAYERS = """
-__init__ __main__
-cli
-workflows
-index hashers
-storage
-results runners encoding metrics
-sources
-kernels cache
-locations
-limits progress digests
-errors version
-"""
-DEPTH = {name: depth for depth, line in enumerate(LAYERS.split("\n")) for name in line.split()}
+# In each table, a part may import only those on later lines.
+LAYERS = {
+    "distimvh": """
+        __init__ __main__
+        cli
+        api
+        workflows
+        index hashers
+        storage
+        results runners encoding metrics
+        sources
+        kernels cache
+        locations
+        limits progress digests
+        errors version
+    """,
+    "distimvh.index": """
+        __init__ upkeep
+        write search
+        handle
+        spaces
+        rows candidates
+    """,
+}
 ROOT = Path(distimvh.__file__).parent
+FILES = {".".join(file.relative_to(ROOT.parent).with_suffix("").parts): file for file in ROOT.rglob("*.py")}
 
 
-def test_imports_point_down():
-    for file in ROOT.rglob("*.py"):
-        own = file.relative_to(ROOT).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("distimvh."):
-                other = node.module.split(".")[1]
-                assert other == own or DEPTH[other] > DEPTH[own], f"{file} imports {node.module}"
+def imports(module):
+    """Late imports and those for type checking count too."""
+    for node in ast.walk(ast.parse(FILES[module].read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("distimvh."):
+            for name in node.names:
+                candidates = f"{node.module}.{name.name}", node.module, f"{node.module}.__init__"
+                yield next(candidate for candidate in candidates if candidate in FILES)
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_imports_point_down(package):
+    depth = {name: number for number, line in enumerate(LAYERS[package].split("\n")) for name in line.split()}
+    part = {name: name[len(package) + 1 :].split(".")[0] for name in FILES if name.startswith(f"{package}.")}
+    for module, own in part.items():
+        for other in imports(module):
+            assert part.get(other, own) == own or depth[part[other]] > depth[own], f"{module} imports {other}"
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = {module: set(imports(module)) - {module} for module in FILES}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(FILES)
+
+
+def test_only_the_spaces_ask_which_kind_an_index_is():
+    users = ("distimvh.index.", "distimvh.api", "distimvh.cli.", "distimvh.storage.", "distimvh.workflows.")
+    for module, file in FILES.items():
+        if module.startswith(users) and not module.startswith("distimvh.index.spaces."):
+            assert not re.search(r'n_cells|CellSpace|HammingSpace|== "(imh-)?cells"', file.read_text()), module
 
 
 def test_every_public_name_resolves():

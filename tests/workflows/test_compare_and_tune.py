@@ -8,6 +8,8 @@ from helpers import blobs, run, summary, true_distances
 from sklearn.metrics import average_precision_score
 
 from distimvh import ITQ, Index, InputError, compare, evaluate, tune
+from distimvh.sources.vectors import as_vectors
+from distimvh.workflows.trials import Experiment, Trial, run_trial
 
 (IMAGE, LABELS), (TEXT, _) = blobs(500, 20), blobs(500, 8, seed=1, spread=0.4)
 
@@ -26,6 +28,15 @@ def test_a_comparison_equals_the_steps_done_by_hand(path, compute):
     assert exact["map"] == pytest.approx(expected, abs=1e-5)
     hashed, exact = compare(IMAGE, methods="itq", n_bits=8, seeds=3, **compute).summary()
     assert (hashed["map"], exact["map"]) == pytest.approx((evaluate(index, IMAGE[queries]).map, 1))
+
+
+def test_the_exact_scan_is_scored_and_not_assumed():
+    experiment = Experiment({"default": as_vectors(IMAGE)}, None, "imh", 1000, "l2", 1)
+    split = experiment.split(0)
+    order = true_distances(IMAGE[split.database], IMAGE[split.queries], "l2").argsort(axis=1)
+    for rank in (1, 4):  # The only relevant row is the nearest, or the fourth.
+        result = run_trial(experiment, Trial("exact", None, 0, {}), split.database[order[:, rank - 1, None]])
+        assert result["scores"][""]["map"] == pytest.approx(1 / rank)
 
 
 def test_two_views_with_and_without_labels():

@@ -72,6 +72,15 @@ def test_one_answer_for_any_sharding_and_runner(tmp_path, index, X, Q, hasher, c
         assert ours.to_table().drop(["id"]) == theirs.to_table()
 
 
+def test_fewer_hits_are_a_prefix_of_more_while_the_probed_cells_hold_them(index, Q):
+    sizes = np.bincount(index.get(rows=range(1500)).cells, minlength=70)
+    e = index.model._encoder(None)
+    probed = true_distances(e.anchors, Q - e.mean, "l2").argsort(axis=1)[:, :8]  # The default for 70 cells.
+    few, held = index.search(Q, 10).rows, sizes[probed].sum(axis=1)
+    np.testing.assert_array_equal(index.search(Q, held.min()).rows[:, :10], few)
+    assert (index.search(Q, 1500).rows[:, :10] != few).any()  # More cells were visited, and held better rows.
+
+
 def test_it_is_a_full_member(tmp_path, index, path, X, Q):
     np.save(tmp_path / "q.npy", Q)
     index.add(tmp_path / "q.npy", items={"id": np.arange(70), "group": np.zeros(70, int)}, upsert=True)
