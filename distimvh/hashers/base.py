@@ -20,7 +20,8 @@ from distimvh.locations import PathLike
 from distimvh.sources.base import Source
 from distimvh.sources.files import is_path
 from distimvh.sources.memory import ArraySource, comes_from
-from distimvh.sources.tables.labels import Labels, as_labels
+from distimvh.sources.tables.label_files import as_labels
+from distimvh.sources.tables.labels import Labels
 from distimvh.sources.vectors import as_vectors
 
 

@@ -7,7 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from distributed import KilledWorker
 
@@ -15,12 +15,7 @@ from distimvh.errors import ClusterError, DistimvhError
 from distimvh.progress import log
 from distimvh.runners import worker
 from distimvh.runners.base import is_delayed
-
-if TYPE_CHECKING:
-    from distimvh.runners.cluster import DaskRunner
-
-POLL_SECONDS = 0.5
-LOST = "the connection to the Dask scheduler is closed; start it and run the command again"
+from distimvh.runners.watch import LOST, POLL_SECONDS, WatchedCluster
 
 
 @dataclass(frozen=True)
@@ -56,15 +51,17 @@ def _submit(client: Any, *args: Any, **options: Any) -> Any:
 class Job:
     """Few tasks are submitted at a time, which keeps the scheduler's load and a failure's cost flat."""
 
-    def __init__(self, runner: "DaskRunner", function: Callable[..., Any], tasks: Sequence[Any], sticky: bool) -> None:
-        self.runner, self.function, self.tasks, self.sticky = runner, function, tasks, sticky
+    def __init__(
+        self, cluster: WatchedCluster, function: Callable[..., Any], tasks: Sequence[Any], *, sticky: bool
+    ) -> None:
+        self.cluster, self.function, self.tasks, self.sticky = cluster, function, tasks, sticky
         self.waiting = deque(range(len(tasks)))
         self.attempts: dict[concurrent.futures.Future[Any], _Attempt] = {}
         self.results: dict[int, Any] = {}
         self.failures: dict[int, BaseException] = {}
 
     def submit(self, number: int, seats: list[str], again: bool = False) -> None:
-        client, task = self.runner.client, self.tasks[number]
+        client, task = self.cluster.client, self.tasks[number]
         delayed = tuple(position for position, value in enumerate(task) if is_delayed(value))
         packed = _Packed(tuple(None if is_delayed(value) else value for value in task), delayed)
         placement: dict[str, Any] = {}
@@ -82,8 +79,8 @@ class Job:
             key=f"{self.function.__name__}-{os.urandom(16).hex()}",
             **placement,
         )
-        reply = self.runner.start(future.result)
-        self.attempts[reply] = _Attempt(number, future, frozenset(seats if again else self.runner.known))
+        reply = self.cluster.start(future.result)
+        self.attempts[reply] = _Attempt(number, future, frozenset(seats if again else self.cluster.known))
 
     def collect(self, reply: "concurrent.futures.Future[Any]") -> int | None:
         """Record a reply, and return its task's number if it succeeded."""
@@ -122,22 +119,22 @@ class Job:
             self.submit(number, seats, again=True)
 
     def finish(self, done: Callable[[int, Any], None]) -> list[Any]:
-        runner, progressed = self.runner, time.monotonic()
+        cluster, progressed = self.cluster, time.monotonic()
         while self.waiting or self.attempts:
-            seats = runner.seats()
+            seats = cluster.seats()
             self.move_from_silent(seats)
             while self.waiting and len(self.attempts) < 3 * len(seats):
-                self.submit(self.waiting.popleft(), seats, again=len(runner.known) > len(set(seats)))
+                self.submit(self.waiting.popleft(), seats, again=len(cluster.known) > len(set(seats)))
             ready, _ = concurrent.futures.wait(self.attempts, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
             for reply in ready:
                 progressed = time.monotonic()
                 if reply in self.attempts and (number := self.collect(reply)) is not None:
                     done(number, self.results[number])
-            if time.monotonic() - progressed > runner.deadline and not self.failures:
+            if time.monotonic() - progressed > cluster.deadline and not self.failures:
                 raise ClusterError(
-                    f"no task has finished in {runner.deadline:g} s; check the workers, or raise --deadline (deadline=)"
+                    f"no task has finished in {cluster.deadline:g} s; check the workers, or raise --deadline (deadline=)"
                 )
-            if time.monotonic() - progressed > runner.deadline:
+            if time.monotonic() - progressed > cluster.deadline:
                 break
         if self.failures:
             raise self.failures[min(self.failures)]

@@ -24,7 +24,7 @@ from distimvh.metrics.protocols import PROTOCOLS
 from distimvh.progress import log, phase
 from distimvh.results.comparison import Comparison
 from distimvh.runners import Runner, make_runner
-from distimvh.sources.tables.labels import as_labels
+from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.vectors import as_vectors
 from distimvh.version import __version__
 from distimvh.workflows import plots as plotting

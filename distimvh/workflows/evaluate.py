@@ -20,7 +20,8 @@ from distimvh.metrics.scores import Scores, at_k, score_counts
 from distimvh.runners import make_runner
 from distimvh.sources.base import Source
 from distimvh.sources.codes import as_codes
-from distimvh.sources.tables.labels import as_labels, in_common
+from distimvh.sources.tables.label_files import as_labels
+from distimvh.sources.tables.labels import in_common
 from distimvh.sources.vectors import as_array, as_queries, as_vectors
 from distimvh.workflows.plots import plot_scores, require_matplotlib
 

@@ -16,7 +16,8 @@ from distimvh.limits import MAX_BITS, whole_number
 from distimvh.locations import Location, PathLike, locate
 from distimvh.progress import log, phase
 from distimvh.sources.memory import ArraySource
-from distimvh.sources.tables.labels import Labels, as_labels
+from distimvh.sources.tables.label_files import as_labels
+from distimvh.sources.tables.labels import Labels
 from distimvh.sources.vectors import as_vectors
 from distimvh.storage.models import find_model
 

@@ -12,7 +12,7 @@ from distimvh.hashers.imvh.cuts import min_cut
 from distimvh.hashers.imvh.energy import Distinctiveness, Schedule, Similarity, hinge, hinge_slope, scisd
 from distimvh.hashers.linalg import cca, procrustes, signs
 from distimvh.metrics.relevance import label_counts, mean_average_precision
-from distimvh.sources.tables.labels import as_labels
+from distimvh.sources.tables.label_files import as_labels
 
 (IMAGE, LABELS), (TEXT, _) = blobs(300, 20), blobs(300, 8, seed=1, spread=0.4)
 

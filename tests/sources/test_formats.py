@@ -19,7 +19,7 @@ from test_sources import FORMS, V
 
 from distimvh import DistimvhError, Index, InputError, load_model, open_vectors
 from distimvh.digests import digest_json
-from distimvh.sources.tables.labels import as_labels
+from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.vectors import as_array, as_vectors
 
 

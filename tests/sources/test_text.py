@@ -5,7 +5,7 @@ import pytest
 
 from distimvh import InputError, open_vectors
 from distimvh.sources.tables.items import as_items
-from distimvh.sources.tables.labels import as_labels
+from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.vectors import as_vectors
 
 STYLES = {

@@ -10,16 +10,10 @@ from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location, Stat
 from distimvh.sources.base import FileSource, Options, Source, parsing
 from distimvh.sources.formats.raw import RawSource
+from distimvh.sources.formats.zarr_errors import missing_chunk
 
 MARKERS = {"zarr.json", ".zarray", ".zgroup"}
 _MIN_MAPPED_CHUNK = 1 << 14
-
-
-def missing_chunk(name: object, key: str) -> InputError:
-    return InputError(
-        f"{name}: chunk {key} is missing; restore it. Zarr leaves out chunks that hold only the fill value: if that "
-        "is the cause, pass --allow-missing-chunks (open_vectors(..., allow_missing_chunks=True))"
-    )
 
 
 def chunk_listing(folder: Location) -> dict[str, Stat]:

@@ -7,7 +7,7 @@ from zarr.storage import LocalStore, ObjectStore, StorePath, WrapperStore
 
 from distimvh.locations import Location
 from distimvh.sources.base import Options
-from distimvh.sources.formats.zarr_arrays import missing_chunk
+from distimvh.sources.formats.zarr_errors import missing_chunk
 
 
 class _StrictStore(WrapperStore):

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from distimvh.errors import InputError
 from distimvh.locations import Location, PathLike
 from distimvh.progress import log
 from distimvh.sources import text
-from distimvh.sources.files import split_key
+from distimvh.sources.files import is_path, split_key
 from distimvh.sources.tables.labels import Labels, from_array, from_matrix, from_sets
 from distimvh.sources.vectors import as_array
 
@@ -110,7 +111,7 @@ def _from_text(location: Location, key: str, n_rows: int) -> Labels:
     return _from_table(location, key, header, rows) if rows else from_sets([])
 
 
-def read_labels(path: PathLike, n_rows: int) -> Labels:
+def _read_labels(path: PathLike, n_rows: int) -> Labels:
     from distimvh.sources.tables.columnar import columnar_table
 
     location, key = split_key(path)
@@ -137,3 +138,17 @@ def read_labels(path: PathLike, n_rows: int) -> Labels:
             f"{source.name}: holds pickled objects, which are never loaded; save numbers or a string array"
         )
     return from_array(source.load(), source.name, n_rows)
+
+
+def as_labels(data: Any, n_rows: int, of: str) -> Labels:
+    """Labels for the `n_rows` rows of `of`."""
+    name = str(data) if is_path(data) else "the labels"
+    if is_path(data):
+        data = _read_labels(data, n_rows)
+    labels = data if isinstance(data, Labels) else from_array(data, name, n_rows)
+    if len(labels) != n_rows:
+        raise InputError(
+            f"{name}: has {len(labels):,} rows, but {of} has {n_rows:,}; "
+            "give one per row in the same order, with nothing below them"
+        )
+    return labels

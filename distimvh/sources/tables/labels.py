@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.sources.files import is_path
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
@@ -109,22 +108,6 @@ def from_array(values: Any, name: str, n_rows: int | None) -> Labels:
     if array.ndim != 2:
         raise InputError(f"{name}: has shape {array.shape}; labels need one or two dimensions")
     return from_matrix(array, name) if array.dtype.kind in "biuf" else from_sets(array.tolist())
-
-
-def as_labels(data: Any, n_rows: int, of: str) -> Labels:
-    """Labels for the `n_rows` rows of `of`."""
-    name = str(data) if is_path(data) else "the labels"
-    if is_path(data):
-        from distimvh.sources.tables.label_files import read_labels
-
-        data = read_labels(data, n_rows)
-    labels = data if isinstance(data, Labels) else from_array(data, name, n_rows)
-    if len(labels) != n_rows:
-        raise InputError(
-            f"{name}: has {len(labels):,} rows, but {of} has {n_rows:,}; "
-            "give one per row in the same order, with nothing below them"
-        )
-    return labels
 
 
 def in_common(first: Labels, second: Labels) -> tuple[Labels, Labels]:
