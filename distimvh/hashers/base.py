@@ -1,6 +1,20 @@
-"""What all hashers share. A method overrides `_train` and nothing else."""
+"""What all hashers share: `fit` checks the input, calls the method's `_train`, and keeps the encoders as a model.
+
+A method subclasses `SingleViewHasher` or `MultiViewHasher`, names itself in `_method`, and writes `_train`.
+Most need no more. It may also override:
+
+    _sample                     how many rows `train` draws
+    _needs_labels               whether `_train` gets labels
+    _default_bits(dim)          if `n_bits=None` stands for a length that depends on the data
+    _given_sample(size, n_rows) if a setting depends on the size of the sample or of the corpus
+    _uses_all_labelled_rows     with several views: which rows `fit` keeps
+    _labels_can_be_a_view       with several views: whether its own `fit` also takes one view and labels
+
+The other private methods are the steps of `fit`, and are not overridden.
+"""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Real
@@ -14,6 +28,7 @@ from sklearn.utils.validation import validate_data
 from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.model import ONLY_VIEW, Model
 from distimvh.errors import DistimvhError, DistimvhWarning, InputError
+from distimvh.hashers.linalg import sample_rows
 from distimvh.hashers.scoring import self_retrieval
 from distimvh.limits import MAX_BITS, whole_number
 from distimvh.locations import PathLike
@@ -29,8 +44,9 @@ class NotFittedError(InputError, exceptions.NotFittedError):
     pass
 
 
-class Hasher(BaseEstimator):
-    _method: ClassVar[str]
+class Hasher(BaseEstimator, ABC):
+    """A scikit-learn estimator whose `fit` leaves a `Model` in `model_`."""
+
     _sample = 100_000  # The rows that `train` draws unless told otherwise.
 
     def __init__(self, n_bits: int = 64, *, random_state: Any = None) -> None:
@@ -54,17 +70,21 @@ class Hasher(BaseEstimator):
         self._model().save(path, overwrite=overwrite)
 
     @property
+    @abstractmethod
+    def _method(self) -> str:
+        """The name in `METHODS`, which the model records. A class attribute will do."""
+
+    @property
     def _needs_labels(self) -> bool:
+        """Whether `fit` requires labels with these settings. A class attribute will do."""
         return False
 
     def _default_bits(self, dim: int) -> int:
+        """The length of the codes for rows of `dim` columns."""
         return self.n_bits
 
     def _given_sample(self, size: int, n_rows: int) -> None:
-        """`train` will pass `size` of a corpus's `n_rows` rows."""
-
-    def _name(self) -> str:
-        return self._method
+        """`train` calls this before it reads the `size` rows that it will fit on, out of a corpus of `n_rows`."""
 
     def _model(self) -> Model:
         if not hasattr(self, "model_"):
@@ -72,6 +92,7 @@ class Hasher(BaseEstimator):
         return self.model_
 
     def _begin(self) -> np.random.Generator:
+        """Check the settings that all methods have, and return the generator for this fit."""
         whole_number("n_bits", self._default_bits(1), 1, MAX_BITS)
         if isinstance(self.random_state, np.random.RandomState):
             return np.random.default_rng(self.random_state.randint(2**31))
@@ -80,22 +101,24 @@ class Hasher(BaseEstimator):
         return np.random.default_rng(whole_number("random_state", self.random_state, 0))
 
     def _labels(self, labels: Any, n_rows: int) -> Labels:
+        """The checked labels of `n_rows` training rows."""
         if labels is None:
             raise InputError(
-                f"{self._name()} learns from labels, so it requires y to be passed, but the target y is None; "
+                f"{self._method} learns from labels, so it requires y to be passed, but the target y is None; "
                 "pass --labels"
             )
         found = as_labels(labels, n_rows, "the training data")
         if (n_sets := len(found.take(np.flatnonzero(found.counts)).distinct()[1])) < 2:
             raise InputError(
-                f"the training labels have {n_sets} class, and {self._name()} needs two or more; check them, take a "
+                f"the training labels have {n_sets} class, and {self._method} needs two or more; check them, take a "
                 "larger sample, or use a method without labels"
             )
         return found
 
     def _finish(self, encoders: dict[str, Encoder], views: dict[str, np.ndarray], labels: Labels | None) -> Self:
+        """Keep the encoders as `model_`, and warn if the training rows' codes collapse."""
         params = {name: _plain(value) for name, value in self.get_params(deep=False).items()}
-        self.model_ = Model(encoders, self._name(), params)
+        self.model_ = Model(encoders, self._method, params)
         for name, X in views.items():
             if encoders[name].codes_compare:
                 _warn_of_collapse(encoders[name], X, labels, "" if name == ONLY_VIEW else f" of view {name!r}")
@@ -103,6 +126,8 @@ class Hasher(BaseEstimator):
 
 
 class SingleViewHasher(TransformerMixin, Hasher):
+    """A method that learns one hash function from one matrix."""
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on all the rows of `X`. Only supervised settings use `y`."""
         rng = self._begin()
@@ -111,8 +136,21 @@ class SingleViewHasher(TransformerMixin, Hasher):
         labels = self._labels(y, len(X)) if self._needs_labels else None
         return self._finish({ONLY_VIEW: self._train(X, labels, rng)}, {ONLY_VIEW: X}, labels)
 
+    @abstractmethod
     def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:
-        raise NotImplementedError
+        """Learn the hash function.
+
+        Parameters
+        ----------
+        X : float32, (n, dim)
+            Two or more finite rows. `fit` encodes them afterwards, so leave them as they are.
+        labels : Labels of n rows, or None unless `_needs_labels`
+        rng : the only source of randomness
+
+        Returns
+        -------
+        Encoder from (n, dim) to (n, n_bits)
+        """
 
     def transform(self, X: Any, view: str | None = None) -> Any:
         """One 0/1 column per bit: uint8, (n, n_bits)."""
@@ -145,7 +183,10 @@ class SingleViewHasher(TransformerMixin, Hasher):
 
 
 class MultiViewHasher(Hasher):
-    _labels_can_be_a_view = False
+    """A method that learns a hash function for each of several views, into one Hamming space."""
+
+    _uses_all_labelled_rows: ClassVar[bool] = False  # Otherwise `fit` draws at most `_sample` rows.
+    _labels_can_be_a_view: ClassVar[bool] = False
 
     def fit(self, views: Mapping[str, Any], labels: Any = None) -> Self:
         """Train on `views`, a matrix per name in which row i always describes the same item."""
@@ -153,7 +194,10 @@ class MultiViewHasher(Hasher):
         sources = aligned_views(views)
         n_rows = len(next(iter(sources.values())))
         found = self._labels(labels, n_rows) if self._needs_labels else None
-        rows = self._choose_rows(n_rows, found, rng)
+        if found is not None and self._uses_all_labelled_rows:
+            rows = np.flatnonzero(found.counts)
+        else:
+            rows = sample_rows(n_rows, self._sample, rng)
         matrices = {name: training_rows(source, rows) for name, source in sources.items()}
         for name, X in matrices.items():
             if not np.ptp(X, axis=0).any():
@@ -163,11 +207,21 @@ class MultiViewHasher(Hasher):
         found = found if found is None else self._labels(found.take(rows), len(rows))
         return self._finish(dict(zip(matrices, self._train(matrices, found, rng), strict=True)), matrices, found)
 
-    def _choose_rows(self, n_rows: int, labels: Any, rng: np.random.Generator) -> np.ndarray:
-        return np.arange(n_rows)
-
+    @abstractmethod
     def _train(self, views: dict[str, np.ndarray], labels: Any, rng: np.random.Generator) -> list[Encoder]:
-        raise NotImplementedError
+        """Learn the hash functions.
+
+        Parameters
+        ----------
+        views : name → float32, (n, that view's dim)
+            Row i of each describes the same item. `fit` encodes them afterwards, so leave them as they are.
+        labels : Labels of n rows, or None unless `_needs_labels`
+        rng : the only source of randomness
+
+        Returns
+        -------
+        An Encoder for each view, in order, from (n, that view's dim) to (n, n_bits)
+        """
 
 
 def aligned_views(views: Any) -> dict[str, Source]:
@@ -181,7 +235,7 @@ def aligned_views(views: Any) -> dict[str, Source]:
 
 
 def training_rows(source: Source, rows: np.ndarray | None = None) -> np.ndarray:
-    """A checked float32 copy, which training may change."""
+    """A checked float32 copy of these rows, or of all."""
     if len(source) < 2:
         raise InputError(f"{source.name}: has 1 sample; training needs at least two rows")
     return source.take(np.arange(len(source)) if rows is None else rows)

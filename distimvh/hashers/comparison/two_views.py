@@ -1,5 +1,6 @@
 """What the two-view methods share: centred, scaled views in, and a projection of each out."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,13 @@ from distimvh.errors import InputError
 from distimvh.hashers.base import MultiViewHasher
 from distimvh.hashers.imvh.energy import Similarity
 from distimvh.hashers.imvh.regression import prepare
-from distimvh.hashers.linalg import (
-    sample_rows,
-)
 from distimvh.sources.tables.labels import Labels
 
 
 class TwoViewHasher(MultiViewHasher):
-    _sample = 5000
+    """A linear method for exactly two views. It writes `_project` in place of `_train`."""
 
-    def _choose_rows(self, n_rows: int, labels: Any, rng: np.random.Generator) -> np.ndarray:
-        return sample_rows(n_rows, self._sample, rng)
+    _sample = 5000
 
     def _train(self, views: dict[str, np.ndarray], labels: Any, rng: np.random.Generator) -> list[Encoder]:
         if len(views) != 2:
@@ -32,9 +29,9 @@ class TwoViewHasher(MultiViewHasher):
             for view, W, offset in zip((first, second), (U, V), offsets, strict=True)
         ]
 
+    @abstractmethod
     def _project(self, X: np.ndarray, Y: np.ndarray, labels: Any, rng: np.random.Generator) -> list[np.ndarray]:
-        """A matrix for each view with a column per bit, and perhaps one more row of offsets."""
-        raise NotImplementedError
+        """For centred views of shape (n, dim), a matrix each: (dim, n_bits), or with one more row of offsets."""
 
 
 def sample_pairs(

@@ -74,7 +74,8 @@ class IMH(SingleViewHasher):
     def _needs_labels(self) -> bool:
         return bool(self.supervised)
 
-    def _name(self) -> str:
+    @property
+    def _method(self) -> str:
         return f"imh-{self.embedding}" if self.embedding in ("le", "tsne") else "imh"
 
     def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:
@@ -100,7 +101,7 @@ class IMH(SingleViewHasher):
         Y = embed(graph, self.n_bits, rng)
         if not rotate or not Y.size:
             reason = f"its embedding of {len(anchors):,} anchors has no more dimensions; raise n_anchors or set rotate"
-            too_many_bits(self._name(), self.n_bits, Y.shape[1], reason)
+            too_many_bits(self._method, self.n_bits, Y.shape[1], reason)
         Y = Y - Y.mean(axis=0)
         Y = Y if classes is None else discriminate(Y, classes)
         if rotate:

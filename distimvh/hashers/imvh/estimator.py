@@ -11,7 +11,7 @@ from distimvh.hashers.base import MultiViewHasher, one_of
 from distimvh.hashers.imvh import paper, refine
 from distimvh.hashers.imvh.energy import Schedule, Similarity
 from distimvh.hashers.imvh.regression import choose_features, prepare
-from distimvh.hashers.linalg import cca_bits, sample_rows, signs
+from distimvh.hashers.linalg import cca_bits, signs
 from distimvh.limits import MAX_PAPER_PAIRS, whole_number
 from distimvh.sources.tables.labels import Labels
 
@@ -51,6 +51,7 @@ class IMVH(MultiViewHasher):
     _method = "imvh"
     _sample = 200_000
     _needs_labels = True
+    _uses_all_labelled_rows = True
     _cca_start = staticmethod(refine.cca_start)
 
     def __init__(
@@ -82,9 +83,6 @@ class IMVH(MultiViewHasher):
             return self._cca_start(views, self.n_bits, rng)
         return [rng.standard_normal((X.shape[1], self.n_bits), np.float32) for X in views]
 
-    def _choose_rows(self, n_rows: int, labels: Any, rng: np.random.Generator) -> np.ndarray:
-        return np.flatnonzero(labels.counts)
-
     def _train(self, views: dict[str, np.ndarray], labels: Labels, rng: np.random.Generator) -> list[Encoder]:
         one_of("features", self.features, ("auto", "kernel", "linear"))
         one_of("init", self.init, ("labels", "cca", "random"))
@@ -110,6 +108,7 @@ class PaperIMVH(IMVH):
 
     _method = "imvh-paper"
     _sample = 2000
+    _uses_all_labelled_rows = False
     _cca_start = staticmethod(cca_bits)
 
     def __init__(
@@ -131,9 +130,6 @@ class PaperIMVH(IMVH):
         if size > MAX_PAPER_PAIRS:
             raise InputError(f"imvh-paper takes at most {MAX_PAPER_PAIRS:,} pairs, not {size:,}; imvh has no limit")
         self._sample = size
-
-    def _choose_rows(self, n_rows: int, labels: Any, rng: np.random.Generator) -> np.ndarray:
-        return sample_rows(n_rows, self._sample, rng)
 
     def _train(self, views: dict[str, np.ndarray], labels: Labels, rng: np.random.Generator) -> list[Encoder]:
         one_of("features", self.features, ("linear",))
