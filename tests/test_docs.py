@@ -51,10 +51,20 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+def names_in_code_spans(text):
+    prose = re.sub(r"^```.*?^```", "", text, flags=re.DOTALL | re.MULTILINE)
+    return {name for span in re.findall(r"`([^`]+)`", prose) for name in re.findall(r"[\w-]+", span)}
+
+
+def test_only_a_whole_name_in_a_code_span_counts():
+    text = "To add, `hash(x)` or `--max-rerank`.\n```python\nsearch()\n```\nThen `Index.open`."
+    assert names_in_code_spans(text) == {"hash", "x", "--max-rerank", "Index", "open"}
+
+
 def test_the_reference_names_everything_public():
-    text = (ROOT / "docs/reference.md").read_text() + (ROOT / "docs/methods.md").read_text()
+    named = names_in_code_spans((ROOT / "docs/reference.md").read_text() + (ROOT / "docs/methods.md").read_text())
     flags = {
         option.opts[-1] for command in cli.commands.values() for option in command.params if option.opts[0][0] == "-"
     }
     members = [name for name in vars(distimvh.Index) if name[0] != "_"]
-    assert [name for name in (*distimvh.__all__, *cli.commands, *METHODS, *flags, *members) if name not in text] == []
+    assert {*distimvh.__all__, *cli.commands, *METHODS, *flags, *members} - named == set()
