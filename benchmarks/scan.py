@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks.common import against, best_time, hardware, in_process, random_codes, show, timed
 
 N = 1_000_000
+REPEATS = 9  # For every library, after one run to warm up.
 LEVELS = ("NONE", "AVX2", "AVX512", "AVX512_VPOPCNT", "AVX512_SPR")
 
 _AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+popcnt,+bmi,+bmi2,+lzcnt"}
@@ -51,7 +52,7 @@ def ours(names: list[str]) -> dict[str, tuple[float, str]]:
         def search() -> list[np.ndarray]:
             return [hamming_search(codes, queries, case.k, n_threads=1).hamming for queries in calls]
 
-        return best_time(search, 9), _fingerprint(search())
+        return best_time(search, REPEATS), _fingerprint(search())
 
     return {name: measure(CASES[name]) for name in names}
 
@@ -62,18 +63,19 @@ def theirs(names: list[str]) -> dict[str, tuple[float, str, str]]:
     faiss.omp_set_num_threads(1)
 
     def measure(case: Case) -> tuple[float, str, str]:
-        (codes, calls), index, found = _calls(case), faiss.IndexBinaryFlat(case.n_bits), []
+        codes, calls = _calls(case)
+        index = faiss.IndexBinaryFlat(case.n_bits)
         index.add(codes)
 
-        def trial(setting: tuple[bool, int]) -> float:
+        def search(setting: tuple[bool, int]) -> list[np.ndarray]:
             index.use_heap, index.query_batch_size = setting
-            found.clear()
-            return timed(lambda: found.extend(index.search(queries, case.k)[0] for queries in calls))
+            return [index.search(queries, case.k)[0] for queries in calls]
 
-        seconds, setting = min(
-            (trial(s), s) for s in itertools.product((True, False), (32, 256) if len(calls) == 1 else (1,))
-        )
-        return min(seconds, trial(setting)), _fingerprint(found), f"use_heap={setting[0]}, batch={setting[1]}"
+        settings = itertools.product((True, False), (32, 256) if len(calls) == 1 else (1,))
+        search((True, 32))  # So that the first setting is not tried cold.
+        best = min(settings, key=lambda setting: timed(lambda: search(setting)))
+        seconds = best_time(lambda: search(best), REPEATS)
+        return seconds, _fingerprint(search(best)), f"use_heap={best[0]}, batch={best[1]}"
 
     return {name: measure(CASES[name]) for name in names}
 
@@ -81,14 +83,13 @@ def theirs(names: list[str]) -> dict[str, tuple[float, str, str]]:
 def usearch_seconds(case: Case, fingerprint: str) -> float:
     from usearch.index import MetricKind, search
 
-    (codes, calls), found = _calls(case), []
-    seconds = timed(
-        lambda: found.extend(
-            search(codes, q, case.k, MetricKind.Hamming, exact=True, threads=1).distances for q in calls
-        )
-    )
-    assert _fingerprint(found) == fingerprint, "the distances differ from USearch's"
-    return seconds
+    codes, calls = _calls(case)
+
+    def scan() -> list[np.ndarray]:
+        return [search(codes, q, case.k, MetricKind.Hamming, exact=True, threads=1).distances for q in calls]
+
+    assert _fingerprint(scan()) == fingerprint, "the distances differ from USearch's"
+    return best_time(scan, REPEATS)
 
 
 def faiss_levels() -> list[str]:

@@ -20,6 +20,7 @@ from distimvh.cache import CACHE
 from distimvh.index import within
 
 N = 1_000_000
+FILTER_REPEATS = 15  # For us and for each of FAISS's settings, after one run to warm up.
 
 
 def uuids(n: int, seed: int) -> pa.Array:
@@ -61,7 +62,7 @@ def faiss_filtered() -> tuple[float, list[list[int]]]:
         (faiss.IDSelectorBatch(np.flatnonzero(eligible)), faiss.IDSelectorBitmap(bitmap)), (False, True)
     ):
         params = faiss.SearchParameters(sel=selector)
-        seconds.append(min(timed(lambda params=params: index.search(queries, 10, params=params)) for _ in range(2)))
+        seconds.append(best_time(lambda params=params: index.search(queries, 10, params=params), FILTER_REPEATS))
     return min(seconds), index.search(queries, 10, params=params)[0].tolist()
 
 
@@ -74,7 +75,7 @@ def filtering(folder: Path) -> dict[str, Any]:
     def search() -> Any:
         return index.search_codes(queries, 10, where=pc.field("group") == 7)
 
-    ours = best_time(search, 15)
+    ours = best_time(search, FILTER_REPEATS)
     theirs, distances = min(
         in_process(__spec__.name, "faiss_filtered", env={"FAISS_SIMD_LEVEL": level}) for level in faiss_levels()
     )
@@ -130,7 +131,7 @@ def _radius(folder: Path, name: str, base: np.ndarray, asked: np.ndarray) -> dic
     size = sum(file.stat().st_size for file in folder.glob("i/derived/*/*"))
     tables, found = best_time(lambda: index.within(queries, 2)), index.within(queries, 2)
     with patch.object(within, "SCANNED_BYTES_PER_PROBE", 10**12):
-        scan = min(best_time(lambda: index.within(queries, 2), 3), best_time(lambda: index.search_codes(queries, 1), 3))
+        scan = min(best_time(lambda: index.within(queries, 2)), best_time(lambda: index.search_codes(queries, 1)))
         assert np.array_equal(found.rows, index.within(queries, 2).rows)
     facts = f"{len(found.rows):,} matches; built in {building:.1f} s, {size / 1e6:.0f} MB"
     what = f"radius 2 on 10M, {name}: scan ({scan * 1e3:.0f} ms) over tables ({tables * 1e3:.1f} ms; {facts})"
