@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.kernels.encode.integer_signs import Shortcut, encode_by_shortcut, plan_shortcut
+from distimvh.kernels.encode.integer_signs import IntegerWeights, encode_by_integers, round_weights
 from distimvh.kernels.encode.program import Program, encode_rows
 from distimvh.kernels.encode.project import NO_PANELS, pack_panels
 from distimvh.kernels.jit import frozen, round_up
@@ -16,7 +16,7 @@ from distimvh.sources.base import Source
 
 FEATURES = ("none", "nearest", "rbf", "distance", "cosine", "cells")
 ARRAYS = ("mean", "weights", "bias", "projection", "anchors", "phases")
-_SHORTCUT_FROM = 1024  # Rows. Fewer do not repay its set-up.
+_INTEGERS_FROM = 1024  # Rows. Fewer do not repay rounding the weights.
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,8 +129,8 @@ class Encoder:
         )
 
     @cached_property
-    def shortcut(self) -> Shortcut | None:
-        return plan_shortcut(self.program, self.weights)
+    def integer_weights(self) -> IntegerWeights | None:
+        return round_weights(self.program, self.weights)
 
     def check_dim(self, source: Source) -> None:
         if source.dim != self.dim and (len(source) or source.dim):
@@ -147,8 +147,8 @@ class Encoder:
         Returns whatever else an index keeps for each row, and the checksum.
         """
         self.check_dim(source)
-        shortcut = self.shortcut if out.dtype == np.uint8 and len(out) >= _SHORTCUT_FROM else None
-        encode = partial(encode_by_shortcut, shortcut) if shortcut else encode_rows
+        integers = self.integer_weights if out.dtype == np.uint8 and len(out) >= _INTEGERS_FROM else None
+        encode = partial(encode_by_integers, integers) if integers else encode_rows
         total, extras = 0, []
         for first, block in source.blocks(start, start + len(out)):
             target = out[first - start : first - start + len(block)]

@@ -16,6 +16,7 @@ def _sums(
     table: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """Fill `out` with the sums that `weighted_sums` defines."""
     for i in range(len(own)):
         group, total = groups[i], 0.0
         for j in range(len(others)):

@@ -73,4 +73,5 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def round_up(value: int, multiple: int) -> int:
+    """The least multiple of `multiple` that is at least `value`."""
     return -(-value // multiple) * multiple

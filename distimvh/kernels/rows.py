@@ -103,6 +103,7 @@ def row_checksum(values: np.ndarray, at: int, keys: np.ndarray, number: int) -> 
 
 @kernel
 def _inspect(rows: Rows, first: int, keys: np.ndarray, scratch: np.ndarray) -> tuple[int, np.uint64]:
+    """The loop of `inspect_rows`. `scratch` holds one row."""
     checksum = np.uint64(0)
     for row in range(rows.n):
         if not read_row(rows, row, scratch, 0):

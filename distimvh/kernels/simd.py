@@ -18,6 +18,8 @@ _literal_intrinsic = intrinsic(prefer_literal=True)
 
 
 class Vector(types.Type):
+    """The numba type of `lanes` values of one `dtype`."""
+
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")
@@ -35,6 +37,7 @@ def _is_float(kind: Any) -> bool:
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    """A vector of the given lanes, numbered through `first` and then `second`."""
     lanes = list(lanes)
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(lanes)), lanes))
 
@@ -71,6 +74,7 @@ def _lanewise(kinds: tuple[Any, ...], emit: Callable[..., Any], result: Any = No
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, target: Any) -> Any:
+    """The address of position `args[1]` in the array `args[0]`, as a pointer to `target`."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     position = context.cast(builder, args[1], signature.args[1], types.intp)
     return builder.bitcast(builder.gep(data, [position]), target.as_pointer())
@@ -78,6 +82,7 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any, target: Any)
 
 @_literal_intrinsic
 def load(typer: Any, array: Any, position: Any, lanes: Any) -> Any:
+    """The `lanes` elements from `position` on, at any alignment. `lanes` must be a constant."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = Vector(array.dtype, lanes.literal_value)
@@ -123,6 +128,7 @@ def prefetch(typer: Any, array: Any, position: Any) -> Any:
 
 @_literal_intrinsic
 def splat(typer: Any, value: Any, lanes: Any) -> Any:
+    """`value` in each of `lanes` lanes, which must be a constant."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = Vector(types.unliteral(value), lanes.literal_value)
@@ -133,7 +139,12 @@ def splat(typer: Any, value: Any, lanes: Any) -> Any:
 def convert(typer: Any, vector: Any, dtype: Any) -> Any:
     """Widen each lane: unsigned to float, unsigned to unsigned, or float to float."""
     wide = Vector(dtype.dtype, vector.lanes)
-    name = "fpext" if _is_float(vector) else "uitofp" if _is_float(wide) else "zext"
+    if _is_float(vector):
+        name = "fpext"
+    elif _is_float(wide):
+        name = "uitofp"
+    else:
+        name = "zext"
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return args[0] if wide == vector else getattr(builder, name)(args[0], context.get_value_type(wide))
@@ -189,6 +200,8 @@ def add_pair_products(typer: Any, sums: Any, a: Any, b: Any) -> Any:
 
 
 def _unary(name: str, flags: tuple[Any, ...] = ()) -> Any:
+    """A function that applies the LLVM intrinsic `name` to a scalar, or to each lane."""
+
     @intrinsic
     def function(typer: Any, a: Any) -> Any:
         return _lanewise((a,), lambda builder, x: _call(builder, name, x, flags=flags))
@@ -206,6 +219,7 @@ reverse_bytes = _unary("bswap")
 
 @intrinsic
 def copy_sign(typer: Any, a: Any, b: Any) -> Any:
+    """The size of a with the sign of b."""
     return _lanewise((a, b), lambda builder, x, y: _call(builder, "copysign", x, y))
 
 
@@ -221,15 +235,19 @@ def _smaller(builder: Any, kind: Any, x: Any, y: Any) -> Any:
 
 @intrinsic
 def minimum(typer: Any, a: Any, b: Any) -> Any:
+    """In each lane, a if a < b, and otherwise b."""
     return _lanewise((a, b), lambda builder, x, y: _smaller(builder, a, x, y))
 
 
 @intrinsic
 def maximum(typer: Any, a: Any, b: Any) -> Any:
+    """In each lane, a if a > b, and otherwise b."""
     return _lanewise((a, b), lambda builder, x, y: builder.select(_compare(builder, a, ">", x, y), x, y))
 
 
 def _comparison(relation: str) -> Any:
+    """A function that gives the mask of the lanes in which `relation` holds."""
+
     @intrinsic
     def function(typer: Any, a: Any, b: Any) -> Any:
         def emit(builder: Any, x: Any, y: Any) -> Any:
@@ -248,6 +266,7 @@ lanes_above = _comparison(">")
 
 
 def _fold(builder: Any, value: Any, lanes: int, join: Callable[[Any, Any], Any]) -> Any:
+    """Join a vector's two halves, again and again, until it has `lanes` lanes."""
     while value.type.count > lanes:
         half = value.type.count // 2
         value = join(*(_shuffle(builder, value, value, range(first, first + half)) for first in (0, half)))
@@ -278,6 +297,8 @@ def total(typer: Any, vector: Any) -> Any:
 
 
 def _define_operator(symbols: tuple[Any, ...], on_integers: str, on_floats: str = "") -> None:
+    """Make these Python operators work on vectors, through the named LLVM instructions."""
+
     @intrinsic
     def apply(typer: Any, a: Any, b: Any) -> Any:
         return _lanewise(

@@ -21,6 +21,11 @@ def _choose(
     keys: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """Fill `out`, (n, k), with each row's k nearest anchors as keys, distance << 16 | anchor, in no order.
+
+    The anchors are dealt into `n_groups` groups. Only those within the k-th smallest of the groups' minima can be among
+    the nearest, so few reach the selection. `scores`, `minima` and `keys` are scratch.
+    """
     width, k, stride = anchors.bias.size, out.shape[1], x.shape[1]
     for start in range(0, len(out), _BLOCK):
         n = min(_BLOCK, len(out) - start)

@@ -15,7 +15,7 @@ def ordered_bits(values: np.ndarray, at: int) -> int:
 
 @step
 def store_from_bits(values: np.ndarray, at: int, ordered: int) -> None:
-    """The inverse."""
+    """Store the float32 for which `ordered_bits` gives `ordered`."""
     bits = ordered - 0x80000000
     simd.store(values, at, np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)))
 
@@ -40,5 +40,8 @@ def keep_smallest(keys: np.ndarray, start: int, stop: int, k: int) -> int:
         keys[split] = pivot
         if split == wanted:
             break
-        start, stop = (split + 1, stop) if split < wanted else (start, split)
+        if split < wanted:
+            start = split + 1
+        else:
+            stop = split
     return keys[wanted]

@@ -27,6 +27,7 @@ def exp_negative(x: Any) -> Any:
 
 @step
 def squared_norm(x: np.ndarray, at: int, width: int) -> float:
+    """Σ xᵢ², summed in float64."""
     sums = simd.splat(0.0, LANES)
     for i in range(at, at + width, LANES):
         values = simd.convert(simd.load(x, i, LANES), np.float64)
@@ -36,6 +37,7 @@ def squared_norm(x: np.ndarray, at: int, width: int) -> float:
 
 @step
 def signed_root(x: np.ndarray, at: int, width: int) -> None:
+    """Turn x into sign(x)·√|x|."""
     for i in range(at, at + width, LANES):
         values = simd.load(x, i, LANES)
         simd.store(x, i, simd.copy_sign(simd.square_root(simd.absolute(values)), values))
@@ -58,6 +60,7 @@ def distances(scores: np.ndarray, at: int, width: int, norm: float) -> None:
 
 @step
 def radial_basis(squared: np.ndarray, at: int, width: int, gamma: float) -> None:
+    """Turn d² into exp(−γd²)."""
     for i in range(at, at + width, LANES):
         simd.store(squared, i, exp_negative(simd.load(squared, i, LANES) * -gamma))
 

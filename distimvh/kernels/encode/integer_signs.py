@@ -25,7 +25,9 @@ _MAX_DOUBT = 4e6  # About bits · d^1.5 / (3 · 10⁷) of the rows stay open; pa
 _BLOCK = 2 * TILE_ROWS
 
 
-class Shortcut(NamedTuple):
+class IntegerWeights(NamedTuple):
+    """A linear hash function's weights rounded to 16 bits, with the bounds on the error that this brings."""
+
     mean: np.ndarray
     pairs: np.ndarray  # W, two inputs to an int32, laid out [64 bits, pair, bit].
     doubt: int  # The worst error of X·W.
@@ -33,8 +35,8 @@ class Shortcut(NamedTuple):
     doubts: np.ndarray  # The worst error of each bit's dot product, per unit of a row's length.
 
 
-def plan_shortcut(program: Program, weights: np.ndarray) -> Shortcut | None:
-    """None if this CPU or this hash function has no use for one."""
+def round_weights(program: Program, weights: np.ndarray) -> IntegerWeights | None:
+    """Round `weights`, (dim, n_bits). None if this CPU or this hash function would gain nothing."""
     (dim, n_bits), width = weights.shape, program.mean.size
     plain = program.kind == NONE and not (program.root or program.unit or program.projection.n_outputs)
     if not VNNI or not plain or program.linear.bias.any() or n_bits * dim**1.5 > _MAX_DOUBT:
@@ -51,7 +53,7 @@ def plan_shortcut(program: Program, weights: np.ndarray) -> Shortcut | None:
     pairs = aligned_zeros((len(whole) // 64, width // 2, 64), np.int32)
     pairs[...] = whole.view(np.int32).reshape(-1, 64, width // 2).transpose(0, 2, 1)
     roundings = np.arange(width, 0, -1) + width // LANES + 4  # Of each term: in the chain, and in the dot product.
-    return Shortcut(
+    return IntegerWeights(
         program.mean,
         frozen(pairs.reshape(-1), np.int32),
         int(doubt.max() + epsilon * _LONGEST**2) + 1,
@@ -61,6 +63,8 @@ def plan_shortcut(program: Program, weights: np.ndarray) -> Shortcut | None:
 
 
 class _Scratch(NamedTuple):
+    """A block of rows: centred, their lengths, rounded to X, and 64 bits' worth of X·W."""
+
     centred: np.ndarray
     lengths: np.ndarray
     pairs: np.ndarray
@@ -69,7 +73,7 @@ class _Scratch(NamedTuple):
 
 @step
 def _centre(mean: np.ndarray, x: np.ndarray, at: int) -> np.float32:
-    """Returns the row's length, or infinity where the bounds do not hold."""
+    """Subtract the mean from a row, and return its length, or infinity where the bounds do not hold."""
     squares = simd.splat(np.float32(0), LANES)
     for i in range(0, mean.size, LANES):
         values = simd.load(x, at + i, LANES) - simd.load(mean, i, LANES)
@@ -81,6 +85,7 @@ def _centre(mean: np.ndarray, x: np.ndarray, at: int) -> np.float32:
 
 @step
 def _round(scratch: _Scratch, row: int, width: int) -> None:
+    """Scale a centred row to length L, and round it to int16 in `scratch.pairs`."""
     scale = np.float32(_LENGTH) / scratch.lengths[row]
     for i in range(row * width, (row + 1) * width, LANES):
         shifted = simd.fma(simd.load(scratch.centred, i, LANES), scale, _ROUNDER)
@@ -88,14 +93,14 @@ def _round(scratch: _Scratch, row: int, width: int) -> None:
 
 
 @step
-def _multiply(shortcut: Shortcut, scratch: _Scratch, n: int, bit: int, upcoming: np.ndarray, ahead: int) -> None:
+def _multiply(weights: IntegerWeights, scratch: _Scratch, n: int, bit: int, upcoming: np.ndarray, ahead: int) -> None:
     """X·W for 64 bits of `n` rows, in the registers that `project` uses."""
-    depth, x = shortcut.mean.size // 2, scratch.pairs
+    depth, x = weights.mean.size // 2, scratch.pairs
     for row in range(0, n, TILE_ROWS):
         a0 = a1 = a2 = a3 = a4 = a5 = simd.splat(np.int32(0), 64)
         at = row * depth
         for i in range(depth):
-            w = simd.load(shortcut.pairs, bit * depth + i * 64, 64)
+            w = simd.load(weights.pairs, bit * depth + i * 64, 64)
             simd.prefetch(upcoming, ahead + 2 * (at + i * TILE_ROWS))
             a0 = simd.add_pair_products(a0, w, simd.load_as(x, at + i, np.int32))
             a1 = simd.add_pair_products(a1, w, simd.load_as(x, at + depth + i, np.int32))
@@ -112,22 +117,22 @@ def _multiply(shortcut: Shortcut, scratch: _Scratch, n: int, bit: int, upcoming:
 
 
 @step
-def _settle(shortcut: Shortcut, scratch: _Scratch, row: int, bit: int) -> tuple[int, bool]:
+def _settle(weights: IntegerWeights, scratch: _Scratch, row: int, bit: int) -> tuple[int, bool]:
     """64 of a row's bits, lowest first, and whether they are certain."""
-    width, sums = shortcut.mean.size, simd.load(scratch.sums, row * 64, 64)
-    ones = simd.lanes_above(sums, shortcut.doubt)
-    unsure = ~(ones | simd.lanes_below(sums, -shortcut.doubt))
-    if shortcut.doubts.size - bit < 64:
-        unsure &= (1 << (shortcut.doubts.size - bit)) - 1
+    width, sums = weights.mean.size, simd.load(scratch.sums, row * 64, 64)
+    ones = simd.lanes_above(sums, weights.doubt)
+    unsure = ~(ones | simd.lanes_below(sums, -weights.doubt))
+    if weights.doubts.size - bit < 64:
+        unsure &= (1 << (weights.doubts.size - bit)) - 1
     while unsure:
         lane = simd.trailing_zeros(unsure)
         unsure &= unsure - 1
         products = simd.splat(np.float32(0), LANES)
         for i in range(0, width, LANES):
-            column = simd.load(shortcut.columns, (bit + lane) * width + i, LANES)
+            column = simd.load(weights.columns, (bit + lane) * width + i, LANES)
             products = simd.fma(simd.load(scratch.centred, row * width + i, LANES), column, products)
         value = simd.total(products)
-        if not abs(value) > scratch.lengths[row] * shortcut.doubts[bit + lane]:
+        if not abs(value) > scratch.lengths[row] * weights.doubts[bit + lane]:
             return ones, False
         ones |= np.int64(value > 0) << lane
     return ones, True
@@ -135,10 +140,17 @@ def _settle(shortcut: Shortcut, scratch: _Scratch, row: int, bit: int) -> tuple[
 
 @kernel
 def _estimate(
-    shortcut: Shortcut, rows: Rows, scratch: _Scratch, codes: np.ndarray, left: np.ndarray, keys: np.ndarray, first: int
+    weights: IntegerWeights,
+    rows: Rows,
+    scratch: _Scratch,
+    codes: np.ndarray,
+    left: np.ndarray,
+    keys: np.ndarray,
+    first: int,
 ) -> tuple[int, np.uint64]:
-    checksum, width, n_bits = np.uint64(0), shortcut.mean.size, shortcut.doubts.size
-    upcoming = rows.floats if rows.floats.size else shortcut.mean
+    """Fill `codes`, and mark in `left` the rows with a bit in doubt. Returns the first bad row or -1, and a checksum."""
+    checksum, width, n_bits = np.uint64(0), weights.mean.size, weights.doubts.size
+    upcoming = rows.floats if rows.floats.size else weights.mean
     for start in range(0, rows.n, _BLOCK):
         n = min(_BLOCK, rows.n - start)
         for row in range(n):
@@ -147,29 +159,29 @@ def _estimate(
             if keys.size:
                 checksum += row_checksum(scratch.centred, row * width, keys, first + start + row)
         for row in range(n):
-            scratch.lengths[row] = _centre(shortcut.mean, scratch.centred, row * width)
+            scratch.lengths[row] = _centre(weights.mean, scratch.centred, row * width)
         for row in range(n):
             prefetch_bytes(rows, start + row)
             _round(scratch, row, width)
         for bit in range(0, n_bits, 64):
-            _multiply(shortcut, scratch, n, bit, upcoming, (start + n) * rows.stride if rows.floats.size else 0)
+            _multiply(weights, scratch, n, bit, upcoming, (start + n) * rows.stride if rows.floats.size else 0)
             for row in range(n):
-                ones, certain = _settle(shortcut, scratch, row, bit)
+                ones, certain = _settle(weights, scratch, row, bit)
                 store_bits(ones, bit // 8, n_bits, codes, start + row)
                 if not certain:
                     left[start + row] = True
     return -1, checksum
 
 
-def encode_by_shortcut(
-    shortcut: Shortcut, program: Program, matrix: np.ndarray, codes: np.ndarray, first: int | None
+def encode_by_integers(
+    weights: IntegerWeights, program: Program, matrix: np.ndarray, codes: np.ndarray, first: int | None
 ) -> tuple[int, int, dict[str, np.ndarray]]:
-    """What `encode_rows` gives."""
-    rows, width, left = as_rows(matrix), shortcut.mean.size, np.zeros(len(matrix), bool)
+    """Fill `codes`, (n, bytes), with the same bits as `encode_rows`, and return what it does."""
+    rows, width, left = as_rows(matrix), weights.mean.size, np.zeros(len(matrix), bool)
     sizes = (width, np.float32), (1, np.float32), (width // 2, np.int32), (64, np.int32)
     scratch = _Scratch(*(aligned_zeros((_BLOCK * size,), dtype) for size, dtype in sizes))
     keys = NO_KEYS if first is None else checksum_keys(rows.dim)
-    bad, checksum = _estimate(shortcut, rows, scratch, codes, left, keys, first or 0)
+    bad, checksum = _estimate(weights, rows, scratch, codes, left, keys, first or 0)
     again = np.flatnonzero(left)
     exact = np.empty((len(again), codes.shape[1]), np.uint8)
     encode_rows(program, matrix[again], exact)

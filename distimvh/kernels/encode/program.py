@@ -31,6 +31,8 @@ class Program(NamedTuple):
 
 
 class _Scratch(NamedTuple):
+    """Each stage's output for `block` rows, one row's nearest anchors, and every row's cell and distance from it."""
+
     block: int
     prepared: np.ndarray
     projected: np.ndarray
@@ -44,6 +46,7 @@ class _Scratch(NamedTuple):
 
 @step
 def _prepare(program: Program, x: np.ndarray, at: int) -> None:
+    """Take a row's signed root and scale it to unit length, if the program says so, and subtract the mean."""
     width = program.mean.size
     if program.root:
         features.signed_root(x, at, width)
@@ -123,6 +126,7 @@ def store_bits(bits: int, byte: int, n_bits: int, codes: np.ndarray, row: int) -
 def _encode(
     program: Program, rows: Rows, scratch: _Scratch, codes: np.ndarray, values: np.ndarray, keys: np.ndarray, first: int
 ) -> tuple[int, np.uint64]:
+    """Fill `codes` or, if that is empty, `values`. Returns the first unusable row or -1, and the checksum."""
     checksum = np.uint64(0)
     stride, width, n_bits = program.mean.size, program.linear.bias.size, program.linear.n_outputs
     upcoming = rows.floats if rows.floats.size else program.mean
@@ -148,16 +152,17 @@ def _encode(
 
 
 def _scratch(program: Program, n: int) -> _Scratch:
+    """The buffers for encoding `n` rows."""
     # Small weights stay in L1 beside a small block. Large ones are fetched once per block, so that is large.
     n_weights = sum(panels.weights.nbytes for panels in (program.projection, program.anchors, program.linear))
     block = min(round_up(n, TILE_ROWS), TILE_ROWS * (2 if n_weights <= _L1_BYTES else 8))
     widths = program.mean.size, program.projection.bias.size, program.anchors.bias.size, program.linear.bias.size
     prepared, projected, scores, values = (aligned_zeros((block * width,), np.float32) for width in widths)
-    per_row = (np.empty(n if program.kind == CELLS else 0, dtype) for dtype in (np.uint16, np.float32))
+    n_in_cells = n if program.kind == CELLS else 0
+    cells, norms = np.empty(n_in_cells, np.uint16), np.empty(n_in_cells, np.float32)
     room = program.anchors.bias.size + COLUMN_PADDING
-    return _Scratch(
-        block, prepared, projected, scores, values, np.zeros(room, np.float32), np.zeros(room, np.int64), *per_row
-    )
+    weights, nearest = np.zeros(room, np.float32), np.zeros(room, np.int64)
+    return _Scratch(block, prepared, projected, scores, values, weights, nearest, cells, norms)
 
 
 def encode_rows(
@@ -171,6 +176,8 @@ def encode_rows(
     rows = as_rows(matrix)
     codes = out if out.dtype == np.uint8 else np.empty((0, 0), np.uint8)
     values = out if out.dtype == np.float32 else np.empty((0, 0), np.float32)
-    keys, scratch = NO_KEYS if first is None else checksum_keys(rows.dim), _scratch(program, max(rows.n, 1))
+    keys = NO_KEYS if first is None else checksum_keys(rows.dim)
+    scratch = _scratch(program, max(rows.n, 1))
     bad, checksum = _encode(program, rows, scratch, codes, values, keys, first or 0)
-    return bad, checksum, {"cells": scratch.cells, "norms": scratch.norms} if program.kind == CELLS else {}
+    extras = {"cells": scratch.cells, "norms": scratch.norms} if program.kind == CELLS else {}
+    return bad, checksum, extras

@@ -1,6 +1,6 @@
 """The register-blocked matrix product: out[r, j] = bias[j] + Σᵢ x[r, i]·w[i, j], summed in order of i.
 
-BLAS gives a row other values alone than in a batch. Here each output is one chain of fused multiply-adds.
+BLAS gives a row other values alone than among others. Here each output is one chain of fused multiply-adds.
 """
 
 from typing import NamedTuple
@@ -25,6 +25,7 @@ class Panels(NamedTuple):
 
 
 def pack_panels(weights: np.ndarray, bias: np.ndarray | None = None, padding_bias: float = 0.0) -> Panels:
+    """Lay out `weights`, (inputs, outputs), for `project`. The padding's outputs are `padding_bias`."""
     n_inputs, n_outputs = weights.shape
     width = round_up(n_outputs, COLUMN_PADDING)
     padded = np.zeros((n_inputs, width), np.float32)

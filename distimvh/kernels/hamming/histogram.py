@@ -17,6 +17,7 @@ def _count(
     distances: np.ndarray,
     counts: np.ndarray,
 ) -> None:
+    """Add each row to the `counts` that `count_by_distance` defines. `block` and `distances` are scratch."""
     for start in range(0, len(codes), len(block) * TILE):
         n = min(len(block) * TILE, len(codes) - start)
         arrange(codes, start, n, block)

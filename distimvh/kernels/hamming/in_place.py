@@ -19,17 +19,20 @@ _BLOCK_ROWS = 4096  # Which stay in cache for the next query.
 
 
 def repeated(queries: np.ndarray) -> np.ndarray:
+    """Each query's words ROWS times over, to lie against ROWS codes."""
     return frozen(np.tile(queries, ROWS), np.uint64)
 
 
 @step
 def _pair_sums(counts: Any) -> Any:
+    """Add neighbouring lanes, which halves the vector."""
     even, odd = simd.unzip(counts)
     return even + odd
 
 
 @step
 def _distances(words: np.ndarray, row: int, patterns: np.ndarray, query: int, n_words: int) -> Any:
+    """The Hamming distances from a query to the ROWS rows from `row` on."""
     at, mine = row * n_words, query * n_words * ROWS
     for line in range(0, ROWS * n_words, 8):
         simd.prefetch(words, at + line + AHEAD // 8)
@@ -55,8 +58,9 @@ def _next_rows(
 
 
 @kernel
-def scan_in_place(run: ScanInput, queries: np.ndarray, state: State, patterns: np.ndarray) -> None:
-    words, n_words = run.codes.view(np.uint64), queries.shape[1]
+def scan_in_place(scanned: ScanInput, queries: np.ndarray, state: State, patterns: np.ndarray) -> None:
+    """Record each query's hits in `state`. `patterns` is `repeated(queries)`."""
+    words, n_words = scanned.codes.view(np.uint64), queries.shape[1]
     for start in range(0, len(words), _BLOCK_ROWS):
         stop = min(start + _BLOCK_ROWS, len(words))
         for query in range(len(queries)):
@@ -69,6 +73,6 @@ def scan_in_place(run: ScanInput, queries: np.ndarray, state: State, patterns: n
                 else:
                     first, lanes = _next_rows(words, first, stop, patterns, query, state.bounds[query], 4)
                 while lanes:
-                    offer(state, queries, query, run, first + simd.trailing_zeros(lanes))
+                    offer(state, queries, query, scanned, first + simd.trailing_zeros(lanes))
                     lanes &= lanes - 1
                 first += ROWS

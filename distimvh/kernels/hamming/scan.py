@@ -15,11 +15,14 @@ SLICE_FROM = float("inf") if VECTOR_POPCOUNT else 12  # Queries enough to repay 
 
 
 @kernel
-def _scan_tiles(run: ScanInput, queries: np.ndarray, state: State, block: np.ndarray, distances: np.ndarray) -> None:
-    for start in range(0, len(run.codes), len(block) * TILE):
-        n = min(len(block) * TILE, len(run.codes) - start)
+def _scan_tiles(
+    scanned: ScanInput, queries: np.ndarray, state: State, block: np.ndarray, distances: np.ndarray
+) -> None:
+    """Record each query's hits in `state`, arranging a block of codes at a time and passing every query over it."""
+    for start in range(0, len(scanned.codes), len(block) * TILE):
+        n = min(len(block) * TILE, len(scanned.codes) - start)
         n_tiles = (n + TILE - 1) // TILE
-        arrange(run.codes, start, n, block)
+        arrange(scanned.codes, start, n, block)
         for query in range(len(queries)):
             tile = 0
             while True:
@@ -30,14 +33,14 @@ def _scan_tiles(run: ScanInput, queries: np.ndarray, state: State, block: np.nda
                 while lanes:
                     lane = simd.trailing_zeros(lanes)
                     lanes &= lanes - 1
-                    row = row_number(run, start + tile * TILE + lane)
+                    row = row_number(scanned, start + tile * TILE + lane)
                     if row >= 0 and distances[lane] < state.bounds[query]:
                         accept(state, query, distances[lane], row)
                 tile += 1
 
 
 class TopK:
-    """The k nearest rows of each query, over runs that are fed in ascending row order."""
+    """The k nearest rows of each query, over codes that are fed in ascending row order."""
 
     def __init__(self, query_codes: np.ndarray, k: int) -> None:
         n, self._n_bytes = query_codes.shape
@@ -57,10 +60,10 @@ class TopK:
         else:
             self._scratch = block_scratch(self._queries.shape[1]), aligned_zeros((TILE,), np.int64)
 
-    def feed(self, run: ScanInput) -> None:
-        assert run.codes.shape[1] == self._n_bytes
+    def feed(self, scanned: ScanInput) -> None:
+        assert scanned.codes.shape[1] == self._n_bytes
         if self._state.k:
-            self._kernel(run, self._queries, self._state, *self._scratch)
+            self._kernel(scanned, self._queries, self._state, *self._scratch)
 
     def finish(self) -> np.ndarray:
         """Sorted keys, (queries, k), ending in NO_HIT where there were fewer than k rows."""

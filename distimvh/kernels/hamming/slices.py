@@ -45,6 +45,7 @@ def _addends(digits: int) -> np.ndarray:
 
 
 def make_plan(query_codes: np.ndarray) -> Plan:
+    """Choose the planes of each query's ones or of its zeros, whichever are fewer."""
     bits = np.unpackbits(query_codes, axis=1, bitorder="little").view(bool)
     n_bits, ones = bits.shape[1], bits.sum(axis=1)
     chosen = np.vstack([bits ^ (2 * ones > n_bits)[:, None], np.ones(n_bits, bool)])
@@ -95,6 +96,7 @@ def _add(a: Any, b: Any, c: Any) -> tuple[Any, Any]:
 
 @step
 def _add_four(planes: np.ndarray, offsets: np.ndarray, at: int, ones: Any, twos: Any) -> tuple[Any, Any, Any]:
+    """Add four planes to the two lowest digits. Returns the carry into the fours, and those digits."""
     first, ones = _add(ones, _plane(planes, offsets, at), _plane(planes, offsets, at + 1))
     second, ones = _add(ones, _plane(planes, offsets, at + 2), _plane(planes, offsets, at + 3))
     fours, twos = _add(twos, first, second)
@@ -103,6 +105,7 @@ def _add_four(planes: np.ndarray, offsets: np.ndarray, at: int, ones: Any, twos:
 
 @step
 def _plane(planes: np.ndarray, offsets: np.ndarray, at: int) -> Any:
+    """The plane that `offsets[at]` points to."""
     return simd.load(planes, simd.load_as(offsets, at, np.uint16), LANES)
 
 
@@ -132,6 +135,8 @@ def _count(planes: np.ndarray, plan: Plan, query: int, initial: Any, digits: int
 
 @step
 def _digits_at(planes: np.ndarray, at: int, stride: int) -> Any:
+    """The digits of a sliced number, lowest first, which lie `stride` apart."""
+
     def digit(i: int) -> Any:
         return simd.load(planes, at + i * stride, LANES)
 
@@ -163,13 +168,14 @@ def _next_query(
 
 @kernel
 def scan_slices(
-    run: ScanInput, queries: np.ndarray, state: State, plan: Plan, planes: np.ndarray, passed: np.ndarray
+    scanned: ScanInput, queries: np.ndarray, state: State, plan: Plan, planes: np.ndarray, passed: np.ndarray
 ) -> None:
+    """Record each query's hits in `state`, a transposed group of rows at a time. `planes` and `passed` are scratch."""
     n_words = queries.shape[1]
     zeros, norm = 64 * n_words * LANES, (64 * n_words + 1) * LANES
-    for start in range(0, len(run.codes), GROUP):
+    for start in range(0, len(scanned.codes), GROUP):
         for word in range(n_words):
-            _transpose(run.codes, start, word, planes)
+            _transpose(scanned.codes, start, word, planes)
         sums = _count(planes, plan, len(queries), _digits_at(planes, zeros, 0), _DIGITS)
         for i in range(_DIGITS):
             simd.store(planes, norm + i * LANES, sums[i] ^ -1 if i < plan.digits else sums[i])
@@ -190,5 +196,5 @@ def scan_slices(
                 position = start + 64 * lane + simd.trailing_zeros(bits)
                 simd.store(passed, lane, bits & bits - 1)
                 lanes ^= (bits & bits - 1 == 0) << lane
-                offer(state, queries, query, run, position)
+                offer(state, queries, query, scanned, position)
             query += 1

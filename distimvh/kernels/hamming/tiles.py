@@ -26,6 +26,7 @@ def query_words(codes: np.ndarray) -> np.ndarray:
 
 
 def block_scratch(n_words: int) -> np.ndarray:
+    """Room for a block of arranged codes: uint64, (tiles, n_words, TILE)."""
     return aligned_zeros((max(1, _BLOCK_WORDS // (n_words * TILE)), n_words, TILE), np.uint64)
 
 
@@ -67,6 +68,7 @@ def arrange(codes: np.ndarray, start: int, n: int, block: np.ndarray) -> None:
 
 @step
 def tile_distances(block: np.ndarray, tile: int, queries: np.ndarray, query: int, n_words: int) -> Any:
+    """popcount(code ⊕ query) for each row of a tile, as one vector."""
     at = tile * n_words * TILE
     distances = simd.popcount(simd.load(block, at, TILE) ^ queries[query, 0])
     for word in range(1, n_words):
@@ -76,6 +78,7 @@ def tile_distances(block: np.ndarray, tile: int, queries: np.ndarray, query: int
 
 @step
 def _any_below(distances: Any, bound: int) -> int:
+    """Not zero if any lane is below `bound`."""
     # The upper half of each distance is zero, and 32-bit minima exist on every CPU.
     least = simd.fold_minimum(simd.reinterpret(distances, np.int32), _REGISTER)
     return simd.lanes_below(simd.reinterpret(least, np.int64), bound)
@@ -92,6 +95,7 @@ def _next_tile(
     out: np.ndarray,
     n_words: int,
 ) -> int:
+    """The loop of `next_tile`, for a given number of words."""
     while tile < n_tiles:
         distances = tile_distances(block, tile, queries, query, n_words)
         if _any_below(distances, bound):

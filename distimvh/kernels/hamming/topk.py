@@ -33,6 +33,7 @@ class ScanInput(NamedTuple):
 def scan_input(
     codes: np.ndarray, first: int = 0, offsets: np.ndarray | None = None, live: np.ndarray | None = None
 ) -> ScanInput:
+    """A `ScanInput` with the array types that the kernels are compiled for. `codes` is uint8, (n, bytes)."""
     assert all(extra is None or len(extra) == len(codes) for extra in (offsets, live))
     return ScanInput(
         frozen(codes, np.uint8),
@@ -43,14 +44,16 @@ def scan_input(
 
 
 @step
-def row_number(run: ScanInput, position: int) -> int:
+def row_number(scanned: ScanInput, position: int) -> int:
     """The row at a position, or -1 if it does not count."""
-    if position >= len(run.codes) or (run.live.size and not run.live[position]):
+    if position >= len(scanned.codes) or (scanned.live.size and not scanned.live[position]):
         return -1
-    return run.first + (np.int64(run.offsets[position]) if run.offsets.size else position)  # type: ignore[return-value]
+    return scanned.first + (np.int64(scanned.offsets[position]) if scanned.offsets.size else position)  # type: ignore[return-value]
 
 
 class State(NamedTuple):
+    """A scan's hits so far. Each array has a row per query, and the first `sizes[query]` of its keys are in use."""
+
     k: int
     bounds: np.ndarray  # The smallest distance with k hits at or below it.
     below: np.ndarray  # How many hits lie under the bound.
@@ -87,13 +90,13 @@ def accept(state: State, query: int, distance: int, row: int) -> None:
 
 
 @step
-def offer(state: State, queries: np.ndarray, query: int, run: ScanInput, position: int) -> None:
+def offer(state: State, queries: np.ndarray, query: int, scanned: ScanInput, position: int) -> None:
     """Measure one code, and record it if it is a hit. The position may lie past the end."""
-    row = row_number(run, position)
+    row = row_number(scanned, position)
     if row >= 0:
         distance: Any = 0
         for word in range(queries.shape[1]):
-            distance += np.int64(simd.popcount(code_word(run.codes, position, word) ^ queries[query, word]))
+            distance += np.int64(simd.popcount(code_word(scanned.codes, position, word) ^ queries[query, word]))
         if distance < state.bounds[query]:
             accept(state, query, distance, row)
 
