@@ -13,6 +13,8 @@ from distimvh.errors import ExistsError, InputError, NotFoundError
 
 
 class Stat(NamedTuple):
+    """What can be known of a file without reading it."""
+
     size: int
     tag: str  # The modification time in nanoseconds, or the ETag.
     modified: float

@@ -30,6 +30,7 @@ def _describe(result: os.stat_result) -> Stat:
 
 
 def _sync(path: str | Path) -> None:
+    """Flush a file, or a folder's entries, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -47,6 +48,8 @@ def _make_folder(path: str) -> None:
 
 
 class LocalPath(Location):
+    """A file or folder on a mounted file system."""
+
     is_local = True
 
     def _failure(self, error: OSError, action: str = "read") -> DistimvhError:

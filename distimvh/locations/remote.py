@@ -25,14 +25,17 @@ _RETRIES: Any = {"max_retries": 4, "retry_timeout": timedelta(seconds=60)}
 
 @lru_cache(maxsize=16)
 def _bucket(url: str, environment: tuple[Any, ...]) -> Any:
+    """A client for a bucket. `environment` is only part of the cache's key, so that new credentials take effect."""
     return obstore.store.from_url(url, retry_config=_RETRIES)
 
 
 def _environment() -> tuple[tuple[str, str], ...]:
+    """The environment variables that configure an object store."""
     return tuple(sorted(item for item in os.environ.items() if item[0].startswith(_PREFIXES)))
 
 
 def bucket_and_key(location: Location) -> tuple[Any, str]:
+    """The obstore client for a location's bucket, and its key there."""
     scheme, _, rest = location.url.partition("://")
     bucket, _, key = rest.partition("/")
     return _bucket(f"{scheme}://{bucket}", _environment()), key
@@ -53,6 +56,8 @@ def _describe(meta: Any) -> Stat:
 
 
 class _Reader(io.RawIOBase):
+    """A seekable file over ranged reads."""
+
     def __init__(self, location: "ObjectUrl") -> None:
         self._location, self._size, self._position = location, location.stat().size, 0
 
@@ -74,6 +79,8 @@ class _Reader(io.RawIOBase):
 
 
 class ObjectUrl(Location):
+    """An object, or the objects under a prefix."""
+
     is_local = False
 
     @contextmanager
@@ -111,7 +118,11 @@ class ObjectUrl(Location):
     def _fetch(self, start: int, stop: int | None) -> Any:
         if stop is not None and stop <= start:
             return b""
-        options: Any = {"range": (start, stop)} if stop else {"range": {"offset": start}} if start else None
+        options: Any = None
+        if stop:
+            options = {"range": (start, stop)}
+        elif start:
+            options = {"range": {"offset": start}}
         with self._explained() as (bucket, key):
             return obstore.get(bucket, key, options=options).bytes()
 

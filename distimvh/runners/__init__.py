@@ -10,6 +10,7 @@ __all__ = ["Runner", "ThreadRunner", "make_runner"]
 
 
 def make_runner(client: Any = None, n_threads: int | None = None, deadline: float | None = None) -> Runner:
+    """A runner on the cluster of `client` or, without one, on threads."""
     if client is None:
         return ThreadRunner(n_threads)
     if n_threads is not None:

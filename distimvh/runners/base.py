@@ -45,6 +45,7 @@ class Runner(ABC):
 
 
 def with_retries(function: Callable[..., T], *args: Any) -> T:
+    """Call `function`, and try twice more if storage fails in a way that may pass."""
     for pause in _PAUSES:
         try:
             return function(*args)
@@ -55,4 +56,5 @@ def with_retries(function: Callable[..., T], *args: Any) -> T:
 
 
 def is_delayed(value: Any) -> bool:
+    """Whether Dask has yet to compute this value."""
     return hasattr(type(value), "__dask_graph__")

@@ -15,6 +15,8 @@ from distimvh.runners.watch import WatchedCluster
 
 
 class DaskRunner(Runner):
+    """Runs tasks on a Dask cluster, and gives up when none has finished for `deadline` seconds."""
+
     is_remote = True
 
     def __init__(self, client: Any, deadline: float) -> None:

@@ -1,4 +1,4 @@
-"""One batch of tasks on a Dask cluster, from submission to the last result."""
+"""The tasks of one call to a Dask runner, from submission to the last result."""
 
 import concurrent.futures
 import os
@@ -32,12 +32,15 @@ class _Packed:
 
 @dataclass(frozen=True)
 class _Attempt:
+    """One submission of a task. A task is submitted again if its worker falls silent."""
+
     number: int
     future: Any
     workers: frozenset[str]  # Those that could have taken it.
 
 
 def _submit(client: Any, *args: Any, **options: Any) -> Any:
+    """`client.submit`, with a lost scheduler as a `ClusterError`."""
     with warnings.catch_warnings():  # Rows that have no file can only travel with their task.
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
@@ -49,7 +52,7 @@ def _submit(client: Any, *args: Any, **options: Any) -> Any:
 
 
 class Job:
-    """Few tasks are submitted at a time, which keeps the scheduler's load and a failure's cost flat."""
+    """Tasks in progress. Few are submitted at a time, which keeps the scheduler's load and a failure's cost flat."""
 
     def __init__(
         self, cluster: WatchedCluster, function: Callable[..., Any], tasks: Sequence[Any], *, sticky: bool
@@ -60,10 +63,14 @@ class Job:
         self.results: dict[int, Any] = {}
         self.failures: dict[int, BaseException] = {}
 
-    def submit(self, number: int, seats: list[str], again: bool = False) -> None:
+    def submit(self, number: int, seats: list[str], *, again: bool = False) -> None:
+        """Send one task to the scheduler. With `again`, only the workers in `seats` may take it."""
         client, task = self.cluster.client, self.tasks[number]
         delayed = tuple(position for position, value in enumerate(task) if is_delayed(value))
-        packed = _Packed(tuple(None if is_delayed(value) else value for value in task), delayed)
+        values = list(task)
+        for position in delayed:
+            values[position] = None  # Dask computes it, and the worker puts it back.
+        packed = _Packed(tuple(values), delayed)
         placement: dict[str, Any] = {}
         if again:
             placement = {"workers": sorted(set(seats))}
@@ -119,6 +126,7 @@ class Job:
             self.submit(number, seats, again=True)
 
     def finish(self, done: Callable[[int, Any], None]) -> list[Any]:
+        """Run every task and return the results in order, or raise the earliest failure."""
         cluster, progressed = self.cluster, time.monotonic()
         while self.waiting or self.attempts:
             seats = cluster.seats()
@@ -141,6 +149,7 @@ class Job:
         return [self.results[number] for number in range(len(self.tasks))]
 
     def abandon(self) -> None:
+        """Let go of the tasks that have not finished."""
         for reply, attempt in self.attempts.items():
             reply.cancel()
             attempt.future.release()

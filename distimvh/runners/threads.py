@@ -10,14 +10,21 @@ from distimvh.runners.base import Runner, T, is_delayed, with_retries
 
 
 def allowed_cores() -> int:
+    """How many cores this process may run on."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _computed(argument: Any) -> Any:
+    return argument.compute() if is_delayed(argument) else argument
+
+
 def _call(function: Callable[..., T], task: tuple[Any, ...]) -> T:
-    return with_retries(function, *(arg.compute() if is_delayed(arg) else arg for arg in task))
+    return with_retries(function, *map(_computed, task))
 
 
 class ThreadRunner(Runner):
+    """Runs tasks on `n_threads` threads, by default one per allowed core."""
+
     is_remote = False
 
     def __init__(self, n_threads: int | None = None) -> None:

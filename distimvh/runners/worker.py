@@ -17,11 +17,13 @@ _PACKAGES = {"numpy": 1, "numba": 2, "zarr": 1, "pyarrow": 1, "distributed": 2}
 
 @cache
 def versions() -> dict[str, str]:
+    """The versions that a driver and its workers must share, by package."""
     found = {name: ".".join(version(name).split(".")[:parts]) for name, parts in _PACKAGES.items()}
     return {"distimvh": __version__} | found
 
 
 def _mismatch(expected: dict[str, str]) -> str | None:
+    """How this process's versions differ from the driver's, if they do."""
     ours = versions()
     different = [f"{name} {ours.get(name)} (the driver has {v})" for name, v in expected.items() if ours.get(name) != v]
     return f"has {', '.join(different)}; install the same versions everywhere" if different else None

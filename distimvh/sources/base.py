@@ -107,7 +107,8 @@ class Source(ABC):
 
     def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Where the blocks of a range begin, and its end."""
-        stop, rows = len(self) if stop is None else stop, self.block_rows
+        stop = len(self) if stop is None else stop
+        rows = self.block_rows
         return np.r_[start, np.arange(start - start % rows + rows, stop, rows), stop].astype(np.int64)
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
@@ -170,10 +171,8 @@ class FileSource(Source):
 
     def __init__(self, location: Location, shape: tuple[int, ...], dtype: Any) -> None:
         self.location, self.name = location, str(location)
-        self.shape, self.dtype = (
-            tuple(int(length) for length in shape),
-            dtype if isinstance(dtype, np.dtype) else np.dtype(dtype),
-        )
+        self.shape = tuple(int(length) for length in shape)
+        self.dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(dtype)
 
     def listing(self) -> dict[str, Stat]:
         return {"": self.location.stat()}
@@ -205,6 +204,8 @@ class WholeSource(FileSource):
 
 
 class _Transposed(WholeSource):
+    """Another source's columns as rows."""
+
     def __init__(self, inner: Source) -> None:
         self.inner, self.name, self.shape, self.dtype = inner, inner.name, inner.shape[::-1], inner.dtype
         self.stored_values = getattr(inner, "stored_values", None)
@@ -219,6 +220,8 @@ class _Transposed(WholeSource):
 
 @dataclass(frozen=True)
 class Sized:
+    """A decoded array, and the bytes that the cache should charge for it."""
+
     array: Any
     nbytes: int
 
@@ -231,12 +234,14 @@ def checked_rows(matrix: Any) -> Any:
 
 
 def dense_rows(array: Any, start: int, stop: int) -> np.ndarray:
+    """A range of a dense or sparse array's rows, as a NumPy matrix."""
     block = array[start:stop] if array.ndim else array
     block = block.toarray() if hasattr(block, "toarray") else np.asarray(block)
     return block.reshape(stop - start, prod(block.shape[1:]))
 
 
 def stamp_of(listing: dict[str, Stat]) -> str:
+    """A digest of files' names, sizes and tags, which changes when one is rewritten."""
     return digest_json(sorted((name, stat.size, stat.tag) for name, stat in listing.items()))
 
 

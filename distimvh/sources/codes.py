@@ -55,6 +55,7 @@ class CodeSource(Source):
 
 
 def _from_hex(values: Iterable[Any], name: str) -> tuple[Source, int]:
+    """Hexadecimal codes as packed bytes, and their number of bits."""
     digits: list[str] = []
     for row, value in enumerate(values):
         match = _HEX.fullmatch((value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip())
@@ -73,18 +74,20 @@ def _from_hex(values: Iterable[Any], name: str) -> tuple[Source, int]:
 
 
 def _text_column(path: Any) -> list[str]:
+    """The cells of a text file's column of codes, without its heading."""
     location, key = split_key(path)
     content = text.decode(location.read(), location)
     rows = [row for row in text.rows_of(content, text.find_delimiter(content, location), location) if row.filled]
     if not key and any(len(row.filled) > 1 for row in rows):
         raise InputError(f"{location}: has several columns; name the one with the codes, as {location.name}:COLUMN")
     column = text.find_column(key, rows[0].cells, location) if key and rows else 0
-    cells = [row.cells[column] if column < len(row.cells) else "" for row in rows]
+    cells = [row.cell(column) for row in rows]
     headed = len(cells) > 1 and len(cells[0]) != len(cells[1]) and not _HEX.fullmatch(cells[0].strip())
     return cells[headed or bool(key and not key.isdecimal()) :]
 
 
 def _bytes_and_bits(data: Any, name: str, options: Options | None) -> tuple[Source, int]:
+    """A source that `CodeSource` can read, and the number of bits that its form implies."""
     if is_path(data) and split_key(data)[0].suffix in text.SUFFIXES:
         return _from_hex(_text_column(data), str(data))
     if (
@@ -104,17 +107,19 @@ def _bytes_and_bits(data: Any, name: str, options: Options | None) -> tuple[Sour
     if len(source.shape) == 2 and kind in "biu" and size == 1:
         if kind == "u" and source.dim >= 16 and len(source) and source.load(0, min(len(source), 100)).max() == 1:
             log.warning("%s holds only 0 and 1; if each value is one bit, convert it to booleans", source.name)
-        return source, source.dim * (1 if kind == "b" else 8)
+        bits_per_value = 1 if kind == "b" else 8
+        return source, source.dim * bits_per_value
     if not len(source):
         return source, 0
     raise InputError(f"{source.name}: is {source.shape} {source.dtype}, which is not a form of codes; give {_FORMS}")
 
 
 def as_codes(data: Any, n_bits: int | None = None, options: Options | None = None) -> CodeSource:
-    """`n_bits` is the length that they must have; packed bytes may be padded past it."""
-    source, found = (
-        (data.inner, data.n_bits) if isinstance(data, CodeSource) else _bytes_and_bits(data, "the codes", options)
-    )
+    """Codes in any accepted form. `n_bits` is the length that they must have; packed bytes may be padded past it."""
+    if isinstance(data, CodeSource):
+        source, found = data.inner, data.n_bits
+    else:
+        source, found = _bytes_and_bits(data, "the codes", options)
     n_bits = whole_number(f"{source.name}: the number of bits", found if n_bits is None else n_bits, 1, MAX_BITS)
     if len(source) and found != n_bits and (source.dtype.kind == "b" or -(-found // 8) != -(-n_bits // 8)):
         raise InputError(f"{source.name}: has codes of {found} bits, not {n_bits}; make them all in the same way")

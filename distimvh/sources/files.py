@@ -33,7 +33,8 @@ def is_path(data: object) -> bool:
 def split_key(path: PathLike) -> tuple[Location, str]:
     """A colon starts a key, unless the whole text names something that exists."""
     whole = locate(path)
-    head, colon, key = (path.url if isinstance(path, Location) else os.fspath(path)).rpartition(":")
+    written = path.url if isinstance(path, Location) else os.fspath(path)
+    head, colon, key = written.rpartition(":")
     if colon and head and not key.startswith("//") and not whole.exists():
         location = locate(head)
         if location.exists() or location.suffix in READERS:
@@ -42,6 +43,7 @@ def split_key(path: PathLike) -> tuple[Location, str]:
 
 
 def _in_file(location: Location, options: Options) -> dict[str, Source]:
+    """One file's arrays by key, from the reader for its extension."""
     if location.suffix not in READERS:
         raise InputError(f"{location}: unknown extension; use a Zarr array or one of {', '.join(READERS)}")
     if not location.stat().size:
@@ -53,6 +55,7 @@ def _in_file(location: Location, options: Options) -> dict[str, Source]:
 
 
 def _named(source: Source, location: Location, key: str, options: Options) -> Source:
+    """Record on a source where it came from, so that it can be opened again."""
     source.origin = Origin(location.url, key, options)
     source.name = str(source.origin)
     return source
@@ -74,7 +77,8 @@ def _parts(location: Location) -> list[Location] | None:
 def list_arrays(location: Location, options: Options) -> dict[str, Source]:
     """Every array in a file or folder, by key. A lone array has the key ""."""
     if (parts := _parts(location)) is not None:
-        return {key: open_file(location, key, options) for key in (list_arrays(parts[0], options) if parts else [""])}
+        keys = list(list_arrays(parts[0], options)) if parts else [""]
+        return {key: open_file(location, key, options) for key in keys}
     found = _in_file(location, options) if location.is_file() else zarr_arrays.arrays(location, options)
     for key, source in found.items():
         _named(source, location, key, options)
@@ -84,6 +88,7 @@ def list_arrays(location: Location, options: Options) -> dict[str, Source]:
 
 
 def open_file(location: Location, key: str, options: Options) -> Source:
+    """The array that `key` names in a file, folder or glob. Without a key, the only main one."""
     if (parts := _parts(location)) is not None:
         sources = [open_file(part, key, options) for part in parts]
         return _named(PartsSource(sources), location, next((s.origin.key for s in sources if s.origin), key), options)

@@ -31,6 +31,8 @@ class ArraySource(Source):
 
 
 class DaskSource(Source):
+    """A Dask array, computed a range of rows at a time."""
+
     def __init__(self, array: Any, name: str) -> None:
         if np.isnan(array.shape).any():
             raise InputError(f"{name}: this Dask array's shape is unknown; call compute_chunk_sizes() on it")
@@ -47,8 +49,13 @@ class DaskSource(Source):
         return dask.delayed(ArraySource)(self.array[start:stop], self.name, start)
 
 
+def _length(row: Any) -> int:
+    return len(row) if hasattr(row, "__len__") else 0
+
+
 def _equally_long(rows: Any, name: str) -> Any:
-    lengths = [len(row) if hasattr(row, "__len__") else 0 for row in rows]
+    """The rows, or an error that names the first of another length."""
+    lengths = [_length(row) for row in rows]
     if odd := next((number for number, length in enumerate(lengths) if length != lengths[0]), None):
         raise InputError(
             f"{name}: row {odd:,} has {lengths[odd]:,} values, but row 0 has {lengths[0]:,}; remove or correct it"
@@ -57,6 +64,7 @@ def _equally_long(rows: Any, name: str) -> Any:
 
 
 def from_memory(data: Any, name: str) -> ArraySource | DaskSource:
+    """A source for any array-like object. Lazy and sparse arrays stay so."""
     if comes_from(data, "dask"):
         return DaskSource(data if hasattr(data, "chunksize") else data.to_dask_array(lengths=True), name)
     if comes_from(data, "scipy"):

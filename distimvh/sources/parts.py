@@ -23,10 +23,14 @@ def is_zarr(location: Location) -> bool:
 
 
 def _natural(name: str) -> tuple[list[Any], str]:
-    return [int(part) if number % 2 else part.casefold() for number, part in enumerate(re.split(r"(\d+)", name))], name
+    """A sort key that puts part-2 before part-10."""
+    pieces: list[Any] = re.split(r"(\d+)", name.casefold())
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, name
 
 
 def _visible(folder: Location) -> list[str]:
+    """A folder's names in natural order, without hidden files and other tools' markers."""
     names = folder.children()
     return sorted(
         (n for n in names if not n.startswith((".", "_")) and not n.endswith((".crc", "$folder$"))), key=_natural
@@ -34,6 +38,7 @@ def _visible(folder: Location) -> list[str]:
 
 
 def _below(location: Location) -> Iterator[Location]:
+    """Every file and Zarr array at or below a location."""
     if location.is_file() or is_zarr(location):
         yield location
     else:
@@ -42,6 +47,7 @@ def _below(location: Location) -> Iterator[Location]:
 
 
 def _matches(pattern: Location) -> Iterator[Location]:
+    """What a glob matches. A name that exists is taken literally."""
     if not is_pattern(pattern) or pattern.exists():
         yield pattern
         return
@@ -66,6 +72,8 @@ def find_parts(location: Location) -> list[Location]:
 
 
 class PartsSource(Source):
+    """Equally wide sources, one below another."""
+
     def __init__(self, parts: list[Source]) -> None:
         self.parts = [part for part in parts if len(part)] or parts[:1]
         self.starts = np.cumsum([0, *map(len, self.parts)])

@@ -20,6 +20,8 @@ _HEAD_BYTES = 1 << 18
 
 @dataclass(frozen=True)
 class Row:
+    """One row of delimited text."""
+
     line: int  # Where it starts, from 1.
     cells: list[str]
 
@@ -31,12 +33,17 @@ class Row:
     def names(self) -> list[str]:
         return [cell.strip().casefold() for cell in self.cells]
 
+    def cell(self, column: int) -> str:
+        """Empty past the end of a short row."""
+        return self.cells[column] if column < len(self.cells) else ""
+
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
 def decode(data: bytes, location: Location) -> str:
+    """UTF-8 text without its byte-order mark, or an error that names the line."""
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -67,10 +74,12 @@ def rows_of(text: str, delimiter: str, location: Location, partial: bool = False
 
 
 def top_rows(text: str, delimiter: str, location: Location) -> list[Row]:
+    """The rows that are not blank, of text that may stop in the middle of one."""
     return [row for row in rows_of(text, delimiter, location, partial=True) if row.filled]
 
 
 def usual_width(rows: list[Row]) -> int:
+    """The commonest number of filled cells; of several, the largest."""
     return max(Counter(len(row.filled) for row in rows).items(), key=lambda pair: pair[::-1], default=(0,))[0]
 
 

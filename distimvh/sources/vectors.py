@@ -42,6 +42,7 @@ def as_array(data: Any, name: str = "the array", options: Options | None = None)
 
 
 def as_vectors(data: Any, name: str = "the array", *, allow_empty: bool = False) -> Source:
+    """A source of numbers, (n, dim). Errors call it `name` unless it has a path. Values are checked when read."""
     source = as_array(data, name)
     if source.dtype.kind not in "biuf":
         raise InputError(f"{source.name}: holds {source.dtype} values; vectors must be integers or floats")
@@ -63,4 +64,5 @@ def as_queries(data: Any, name: str = "the query array") -> Source:
 
 
 def reopen(origin: Origin) -> Source:
+    """The vectors that a source's `origin` names."""
     return as_vectors(open_file(locate(origin.url), origin.key, origin.options))

@@ -19,6 +19,7 @@ _cursor = threading.local()  # A row group decodes only from its start, so each 
 
 
 def _storage(kind: pa.DataType) -> pa.DataType:
+    """The type of the values themselves, under any extension or dictionary type."""
     kind = getattr(kind, "storage_type", kind)
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
@@ -28,10 +29,13 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _is_matrix(kind: pa.DataType) -> bool:
+    """Whether a column of this type holds lists of numbers."""
     return "list" in str(_storage(kind)).partition("<")[0] and _is_number(_storage(kind).value_type)
 
 
 class _Parquet:
+    """A Parquet file as groups of rows, each read in record batches."""
+
     def __init__(self, file: Any) -> None:
         from pyarrow import parquet
 
@@ -46,6 +50,8 @@ class _Parquet:
 
 
 class _ArrowFile:
+    """An Arrow file, in which each record batch is a group."""
+
     def __init__(self, file: Any) -> None:
         self._file = pa.ipc.open_file(file)
         self.schema = self._file.schema
@@ -58,6 +64,8 @@ class _ArrowFile:
 
 
 class _ArrowStream:
+    """An Arrow stream, which is one group because it reads only from its start."""
+
     def __init__(self, file: Any) -> None:
         self._file, self.schema = file, pa.ipc.open_stream(file).schema
 
@@ -71,6 +79,7 @@ class _ArrowStream:
 
 @contextmanager
 def _opened(location: Location) -> Iterator[_Parquet | _ArrowFile | _ArrowStream]:
+    """The reader for this file. A failure to parse inside the block becomes an `InputError`."""
     is_parquet = location.suffix in SUFFIXES[:2]
     with location.open() as file, parsing(location, "a Parquet file" if is_parquet else "an Arrow file"):
         if is_parquet:
@@ -81,6 +90,8 @@ def _opened(location: Location) -> Iterator[_Parquet | _ArrowFile | _ArrowStream
 
 
 class _Column(FileSource):
+    """One column as an array."""
+
     column: str
     groups: np.ndarray  # Where each row group starts, and the end.
 
@@ -132,6 +143,7 @@ class _Column(FileSource):
 
 
 def arrays(location: Location, options: Options) -> dict[str, Source]:
+    """Each column by name. Those that are not matrices are secondary."""
     found: dict[str, Source] = {}
     with _opened(location) as reader:
         sizes = reader.group_sizes()

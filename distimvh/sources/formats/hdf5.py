@@ -24,6 +24,8 @@ def _opened(location: Location) -> Iterator[h5py.File]:
 
 
 class _Dataset(FileSource):
+    """A dataset that is read through h5py."""
+
     path: str
     flipped = False
     has_holes = False
@@ -40,11 +42,18 @@ class _Dataset(FileSource):
             )
         with _opened(self.location) as file:
             dataset = file[self.path].asstr() if self.dtype.kind == "T" else file[self.path]
-            block = dataset[..., start:stop].T if self.flipped else dataset[start:stop] if self.shape else dataset[()]
+            if self.flipped:
+                block = dataset[..., start:stop].T
+            elif self.shape:
+                block = dataset[start:stop]
+            else:
+                block = dataset[()]
         return np.asarray(block, self.dtype).reshape(stop - start, self.dim)
 
 
 class _Sparse(WholeSource):
+    """A MATLAB sparse matrix, which is stored by columns."""
+
     path: str
 
     def decode(self) -> Any:
@@ -56,6 +65,7 @@ class _Sparse(WholeSource):
 
 
 def _dataset(location: Location, dataset: h5py.Dataset, options: Options) -> Source:
+    """A source for a dataset: mapped in place if its numbers lie in one piece."""
     shape, is_text = dataset.shape or (), h5py.check_string_dtype(dataset.dtype)
     if (offset := dataset.id.get_offset()) and dataset.id.get_storage_size() and dataset.dtype.kind in "iuf":
         return RawSource(location, shape, dataset.dtype, offset)
@@ -69,7 +79,12 @@ def _dataset(location: Location, dataset: h5py.Dataset, options: Options) -> Sou
     return source
 
 
-def _walk(location: Location, node: Any, key: str, options: Options, matlab: bool) -> Iterator[tuple[str, Source]]:
+def _matlab_text(cell: h5py.Dataset) -> str:
+    return "" if "MATLAB_empty" in cell.attrs else cell[()].astype("<u2").tobytes().decode("utf-16-le")
+
+
+def _walk(location: Location, node: Any, key: str, options: Options, *, matlab: bool) -> Iterator[tuple[str, Source]]:
+    """The arrays at or below `node`, with their keys. Soft and external links are not followed."""
     if key.count("/") > _MAX_DEPTH or (
         matlab and (node.attrs.get("MATLAB_empty") or node.attrs.get("MATLAB_class") == b"char")
     ):
@@ -83,19 +98,19 @@ def _walk(location: Location, node: Any, key: str, options: Options, matlab: boo
     elif isinstance(node, h5py.Group):
         for name in node:
             if not name.startswith("#") and isinstance(node.get(name, getlink=True), h5py.HardLink):
-                yield from _walk(location, node[name], f"{key}/{name}".lstrip("/"), options, matlab)
+                yield from _walk(location, node[name], f"{key}/{name}".lstrip("/"), options, matlab=matlab)
     elif isinstance(node, h5py.Dataset) and matlab and node.dtype == h5py.ref_dtype:
         cells = [node.file[reference] for reference in node[()].flat]
         if all(cell.attrs.get("MATLAB_class") == b"char" for cell in cells):
-            names = [b"" if "MATLAB_empty" in cell.attrs else cell[()].astype("<u2").tobytes() for cell in cells]
-            yield key, ArraySource(np.array([name.decode("utf-16-le") for name in names]), key)
+            yield key, ArraySource(np.array([_matlab_text(cell) for cell in cells]), key)
         for number, cell in enumerate(cells):
-            yield from _walk(location, cell, f"{key}/{number}", options, matlab)
+            yield from _walk(location, cell, f"{key}/{number}", options, matlab=matlab)
     elif isinstance(node, h5py.Dataset):
         source = _dataset(location, node, options)
         yield key, source.transposed() if matlab else source
 
 
 def arrays(location: Location, options: Options) -> dict[str, Source]:
+    """The file's arrays, by their paths inside it."""
     with _opened(location) as file:
         return dict(_walk(location, file, "", options, matlab=location.read(0, 6) == b"MATLAB"))

@@ -18,6 +18,8 @@ _COMPRESSED = 15
 
 
 def _load(location: Location, variable: str, n_bytes: int) -> Any:
+    """One whole variable, through the cache."""
+
     def load() -> Sized:
         check_fits(f"{location}:{variable}", n_bytes, "MATLAB v5 files are read whole, so save it with -v7.3")
         with location.open() as file, parsing(location, "a MATLAB file"):
@@ -27,6 +29,7 @@ def _load(location: Location, variable: str, n_bytes: int) -> Any:
 
 
 def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
+    """The arrays inside a struct or a cell array, with their keys."""
     if value.dtype.names and value.size == 1:
         for name in value.dtype.names:
             yield from _leaves(value[name].item(), f"{key}/{name}")
@@ -42,6 +45,8 @@ def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
 
 
 class _Variable(WholeSource):
+    """One array of a file older than v7.3."""
+
     key: str
     variable_bytes: int
 
@@ -56,7 +61,8 @@ class _Variable(WholeSource):
 
 def _variable_bytes(location: Location) -> Iterator[int]:
     """Each variable's size once inflated, from its tag alone."""
-    order, at, size = "<" if location.read(126, 128) == b"IM" else ">", 128, location.stat().size
+    order = "<" if location.read(126, 128) == b"IM" else ">"
+    at, size = 128, location.stat().size
     while at < size:
         head = location.read(at, min(at + 1024, size))
         kind, length = struct.unpack(f"{order}II", head[:8])
@@ -71,6 +77,7 @@ def _variable_bytes(location: Location) -> Iterator[int]:
 
 
 def arrays(location: Location, options: Options) -> dict[str, Source]:
+    """The file's arrays by key. A v7.3 file goes to the HDF5 reader."""
     with location.open() as file, parsing(location, "a MATLAB file"):
         version = io.matlab.matfile_version(file)[0]
         if version == 2:

@@ -20,6 +20,8 @@ _MAX_DEFLATION = 1032  # The best ratio that the format allows.
 
 
 class Header(NamedTuple):
+    """What a .npy header says, and the offset at which the values begin."""
+
     shape: tuple[int, ...]
     fortran: bool
     dtype: np.dtype
@@ -31,6 +33,7 @@ class Header(NamedTuple):
 
 
 def read_header(file: IO[bytes]) -> Header:
+    """Parse the header at the start of `file`. Raises ValueError if it is unusable."""
     head = io.BytesIO(file.read(_MAX_HEADER))  # NumPy would allocate whatever length the header claims.
     major, _ = npy_format.read_magic(head)
     read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
@@ -53,6 +56,7 @@ def read_member(archive: zipfile.ZipFile, member: str) -> np.ndarray:
 
 
 def npy_arrays(location: Location, options: Options) -> dict[str, Source]:
+    """The one array of a .npy file, whose length must agree with its header."""
     with location.open() as file, parsing(location, "a .npy file"):
         header = read_header(file)
     size = location.stat().size
@@ -67,6 +71,8 @@ def npy_arrays(location: Location, options: Options) -> dict[str, Source]:
 
 
 class _Compressed(WholeSource):
+    """A member of a .npz file that is read whole, because it is compressed or small."""
+
     member: str
 
     def decode(self) -> np.ndarray:
@@ -75,6 +81,8 @@ class _Compressed(WholeSource):
 
 
 class _SparseMatrix(WholeSource):
+    """A matrix from `scipy.sparse.save_npz`."""
+
     def decode(self) -> Any:
         from scipy.sparse import load_npz
 
@@ -87,6 +95,7 @@ class _SparseMatrix(WholeSource):
 
 
 def _member(location: Location, file: IO[bytes], archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Source:
+    """A source for one member of a .npz file: mapped in place if it is large and uncompressed."""
     with archive.open(info) as member:
         header = read_header(member)
     plausible = info.file_size <= _MAX_DEFLATION * location.stat().size
@@ -102,6 +111,7 @@ def _member(location: Location, file: IO[bytes], archive: zipfile.ZipFile, info:
 
 
 def npz_arrays(location: Location, options: Options) -> dict[str, Source]:
+    """A .npz file's arrays by name, or its one sparse matrix."""
     with location.open() as file, parsing(location, "a .npz file"), zipfile.ZipFile(file) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
         if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):

@@ -17,6 +17,7 @@ class RawSource(FileSource):
         shape: tuple[int, ...],
         dtype: Any,
         offset: int,
+        *,
         prefix: int = 0,
         fortran: bool = False,
     ) -> None:
@@ -36,19 +37,19 @@ class RawSource(FileSource):
         return RawSource(self.location, self.shape[::-1], self.dtype, self.offset, fortran=not self.fortran)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return self._read(start, stop, False)
+        return self._read(start, stop, scattered=False)
 
     def read_scattered(self, start: int, stop: int) -> np.ndarray:
-        return self._read(start, stop, True)
+        return self._read(start, stop, scattered=True)
 
-    def records(self, start: int, stop: int, scattered: bool) -> np.ndarray:
+    def records(self, start: int, stop: int, *, scattered: bool) -> np.ndarray:
         stride = self.prefix + self.row_bytes
         raw = self.location.view(self.offset + start * stride, self.offset + stop * stride, scattered)
         return raw.reshape(stop - start, stride)
 
-    def _read(self, start: int, stop: int, scattered: bool) -> np.ndarray:
+    def _read(self, start: int, stop: int, *, scattered: bool) -> np.ndarray:
         if not self.fortran:
-            return self.records(start, stop, scattered)[:, self.prefix :].view(self.dtype)
+            return self.records(start, stop, scattered=scattered)[:, self.prefix :].view(self.dtype)
         size = self.dtype.itemsize
         columns = np.empty((self.dim, (stop - start) * size), np.uint8)
         for column, out in enumerate(columns):

@@ -23,6 +23,8 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 @dataclass(frozen=True)
 class _Layout:
+    """How a file's lines hold its vectors."""
+
     delimiter: str
     decimal: str
     width: int
@@ -43,6 +45,7 @@ def _holds_data(row: text.Row, width: int) -> bool:
 
 
 def _first_data_row(rows: list[text.Row], header: bool | None, location: Location) -> int:
+    """The position in `rows` of the first vector, below any titles and header."""
     width = text.usual_width(rows)
     number = next((number for number, row in enumerate(rows) if _holds_data(row, width)), len(rows))
     if number > text.TOP_ROWS or (1 < number == len(rows) and len(rows[-1].filled) == len(rows[-2].filled)):
@@ -63,6 +66,7 @@ def _first_data_row(rows: list[text.Row], header: bool | None, location: Locatio
 
 
 def _layout(location: Location, options: Options) -> _Layout | None:
+    """Work out the layout from the top of the file. None if it holds no vectors."""
     top = text.decode(text.head(location), location)
     delimiter = text.find_delimiter(top, location, spaces=True)
     rows = text.top_rows(top, delimiter, location)
@@ -109,6 +113,7 @@ def _explain(data: bytes, line: int, layout: _Layout, location: Location) -> Inp
 
 
 def _parse(data: bytes, line: int, layout: _Layout, location: Location) -> np.ndarray:
+    """The vectors in whole lines that begin at line number `line`: float64, (n, dim)."""
     tidy = data
     if layout.delimiter == " ":
         tidy = b"\n".join(b" ".join(row.split()) for row in data.splitlines())
@@ -159,6 +164,8 @@ def _blocks(location: Location, first_line: int) -> Iterator[tuple[int, bytes]]:
 
 
 class _TextVectors(FileSource):
+    """A checked text file, parsed again a block at a time."""
+
     layout: _Layout
     marks: np.ndarray  # Each block's first row, byte and line; then the end's.
 
@@ -175,6 +182,7 @@ class _TextVectors(FileSource):
 
 
 def arrays(location: Location, options: Options) -> dict[str, Source]:
+    """The file's one matrix."""
     layout = _layout(location, options)
     if layout is None or not layout.columns:
         return {"": RawSource(location, (0, 0), np.float64, 0)}

@@ -20,8 +20,10 @@ _TYPES = {
 
 
 class VecsSource(RawSource):
+    """Rows that each follow their own length, which is checked as they are read."""
+
     def read(self, start: int, stop: int) -> np.ndarray:
-        records = self.records(start, stop, False)
+        records = self.records(start, stop, scattered=False)
         lengths = records[:, :4].view("<i4")[:, 0]
         if (lengths != self.dim).any():
             row = int(np.argmax(lengths != self.dim))
@@ -33,6 +35,7 @@ class VecsSource(RawSource):
 
 
 def vecs_arrays(location: Location, options: Options) -> dict[str, Source]:
+    """The one matrix of a TEXMEX file."""
     size, dtype = location.stat().size, np.dtype(_TYPES[location.suffix])
     if size < 4:
         raise location.cut_short(size, 4)
@@ -49,6 +52,7 @@ def vecs_arrays(location: Location, options: Options) -> dict[str, Source]:
 
 
 def bin_arrays(location: Location, options: Options) -> dict[str, Source]:
+    """The one matrix of a DiskANN file."""
     size = location.stat().size
     if size < 8:
         raise location.cut_short(size, 8)

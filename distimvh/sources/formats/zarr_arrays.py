@@ -17,7 +17,7 @@ _MIN_MAPPED_CHUNK = 1 << 14
 
 
 def chunk_listing(folder: Location) -> dict[str, Stat]:
-    """Attributes may change freely, so metadata is left out. A batch records the shape for itself."""
+    """An array's chunk files. Metadata is left out: attributes may change freely, and an index records the shape."""
     return {name: stat for name, stat in folder.files().items() if name != "zarr.json" and not name.startswith(".")}
 
 
@@ -41,6 +41,8 @@ class _ZarrSource(FileSource):
 
 
 class _DecodedZarr(_ZarrSource):
+    """An array that is read through the Zarr library."""
+
     options: Options
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -51,6 +53,8 @@ class _DecodedZarr(_ZarrSource):
 
 
 class _PlainZarr(_ZarrSource):
+    """An array whose chunks are uncompressed whole rows, each read as a raw file."""
+
     chunks: tuple[int, ...]
     key_format: str
 
@@ -106,6 +110,7 @@ def _plain_layout(metadata: dict[str, Any]) -> tuple[list[int], np.dtype, str] |
 
 
 def _open(location: Location, metadata: dict[str, Any], options: Options) -> Source:
+    """A plain source if the chunks allow it and are large enough to repay mapping, and otherwise a decoded one."""
     shape = tuple(metadata["shape"])
     layout = _plain_layout(metadata) if len(shape) == 2 and not options.allow_missing_chunks else None
     if layout and layout[0][1] == shape[1] and layout[0][0] * shape[1] >= _MIN_MAPPED_CHUNK:

@@ -25,11 +25,13 @@ class _StrictStore(WrapperStore):
 
 
 def strict(array: zarr.Array) -> zarr.Array:
+    """The same array, but reading a missing chunk raises."""
     path = StorePath(_StrictStore(array.store), array.path)
     return zarr.Array(zarr.AsyncArray(array.metadata, path))
 
 
 def open_array(location: Location, options: Options) -> zarr.Array:
+    """Open an array for reading: strictly, unless the options allow missing chunks."""
     if location.is_local:
         array = zarr.open_array(LocalStore(location.url, read_only=True), mode="r")
     else:

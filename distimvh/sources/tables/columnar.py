@@ -9,6 +9,7 @@ from distimvh.sources.parts import find_parts
 
 
 def join_tables(tables: list[pa.Table], name: object) -> pa.Table:
+    """Tables one below another, with their types widened to agree."""
     try:
         return pa.concat_tables([table for table in tables if len(table)] or tables[:1], promote_options="permissive")
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:

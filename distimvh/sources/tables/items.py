@@ -34,6 +34,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def _in_memory(data: Any, name: str) -> pa.Table:
+    """A table from a mapping, a data frame, an Arrow object, a list of dicts, or ids alone."""
     try:
         if isinstance(data, Mapping):
             return pa.table(dict(data))
@@ -59,7 +60,8 @@ def _read(data: Any, name: str, n_rows: int | None, vectors: str = "") -> tuple[
         location, key = split_key(data)
         parts = find_parts(location)
         if parts and (parts[0].suffix in text.SUFFIXES or (not location.suffix and location.is_file())):
-            tables = [read_text_table(part, key, n_rows if len(parts) == 1 else None) for part in parts]
+            expected = n_rows if len(parts) == 1 else None
+            tables = [read_text_table(part, key, expected) for part in parts]
             return join_tables([table for table, _ in tables], location), tables[0][1], True
         if (table := columnar_table(location, key, vectors)) is None:
             source = as_array(data)
@@ -85,6 +87,7 @@ def _plain(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _id_text(column: pa.ChunkedArray, name: str) -> pa.Array:
+    """Ids as text. None may be empty."""
     ids = _plain(column)
     if len(ids) and not (is_text(ids.type) or pa.types.is_integer(ids.type) or "binary" in str(ids.type)):
         raise InputError(f"{name}: its ids are {ids.type}; give them as text or whole numbers")
@@ -99,6 +102,7 @@ def _id_text(column: pa.ChunkedArray, name: str) -> pa.Array:
 
 
 def _cells(column: pa.Array) -> pa.Array:
+    """Text without the space around it, and null where it is blank."""
     trimmed = compute.utf8_trim_whitespace(column)
     return compute.if_else(compute.equal(trimmed, ""), None, trimmed)
 
@@ -116,6 +120,7 @@ def _numbers(column: pa.Array) -> pa.Array:
 
 
 def _inferred_type(column: pa.Array, where: str) -> pa.DataType:
+    """Integer, float or boolean if every cell of this text can be read as one, and otherwise text."""
     cells = _numbers(column)
     for pattern, kind in _INFERRED:
         if compute.all(compute.match_substring_regex(cells, pattern)).as_py():
@@ -128,6 +133,7 @@ def _inferred_type(column: pa.Array, where: str) -> pa.DataType:
 
 
 def _conformed(column: pa.Array, kind: pa.DataType, untyped: bool, where: str) -> pa.Array:
+    """A column cast to `kind`. Text becomes numbers only if it is `untyped`, as from a CSV file."""
     if untyped:
         column = compute.if_else(_cells(column).is_null(), None, column) if is_text(kind) else _numbers(column)
     elif column.null_count == len(column):
@@ -144,7 +150,8 @@ def _conformed(column: pa.Array, kind: pa.DataType, untyped: bool, where: str) -
 def as_items(data: Any, source: Source, schema: pa.Schema | None = None) -> pa.Table:
     """One row for each row of `source`, with `id` first. With `schema`, in its columns and types."""
     name = str(data) if is_path(data) else "the item table"
-    table, id_column, untyped = _read(data, name, len(source), source.origin.key if source.origin else "")
+    vector_column = source.origin.key if source.origin else ""
+    table, id_column, untyped = _read(data, name, len(source), vector_column)
     if len(table) != len(source):
         raise InputError(
             f"{name}: has {len(table):,} rows, but {source.name} has {len(source):,}; "
@@ -157,10 +164,11 @@ def as_items(data: Any, source: Source, schema: pa.Schema | None = None) -> pa.T
                 raise InputError(f"{name}: has two columns that would be called {heading!r}; rename one")
             columns[heading], seen[heading.casefold()] = _plain(table[number]), heading
     if schema is None:
-        schema = pa.schema(
-            (h, _inferred_type(c, f"{name}: column {h!r}") if untyped and h != "id" else c.type)
-            for h, c in columns.items()
-        )
+        types = {heading: column.type for heading, column in columns.items()}
+        if untyped:
+            for heading in list(columns)[1:]:
+                types[heading] = _inferred_type(columns[heading], f"{name}: column {heading!r}")
+        schema = pa.schema(types)
     elif seen.keys() != set(map(str.casefold, schema.names)):
         raise InputError(
             f"{name}: has columns {', '.join(columns)}, but the index has {', '.join(schema.names)}; give the same"

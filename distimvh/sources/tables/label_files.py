@@ -29,12 +29,14 @@ def _canonical(label: str) -> str:
 
 
 def _split(cell: str) -> list[str]:
+    """The labels in one cell, which may be a list such as `a;b` or `['a', 'b']`."""
     cell = cell.strip()
     listed = cell[:1] + cell[-1:] in ("[]", "{}")
     parts = re.split(r"[,;|]", cell[1:-1] if listed else cell)
     if len(parts) == 1 and all(word.isdigit() for word in parts[0].split()):
         parts = parts[0].split()
-    return [_canonical(part.strip().strip("'\"") if listed else part.strip()) for part in parts]
+    quotes = "'\"" if listed else ""
+    return [_canonical(part.strip().strip(quotes)) for part in parts]
 
 
 def _split_off_header(rows: list[text.Row], key: str, n_rows: int) -> tuple[text.Row | None, list[text.Row]]:
@@ -54,7 +56,9 @@ def _split_off_header(rows: list[text.Row], key: str, n_rows: int) -> tuple[text
         0 < len(top) <= text.TOP_ROWS
         and all(counts[row.filled[-1].casefold()] == 1 and not text.is_number(row.filled[0]) for row in top)
     ):
-        return top[-1] if len(top[-1].filled) >= text.usual_width(rows[len(top) :]) - 1 else None, rows[len(top) :]
+        body = rows[len(top) :]
+        header = top[-1] if len(top[-1].filled) >= text.usual_width(body) - 1 else None
+        return header, body
     if (
         len(rows) > 2
         and not text.is_number(rows[0].filled[-1])
@@ -65,17 +69,19 @@ def _split_off_header(rows: list[text.Row], key: str, n_rows: int) -> tuple[text
 
 
 def _as_flags(cells: list[list[str]]) -> np.ndarray | None:
+    """The cells as a 0/1 matrix, or None if they are not one."""
     flags = [[_FLAGS.get(_canonical(cell.strip().casefold()), 2) for cell in row] for row in cells]
     return np.array(flags, np.uint8) if len(set(map(len, flags))) == 1 and max(map(max, flags)) < 2 else None
 
 
 def _from_table(location: Location, key: str, header: text.Row | None, rows: list[text.Row]) -> Labels:
+    """Labels from the column that `key` or a heading names, from 0/1 columns, or from a list in each row."""
     width = max(len(row.cells) for row in rows)
     names = [cell.strip() for cell in header.cells] if header else []
     used = [i for i in range(width) if any(i < len(row.cells) and row.cells[i].strip() for row in rows)]
     columns = [i for i in used if not (i < len(names) and names[i].casefold() in _ROW_NAMES)]
     headed = [i for i, name in enumerate(names) if name.casefold() in text.LABEL_HEADINGS]
-    cells = [[row.cells[i] if i < len(row.cells) else "" for i in columns] for row in rows]
+    cells = [[row.cell(i) for i in columns] for row in rows]
     if not key and len(columns) > 1 and (flags := _as_flags(cells)) is not None and not headed:
         labels, headings = from_matrix(flags, str(location)), [names[i] for i in columns if i < len(names)]
         named = len(set(headings)) == len(columns) and headings != list(labels.names)
@@ -98,6 +104,7 @@ def _from_table(location: Location, key: str, header: text.Row | None, rows: lis
 
 
 def _from_text(location: Location, key: str, n_rows: int) -> Labels:
+    """Labels from delimited text that should describe `n_rows` rows."""
     content = text.decode(location.read(), location)
     everything = list(text.rows_of(content, text.find_delimiter(content, location, spaces=True), location))
     rows = [row for row in everything if row.filled]
@@ -112,6 +119,7 @@ def _from_text(location: Location, key: str, n_rows: int) -> Labels:
 
 
 def _read_labels(path: PathLike, n_rows: int) -> Labels:
+    """Labels from a text, columnar or array file, with an optional `:key`."""
     from distimvh.sources.tables.columnar import columnar_table
 
     location, key = split_key(path)

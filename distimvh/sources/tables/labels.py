@@ -63,10 +63,17 @@ def _name(value: Any) -> str | None:
 
 
 def _natural(name: str) -> tuple[int, str]:
-    return (len(name) if name.isdigit() else 1 << 30), name
+    """A sort key that puts whole numbers first, by value."""
+    n_digits = len(name) if name.isdigit() else 1 << 30
+    return n_digits, name
+
+
+def _as_collection(value: Any) -> Iterable[Any]:
+    return value if isinstance(value, _COLLECTIONS) else [value]
 
 
 def from_sets(rows: Iterable[Iterable[Any]]) -> Labels:
+    """Labels from each row's collection of classes."""
     sets = [{name for value in row if (name := _name(value))} for row in rows]
     names = sorted(set().union(*sets), key=_natural)
     number = {name: i for i, name in enumerate(names)}
@@ -75,13 +82,15 @@ def from_sets(rows: Iterable[Iterable[Any]]) -> Labels:
 
 
 def _from_column(values: np.ndarray) -> Labels:
+    """Labels from one class, or one collection of them, per row."""
     if values.dtype.kind in "OT":
-        return from_sets(value if isinstance(value, _COLLECTIONS) else [value] for value in values)
+        return from_sets(map(_as_collection, values))
     distinct, inverse = np.unique(values, return_inverse=True)
     return from_sets([value] for value in distinct.tolist()).take(inverse)
 
 
 def from_matrix(matrix: Any, name: str) -> Labels:
+    """Labels from a dense or sparse matrix, (rows, classes), of 1 for a member and 0 or −1 otherwise."""
     rows, columns = (matrix > 0).nonzero()
     values = matrix.data if hasattr(matrix, "tocsr") else matrix
     if not np.isin(values, (-1, 0, 1)).all():
@@ -94,12 +103,13 @@ def from_matrix(matrix: Any, name: str) -> Labels:
 
 
 def from_array(values: Any, name: str, n_rows: int | None) -> Labels:
+    """Labels from anything in memory. `n_rows` tells whether a matrix is transposed."""
     if hasattr(values, "tocsr"):
         return from_matrix(values.tocsr(), name)
     if isinstance(values, list | tuple) and any(isinstance(row, _COLLECTIONS) for row in values):
         ragged = any(isinstance(row, set | frozenset) for row in values) or len(set(map(np.shape, values))) > 1
         if ragged or not np.isin(np.asarray(values, object), (-1, 0, 1)).all():
-            return from_sets(row if isinstance(row, _COLLECTIONS) else [row] for row in values)
+            return from_sets(map(_as_collection, values))
     array = np.asarray(values, object if isinstance(values, list | tuple) and not np.ndim(values[:1]) > 1 else None)
     if array.ndim == 2 and len(array) != n_rows and (array.shape[1] == n_rows or len(array) == 1):
         array = array.T  # A row of labels, or one row per class.

@@ -21,6 +21,7 @@ def _find_header(top: str, name: str, location: Location) -> tuple[str, text.Row
 
 
 def _parse(location: Location, delimiter: str, skip_lines: int, width: int) -> pa.Table:
+    """The rows after `skip_lines`, as `width` columns of text."""
     names, wrong = [str(number) for number in range(width)], []
 
     def on_ragged_row(row: csv.InvalidRow) -> str:
