@@ -140,7 +140,8 @@ class Job:
                     done(number, self.results[number])
             if time.monotonic() - progressed > cluster.deadline and not self.failures:
                 raise ClusterError(
-                    f"no task has finished in {cluster.deadline:g} s; check the workers, or raise --deadline (deadline=)"
+                    f"no task has finished in {cluster.deadline:g} s; "
+                    "check the workers, or raise --deadline (deadline=)"
                 )
             if time.monotonic() - progressed > cluster.deadline:
                 break

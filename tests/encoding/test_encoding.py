@@ -9,6 +9,7 @@ from helpers import flip_bit, python
 from distimvh import DamagedError, ExistsError, InputError, load_model
 from distimvh.encoding.encoder import FEATURES, Encoder
 from distimvh.encoding.model import Model
+from distimvh.kernels.encode import integer_signs
 
 
 def random_encoder(features, dim=37, n_bits=70, m=90, k=5, prepared=True, seed=0):

@@ -148,7 +148,7 @@ def _estimate(
     keys: np.ndarray,
     first: int,
 ) -> tuple[int, np.uint64]:
-    """Fill `codes`, and mark in `left` the rows with a bit in doubt. Returns the first bad row or -1, and a checksum."""
+    """Fill `codes`, and mark in `left` the rows still in doubt. Returns the first bad row or -1, and a checksum."""
     checksum, width, n_bits = np.uint64(0), weights.mean.size, weights.doubts.size
     upcoming = rows.floats if rows.floats.size else weights.mean
     for start in range(0, rows.n, _BLOCK):
