@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy import linalg
-from sklearn.utils.extmath import randomized_svd
+from sklearn.utils.extmath import randomized_svd, row_norms
 
 from distimvh.errors import InputError
 from distimvh.limits import MAX_LINEAR_DIM
@@ -14,6 +14,7 @@ _EXACT_PCA_DIM = 2048
 
 
 def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """Slices of a few million values each. scikit-learn's `gen_batches` checks its arguments, which slows small fits."""
     step = max(1, _BLOCK_CELLS // max(width, 1))
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
@@ -41,7 +42,7 @@ def centred(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def squared_norms(X: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", X, X)
+    return row_norms(X, squared=True)
 
 
 def unit_rows(X: np.ndarray) -> np.ndarray:
@@ -69,7 +70,10 @@ def principal_axes(X: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarra
 
 
 def polar(M: np.ndarray) -> np.ndarray:
-    """The matrix with orthonormal rows or columns that is nearest to M."""
+    """The matrix with orthonormal rows or columns that is nearest to M.
+
+    `scipy.linalg.polar` is slower, because it also forms the other factor.
+    """
     U, _, Vt = linalg.svd(M, full_matrices=False, lapack_driver="gesvd" if min(M.shape) < 32 else "gesdd")
     return (U @ Vt).astype(np.float32)
 

@@ -56,7 +56,11 @@ def _describe(meta: Any) -> Stat:
 
 
 class _Reader(io.RawIOBase):
-    """A seekable file over ranged reads."""
+    """A seekable file over ranged reads.
+
+    `obstore.open_reader` does not serve: NumPy and Arrow refuse it as a file, and it raises a plain OSError both for a
+    busy store and for refused credentials, of which only the first is worth another try.
+    """
 
     def __init__(self, location: "ObjectUrl") -> None:
         self._location, self._size, self._position = location, location.stat().size, 0
