@@ -1,4 +1,4 @@
-"""One batch of tasks on a Dask cluster, from submission to the last result."""
+"""The tasks of one call to a Dask runner, from submission to the last result."""
 
 import concurrent.futures
 import os
@@ -7,7 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from distributed import KilledWorker
 
@@ -15,12 +15,7 @@ from distimvh.errors import ClusterError, DistimvhError
 from distimvh.progress import log
 from distimvh.runners import worker
 from distimvh.runners.base import is_delayed
-
-if TYPE_CHECKING:
-    from distimvh.runners.cluster import DaskRunner
-
-POLL_SECONDS = 0.5
-LOST = "the connection to the Dask scheduler is closed; start it and run the command again"
+from distimvh.runners.watch import LOST, POLL_SECONDS, WatchedCluster
 
 
 @dataclass(frozen=True)
@@ -37,12 +32,15 @@ class _Packed:
 
 @dataclass(frozen=True)
 class _Attempt:
+    """One submission of a task. A task is submitted again if its worker falls silent."""
+
     number: int
     future: Any
     workers: frozenset[str]  # Those that could have taken it.
 
 
 def _submit(client: Any, *args: Any, **options: Any) -> Any:
+    """`client.submit`, with a lost scheduler as a `ClusterError`."""
     with warnings.catch_warnings():  # Rows that have no file can only travel with their task.
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
@@ -54,19 +52,25 @@ def _submit(client: Any, *args: Any, **options: Any) -> Any:
 
 
 class Job:
-    """Few tasks are submitted at a time, which keeps the scheduler's load and a failure's cost flat."""
+    """Tasks in progress. Few are submitted at a time, which keeps the scheduler's load and a failure's cost flat."""
 
-    def __init__(self, runner: "DaskRunner", function: Callable[..., Any], tasks: Sequence[Any], sticky: bool) -> None:
-        self.runner, self.function, self.tasks, self.sticky = runner, function, tasks, sticky
+    def __init__(
+        self, cluster: WatchedCluster, function: Callable[..., Any], tasks: Sequence[Any], *, sticky: bool
+    ) -> None:
+        self.cluster, self.function, self.tasks, self.sticky = cluster, function, tasks, sticky
         self.waiting = deque(range(len(tasks)))
         self.attempts: dict[concurrent.futures.Future[Any], _Attempt] = {}
         self.results: dict[int, Any] = {}
         self.failures: dict[int, BaseException] = {}
 
-    def submit(self, number: int, seats: list[str], again: bool = False) -> None:
-        client, task = self.runner.client, self.tasks[number]
+    def submit(self, number: int, seats: list[str], *, again: bool = False) -> None:
+        """Send one task to the scheduler. With `again`, only the workers in `seats` may take it."""
+        client, task = self.cluster.client, self.tasks[number]
         delayed = tuple(position for position, value in enumerate(task) if is_delayed(value))
-        packed = _Packed(tuple(None if is_delayed(value) else value for value in task), delayed)
+        values = list(task)
+        for position in delayed:
+            values[position] = None  # Dask computes it, and the worker puts it back.
+        packed = _Packed(tuple(values), delayed)
         placement: dict[str, Any] = {}
         if again:
             placement = {"workers": sorted(set(seats))}
@@ -82,8 +86,8 @@ class Job:
             key=f"{self.function.__name__}-{os.urandom(16).hex()}",
             **placement,
         )
-        reply = self.runner.start(future.result)
-        self.attempts[reply] = _Attempt(number, future, frozenset(seats if again else self.runner.known))
+        reply = self.cluster.start(future.result)
+        self.attempts[reply] = _Attempt(number, future, frozenset(seats if again else self.cluster.known))
 
     def collect(self, reply: "concurrent.futures.Future[Any]") -> int | None:
         """Record a reply, and return its task's number if it succeeded."""
@@ -122,28 +126,31 @@ class Job:
             self.submit(number, seats, again=True)
 
     def finish(self, done: Callable[[int, Any], None]) -> list[Any]:
-        runner, progressed = self.runner, time.monotonic()
+        """Run every task and return the results in order, or raise the earliest failure."""
+        cluster, progressed = self.cluster, time.monotonic()
         while self.waiting or self.attempts:
-            seats = runner.seats()
+            seats = cluster.seats()
             self.move_from_silent(seats)
             while self.waiting and len(self.attempts) < 3 * len(seats):
-                self.submit(self.waiting.popleft(), seats, again=len(runner.known) > len(set(seats)))
+                self.submit(self.waiting.popleft(), seats, again=len(cluster.known) > len(set(seats)))
             ready, _ = concurrent.futures.wait(self.attempts, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
             for reply in ready:
                 progressed = time.monotonic()
                 if reply in self.attempts and (number := self.collect(reply)) is not None:
                     done(number, self.results[number])
-            if time.monotonic() - progressed > runner.deadline and not self.failures:
+            if time.monotonic() - progressed > cluster.deadline and not self.failures:
                 raise ClusterError(
-                    f"no task has finished in {runner.deadline:g} s; check the workers, or raise --deadline (deadline=)"
+                    f"no task has finished in {cluster.deadline:g} s; "
+                    "check the workers, or raise --deadline (deadline=)"
                 )
-            if time.monotonic() - progressed > runner.deadline:
+            if time.monotonic() - progressed > cluster.deadline:
                 break
         if self.failures:
             raise self.failures[min(self.failures)]
         return [self.results[number] for number in range(len(self.tasks))]
 
     def abandon(self) -> None:
+        """Let go of the tasks that have not finished."""
         for reply, attempt in self.attempts.items():
             reply.cancel()
             attempt.future.release()

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from distimvh.errors import InputError
 from distimvh.locations import Location, PathLike
 from distimvh.progress import log
 from distimvh.sources import text
-from distimvh.sources.files import split_key
+from distimvh.sources.files import is_path, split_key
 from distimvh.sources.tables.labels import Labels, from_array, from_matrix, from_sets
 from distimvh.sources.vectors import as_array
 
@@ -28,12 +29,14 @@ def _canonical(label: str) -> str:
 
 
 def _split(cell: str) -> list[str]:
+    """The labels in one cell, which may be a list such as `a;b` or `['a', 'b']`."""
     cell = cell.strip()
     listed = cell[:1] + cell[-1:] in ("[]", "{}")
     parts = re.split(r"[,;|]", cell[1:-1] if listed else cell)
     if len(parts) == 1 and all(word.isdigit() for word in parts[0].split()):
         parts = parts[0].split()
-    return [_canonical(part.strip().strip("'\"") if listed else part.strip()) for part in parts]
+    quotes = "'\"" if listed else ""
+    return [_canonical(part.strip().strip(quotes)) for part in parts]
 
 
 def _split_off_header(rows: list[text.Row], key: str, n_rows: int) -> tuple[text.Row | None, list[text.Row]]:
@@ -53,7 +56,9 @@ def _split_off_header(rows: list[text.Row], key: str, n_rows: int) -> tuple[text
         0 < len(top) <= text.TOP_ROWS
         and all(counts[row.filled[-1].casefold()] == 1 and not text.is_number(row.filled[0]) for row in top)
     ):
-        return top[-1] if len(top[-1].filled) >= text.usual_width(rows[len(top) :]) - 1 else None, rows[len(top) :]
+        body = rows[len(top) :]
+        header = top[-1] if len(top[-1].filled) >= text.usual_width(body) - 1 else None
+        return header, body
     if (
         len(rows) > 2
         and not text.is_number(rows[0].filled[-1])
@@ -64,17 +69,19 @@ def _split_off_header(rows: list[text.Row], key: str, n_rows: int) -> tuple[text
 
 
 def _as_flags(cells: list[list[str]]) -> np.ndarray | None:
+    """The cells as a 0/1 matrix, or None if they are not one."""
     flags = [[_FLAGS.get(_canonical(cell.strip().casefold()), 2) for cell in row] for row in cells]
     return np.array(flags, np.uint8) if len(set(map(len, flags))) == 1 and max(map(max, flags)) < 2 else None
 
 
 def _from_table(location: Location, key: str, header: text.Row | None, rows: list[text.Row]) -> Labels:
+    """Labels from the column that `key` or a heading names, from 0/1 columns, or from a list in each row."""
     width = max(len(row.cells) for row in rows)
     names = [cell.strip() for cell in header.cells] if header else []
     used = [i for i in range(width) if any(i < len(row.cells) and row.cells[i].strip() for row in rows)]
     columns = [i for i in used if not (i < len(names) and names[i].casefold() in _ROW_NAMES)]
     headed = [i for i, name in enumerate(names) if name.casefold() in text.LABEL_HEADINGS]
-    cells = [[row.cells[i] if i < len(row.cells) else "" for i in columns] for row in rows]
+    cells = [[row.cell(i) for i in columns] for row in rows]
     if not key and len(columns) > 1 and (flags := _as_flags(cells)) is not None and not headed:
         labels, headings = from_matrix(flags, str(location)), [names[i] for i in columns if i < len(names)]
         named = len(set(headings)) == len(columns) and headings != list(labels.names)
@@ -97,6 +104,7 @@ def _from_table(location: Location, key: str, header: text.Row | None, rows: lis
 
 
 def _from_text(location: Location, key: str, n_rows: int) -> Labels:
+    """Labels from delimited text that should describe `n_rows` rows."""
     content = text.decode(location.read(), location)
     everything = list(text.rows_of(content, text.find_delimiter(content, location, spaces=True), location))
     rows = [row for row in everything if row.filled]
@@ -110,7 +118,8 @@ def _from_text(location: Location, key: str, n_rows: int) -> Labels:
     return _from_table(location, key, header, rows) if rows else from_sets([])
 
 
-def read_labels(path: PathLike, n_rows: int) -> Labels:
+def _read_labels(path: PathLike, n_rows: int) -> Labels:
+    """Labels from a text, columnar or array file, with an optional `:key`."""
     from distimvh.sources.tables.columnar import columnar_table
 
     location, key = split_key(path)
@@ -137,3 +146,17 @@ def read_labels(path: PathLike, n_rows: int) -> Labels:
             f"{source.name}: holds pickled objects, which are never loaded; save numbers or a string array"
         )
     return from_array(source.load(), source.name, n_rows)
+
+
+def as_labels(data: Any, n_rows: int, of: str) -> Labels:
+    """Labels for the `n_rows` rows of `of`."""
+    name = str(data) if is_path(data) else "the labels"
+    if is_path(data):
+        data = _read_labels(data, n_rows)
+    labels = data if isinstance(data, Labels) else from_array(data, name, n_rows)
+    if len(labels) != n_rows:
+        raise InputError(
+            f"{name}: has {len(labels):,} rows, but {of} has {n_rows:,}; "
+            "give one per row in the same order, with nothing below them"
+        )
+    return labels
