@@ -9,15 +9,14 @@ import numpy as np
 from distimvh.encoding.model import Model, as_model
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
-from distimvh.index.rows.vectors import open_like
+from distimvh.index.links.content import open_like
 from distimvh.index.search import pipeline
 from distimvh.index.search.plan import Request, plan_nearest, plan_within
 from distimvh.index.upkeep.vacuum import vacuum
 from distimvh.index.upkeep.verify import Verified, verify
-from distimvh.index.write.add import add
+from distimvh.index.write.add import AddOptions, add
 from distimvh.index.write.build import build
 from distimvh.index.write.compact import compact
-from distimvh.index.write.delete import delete
 from distimvh.index.write.relink import relink
 from distimvh.index.write.transaction import Outcome
 from distimvh.limits import MAX_MATCHES, too_many_matches
@@ -130,7 +129,7 @@ class Index:
         """Open the newest version.
 
         `sources` is one source or a list of them, to re-rank from in place of the recorded files. They are matched
-        to the index's batches by content.
+        to the index's rows by content.
         """
         handle = Handle.open(path, make_runner(client, n_threads, deadline))
         if sources is not None:
@@ -275,11 +274,11 @@ class Index:
         request = Request(self._queries(queries=queries, ids=ids, rows=rows, codes=codes), view, where, columns)
         return pipeline.run(plan_within(self._handle, request, radius, max_matches))
 
-    def get(self, *, ids: Any = None, rows: Any = None) -> "Records":
-        """The codes and items of these ids or rows, in the order given."""
+    def get(self, *, ids: Any = None, rows: Any = None, where: Any = None) -> "Records":
+        """The codes and items of these ids or rows, in the order given; or of the rows that pass `where`."""
         from distimvh.index.rows.fetch import fetch_records
 
-        snapshot, found = self._handle.snapshot, self._rows(ids, rows)
+        snapshot, found = self._handle.snapshot, self._rows(ids, rows, where)
         with snapshot.reading():
             return fetch_records(snapshot, found, self._handle.space.columns)
 
@@ -291,25 +290,57 @@ class Index:
         upsert: bool = False,
         batch: str | None = None,
         shard_rows: int | None = None,
+        sync: bool = False,
+        max_drop: float = 0.5,
     ) -> int:
         """Append a source, encoded by the index's own model. Returns the number of rows added.
 
         An id that exists is an error unless `upsert`, which deletes its old row. Adding the same content and items
         again does nothing while all those rows live. A `batch` key replaces that rule: each is applied once, ever.
+
+        Of a folder, only the files that the index lacks are added. `sync` also drops the rows of the folder's files
+        that are gone or rewritten, unless those are more than `max_drop` of all rows.
         """
-        self._outcome = add(self._handle, source, table=items, upsert=upsert, key=batch, shard_rows=shard_rows)
+        self._outcome = add(self._handle, source, items, AddOptions(upsert, batch, shard_rows, sync, max_drop))
         return self._outcome.rows
 
-    def delete(self, *, ids: Any = None, rows: Any = None, missing_ok: bool = False) -> int:
-        """Delete by id or by row, and return how many went. Other rows keep their numbers."""
-        from distimvh.index.rows.selection import Selection
+    def delete(self, *, ids: Any = None, rows: Any = None, where: Any = None, missing_ok: bool = False) -> int:
+        """Delete by id, row or filter, and return how many went. Other rows keep their numbers."""
+        from distimvh.index.rows.selection import select
+        from distimvh.index.write.delete import delete
 
-        self._outcome = delete(self._handle, Selection(ids, rows), missing_ok)
+        self._outcome = delete(self._handle, select(self._handle.runner, ids=ids, rows=rows, where=where), missing_ok)
         return self._outcome.rows
 
-    def compact(self, *, shard_rows: int | None = None) -> None:
-        """Merge small segments and drop deleted rows. No answer changes; `vacuum` then frees the space."""
-        self._outcome = compact(self._handle, shard_rows)
+    def compact(self, *, shard_rows: int | None = None, min_deleted: float = 0.0) -> None:
+        """Drop deleted rows and merge small shards. No answer changes; `vacuum` then frees the space.
+
+        A shard is kept as it is unless at least `min_deleted` of its rows are deleted, and one or more.
+        """
+        self._outcome = compact(self._handle, shard_rows, min_deleted)
+
+    def retrain(
+        self,
+        model: Any = None,
+        *,
+        method: str | None = None,
+        n_bits: int | None = None,
+        labels: Any = None,
+        sample: int | None = None,
+        seed: int | None = None,
+        view: str | None = None,
+        shard_rows: int | None = None,
+        **params: Any,
+    ) -> None:
+        """Encode the live rows again from their sources, with `model` or with one trained on a sample of them.
+
+        Training keeps the present model's method and settings, except for those given. `labels` has one per row
+        number. Row numbers, ids, items, deletions and the metric stay. An interrupted call resumes.
+        """
+        from distimvh.workflows.retrain import retrain_index
+
+        training = _given(method=method, n_bits=n_bits, labels=labels, sample=sample, seed=seed) | params
+        self._outcome = retrain_index(self._handle, model, training, view=view, shard_rows=shard_rows)
 
     def vacuum(self, older_than: str | float | timedelta = "7d") -> int:
         """Remove the files of versions that were replaced this long ago (a number is seconds).
@@ -339,11 +370,11 @@ class Index:
         """
         return verify(self._handle, repair)
 
-    def _rows(self, ids: Any, rows: Any) -> np.ndarray:
-        from distimvh.index.rows.selection import Selection
+    def _rows(self, ids: Any, rows: Any, where: Any = None) -> np.ndarray:
+        from distimvh.index.rows.selection import select
 
         with self._handle.snapshot.reading():
-            return Selection(ids, rows).resolve(self._handle.snapshot)
+            return select(self._handle.runner, ids=ids, rows=rows, where=where).resolve(self._handle.snapshot)
 
     def _queries(self, **forms: Any) -> Source | np.ndarray:
         """A source or live row numbers, from whichever one of `forms` was given."""

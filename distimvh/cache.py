@@ -62,6 +62,11 @@ class Cache:
             self._admit(key, _Entry(value, version, getattr(value, "nbytes", 0) + _ENTRY_BYTES, self._clock))
         return value
 
+    def forget(self, key: Hashable) -> None:
+        with self._lock:
+            if key in self._by_use:
+                self._drop(key)
+
     def _admit(self, key: Hashable, entry: _Entry) -> None:
         if key in self._by_use:
             self._drop(key)

@@ -1,6 +1,6 @@
-"""The stated limits, and the one check of a whole-number argument."""
+"""The stated limits, and the checks of numeric arguments."""
 
-from numbers import Integral
+from numbers import Integral, Real
 
 from distimvh.errors import InputError
 
@@ -26,6 +26,13 @@ def whole_number(name: str, value: object, low: int = 1, high: int | None = None
             return number
     allowed = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
     raise InputError(f"{name} must be a whole number {allowed}, not {value!r}")
+
+
+def share(name: str, value: object) -> float:
+    """Return `value` as a float, or say that it must be a share."""
+    if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= 1:
+        return float(value)
+    raise InputError(f"{name} must be a share from 0 to 1, such as 0.1 for 10%, not {value!r}")
 
 
 def check_result_size(n_queries: int, k: int) -> None:

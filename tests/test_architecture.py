@@ -28,6 +28,7 @@ LAYERS = {
         __init__ upkeep
         write search
         handle
+        links
         spaces
         rows candidates
     """,

@@ -53,6 +53,7 @@ for _command in (
     searching.search,
     indexing.add,
     indexing.delete,
+    indexing.retrain,
     upkeep.compact,
     upkeep.vacuum,
     upkeep.verify,

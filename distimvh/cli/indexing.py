@@ -7,7 +7,7 @@ import click
 
 from distimvh.cli import options
 from distimvh.cli.display import Report, outline
-from distimvh.cli.options import Compute, Reading, Training
+from distimvh.cli.options import SHARE, Compute, Reading, Training
 from distimvh.errors import InputError
 from distimvh.hashers.methods import METHODS
 
@@ -72,32 +72,64 @@ def build(
 @_items
 @click.option("--upsert", is_flag=True, help="Replace the rows of ids that exist.")
 @click.option("--batch", metavar="KEY", help="A name for this add. Each is applied once, ever.")
+@click.option("--sync", is_flag=True, help="Also drop the rows of this folder's files that are gone or rewritten.")
+@click.option("--max-drop", type=SHARE, default=0.5, show_default=True, help="The share of rows that --sync may drop.")
 @options.together(options.packed, options.shard_rows, options.reading, options.compute, options.reported)
 def add(
     index: str, source: str, packed: bool, reading: Reading, compute: Compute, report: Report, **chosen: Any
 ) -> None:
-    """Append SOURCE, encoded by the index's own model. A retry adds its rows once."""
+    """Append SOURCE, encoded by the index's own model. A retry adds its rows once, and a folder only its new files."""
     with compute.opened(index) as opened:
         if packed and opened.model:
             raise InputError(f"{index} has a model, so it takes vectors; codes made elsewhere would not be comparable")
         rows = reading.rows_for(opened, source)
         opened.add(rows, **chosen)
-    finish(report, index, opened, "added {rows:,} rows", "already added" if len(rows) else "no new rows")
+    done = "added {rows:,} rows and dropped {dropped:,}" if chosen["sync"] else "added {rows:,} rows"
+    finish(report, index, opened, done, "already added" if len(rows) else "no new rows")
 
 
 @click.command()
 @click.argument("index")
 @click.option("--ids", metavar="FILE", help="A file of ids: one per line, or a table with an id column.")
 @click.option("--rows", metavar="FILE", help="A file of row numbers.")
+@click.option(
+    "--where", multiple=True, metavar="COL=VALUE", help="A filter, as in search. All that are given must hold."
+)
 @click.option("--missing-ok", is_flag=True, help="Skip those that are unknown or already deleted.")
 @options.together(options.compute, options.reported)
-def delete(index: str, ids: str | None, rows: str | None, missing_ok: bool, compute: Compute, report: Report) -> None:
+def delete(
+    index: str,
+    ids: str | None,
+    rows: str | None,
+    where: tuple[str, ...],
+    missing_ok: bool,
+    compute: Compute,
+    report: Report,
+) -> None:
     """Delete rows. The others keep their numbers."""
-    if bool(ids) == bool(rows):
-        raise click.UsageError("give one of --ids and --rows")
+    if bool(ids) + bool(rows) + bool(where) != 1:
+        raise click.UsageError("give one of --ids, --rows and --where")
     from distimvh.sources.tables.items import read_ids, read_row_numbers
 
-    chosen = {"ids": read_ids(ids)} if ids else {"rows": read_row_numbers(str(rows))}
+    chosen = {"ids": ids and read_ids(ids), "rows": rows and read_row_numbers(rows), "where": where or None}
     with compute.opened(index) as opened:
         opened.delete(**chosen, missing_ok=missing_ok)
     finish(report, index, opened, "deleted {rows:,} rows", "nothing to delete")
+
+
+@click.command()
+@click.argument("index")
+@click.option("--model", metavar="MODEL", help="A model file from `train`, in place of training.")
+@click.option("--view", metavar="NAME", help="Which of that model's views the rows are.")
+@click.option("--method", type=click.Choice(list(METHODS), case_sensitive=False), help="[default: the index's own]")
+@options.together(options.training, options.shard_rows, options.compute, options.reported)
+def retrain(index: str, training: Training, compute: Compute, report: Report, **chosen: Any) -> None:
+    """Train on the live rows, and encode them again. Settings that are not given stay. Run it again to resume."""
+    arguments = training.arguments(chosen["method"])
+    if click.get_current_context().get_parameter_source("seed") is click.core.ParameterSource.DEFAULT:
+        del arguments["seed"]
+    if taken := sorted(training.params.keys() & chosen.keys()):
+        raise click.UsageError(f"{taken[0]} is no setting of a method; use its own option")
+    with compute.opened(index) as opened:
+        opened.retrain(**chosen, **arguments)
+    finish(report, index, opened, "encoded {rows:,} rows with a new model", "already has this model")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 POSITIVE = click.IntRange(1)
+SHARE = click.FloatRange(0, 1)
 
 
 def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:

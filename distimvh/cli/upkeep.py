@@ -7,16 +7,19 @@ import click
 from distimvh.cli import options
 from distimvh.cli.display import Report
 from distimvh.cli.indexing import finish
-from distimvh.cli.options import Compute, Reading
+from distimvh.cli.options import SHARE, Compute, Reading
 
 
 @click.command()
 @click.argument("index")
+@click.option(
+    "--min-deleted", type=SHARE, default=0.0, metavar="SHARE", help="Keep shards with less than this share deleted."
+)
 @options.together(options.shard_rows, options.compute, options.reported)
-def compact(index: str, shard_rows: int | None, compute: Compute, report: Report) -> None:
-    """Merge small segments and drop deleted rows."""
+def compact(index: str, shard_rows: int | None, min_deleted: float, compute: Compute, report: Report) -> None:
+    """Drop deleted rows and merge small shards."""
     with compute.opened(index) as opened:
-        opened.compact(shard_rows=shard_rows)
+        opened.compact(shard_rows=shard_rows, min_deleted=min_deleted)
     finish(report, index, opened, "wrote {shards_done} shards without {rows:,} deleted rows", "already compact")
 
 

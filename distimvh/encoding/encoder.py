@@ -7,7 +7,7 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.kernels.encode.integer_signs import IntegerWeights, encode_by_integers, round_weights
-from distimvh.kernels.encode.program import Program, encode_rows
+from distimvh.kernels.encode.program import NO_HASHES, Program, encode_rows
 from distimvh.kernels.encode.project import NO_PANELS, pack_panels
 from distimvh.kernels.jit import frozen, round_up
 from distimvh.kernels.rows import LANES
@@ -140,24 +140,23 @@ class Encoder:
             )
 
     def fill(
-        self, source: Source, start: int, out: np.ndarray, checksum: bool = False
-    ) -> tuple[dict[str, np.ndarray], int]:
-        """Fill `out` from row `start` on, with codes if it is uint8 and else with real values.
+        self, source: Source, start: int, out: np.ndarray, hashes: np.ndarray = NO_HASHES
+    ) -> dict[str, np.ndarray]:
+        """Fill `out` from row `start` on, with codes if it is uint8 and else with real values; and any `hashes`.
 
-        Returns whatever else an index keeps for each row, and the checksum.
+        Returns whatever else an index keeps for each row.
         """
         self.check_dim(source)
         integers = self.integer_weights if out.dtype == np.uint8 and len(out) >= _INTEGERS_FROM else None
         encode = partial(encode_by_integers, integers) if integers else encode_rows
-        total, extras = 0, []
+        extras = []
         for first, block in source.blocks(start, start + len(out)):
-            target = out[first - start : first - start + len(block)]
-            bad, part, extra = encode(self.program, block, target, first if checksum else None)
+            span = slice(first - start, first - start + len(block))
+            bad, extra = encode(self.program, block, out[span], hashes[span])
             if bad >= 0:
                 raise source.bad_row(first + bad, block[bad])
-            total += part
             extras.append(extra)
-        return {kind: np.concatenate([extra[kind] for extra in extras]) for kind in (extras or [{}])[0]}, total % 2**64
+        return {kind: np.concatenate([extra[kind] for extra in extras]) for kind in (extras or [{}])[0]}
 
     def encode(self, source: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
         return self._filled(source, start, stop, -(-self.n_bits // 8), np.uint8)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from distimvh.index.links.finding import Links
+from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart, shard_parts
-from distimvh.index.rows.vectors import Links
 from distimvh.index.spaces import Space, space_of
 from distimvh.locations import Location, PathLike, locate
 from distimvh.runners import Runner
@@ -46,12 +47,20 @@ class Handle:
             self._parts = shard_parts(self.snapshot)
         return self._parts
 
+    def vectors(self) -> StoredVectors:
+        return self.links.vectors(self.snapshot, self.space, self.runner)
+
     def move_to(self, manifest: Manifest) -> None:
         if manifest.commit != self.manifest.commit:
             self.snapshot, self._space, self._parts = Snapshot(self.root, manifest), None, None
 
     def refresh(self) -> None:
         self.move_to(read_newest(self.root))
+
+    def follow(self) -> None:
+        """Move to the newest version, unless a build has replaced the index. A write will then refuse."""
+        if (newest := read_newest(self.root)).lineage == self.manifest.lineage:
+            self.move_to(newest)
 
     def check_workers(self) -> None:
         if self.runner.is_remote:

@@ -4,11 +4,12 @@ import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
-from distimvh.kernels.rows import LANES, Rows, as_rows, read_row
+from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, digest_of, read_row, row_hash
 
 METRICS = ("l2", "cosine", "ip")
 _L2, _COSINE = 0, 1
 _INSERT_UP_TO = 256  # For a larger k, sorting beats insertion.
+NO_DIGESTS = frozen([], np.uint32)
 _AHEAD = 8  # Candidates being fetched while one is measured.
 
 
@@ -50,6 +51,8 @@ def _fetch(rows: Rows, row: int) -> None:
 def _measure(
     rows: Rows,
     first: int,
+    digests: np.ndarray,
+    keys: np.ndarray,
     pairs: np.ndarray,
     queries: np.ndarray,
     metric: int,
@@ -59,23 +62,35 @@ def _measure(
     for i in range(pairs.shape[0]):
         if i + _AHEAD < pairs.shape[0]:
             _fetch(rows, pairs[i + _AHEAD, 2] - first)
+            simd.prefetch(digests, pairs[i + _AHEAD, 2] - first)
         query, rank, row = pairs[i, 0], pairs[i, 1], pairs[i, 2] - first
         if row < 0 or row >= rows.n or not read_row(rows, row, x, 0):
+            return first + row
+        if digests.size and digests[row] and digests[row] != digest_of(row_hash(x, 0, keys)):
             return first + row
         out[query, rank] = _distance(x, queries, query, metric)
     return -1
 
 
 def measure(
-    matrix: np.ndarray, first: int, pairs: np.ndarray, queries: np.ndarray, metric: str, out: np.ndarray
+    matrix: np.ndarray,
+    first: int,
+    pairs: np.ndarray,
+    queries: np.ndarray,
+    metric: str,
+    out: np.ndarray,
+    *,
+    digests: np.ndarray = NO_DIGESTS,
 ) -> int:
     """For each (query, rank, row) set `out[query, rank]`; `matrix` holds the rows from `first` on.
 
-    Returns a row that is absent or unusable, or -1.
+    Returns a row that is absent, unusable or unlike its digest; or -1. `digests` is read-only, and 0 where unknown.
     """
-    assert queries.shape[1] == round_up(matrix.shape[1], LANES)
-    x = aligned_zeros((queries.shape[1],), np.float32)
-    return _measure(as_rows(matrix), first, frozen(pairs, np.int64), queries, METRICS.index(metric), x, out)
+    assert queries.shape[1] == round_up(matrix.shape[1], LANES) and len(digests) in (0, len(matrix))
+    x, keys = aligned_zeros((queries.shape[1],), np.float32), checksum_keys(matrix.shape[1])
+    return _measure(
+        as_rows(matrix), first, digests, keys, frozen(pairs, np.int64), queries, METRICS.index(metric), x, out
+    )
 
 
 @step

@@ -1,4 +1,4 @@
-"""Reading input rows: the cast to float32, the check of their values, and their checksum."""
+"""Reading input rows: the cast to float32, the check of their values, and their hashes."""
 
 import hashlib
 from functools import lru_cache
@@ -89,30 +89,58 @@ def checksum_keys(dim: int) -> np.ndarray:
 
 
 @step
-def row_checksum(values: np.ndarray, at: int, keys: np.ndarray, number: int) -> np.uint64:
-    """A hash of a padded row and its number.
-
-    A source's checksum is the sum of these modulo 2⁶⁴, so it does not depend on how the rows were split or stored.
-    """
+def row_hash(values: np.ndarray, at: int, keys: np.ndarray) -> np.uint64:
+    """A hash of a padded float32 row. Checksums and digests are both made from it."""
     sums = simd.splat(np.uint64(0), LANES)
     for i in range(0, keys.size, LANES):
         bits = simd.reinterpret(simd.load(values, at + i, LANES), np.uint32)
         sums += simd.convert(bits ^ (bits >> 16), np.uint64) * simd.load(keys, i, LANES)
-    return mix(simd.total(sums) + mix(np.uint64(number + 1)))
+    return simd.total(sums)
+
+
+@step
+def digest_of(hashed: np.uint64) -> np.uint32:
+    """The four bytes that an index keeps of a row's hash. Never 0, which stands for an unknown digest."""
+    return max(np.uint32(mix(hashed) >> np.uint64(32)), np.uint32(1))
 
 
 @kernel
-def _inspect(rows: Rows, first: int, keys: np.ndarray, scratch: np.ndarray) -> tuple[int, np.uint64]:
-    """The loop of `inspect_rows`. `scratch` holds one row."""
-    checksum = np.uint64(0)
+def _hash_rows(rows: Rows, keys: np.ndarray, scratch: np.ndarray, hashes: np.ndarray) -> int:
+    """The loop of `hash_rows`. `scratch` holds one row."""
     for row in range(rows.n):
         if not read_row(rows, row, scratch, 0):
-            return row, checksum
-        checksum += row_checksum(scratch, 0, keys, first + row)
-    return -1, checksum
+            return row
+        hashes[row] = row_hash(scratch, 0, keys)
+    return -1
 
 
-def inspect_rows(matrix: np.ndarray, first: int) -> tuple[int, int]:
-    """The first unusable row or -1, and the checksum of rows numbered from `first`."""
-    keys = checksum_keys(matrix.shape[1])
-    return _inspect(as_rows(matrix), first, keys, aligned_zeros((keys.size,), np.float32))
+def hash_rows(matrix: np.ndarray) -> tuple[int, np.ndarray]:
+    """The first unusable row or -1, and each row's hash."""
+    keys, hashes = checksum_keys(matrix.shape[1]), np.empty(len(matrix), np.uint64)
+    return _hash_rows(as_rows(matrix), keys, aligned_zeros((keys.size,), np.float32), hashes), hashes
+
+
+@kernel
+def _summarise(hashes: np.ndarray, first: int, digests: np.ndarray) -> np.uint64:
+    """Fill `digests` if there are any, and otherwise return the checksum."""
+    for row in range(digests.size):
+        digests[row] = digest_of(hashes[row])
+    checksum = np.uint64(0)
+    for row in range(digests.size, hashes.size):
+        checksum += mix(hashes[row] + mix(np.uint64(first + row + 1)))
+    return checksum
+
+
+def checksum_of(hashes: np.ndarray, first: int) -> int:
+    """The share of a source's checksum of rows that are numbered from `first`.
+
+    Shares add up modulo 2⁶⁴, so the checksum does not depend on how the rows were split or stored.
+    """
+    return int(_summarise(frozen(hashes, np.uint64), first, np.empty(0, np.uint32)))
+
+
+def digests_of(hashes: np.ndarray) -> np.ndarray:
+    """`digest_of` each hash."""
+    digests = np.empty(len(hashes), np.uint32)
+    _summarise(frozen(hashes, np.uint64), 0, digests)
+    return digests

@@ -18,6 +18,7 @@ class Stat(NamedTuple):
     size: int
     tag: str  # The modification time in nanoseconds, or the ETag.
     modified: float
+    incarnation: tuple[int, ...] = ()  # On a disk, the inode and its time of change, which no copying can preserve.
 
 
 @dataclass(frozen=True)

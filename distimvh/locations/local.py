@@ -26,7 +26,7 @@ _REMEDIES = {
 
 
 def _describe(result: os.stat_result) -> Stat:
-    return Stat(result.st_size, str(result.st_mtime_ns), result.st_mtime)
+    return Stat(result.st_size, str(result.st_mtime_ns), result.st_mtime, (result.st_ino, result.st_ctime_ns))
 
 
 def _sync(path: str | Path) -> None:

@@ -1,7 +1,7 @@
 """A matrix that can be read a bounded block of rows at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,7 +14,7 @@ import psutil
 from distimvh.cache import CACHE
 from distimvh.digests import digest_json
 from distimvh.errors import DistimvhError, InputError
-from distimvh.kernels.rows import inspect_rows
+from distimvh.kernels.rows import checksum_of, hash_rows
 from distimvh.limits import MAX_MAGNITUDE
 from distimvh.locations import Location, Stat, locate
 
@@ -52,6 +52,7 @@ class Source(ABC):
     origin: Origin | None = None
     chunks: tuple[int, ...] | None = None
     is_secondary = False  # Not meant when a container is named without a key.
+    is_folder = False  # Whether it is a folder or a pattern, to which files may come.
     is_mapped = False  # Whether scattered rows can be read without decoding or fetching their neighbours.
 
     def __len__(self) -> int:
@@ -85,8 +86,28 @@ class Source(ABC):
         return {}
 
     def stamp(self) -> str:
-        """Changes when any of those objects does."""
+        """A digest of those objects' sizes and times. It survives a move, and also a forgery such as `tar` makes."""
         return stamp_of(self.listing())
+
+    def version(self) -> str:
+        """Changes when any of those objects is written or replaced, whatever its size and time."""
+        return version_of(self.listing())
+
+    def files(self) -> list["Source"]:
+        """The parts of a folder that have rows, in order; or else this source alone."""
+        return [self] if len(self) else []
+
+    def empty_files(self) -> set[str]:
+        """The URLs of the parts of a folder that have no rows."""
+        return {self.origin.url} if self.origin and not len(self) else set()
+
+    def only(self, numbers: Sequence[int]) -> "Source":
+        """The same source, with only these of its `files`."""
+        return self
+
+    def mapped_file(self, row: int) -> Location | None:
+        """The file that a read of this row may map. It must not be cut short while the result is in use."""
+        return None
 
     def some_files(self) -> list[Location]:
         """A stored object by which to tell whether a worker can reach the rows."""
@@ -136,7 +157,7 @@ class Source(ABC):
                 read = self.read_scattered if (high - low) * 64 < last - first else self.read
                 block = read(first, last)
                 block = block if len(block) == high - low else block[rows[low:high] - first]
-                if (bad := inspect_rows(block, 0)[0]) >= 0:
+                if (bad := hash_rows(block)[0]) >= 0:
                     raise self.bad_row(int(rows[low + bad]), block[bad])
                 out[low:high] = block
         return out
@@ -145,14 +166,15 @@ class Source(ABC):
         """Check the values of a range, and return its share of the content checksum."""
         total = 0
         for first, block in self.blocks(start, stop):
-            total += self.check_block(first, block)
+            total += checksum_of(self.check_block(first, block), first)
         return total % 2**64
 
-    def check_block(self, first: int, block: np.ndarray) -> int:
-        bad, checksum = inspect_rows(block, first)
+    def check_block(self, first: int, block: np.ndarray) -> np.ndarray:
+        """Check the values of the rows from `first` on, and return their hashes."""
+        bad, hashes = hash_rows(block)
         if bad >= 0:
             raise self.bad_row(first + bad, block[bad])
-        return checksum
+        return hashes
 
     def bad_row(self, row: int, values: np.ndarray) -> InputError:
         with np.errstate(all="ignore"):
@@ -197,7 +219,7 @@ class WholeSource(FileSource):
             check_fits(self.name, size, "this format is read whole, so save it as .npy, HDF5 or Zarr")
             return Sized(self.decode(), size)
 
-        return CACHE.get((type(self), self.origin or self.name, self.stamp()), load).array
+        return CACHE.get((type(self), self.origin or self.name), load, version=self.version()).array
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return dense_rows(self.whole(), start, stop)
@@ -241,8 +263,12 @@ def dense_rows(array: Any, start: int, stop: int) -> np.ndarray:
 
 
 def stamp_of(listing: dict[str, Stat]) -> str:
-    """A digest of files' names, sizes and tags, which changes when one is rewritten."""
+    """A digest of files' names, sizes and tags."""
     return digest_json(sorted((name, stat.size, stat.tag) for name, stat in listing.items()))
+
+
+def version_of(listing: dict[str, Stat]) -> str:
+    return digest_json(sorted((name, stat.size, stat.tag, stat.incarnation) for name, stat in listing.items()))
 
 
 def check_fits(name: str, n_bytes: int, remedy: str = "work on it in parts") -> None:

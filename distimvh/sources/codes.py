@@ -1,7 +1,7 @@
 """Codes that were made elsewhere, as packed bytes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,10 +29,20 @@ class CodeSource(Source):
     def __init__(self, inner: Source, n_bits: int) -> None:
         self.inner, self.n_bits = inner, n_bits
         self.name, self.origin, self.chunks = inner.name, inner.origin, inner.chunks
+        self.is_folder = inner.is_folder
         self.shape, self.dtype = (len(inner), -(-n_bits // 8)), np.dtype(np.uint8)
 
     def listing(self) -> dict[str, Stat]:
         return self.inner.listing()
+
+    def files(self) -> list[Source]:
+        return [CodeSource(file, self.n_bits) for file in self.inner.files()]
+
+    def empty_files(self) -> set[str]:
+        return self.inner.empty_files()
+
+    def only(self, numbers: Sequence[int]) -> Source:
+        return CodeSource(self.inner.only(numbers), self.n_bits)
 
     def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         return self.inner.edges(start, stop)

@@ -1,7 +1,7 @@
 """A folder or a glob of parts, read as one array in natural order."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from fnmatch import fnmatchcase
 from typing import Any
@@ -16,6 +16,11 @@ from distimvh.sources.formats.zarr_arrays import MARKERS
 
 def is_pattern(location: Location) -> bool:
     return any(character in location.url for character in "*?[")
+
+
+def fixed_prefix(url: str) -> str:
+    """The folder below which all that a path or a pattern names must lie."""
+    return re.split(r"/[^/]*[*?[]", url)[0]
 
 
 def is_zarr(location: Location) -> bool:
@@ -74,8 +79,11 @@ def find_parts(location: Location) -> list[Location]:
 class PartsSource(Source):
     """Equally wide sources, one below another."""
 
+    is_folder = True
+
     def __init__(self, parts: list[Source]) -> None:
         self.parts = [part for part in parts if len(part)] or parts[:1]
+        self._empty = {url for part in parts for url in part.empty_files()}
         self.starts = np.cumsum([0, *map(len, self.parts)])
         if not parts:
             self.shape, self.dtype = (0, 0), np.dtype(np.float32)
@@ -93,6 +101,17 @@ class PartsSource(Source):
 
     def listing(self) -> dict[str, Stat]:
         return {f"{i}/{name}": stat for i, part in enumerate(self.parts) for name, stat in part.listing().items()}
+
+    def files(self) -> list[Source]:
+        return [part for part in self.parts if len(part)]
+
+    def empty_files(self) -> set[str]:
+        return self._empty
+
+    def only(self, numbers: Sequence[int]) -> Source:
+        chosen = PartsSource([self.parts[number] for number in numbers])
+        chosen.name, chosen.origin = self.name, self.origin
+        return chosen
 
     def some_files(self) -> list[Location]:
         return self.parts[0].some_files() if self.parts else []

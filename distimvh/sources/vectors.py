@@ -4,8 +4,7 @@ from typing import Any
 
 from distimvh.errors import InputError
 from distimvh.limits import MAX_DIM
-from distimvh.locations import locate
-from distimvh.sources.base import Options, Origin, Source
+from distimvh.sources.base import Options, Source
 from distimvh.sources.files import is_path, open_file, split_key
 from distimvh.sources.memory import ArraySource, comes_from, from_memory
 
@@ -61,8 +60,3 @@ def as_queries(data: Any, name: str = "the query array") -> Source:
     if len(source.shape) == 1 and source.dtype.kind in "biuf":
         source = ArraySource(source.load().T, source.name)
     return as_vectors(source, allow_empty=source.dim > 0)
-
-
-def reopen(origin: Origin) -> Source:
-    """The vectors that a source's `origin` names."""
-    return as_vectors(open_file(locate(origin.url), origin.key, origin.options))

@@ -5,6 +5,8 @@ is neither damage nor ours to drop.
 """
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from functools import cache
 from types import UnionType
@@ -13,7 +15,7 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from distimvh.digests import digest_json
 from distimvh.errors import DamagedError, InputError
 
-NEWEST_FORMAT = 1
+NEWEST_FORMAT = 2
 T = TypeVar("T")
 
 
@@ -37,8 +39,9 @@ def dump(record: Any) -> bytes:
     return json.dumps(body | {"checksum": digest_json(body)}, separators=(",", ":"), sort_keys=True).encode()
 
 
-def parse(kind: type[T], data: bytes, location: object) -> T:
-    try:
+def parse(kind: type[T], data: bytes, location: object, upgrade: Callable[[Any], Any] = lambda body: body) -> T:
+    """`upgrade` takes the fields of any released format to those of `kind`."""
+    with _interpreting(location):
         body = json.loads(data)
         if body.pop("checksum") != digest_json(body):
             raise ValueError("its checksum does not match")
@@ -46,7 +49,23 @@ def parse(kind: type[T], data: bytes, location: object) -> T:
             raise UnknownContentError(f"index format {body['format']!r}")
         if "format" not in _hints(kind):
             del body["format"]
-        return _typed(kind, body)
+        return _typed(kind, upgrade(body))
+
+
+def dump_line(record: Any) -> bytes:
+    """A record without a format or a checksum, for a file that has its own."""
+    return json.dumps(plain(record), separators=(",", ":"), sort_keys=True).encode()
+
+
+def parse_line(kind: type[T], line: bytes, location: object) -> T:
+    with _interpreting(location):
+        return _typed(kind, json.loads(line))
+
+
+@contextmanager
+def _interpreting(location: object) -> Iterator[None]:
+    try:
+        yield
     except UnknownContentError as unknown:
         raise InputError(f"{location}: has {unknown}, which this release does not know; upgrade distimvh") from None
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:

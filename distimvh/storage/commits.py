@@ -12,9 +12,10 @@ from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageE
 from distimvh.locations import Location
 from distimvh.runners.base import with_retries
 from distimvh.storage import checked_json
+from distimvh.storage.format_1 import upgraded_fields
 from distimvh.storage.manifest import Manifest
 
-FOLDERS = {"manifests", "latest", "models", "segments", "tombstones", "derived"}
+FOLDERS = {"manifests", "latest", "models", "segments", "ledgers", "tombstones", "derived", "staging"}
 _MANIFEST = re.compile(r"[0-9]{8,}\.json")
 
 
@@ -31,10 +32,15 @@ def manifest_file(root: Location, version: int) -> Location:
     return root / f"manifests/{version:08d}.json"
 
 
+def top_path(path: str) -> str:
+    """The segment's folder, or the like, that a path of the index lies in; or the path itself."""
+    return "/".join(path.split("/")[:2])
+
+
 def read_manifest(root: Location, version: int) -> Manifest:
     location = manifest_file(root, version)
     try:
-        manifest = checked_json.parse(Manifest, location.read(), location)
+        manifest = checked_json.parse(Manifest, location.read(), location, upgraded_fields)
     except NotFoundError:
         raise checked_json.damaged(location, "is missing") from None
     if manifest.version != version:
@@ -43,10 +49,13 @@ def read_manifest(root: Location, version: int) -> Manifest:
 
 
 def newest_version(root: Location) -> int:
-    """0 if nothing is committed. The hint keeps a lost manifest from passing as an older index."""
+    """0 if nothing is committed. The hint spares a listing, and keeps a lost manifest from going unnoticed."""
     hinted = 0
     with suppress(NotFoundError, DamagedError):
         hinted = checked_json.parse(_Hint, (root / "latest").read(), root / "latest").version
+    # A hint may lag. Looking two ahead finds that out even if one manifest is lost.
+    if hinted and not any(manifest_file(root, hinted + ahead).is_file() for ahead in (1, 2)):
+        return hinted
     listed = [int(name[:-5]) for name in (root / "manifests").children() if _MANIFEST.fullmatch(name)]
     return max([hinted, *listed])
 
@@ -88,7 +97,7 @@ def commit(
         base = read_manifest(root, version + 1)
         if base.commit == token:
             return _announce(root, base), True
-        if not set(base.removed).isdisjoint(written):
+        if any(top_path(path) in written for path in base.removed):
             raise StaleError(f"{root}: a vacuum removed this job's files while it ran; run it again")
 
 

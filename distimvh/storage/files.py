@@ -20,10 +20,14 @@ def read_checked(location: Location, digest: str, trusted: bool = False) -> np.n
     try:
         data = location.view(0, location.stat().size)
     except NotFoundError:
-        raise damaged(location, "is missing", _REMEDY) from None
+        raise missing(location) from None
     if not trusted and digest_bytes(data) != digest:
         raise mismatch(location)
     return data
+
+
+def missing(location: Location) -> Exception:
+    return damaged(location, "is missing", _REMEDY)
 
 
 def mismatch(location: Location) -> Exception:
@@ -37,7 +41,7 @@ def identity(location: Location, digest: str) -> Hashable:
     try:
         return location.url, digest, location.stat()
     except NotFoundError:
-        raise damaged(location, "is missing", _REMEDY) from None
+        raise missing(location) from None
 
 
 def load_checked(location: Location, digest: str, parse: Callable[[np.ndarray], T], aspect: Hashable = None) -> T:

@@ -1,4 +1,10 @@
-"""A segment's (id hash, row) pairs, in buckets by the hash's top bits, so that a lookup reads only a few pages."""
+"""A segment's (id hash, row) pairs, ordered by hash.
+
+The hash's top bits choose a piece, which one task writes, and its next bits a bucket, so that a lookup reads only a few
+pages. A table is never changed: it may name rows that have since been dropped.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -7,8 +13,10 @@ from xxhash import xxh3_64_intdigest
 from distimvh.locations import Location
 from distimvh.storage.ragged import SUMS, Ragged, flatten, open_ragged, write_ragged
 
-NAME = "id-table"
 ENTRY = np.dtype([("hash", "<u8"), ("row", "<i8")])
+_NAME = "id-table"
+_BUCKET_ENTRIES = 16
+_LOOKUPS_AT_ONCE = 1 << 16
 
 
 def hash_ids(ids: pa.Array) -> np.ndarray:
@@ -18,33 +26,69 @@ def hash_ids(ids: pa.Array) -> np.ndarray:
 
 
 def sorted_entries(hashes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Equal hashes stay in the order given."""
     entries, order = np.empty(len(hashes), ENTRY), np.argsort(hashes, kind="stable")
     entries["hash"], entries["row"] = hashes[order], rows[order]
     return entries
 
 
-def _buckets(hashes: np.ndarray, n_buckets: int) -> np.ndarray:
-    return (hashes >> np.uint64(65 - n_buckets.bit_length())).astype(np.int64)
+def cuts_by_piece(hashes: np.ndarray, n_pieces: int) -> list[int]:
+    """Where each piece begins among ascending hashes, and their end. `n_pieces` is a power of two."""
+    firsts = np.array([piece * 2**64 // n_pieces for piece in range(n_pieces)], np.uint64)
+    return [*hashes.searchsorted(firsts).tolist(), len(hashes)]
 
 
-def write_id_table(folder: Location, entries: np.ndarray) -> dict[str, str]:
-    n_buckets = 1 << max(1, (len(entries) // 16).bit_length())
-    offsets = np.r_[0, np.cumsum(np.bincount(_buckets(entries["hash"], n_buckets), minlength=n_buckets))]
-    digests = write_ragged(folder / NAME, folder / (NAME + SUMS), ENTRY.itemsize * offsets, entries.view(np.uint8))
-    return dict(zip((NAME, NAME + SUMS), digests, strict=True))
+def _buckets(hashes: np.ndarray, n_pieces: int, n_buckets: int) -> np.ndarray:
+    within_piece = hashes << np.uint64(n_pieces.bit_length() - 1)
+    return (within_piece >> np.uint64(65 - n_buckets.bit_length())).astype(np.int64)
 
 
-def open_id_table(folder: Location, files: dict[str, str]) -> Ragged:
-    return open_ragged((folder / NAME, files[NAME]), (folder / (NAME + SUMS), files[NAME + SUMS]))
+def _piece_name(piece: int, n_pieces: int) -> str:
+    return _NAME if n_pieces == 1 else f"{_NAME}-{piece}"
 
 
-def all_entries(table: Ragged) -> np.ndarray:
-    return flatten(table.take())[1].view(ENTRY)
+def write_piece(folder: Location, piece: int, n_pieces: int, entries: np.ndarray) -> dict[str, str]:
+    """Returns its files' names and digests."""
+    n_buckets, name = 1 << max(1, (len(entries) // _BUCKET_ENTRIES).bit_length()), _piece_name(piece, n_pieces)
+    counts = np.bincount(_buckets(entries["hash"], n_pieces, n_buckets), minlength=n_buckets)
+    offsets = ENTRY.itemsize * np.r_[0, np.cumsum(counts)]
+    digests = write_ragged(folder / name, folder / (name + SUMS), offsets, entries.view(np.uint8))
+    return dict(zip((name, name + SUMS), digests, strict=True))
 
 
-def look_up(table: Ragged, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each (position in `hashes`, row) with an equal hash. The caller must still compare the ids."""
-    offsets, payload = flatten(table.take(_buckets(hashes, table.n)))
+@dataclass(frozen=True)
+class IdTable:
+    folder: Location
+    files: dict[str, str]  # The segment's.
+
+    def look_up(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each (position in the ascending `hashes`, row) with an equal hash. The caller must still compare the ids."""
+        n_pieces = sum(name.startswith(_NAME) for name in self.files) // 2
+        cuts, found = cuts_by_piece(hashes, n_pieces), [(np.empty(0, np.int64), np.empty(0, np.int64))]
+        for piece in np.flatnonzero(np.diff(cuts)).tolist():
+            table, wanted = self._open(_piece_name(piece, n_pieces)), hashes[cuts[piece] : cuts[piece + 1]]
+            if len(wanted) > table.n:  # Then it is less work to look the table's hashes up among these.
+                positions, rows = _matches(wanted, flatten(table.take())[1].view(ENTRY))
+                found.append((cuts[piece] + positions, rows))
+                continue
+            for start in range(0, len(wanted), _LOOKUPS_AT_ONCE):
+                positions, rows = _in_buckets(table, wanted[start : start + _LOOKUPS_AT_ONCE], n_pieces)
+                found.append((cuts[piece] + start + positions, rows))
+        return np.concatenate([positions for positions, _ in found]), np.concatenate([rows for _, rows in found])
+
+    def _open(self, name: str) -> Ragged:
+        return open_ragged(*((self.folder / file, self.files[file]) for file in (name, name + SUMS)))
+
+
+def _in_buckets(table: Ragged, hashes: np.ndarray, n_pieces: int) -> tuple[np.ndarray, np.ndarray]:
+    offsets, payload = flatten(table.take(_buckets(hashes, n_pieces, table.n)))
     entries, asked = payload.view(ENTRY), np.repeat(np.arange(len(hashes)), np.diff(offsets) // ENTRY.itemsize)
     equal = entries["hash"] == hashes[asked]
     return asked[equal], entries["row"][equal]
+
+
+def _matches(hashes: np.ndarray, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    firsts = hashes.searchsorted(entries["hash"])
+    counts = hashes.searchsorted(entries["hash"], "right") - firsts
+    positions = np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
+    return positions, np.repeat(entries["row"], counts)

@@ -8,21 +8,46 @@ from distimvh.limits import MAX_BITS, MAX_ROWS
 from distimvh.sources.base import Origin
 from distimvh.storage.checked_json import NEWEST_FORMAT, UnknownContentError
 
-_NAME = re.compile(r"[0-9a-f-]+")  # These names become paths.
+_NAME = re.compile(r"[0-9a-f-]+")
+
+
+def _check_name(name: str) -> None:
+    """These names become paths."""
+    if not _NAME.fullmatch(name):
+        raise ValueError("it names a file outside the index")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What a build fixes for the life of an index."""
+    """How rows are coded and compared. Only a build sets the metric, and only a build or a retraining the rest."""
 
     n_bits: int
     model: str | None  # The model file's SHA-256. Codes made elsewhere have no model, view or metric.
     view: str | None
     metric: str | None
 
+    def __post_init__(self) -> None:
+        _check_name(self.model or "0")
+        if self.metric not in (*METRICS, None):
+            raise UnknownContentError(f"a metric {self.metric!r}")
+        if not 1 <= self.n_bits <= MAX_BITS or (self.metric is None) != (self.model is None):
+            raise ValueError("its settings are impossible")
+
     @property
     def n_bytes(self) -> int:
         return -(-self.n_bits // 8)
+
+
+@dataclass(frozen=True)
+class Part:
+    """The rows that one file or array gave."""
+
+    n_rows: int
+    content: str | None  # A checksum of the values, which does not depend on the format or the sharding.
+    items: str | None = None  # The same for its items.
+    source: Origin | None = None  # None for an array in memory, and for a file whose rows a sync has dropped.
+    stamp: str | None = None  # The source's `stamp` and `version` when it last had this content.
+    version: str | None = None
 
 
 @dataclass(frozen=True)
@@ -31,45 +56,96 @@ class Batch:
 
     first_row: int
     n_rows: int
-    content: str  # A checksum of the values, which does not depend on the format or the sharding.
+    content: str  # Of all its parts as one array.
     items: str | None
-    source: Origin | None
-    stamp: str | None
+    source: Origin | None  # As the user named it: perhaps a folder or a pattern.
+    parts: tuple[Part, ...] = ()  # In row order. Format 1 did not record them, and has `stamp` for the whole.
+    stamp: str | None = None
     key: str | None = None  # The user's own name for it.
-    n_deleted: int = 0
+
+    def __post_init__(self) -> None:
+        if self.parts and sum(part.n_rows for part in self.parts) != self.n_rows:
+            raise ValueError("a batch disagrees with its parts")
 
     @property
     def stop_row(self) -> int:
         return self.first_row + self.n_rows
 
+    def placed_parts(self) -> list[tuple[int, Part]]:
+        """Each part after its first row."""
+        placed, row = [], self.first_row
+        for part in self.parts:
+            placed.append((row, part))
+            row += part.n_rows
+        return placed
+
 
 @dataclass(frozen=True)
 class SegmentRef:
+    """Those of a segment's shards that lie from `first_row` to `stop_row`."""
+
     name: str
     digest: str
     first_row: int
     stop_row: int
     n_rows: int  # Fewer than the range once compaction has dropped some.
+    skipped: int = 0  # How many of the segment's row numbers come before `first_row`.
+
+    def __post_init__(self) -> None:
+        _check_name(self.name)
+
+    @property
+    def segment_row(self) -> int:
+        """The row from which the segment counts its own."""
+        return self.first_row - self.skipped
+
+
+@dataclass(frozen=True)
+class Page:
+    """A file of a ledger's older entries."""
+
+    name: str
+    digest: str
+    n_bytes: int  # Before compression.
+
+    def __post_init__(self) -> None:
+        _check_name(self.name)
 
 
 @dataclass(frozen=True)
 class Tombstones:
-    """The deleted rows that segments still hold."""
+    """The deleted rows that segments still hold in one span of row numbers: a range of the file `name`.
+
+    Format 1 has a single file for all rows, and no span.
+    """
 
     name: str
     digest: str
     n_rows: int
+    span: int | None = None
+    start: int = 0
+    stop: int = 0
+
+    def __post_init__(self) -> None:
+        _check_name(self.name)
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """Its segments and its batches are ledgers: the older entries lie in pages, and only the latest in here."""
+
     settings: Settings
     lineage: str  # Changes when a build replaces the index, and its row numbers with it.
-    segments: tuple[SegmentRef, ...] = ()
-    batches: tuple[Batch, ...] = ()
-    tombstones: Tombstones | None = None
+    segment_pages: tuple[Page, ...] = ()
+    latest_segments: tuple[SegmentRef, ...] = ()
+    batch_pages: tuple[Page, ...] = ()
+    latest_batches: tuple[Batch, ...] = ()
+    tombstones: tuple[Tombstones, ...] = ()
     schema: str | None = None  # The item table's Arrow schema, in base64.
+    stored_rows: int = 0  # In its segments, deleted or not.
     next_row: int = 0
+    settled_row: int = 0  # The shards before it were sized by a build, so compaction does not merge them.
+    digests_from: int = 0  # The rows before it come from format 1, and have no digests.
     epoch: int = 0  # Raised by each vacuum, and part of every new file's name.
     oldest: int = 1  # Earlier versions have been vacuumed.
     removed: tuple[str, ...] = ()  # What this commit's vacuum deletes.
@@ -80,27 +156,13 @@ class Manifest:
     format: int = NEWEST_FORMAT
 
     def __post_init__(self) -> None:
-        settings = self.settings
-        names = [part.name for part in (*self.segments, self.tombstones) if part] + [settings.model or "0"]
-        if not all(map(_NAME.fullmatch, names)):
-            raise ValueError("it names a file outside the index")
-        if settings.metric not in (*METRICS, None):
-            raise UnknownContentError(f"a metric {settings.metric!r}")
-        if not 1 <= settings.n_bits <= MAX_BITS or (settings.metric is None) != (settings.model is None):
-            raise ValueError("its settings are impossible")
-        bounds = [row for segment in self.segments for row in (segment.first_row, segment.stop_row)]
-        starts = [batch.first_row for batch in self.batches] + [self.next_row]
-        in_order = bounds == sorted(bounds) and starts == [0] + [batch.stop_row for batch in self.batches]
-        if not in_order or not max(bounds, default=0) <= self.next_row < MAX_ROWS or self.n_rows < 0:
-            raise ValueError("its row ranges are impossible")
-
-        if sum(batch.n_rows - batch.n_deleted for batch in self.batches) != self.n_rows or not self.batches:
-            raise ValueError("its batches disagree with its segments")
+        if not self.n_deleted <= self.stored_rows <= self.next_row < MAX_ROWS:
+            raise ValueError("its row counts are impossible")
 
     @property
     def n_deleted(self) -> int:
-        return self.tombstones.n_rows if self.tombstones else 0
+        return sum(tombstones.n_rows for tombstones in self.tombstones)
 
     @property
     def n_rows(self) -> int:
-        return sum(segment.n_rows for segment in self.segments) - self.n_deleted
+        return self.stored_rows - self.n_deleted

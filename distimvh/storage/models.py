@@ -10,10 +10,8 @@ from distimvh.storage.checked_json import damaged
 from distimvh.storage.files import identity
 
 
-def no_model(root: Location) -> InputError:
-    return InputError(
-        f"{root} holds codes made elsewhere and has no model; give it codes, with --packed (search_codes)"
-    )
+def no_model(root: Location, remedy: str = "give it codes, with --packed (search_codes)") -> InputError:
+    return InputError(f"{root} holds codes made elsewhere and has no model; {remedy}")
 
 
 def model_file(root: Location, digest: str) -> Location:

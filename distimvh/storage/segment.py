@@ -5,6 +5,7 @@ commits the same files further along.
 """
 
 import json
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,9 +19,9 @@ from distimvh.sources.formats.zarr_arrays import array_metadata
 from distimvh.storage import checked_json
 from distimvh.storage.files import load_checked, read_checked, write_file
 
-COLUMNS = {"codes": "uint8", "rows": "uint32", "cells": "uint16", "norms": "float32"}
+COLUMNS = {"codes": "uint8", "rows": "uint32", "cells": "uint16", "norms": "float32", "digests": "uint32"}
 _SHARD_FILES = {*COLUMNS, "ids", "ids-sums", "items"}
-_SEGMENT_FILES = {"id-table", "id-table-sums", *(f"{kind}/zarr.json" for kind in COLUMNS)}
+_SEGMENT_FILE = re.compile(rf"id-table(-[0-9]+)?(-sums)?|({'|'.join(COLUMNS)})/zarr\.json")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Segment:
     def __post_init__(self) -> None:
         bounds = [row for shard in self.shards for row in (shard.start, shard.stop)]
         kinds = {kind for shard in self.shards for kind in shard.files}
-        if unknown := (kinds - _SHARD_FILES) | (self.files.keys() - _SEGMENT_FILES):
+        if unknown := (kinds - _SHARD_FILES) | {name for name in self.files if not _SEGMENT_FILE.fullmatch(name)}:
             raise checked_json.UnknownContentError(f"a column or file {min(unknown)!r}")
         if not bounds or bounds != sorted(bounds):
             raise ValueError("its shards are impossible")
@@ -73,7 +74,11 @@ class Receipt:
 
     number: int
     shard: Shard
-    content: str  # Its share of the content checksum, in hexadecimal.
+    checksums: tuple[str, ...] = ()  # In hexadecimal: its shares of the content of its source, and then of each file.
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(int(checksum, 16) for checksum in self.checksums)
 
 
 def shard_file(folder: Location, kind: str, number: int) -> Location:

@@ -11,10 +11,12 @@ from distimvh.encoding.model import Model
 from distimvh.errors import ConflictError, DamagedError
 from distimvh.locations import Location
 from distimvh.storage import checked_json
-from distimvh.storage.commits import read_newest
+from distimvh.storage.commits import manifest_file, read_newest
 from distimvh.storage.files import load_checked
-from distimvh.storage.manifest import Manifest, SegmentRef
+from distimvh.storage.ledger import Ledger
+from distimvh.storage.manifest import Batch, Manifest, SegmentRef
 from distimvh.storage.models import load_stored_model, model_file, no_model
+from distimvh.storage.row_set import RowSet
 from distimvh.storage.segment import Segment, StoredShard
 from distimvh.storage.tombstones import read_tombstones
 
@@ -24,32 +26,60 @@ class Snapshot:
     root: Location
     manifest: Manifest
 
-    def folder(self, segment: SegmentRef) -> Location:
-        return self.root / f"segments/{segment.name}"
+    def __getstate__(self) -> dict[str, object]:
+        return {"root": self.root, "manifest": self.manifest}  # A worker reads the rest for itself.
+
+    @property
+    def segment_ledger(self) -> Ledger[SegmentRef]:
+        return Ledger(self.root, SegmentRef, self.manifest.segment_pages, self.manifest.latest_segments)
+
+    @property
+    def batches(self) -> Ledger[Batch]:
+        """In row order."""
+        return Ledger(self.root, Batch, self.manifest.batch_pages, self.manifest.latest_batches)
+
+    @cached_property
+    def segments(self) -> list[SegmentRef]:
+        """In row order."""
+        refs = list(self.segment_ledger)
+        bounds = [row for ref in refs for row in (ref.first_row, ref.stop_row)] + [self.manifest.next_row]
+        if bounds != sorted(bounds) or sum(ref.n_rows for ref in refs) != self.manifest.stored_rows:
+            raise checked_json.damaged(manifest_file(self.root, self.manifest.version), "has impossible row ranges")
+        return refs
+
+    def folder(self, ref: SegmentRef) -> Location:
+        return self.root / f"segments/{ref.name}"
 
     def segment(self, ref: SegmentRef) -> Segment:
         location = self.folder(ref) / "segment.json"
         segment = load_checked(location, ref.digest, lambda data: checked_json.parse(Segment, data.tobytes(), location))
-        fits = segment.n_rows == ref.n_rows and segment.shards[-1].stop <= ref.stop_row - ref.first_row
-        if not fits or segment.layout.n_bytes != self.manifest.settings.n_bytes:
+        if segment.layout.n_bytes != self.manifest.settings.n_bytes:
             raise checked_json.damaged(location, "disagrees with the manifest")
         return segment
 
     def shards_of(self, ref: SegmentRef) -> list[StoredShard]:
         segment, folder = self.segment(ref), self.folder(ref)
-        return [StoredShard(folder, i, segment.layout, shard, ref.first_row) for i, shard in enumerate(segment.shards)]
+        low, high = ref.skipped, ref.stop_row - ref.segment_row
+        shards = [
+            StoredShard(folder, number, segment.layout, shard, ref.segment_row)
+            for number, shard in enumerate(segment.shards)
+            if low <= shard.start and shard.stop <= high
+        ]
+        if sum(shard.record.n_rows for shard in shards) != ref.n_rows:
+            raise checked_json.damaged(folder / "segment.json", "disagrees with the manifest")
+        return shards
 
     @cached_property
     def shards(self) -> list[StoredShard]:
         """In row order."""
-        return [shard for ref in self.manifest.segments for shard in self.shards_of(ref)]
+        return [shard for ref in self.segments for shard in self.shards_of(ref)]
 
     @cached_property
     def starts(self) -> np.ndarray:
         return np.array([shard.start for shard in self.shards], np.int64)
 
-    @property
-    def deleted(self) -> np.ndarray:
+    @cached_property
+    def deleted(self) -> RowSet:
         return read_tombstones(self.root, self.manifest.tombstones)
 
     @cached_property

@@ -1,40 +1,121 @@
-"""The deleted rows that segments still hold, as one ascending little-endian int64 file."""
+"""The deleted rows that segments still hold: a compressed bitmap for each span of rows that has any.
+
+A commit writes the bitmaps that it changes, one after another in one file, and goes on referring to the others.
+"""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from distimvh.cache import CACHE
 from distimvh.digests import digest_bytes
+from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location
-from distimvh.storage.files import identity, read_checked
+from distimvh.storage.files import identity, mismatch, missing, read_checked
 from distimvh.storage.manifest import Tombstones
+from distimvh.storage.row_set import RowSet, count_bits, spans_of
 
 
 def tombstone_path(tombstones: Tombstones) -> str:
     return f"tombstones/{tombstones.name}"
 
 
-def read_tombstones(root: Location, tombstones: Tombstones | None) -> np.ndarray:
-    if tombstones is None:
-        return np.empty(0, np.int64)
-    file = root / tombstone_path(tombstones), tombstones.digest
-    return CACHE.get(("tombstones", root.url), lambda: read_checked(*file).view("<i8"), version=identity(*file))
+def read_stored(root: Location, tombstones: Tombstones) -> np.ndarray:
+    """The bytes that `tombstones` refers to, checked."""
+    location = root / tombstone_path(tombstones)
+    if tombstones.span is None:
+        return read_checked(location, tombstones.digest)
+    try:
+        data = location.view(tombstones.start, tombstones.stop)
+    except NotFoundError:
+        raise missing(location) from None
+    except InputError:
+        raise mismatch(location) from None
+    if digest_bytes(data) != tombstones.digest:
+        raise mismatch(location)
+    return data
 
 
-def write_tombstones(root: Location, epoch: int, rows: np.ndarray, written: set[str]) -> Tombstones | None:
-    if not len(rows):
-        return None
-    data = rows.astype("<i8")
-    digest = digest_bytes(data)
-    tombstones = Tombstones(f"{epoch}-{digest}", digest, len(rows))
-    written.add(tombstone_path(tombstones))
-    (root / tombstone_path(tombstones)).write(data)
-    return tombstones
+def _load(root: Location, tombstones: Tombstones) -> RowSet:
+    def load() -> RowSet:
+        data = read_stored(root, tombstones)
+        if tombstones.span is None:
+            return RowSet.of(data.view("<i8"))
+        return RowSet({tombstones.span: np.frombuffer(zlib.decompress(data.data), np.uint8)})
+
+    version = identity(root / tombstone_path(tombstones), tombstones.digest)
+    return CACHE.get(("tombstones", root.url, tombstones.span), load, version=version)
 
 
-def among(rows: np.ndarray, ascending: np.ndarray) -> np.ndarray:
-    """Like `numpy.isin`, without a pass over the second array."""
-    return ascending.searchsorted(rows, "right") > ascending.searchsorted(rows)
+class _Bitmaps(Mapping[int, np.ndarray]):
+    """Reads each span when it is first needed."""
+
+    def __init__(self, root: Location, tombstones: Sequence[Tombstones]) -> None:
+        self._root, self._stored = root, {piece.span: piece for piece in tombstones if piece.span is not None}
+        self._loaded: dict[int, np.ndarray] = {}
+
+    def __getitem__(self, span: int) -> np.ndarray:
+        if span not in self._loaded:
+            self._loaded[span] = _load(self._root, self._stored[span]).bitmaps[span]
+        return self._loaded[span]
+
+    def __contains__(self, span: object) -> bool:
+        return span in self._stored
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
 
 
-def between(ascending: np.ndarray, start: int, stop: int) -> np.ndarray:
-    return ascending[slice(*ascending.searchsorted([start, stop]))]
+def read_tombstones(root: Location, tombstones: Sequence[Tombstones]) -> RowSet:
+    if tombstones and tombstones[0].span is None:
+        return _load(root, tombstones[0])
+    return RowSet(_Bitmaps(root, tombstones))
+
+
+def covering(by_span: Mapping[int | None, Tombstones], start: int, stop: int) -> tuple[Tombstones, ...]:
+    """Those that tell which rows of a range are deleted."""
+    return tuple(by_span[span] for span in (None, *spans_of(start, stop)) if span in by_span)
+
+
+class TombstoneWriter:
+    """It remembers what it has stored, so that a change which lost a race writes only what the winner touched."""
+
+    def __init__(self, root: Location, written: set[str]) -> None:
+        self._root, self._written = root, written
+        self._stored: dict[tuple[int, str], Tombstones] = {}
+
+    def changed(
+        self, epoch: int, old: Sequence[Tombstones], *, added: RowSet, removed: RowSet
+    ) -> tuple[Tombstones, ...]:
+        """`old` with some rows more and some fewer. The one file of format 1 becomes spans."""
+        before = read_tombstones(self._root, old).bitmaps
+        touched = {*added.bitmaps, *removed.bitmaps}
+        kept = [piece for piece in old if piece.span is not None and piece.span not in touched]
+        spans = before.keys() - {piece.span for piece in kept}
+        after = (RowSet({span: before[span] for span in spans}) | added) - removed
+        return tuple(sorted([*kept, *self._store(epoch, after)], key=lambda piece: piece.span or 0))
+
+    def _store(self, epoch: int, rows: RowSet) -> list[Tombstones]:
+        bitmaps = {(span, digest_bytes(bitmap)): bitmap for span, bitmap in rows.bitmaps.items()}
+        new = {key: _compressed(bitmap) for key, bitmap in bitmaps.items() if key not in self._stored}
+        name, start = f"{epoch}-{digest_bytes(*new.values())}", 0
+        pieces = {}
+        for key, data in new.items():
+            n_rows, stop = count_bits(bitmaps[key]), start + len(data)
+            pieces[key] = Tombstones(name, digest_bytes(data), n_rows, key[0], start, stop)
+            start = stop
+        if new:
+            self._written.add(f"tombstones/{name}")
+            (self._root / f"tombstones/{name}").write(*new.values())
+            self._stored |= pieces
+        return [self._stored[key] for key in bitmaps]
+
+
+def _compressed(bitmap: np.ndarray) -> bytes:
+    """Deletions are scattered or come in runs, so looking for other repeats would only take time."""
+    compressor = zlib.compressobj(strategy=zlib.Z_RLE)
+    return compressor.compress(bitmap.data) + compressor.flush()

@@ -9,12 +9,12 @@ import numpy as np
 
 from distimvh.digests import digest_json
 from distimvh.errors import ExistsError, InputError, NotFoundError, SourceChangedError
-from distimvh.index.rows.vectors import read_content
+from distimvh.index.links.content import read_content
 from distimvh.locations import Location, PathLike, locate
 from distimvh.locations.local import LocalPath
 from distimvh.progress import phase
 from distimvh.runners import Runner, make_runner
-from distimvh.sources.base import BLOCK_BYTES, Source, stamp_of
+from distimvh.sources.base import BLOCK_BYTES, Source, version_of
 from distimvh.sources.formats.zarr_arrays import array_metadata, chunk_listing
 from distimvh.sources.vectors import as_vectors
 from distimvh.storage.checked_json import plain
@@ -50,7 +50,7 @@ def _is_done(output: Location, source: Source, made_from: str | None, compress: 
         theirs, existing = json.loads((output / "zarr.json").read())["attributes"]["distimvh"], as_vectors(output)
         if (theirs["compressed"], existing.dtype) != (compress, source.dtype.newbyteorder("<")):
             return False
-        if made_from and (theirs["made_from"], theirs["stamp"]) == (made_from, existing.stamp()):
+        if made_from and (theirs["made_from"], theirs["stamp"]) == (made_from, existing.version()):
             return True
         return existing.shape == source.shape and read_content(existing, runner) == read_content(source, runner)
     return False
@@ -93,8 +93,8 @@ def _check_replaceable(output: Location, source: Source, overwrite: bool) -> Non
 
 
 def _convert(source: Source, output: Location, compress: bool, overwrite: bool, runner: Runner) -> bool:
-    stamp = source.stamp()
-    made_from = digest_json(plain(source.origin), stamp) if source.origin else None
+    version = source.version()
+    made_from = digest_json(plain(source.origin), version) if source.origin else None
     if _is_done(output, source, made_from, compress, runner):
         return False
     _check_replaceable(output, source, overwrite)
@@ -107,10 +107,10 @@ def _convert(source: Source, output: Location, compress: bool, overwrite: bool, 
         runner.check_reach([folder / _MARKER, *source.some_files()] if runner.is_remote else [])
         tasks = [(folder, source.part(*span) if runner.is_remote else source, *span, rows, compress) for span in ranges]
         runner.run(convert_chunks, tasks, done=lambda i, _: advance(ranges[i][1] - ranges[i][0]))
-        if source.stamp() != stamp:
+        if source.version() != version:
             raise SourceChangedError(f"{source.name} changed while it was being read; run the command again")
         metadata = array_metadata(source.shape, (rows, source.dim), source.dtype, [_ZSTD] if compress else [])
-        ours = {"made_from": made_from, "compressed": compress, "stamp": stamp_of(chunk_listing(folder))}
+        ours = {"made_from": made_from, "compressed": compress, "stamp": version_of(chunk_listing(folder))}
         (folder / "zarr.json").write(json.dumps(metadata | {"attributes": {"distimvh": ours}}).encode())
     return True
 

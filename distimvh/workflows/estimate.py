@@ -7,11 +7,14 @@ from distimvh.hashers.methods import make_hasher
 from distimvh.index.spaces import make_space, space_of_method
 from distimvh.index.write.build import choose_settings, existing, first_rows
 from distimvh.locations import PathLike, locate
+from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source, WholeSource
 from distimvh.sources.vectors import as_vectors
 from distimvh.storage.manifest import Settings
 
 _PROCESS_BYTES = 300 << 20  # An idle worker that has loaded Dask, numba and the kernels.
+_SAMPLE_ITEMS = 1 << 16
+_ID_TABLE_BYTES, _DIGEST_BYTES = 16, 4  # For each row.
 
 
 def estimate_build(
@@ -34,20 +37,23 @@ def estimate_build(
     else:
         settings = choose_settings(source, model, view, "l2")
         space = make_space(root, settings, model)
-    rows = first_rows(space, source, items, shard_rows)
-    plan = rows.producer
-    item_bytes = rows.items.table.nbytes + rows.items.entries.nbytes if rows.items else 0
-    shard_bytes = plan.layout.shard_rows * space.row_bytes
+    rows = first_rows(space, source, items, shard_rows, ThreadRunner())
+    plan, n_shards = rows.producer, len(rows.stretches)
+    item_bytes = 0
+    if rows.items:
+        some = rows.items.table.slice(0, min(len(source), _SAMPLE_ITEMS)).read()
+        item_bytes = len(source) * (some.nbytes + _ID_TABLE_BYTES * len(some)) // len(some)
+    shard_bytes = plan.layout.shard_rows * (space.row_bytes + (_DIGEST_BYTES if model or method else 0))
     block_bytes = min(source.block_rows, plan.layout.shard_rows) * (2 * source.row_bytes + 4 * source.dim)
-    thread_bytes = block_bytes + 2 * (shard_bytes + item_bytes // plan.n_shards)
+    thread_bytes = block_bytes + 2 * (shard_bytes + item_bytes // n_shards)
     held = len(source) * source.row_bytes if isinstance(source, WholeSource) else 0
     return {
         "rows": len(source),
         "bits": settings.n_bits,
-        "shards": plan.n_shards,
+        "shards": n_shards,
         "shard_rows": plan.layout.shard_rows,
         "source_bytes": len(source) * source.row_bytes,
-        "index_bytes": plan.n_shards * shard_bytes + item_bytes,
+        "index_bytes": n_shards * shard_bytes + item_bytes,
         "memory_per_worker_bytes": _PROCESS_BYTES + held + (model.nbytes if model else 0) + thread_bytes,
         "memory_per_further_thread_bytes": thread_bytes,
     }

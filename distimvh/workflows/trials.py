@@ -13,7 +13,7 @@ from distimvh.encoding.model import ONLY_VIEW, Model
 from distimvh.errors import DistimvhError, InputError
 from distimvh.hashers.linalg import row_blocks, squared_distances, unit_rows
 from distimvh.hashers.methods import make_hasher
-from distimvh.index.rows.selection import Selection
+from distimvh.index.rows.selection import Named
 from distimvh.index.spaces.base import Exam
 from distimvh.index.write.build import build
 from distimvh.index.write.delete import delete
@@ -92,7 +92,7 @@ def _indexed(experiment: Experiment, model: Model, split: Split, relevance: Rele
         started = time.perf_counter()
         handle, _ = build(source, locate(folder), model, ThreadRunner(1))
         speed = len(source) / (time.perf_counter() - started)
-        delete(handle, Selection(None, np.delete(np.arange(len(source)), split.database)), missing_ok=False)
+        delete(handle, Named(None, np.delete(np.arange(len(source)), split.database)), missing_ok=False)
         return {"scores": {"": score_index(handle, exam).to_dict()}, "encoded_per_second": speed}
 
 

@@ -1,1 +1,1 @@
-"""Which rows count, and their ids, items, columns and vectors."""
+"""Which rows count, and their ids, items and columns."""

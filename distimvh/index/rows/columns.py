@@ -6,7 +6,6 @@ import numpy as np
 
 from distimvh.storage.segment import COLUMNS, StoredShard
 from distimvh.storage.snapshot import Snapshot
-from distimvh.storage.tombstones import among
 
 
 def by_shard(snapshot: Snapshot, rows: np.ndarray) -> Iterator[tuple[StoredShard, np.ndarray]]:
@@ -22,7 +21,7 @@ def is_live(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
     stored = np.zeros(len(rows), bool)
     for shard, group in by_shard(snapshot, rows):
         stored[group] = shard.positions(rows[group]) >= 0
-    return stored & ~among(rows, snapshot.deleted)
+    return stored & ~snapshot.deleted.holds(rows)
 
 
 def fetch_column(snapshot: Snapshot, rows: np.ndarray, kind: str) -> np.ndarray:
@@ -31,3 +30,46 @@ def fetch_column(snapshot: Snapshot, rows: np.ndarray, kind: str) -> np.ndarray:
     for shard, group in by_shard(snapshot, rows):
         values[group] = shard.column(kind)[shard.positions(rows[group])]
     return values
+
+
+def shards_between(snapshot: Snapshot, start: int, stop: int) -> list[StoredShard]:
+    """Those whose ranges overlap this one."""
+    low, high = max(0, int(snapshot.starts.searchsorted(start, "right")) - 1), int(snapshot.starts.searchsorted(stop))
+    return [shard for shard in snapshot.shards[low:high] if shard.stop > start]
+
+
+def _stored_between(shard: StoredShard, start: int, stop: int) -> tuple[slice, np.ndarray]:
+    """The positions of a shard's rows in a range, and those rows."""
+    low, high, offsets = max(start - shard.start, 0), min(stop, shard.stop) - shard.start, shard.offsets()
+    if offsets is None:
+        return slice(low, high), np.arange(shard.start + low, shard.start + high)
+    positions = slice(*offsets.searchsorted(np.array([low, high], offsets.dtype)))
+    return positions, shard.start + offsets[positions].astype(np.int64)
+
+
+def live_between(snapshot: Snapshot, start: int, stop: int) -> Iterator[np.ndarray]:
+    """The live rows of a range, a shard at a time."""
+    for shard in shards_between(snapshot, start, stop):
+        rows = _stored_between(shard, start, stop)[1]
+        yield rows[~snapshot.deleted.holds(rows)]
+
+
+def count_live(snapshot: Snapshot, start: int, stop: int) -> int:
+    count = 0
+    for shard in shards_between(snapshot, start, stop):
+        low, high = max(start, shard.start), min(stop, shard.stop)
+        is_whole = (low, high) == (shard.start, shard.stop)
+        count += shard.record.n_rows if is_whole else len(_stored_between(shard, low, high)[1])
+        count -= len(snapshot.deleted.between(low, high))
+    return count
+
+
+def digests_between(snapshot: Snapshot, start: int, stop: int) -> np.ndarray:
+    """A read-only digest for each row of a range: 0 for those that are not stored, or come from format 1."""
+    digests = np.zeros(stop - start, np.uint32)
+    for shard in shards_between(snapshot, start, stop):
+        if "digests" in shard.record.files:
+            positions, rows = _stored_between(shard, start, stop)
+            digests[rows - start] = shard.column("digests")[positions]
+    digests.flags.writeable = False
+    return digests

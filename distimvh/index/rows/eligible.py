@@ -11,7 +11,7 @@ from distimvh.digests import digest_bytes
 from distimvh.storage.manifest import Tombstones
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
-from distimvh.storage.tombstones import between, read_tombstones
+from distimvh.storage.tombstones import covering, read_tombstones
 
 if TYPE_CHECKING:
     from distimvh.index.rows.filters import Filter
@@ -22,18 +22,31 @@ class ShardPart:
     """A shard, and all that a task needs to tell which of its rows count."""
 
     shard: StoredShard
-    tombstones: Tombstones | None = None
+    tombstones: tuple[Tombstones, ...] = ()
     deletions: str | None = None  # A digest of this shard's own deleted rows, by which caches outlast other deletes.
     where: "Filter | None" = None
+    n_deleted: int = 0
+    since: int = 0
 
     @property
     def nbytes(self) -> int:
         return self.shard.record.n_rows * self.shard.layout.n_bytes
 
+    @property
+    def n_live(self) -> int:
+        return self.shard.record.n_rows - self.n_deleted
+
+    def from_row(self, row: int) -> "ShardPart":
+        """Without the rows before `row`, as if they were deleted. It must have no filter."""
+        if row <= self.shard.start:
+            return self
+        n_deleted = self.shard.record.n_rows - int(np.count_nonzero(self.rows() >= row))
+        return replace(self, deletions=f"{self.deletions} and up to {row}", n_deleted=n_deleted, since=row)
+
     def _live(self) -> np.ndarray:
         shard = self.shard
-        dead = between(read_tombstones(shard.root, self.tombstones), shard.start, shard.stop)
-        mask = np.ones(shard.record.n_rows, bool)
+        dead = read_tombstones(shard.root, self.tombstones).between(shard.start, shard.stop)
+        mask = shard.rows() >= self.since if self.since else np.ones(shard.record.n_rows, bool)
         mask[shard.positions(dead)] = False
         return mask
 
@@ -58,13 +71,17 @@ class ShardPart:
         return rows if mask is None else rows[mask]
 
 
-def shard_part(snapshot: Snapshot, shard: StoredShard) -> ShardPart:
-    dead = between(snapshot.deleted, shard.start, shard.stop)
-    return ShardPart(shard, snapshot.manifest.tombstones, digest_bytes(dead)) if len(dead) else ShardPart(shard)
+def shard_parts(snapshot: Snapshot, shards: Sequence[StoredShard] | None = None) -> list[ShardPart]:
+    """The live rows of some of a version's shards, or of all."""
+    by_span = {piece.span: piece for piece in snapshot.manifest.tombstones}
 
+    def part(shard: StoredShard) -> ShardPart:
+        dead = snapshot.deleted.between(shard.start, shard.stop) if by_span else ()
+        if not len(dead):
+            return ShardPart(shard)
+        return ShardPart(shard, covering(by_span, shard.start, shard.stop), digest_bytes(dead), n_deleted=len(dead))
 
-def shard_parts(snapshot: Snapshot) -> list[ShardPart]:
-    return [shard_part(snapshot, shard) for shard in snapshot.shards]
+    return [part(shard) for shard in (snapshot.shards if shards is None else shards)]
 
 
 def filtered(snapshot: Snapshot, parts: Sequence[ShardPart], where: Any) -> Sequence[ShardPart]:

@@ -1,52 +1,78 @@
-"""Rows that a user names, by id or by number."""
+"""Rows that a user names: by id, by number or by a filter."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from distimvh.errors import InputError
 from distimvh.index.rows.columns import is_live
-from distimvh.index.rows.fetch import chosen_fields, fetch_items
+from distimvh.index.rows.eligible import ShardPart, filtered, shard_parts
+from distimvh.index.rows.ids import Ids
+from distimvh.runners import Runner
 from distimvh.sources.tables.items import read_ids
-from distimvh.storage.id_table import hash_ids, look_up, open_id_table
+from distimvh.storage.row_set import RowSet
 from distimvh.storage.snapshot import Snapshot
-from distimvh.storage.tombstones import among
+
+_TASK_SHARDS = 8
 
 
-def rows_of_ids(snapshot: Snapshot, ids: pa.Array, hashes: np.ndarray | None = None) -> np.ndarray:
-    """Each id's live row, or −1."""
-    fields, rows = chosen_fields(snapshot, None), np.full(len(ids), -1)
-    hashes = hash_ids(ids) if hashes is None else hashes
-    for ref in snapshot.manifest.segments:
-        asked, found = look_up(open_id_table(snapshot.folder(ref), snapshot.segment(ref).files), hashes)
-        live = ~among(found + ref.first_row, snapshot.deleted)
-        asked, found = asked[live], found[live] + ref.first_row
-        if len(found):
-            stored = fetch_items(snapshot, found, fields)["id"].to_numpy()
-            same = stored == ids.take(asked).to_numpy(zero_copy_only=False)
-            rows[asked[same]] = found[same]
-    return rows
-
-
-class Selection:
+class Named:
     """Ids or row numbers, checked for their form but not yet looked up."""
 
     def __init__(self, ids: Any, rows: Any) -> None:
-        if (ids is None) == (rows is None):
-            raise InputError("give ids or rows, and not both")
-        self._ids = None if ids is None else read_ids([ids] if isinstance(ids, str) else ids)
+        self._ids = None if ids is None else Ids(read_ids([ids] if isinstance(ids, str) else ids))
         numbers = np.ravel([] if rows is None else list(rows) if isinstance(rows, set | frozenset) else rows)
         if numbers.size and numbers.dtype.kind not in "iu":
             raise InputError(f"rows must be whole numbers, not {numbers.dtype} values")
         self._rows = numbers.astype(np.int64)
 
-    def resolve(self, snapshot: Snapshot, missing_ok: bool = False, remedy: str = "") -> np.ndarray:
-        """Their live rows, in the order given."""
-        rows = self._rows if self._ids is None else rows_of_ids(snapshot, self._ids)
-        live = is_live(snapshot, rows) if self._ids is None else rows >= 0
-        if not missing_ok and len(missing := np.flatnonzero(~live)):
-            first = f"row {rows[missing[0]]}" if self._ids is None else f"id {self._ids[missing[0]].as_py()!r}"
+    def resolve(self, snapshot: Snapshot, remedy: str = "") -> np.ndarray:
+        """Their rows, in the order given. All must be live."""
+        if self._ids is None:
+            rows, live = self._rows, is_live(snapshot, self._rows)
+        else:
+            rows, (positions, found) = np.full(len(self._ids.values), -1), self._ids.find(snapshot)
+            rows[positions] = found
+            live = rows >= 0
+        if len(missing := np.flatnonzero(~live)):
+            first = f"row {rows[missing[0]]}" if self._ids is None else f"id {self._ids.values[missing[0]].as_py()!r}"
             more = f" (nor {len(missing) - 1:,} more of those given)" if len(missing) > 1 else ""
             raise InputError(f"{snapshot.root} has no {first}{more}; it is unknown or deleted{remedy}")
-        return rows[live]
+        return rows
+
+    def find(self, snapshot: Snapshot, since: int) -> RowSet:
+        """Those of their rows from `since` on that are live."""
+        if self._ids is not None:
+            return RowSet.of(self._ids.find(snapshot, since)[1])
+        rows = self._rows[self._rows >= since]
+        return RowSet.of(rows[is_live(snapshot, rows)])
+
+
+class Passing:
+    """The rows whose items pass a filter."""
+
+    def __init__(self, where: Any, runner: Runner) -> None:
+        if isinstance(where, list | tuple) and not where:
+            raise InputError("where= is an empty list, which every row would pass; give a condition")
+        self._where, self._runner = where, runner
+
+    def resolve(self, snapshot: Snapshot) -> np.ndarray:
+        """Their rows, ascending."""
+        return self.find(snapshot, 0).between(0, snapshot.manifest.next_row)
+
+    def find(self, snapshot: Snapshot, since: int) -> RowSet:
+        shards = [shard for shard in snapshot.shards if shard.stop > since]
+        parts = filtered(snapshot, shard_parts(snapshot, shards), self._where)
+        tasks = [(parts[first : first + _TASK_SHARDS], since) for first in range(0, len(parts), _TASK_SHARDS)]
+        return RowSet.union(self._runner.run(eligible_rows, tasks))
+
+
+def eligible_rows(parts: Sequence[ShardPart], since: int) -> RowSet:
+    return RowSet.union(RowSet.of(rows[rows >= since]) for rows in map(ShardPart.rows, parts))
+
+
+def select(runner: Runner, *, ids: Any, rows: Any, where: Any) -> Named | Passing:
+    if sum(given is not None for given in (ids, rows, where)) != 1:
+        raise InputError("give one of ids, rows and where")
+    return Named(ids, rows) if where is None else Passing(where, runner)

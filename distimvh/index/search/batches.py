@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distimvh.errors import SourceChangedError
 from distimvh.index.candidates import Queries
+from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.columns import fetch_column
-from distimvh.index.rows.vectors import StoredVectors
 from distimvh.kernels.hamming.radius import MAX_QUERIES
 from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
@@ -31,16 +32,32 @@ class SourceBatches:
         return len(self.source)
 
     def __iter__(self) -> Iterator[Queries]:
-        name = self.source.name
+        name, first_of_file = self.source.name, 0
         if not len(self.source):
             yield Queries(name, 0, 0, codes=np.empty((0, self.n_bytes), np.uint8))
-        for first, block in self.source.blocks():
-            for start in range(0, len(block), self.size):
-                values = block[start : start + self.size]
+        for file in self.source.files():
+            for start, values in self._unchanged_rows(file):
                 if isinstance(self.source, CodeSource):
-                    yield Queries(name, first + start, len(values), codes=values)
+                    yield Queries(name, first_of_file + start, len(values), codes=values)
                 else:
-                    yield Queries(name, first + start, len(values), vectors=values)
+                    yield Queries(name, first_of_file + start, len(values), vectors=values)
+            first_of_file += len(file)
+
+    def _unchanged_rows(self, file: Source) -> Iterator[tuple[int, np.ndarray]]:
+        """A file's rows are copied, and then it must still be at the version that it had at first."""
+        version = file.version() if file.origin else None
+
+        def check() -> None:
+            if version and file.version() != version:
+                raise SourceChangedError(
+                    f"{file.name} changed while it was being read; search again when it is complete"
+                )
+
+        for first, block in file.blocks():
+            block = np.array(block) if version else block
+            check()
+            for start in range(0, len(block), self.size):
+                yield first + start, block[start : start + self.size]
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,14 @@ A float32 product rules out most rows, with a margin for its rounding. The re-ra
 answer is the one that re-ranking every row would give.
 """
 
+from collections.abc import Callable, Iterable
+from typing import Any
+
 import numpy as np
 
 from distimvh.index.handle import Handle
+from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.search.plan import Request, stored_vectors
 from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.rerank import measure, nearest_first, pad_queries
@@ -57,18 +62,42 @@ def _improve(best: Found, X: np.ndarray, rows: np.ndarray, Q: np.ndarray, metric
     return nearest(np.hstack([best[0], new_rows]), np.hstack([best[1], distances]), k)
 
 
-def scan_vectors(source: Source, first_row: int, rows: np.ndarray, queries: np.ndarray, k: int, metric: str) -> Found:
-    """The k nearest among `rows`, where the source starts at `first_row`."""
+def _scan(blocks: Iterable[tuple[np.ndarray, np.ndarray]], queries: np.ndarray, k: int, metric: str) -> Found:
+    """The k nearest among blocks of ascending rows and their vectors."""
     found = np.full((len(queries), k), ROW_MASK), np.full((len(queries), k), np.inf)
-    for block_rows in np.split(rows, (rows - first_row).searchsorted(source.edges())):
-        block = source.take(block_rows - first_row) if len(block_rows) else queries[:0]
+    for rows, block in blocks:
         for start in range(0, len(block), _TILE_ROWS):
             tile = slice(start, start + _TILE_ROWS)
             for first in range(0, len(queries), _TILE_QUERIES):
                 batch = slice(first, first + _TILE_QUERIES)
                 best = found[0][batch], found[1][batch]
-                found[0][batch], found[1][batch] = _improve(best, block[tile], block_rows[tile], queries[batch], metric)
+                found[0][batch], found[1][batch] = _improve(best, block[tile], rows[tile], queries[batch], metric)
     return found
+
+
+def scan_vectors(source: Source, first_row: int, rows: np.ndarray, queries: np.ndarray, k: int, metric: str) -> Found:
+    """The k nearest among `rows`, where the source starts at `first_row`."""
+    groups = np.split(rows, (rows - first_row).searchsorted(source.edges()))
+    return _scan(((group, source.take(group - first_row)) for group in groups if len(group)), queries, k, metric)
+
+
+def scan_shard(vectors: StoredVectors, part: ShardPart, queries: np.ndarray, k: int, metric: str) -> Found:
+    """The k nearest among a shard's live rows."""
+    return _scan(vectors.in_blocks(part.rows()), queries, k, metric)
+
+
+def _best_of(
+    runner: Runner, scan: Callable[..., Found], tasks: list[tuple[Any, ...]], sizes: list[int], k: int
+) -> Found:
+    """Run a few tasks at a time, so that the driver holds few of their results."""
+    best: list[Found] = []
+    with phase("true neighbours", sum(sizes)) as advance:
+        wave = 4 * runner.slots
+        for start in range(0, len(tasks), wave):
+            best += runner.run(scan, tasks[start : start + wave])
+            best = [nearest(np.hstack([rows for rows, _ in best]), np.hstack([distances for _, distances in best]), k)]
+            advance(sum(sizes[start : start + wave]))
+    return best[0]
 
 
 def exact_neighbors(
@@ -83,21 +112,13 @@ def exact_neighbors(
         for part in np.split(rows, (rows - first).searchsorted(source.edges()[::_TASK_BLOCKS]))
         if len(part)
     ]
-    best: list[Found] = []
-    with phase("true neighbours", sum(len(task[2]) for task in tasks)) as advance:
-        wave = 4 * runner.slots
-        for start in range(0, len(tasks), wave):
-            best += runner.run(scan_vectors, tasks[start : start + wave])
-            best = [nearest(np.hstack([rows for rows, _ in best]), np.hstack([distances for _, distances in best]), k)]
-            advance(sum(len(task[2]) for task in tasks[start : start + wave]))
-    return best[0]
+    return _best_of(runner, scan_vectors, tasks, [len(task[2]) for task in tasks], k)
 
 
 def true_neighbors(handle: Handle, queries: Source, k: int) -> np.ndarray:
     """Among the live rows of an index."""
-    vectors = stored_vectors(handle, Request(queries))
-    live = np.concatenate([part.rows() for part in handle.parts])
-    groups = np.split(live, live.searchsorted(vectors.firsts[1:]))
-    spans = [(link.source, link.first_row, rows) for link, rows in zip(vectors.links, groups, strict=True)]
+    vectors, k = stored_vectors(handle, Request(queries)), min(k, handle.manifest.n_rows)
+    runner = ThreadRunner() if handle.runner.is_remote and not vectors.is_stored else handle.runner
     asked, metric = queries.take(np.arange(len(queries))), str(handle.manifest.settings.metric)
-    return exact_neighbors(handle.runner, spans, asked, min(k, len(live)), metric)[0]
+    tasks = [(vectors, part, asked, k, metric) for part in handle.parts]
+    return _best_of(runner, scan_shard, tasks, [part.n_live for part in handle.parts], k)[0]

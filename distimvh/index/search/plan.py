@@ -8,8 +8,8 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
+from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart, filtered
-from distimvh.index.rows.vectors import StoredVectors
 from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size
 from distimvh.index.search.forms import Form, HitsForm, MatchesForm
 from distimvh.index.search.items import ItemReader
@@ -22,7 +22,6 @@ from distimvh.runners import Runner
 from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
 from distimvh.storage.snapshot import Snapshot
-from distimvh.storage.tombstones import among
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ def stored_vectors(handle: Handle, request: Request) -> StoredVectors:
             f"queries from view {request.view!r} cannot be re-ranked against the index's {settings.view!r} vectors; "
             "leave out --rerank (rerank=)"
         )
-    return handle.links.vectors(handle.snapshot, handle.runner)
+    return handle.vectors()
 
 
 def _batches(handle: Handle, request: Request, depth: int, vectors: StoredVectors | None) -> SourceBatches | RowBatches:
@@ -115,7 +114,8 @@ def count_eligible(parts: Sequence[ShardPart], rows: np.ndarray) -> tuple[int, b
     count, any_asked = 0, False
     for part in parts:
         eligible = part.rows()
-        count, any_asked = count + len(eligible), any_asked or bool(among(eligible, rows).any())
+        asked = rows[rows.searchsorted(part.shard.start) : rows.searchsorted(part.shard.stop)]
+        count, any_asked = count + len(eligible), any_asked or bool(np.isin(asked, eligible).any())
     return count, any_asked
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from distimvh.encoding.encoder import Encoder
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.spaces.scanner import Scanner
+from distimvh.kernels.rows import digests_of
 from distimvh.locations import Location
 from distimvh.metrics.relevance import Relevance
 from distimvh.metrics.scores import Scores
@@ -59,14 +60,14 @@ class Space(ABC):
             raise no_model(self.root)
         return load_stored_model(self.root, self.settings.model)._encoder(self.settings.view if view is None else view)
 
-    def encode(self, source: Source, start: int, stop: int) -> tuple[dict[str, np.ndarray], int]:
-        """The `columns` of some source rows, and their share of the content checksum."""
+    def encode(self, source: Source, start: int, stop: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The `columns` of some source rows, with their digests if they are vectors; and the rows' hashes."""
         if self.settings.model is None:
             codes = source.load(start, stop)
             return {"codes": codes}, source.check_block(start, codes)
-        codes = np.empty((stop - start, self.settings.n_bytes), np.uint8)
-        extras, checksum = self.encoder().fill(source, start, codes, checksum=True)
-        return {"codes": codes} | extras, checksum
+        codes, hashes = np.empty((stop - start, self.settings.n_bytes), np.uint8), np.empty(stop - start, np.uint64)
+        extras = self.encoder().fill(source, start, codes, hashes)
+        return {"codes": codes, "digests": digests_of(hashes)} | extras, hashes
 
     def check_queries(self, queries: Source, view: str | None) -> None:
         """Refuse queries that this space cannot compare with its rows."""

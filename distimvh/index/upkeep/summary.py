@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from distimvh.index.rows.columns import count_live
 from distimvh.index.rows.eligible import shard_parts
 from distimvh.storage.commits import read_manifest
 from distimvh.storage.snapshot import Snapshot
-from distimvh.storage.tombstones import between
 
 _SAMPLE_BITS = 1 << 27
 _SAMPLE_SHARDS = 64
@@ -42,6 +42,7 @@ def summarise(snapshot: Snapshot) -> dict[str, Any]:
 
         columns = [{"column": field.name, "type": str(field.type)} for field in parse_schema(manifest.schema)]
     return {
+        "format": manifest.format,
         "version": manifest.version,
         "rows": manifest.n_rows,
         "deleted_rows": manifest.n_deleted,
@@ -66,19 +67,20 @@ def summarise(snapshot: Snapshot) -> dict[str, Any]:
                 "name": ref.name,
                 "first_row": ref.first_row,
                 "rows": ref.n_rows,
-                "deleted": len(between(snapshot.deleted, ref.first_row, ref.stop_row)),
-                "shards": len(snapshot.segment(ref).shards),
+                "deleted": sum(part.n_deleted for part in shard_parts(snapshot, snapshot.shards_of(ref))),
+                "shards": len(snapshot.shards_of(ref)),
             }
-            for ref in manifest.segments
+            for ref in snapshot.segments
         ],
         "batches": [
             {
                 "first_row": b.first_row,
                 "rows": b.n_rows,
-                "deleted": b.n_deleted,
+                "deleted": b.n_rows - count_live(snapshot, b.first_row, b.stop_row),
                 "key": b.key,
                 "source": b.source and str(b.source),
+                "parts": len(b.parts) or None,
             }
-            for b in manifest.batches
+            for b in snapshot.batches
         ],
     }

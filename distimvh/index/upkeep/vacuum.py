@@ -12,12 +12,14 @@ from datetime import timedelta
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.write.transaction import update
-from distimvh.storage.commits import read_manifest
-from distimvh.storage.manifest import Manifest
+from distimvh.storage.commits import read_manifest, top_path
+from distimvh.storage.ledger import page_path
+from distimvh.storage.manifest import Manifest, Page, SegmentRef
+from distimvh.storage.segment import shard_file
 from distimvh.storage.snapshot import Snapshot
 from distimvh.storage.tombstones import tombstone_path
 
-_AREAS = ("segments", "tombstones", "derived")
+_AREAS = ("segments", "ledgers", "tombstones", "derived", "staging")
 
 
 def as_seconds(age: str | float | timedelta) -> float:
@@ -33,30 +35,58 @@ def as_seconds(age: str | float | timedelta) -> float:
     raise InputError(f"cannot read the age {age!r}; write a number and a unit, such as 30m, 12h or 7d")
 
 
-def _kept(snapshot: Snapshot, cutoff: float) -> tuple[set[str], int]:
-    """The paths of every version that was current after the cutoff, and the oldest of those versions."""
-    paths, manifest = set(), snapshot.manifest
-    while True:
-        paths |= {f"{area}/{ref.name}" for ref in manifest.segments for area in ("segments", "derived")}
-        paths |= {tombstone_path(manifest.tombstones)} if manifest.tombstones else set()
-        if manifest.time <= cutoff or manifest.version <= snapshot.manifest.oldest:
-            return paths, manifest.version
-        manifest = read_manifest(snapshot.root, manifest.version - 1)
+class _Kept:
+    """What the versions that were current after the cutoff refer to, and the oldest of those versions."""
+
+    def __init__(self, newest: Snapshot, cutoff: float) -> None:
+        self.paths: set[str] = set()
+        refs: set[SegmentRef] = set()
+        pages: set[Page] = set()
+        self._unused_shards: dict[str, set[str]] = {}  # By segment: the files of shards that no version refers to.
+        manifest = newest.manifest
+        while True:
+            snapshot = Snapshot(newest.root, manifest)
+            unread = tuple(page for page in manifest.segment_pages if page not in pages)
+            pages.update(unread)
+            for ref in set(replace(snapshot.segment_ledger, pages=unread)) - refs:
+                refs.add(ref)
+                self._keep_shards(snapshot, ref)
+            self.paths.update(map(page_path, (*manifest.segment_pages, *manifest.batch_pages)))
+            self.paths.update(map(tombstone_path, manifest.tombstones))
+            if manifest.time <= cutoff or manifest.version <= newest.manifest.oldest:
+                break
+            manifest = read_manifest(newest.root, manifest.version - 1)
+        self.oldest = manifest.version
+
+    def _keep_shards(self, snapshot: Snapshot, ref: SegmentRef) -> None:
+        self.paths |= {f"segments/{ref.name}", f"derived/{ref.name}"}
+        folder, used = snapshot.folder(ref), {shard.number for shard in snapshot.shards_of(ref)}
+        unused = {
+            shard_file(folder, kind, number).url.removeprefix(f"{snapshot.root.url}/")
+            for number, shard in enumerate(snapshot.segment(ref).shards)
+            if number not in used
+            for kind in shard.files
+        }
+        path = f"segments/{ref.name}"
+        self._unused_shards[path] = self._unused_shards.get(path, unused) & unused
+
+    def garbage_of(self, name: str) -> str | None:
+        """The file or folder with which this file goes; None if it stays."""
+        top = top_path(name)
+        if name.partition("/")[0] in _AREAS and top not in self.paths:
+            return top
+        return name if name.endswith(".partial") or name in self._unused_shards.get(top, ()) else None
 
 
-def _garbage(snapshot: Snapshot, kept: set[str], cutoff: float) -> dict[str, int]:
+def _garbage(snapshot: Snapshot, kept: _Kept, cutoff: float) -> dict[str, int]:
     """Each path to remove, and its size. Anything written since the cutoff may belong to a running job."""
     sizes: dict[str, int] = {}
     recent = set()
     for name, stat in snapshot.root.files().items():
-        unit = "/".join(name.split("/")[:2])
-        if unit in kept or name.partition("/")[0] not in _AREAS:
-            if not name.endswith(".partial"):
-                continue
-            unit = name
-        sizes[unit] = sizes.get(unit, 0) + stat.size
-        if stat.modified > cutoff:
-            recent.add(unit)
+        if unit := kept.garbage_of(name):
+            sizes[unit] = sizes.get(unit, 0) + stat.size
+            if stat.modified > cutoff:
+                recent.add(unit)
     return {unit: size for unit, size in sizes.items() if unit not in recent}
 
 
@@ -67,12 +97,12 @@ def vacuum(handle: Handle, older_than: str | float | timedelta) -> int:
     garbage: dict[str, int] = {}
 
     def change(now: Snapshot) -> Manifest | None:
-        kept, oldest = _kept(now, cutoff)
+        kept = _Kept(now, cutoff)
         garbage.clear()
         garbage.update(_garbage(now, kept, cutoff))
         if not garbage:
             return None
-        return replace(now.manifest, epoch=now.manifest.epoch + 1, oldest=oldest, removed=tuple(sorted(garbage)))
+        return replace(now.manifest, epoch=now.manifest.epoch + 1, oldest=kept.oldest, removed=tuple(sorted(garbage)))
 
     update(handle, lambda transaction: transaction.apply("vacuum", change))
     for path in garbage:

@@ -12,8 +12,9 @@ from distimvh.locations import Location
 from distimvh.progress import phase
 from distimvh.storage.commits import manifest_file, read_manifest
 from distimvh.storage.files import read_checked
+from distimvh.storage.ledger import page_path
 from distimvh.storage.models import model_file, read_model
-from distimvh.storage.tombstones import tombstone_path
+from distimvh.storage.tombstones import read_stored, tombstone_path
 
 _FILES_PER_TASK = 16
 _NO_SOURCE = "only codes can be made again; restore it from a copy, or build the index again with --overwrite"
@@ -47,14 +48,19 @@ def _damage(handle: Handle) -> tuple[int, dict[Location, str]]:
     if model := manifest.settings.model:
         problems[model_file(root, model)] = _problem(read_model, root, model)
     files: list[tuple[Location, str]] = []
-    if manifest.tombstones:
-        files.append((root / tombstone_path(manifest.tombstones), manifest.tombstones.digest))
-    for ref in manifest.segments:
+    for tombstones in manifest.tombstones:
+        file = root / tombstone_path(tombstones)
+        problems[file] = problems.get(file) or _problem(read_stored, root, tombstones)
+    for page in (*manifest.segment_pages, *manifest.batch_pages):
+        problems[root / page_path(page)] = _problem(read_checked, root / page_path(page), page.digest)
+    is_listed = not any(problems[root / page_path(page)] for page in manifest.segment_pages)
+    for ref in snapshot.segments if is_listed else ():
         folder = snapshot.folder(ref)
         problem = problems[folder / "segment.json"] = _problem(read_checked, folder / "segment.json", ref.digest)
         if not problem:
             files += [(folder / name, digest) for name, digest in snapshot.segment(ref).files.items()]
             files += [shard.file(kind) for shard in snapshot.shards_of(ref) for kind in shard.record.files]
+    files = list(dict.fromkeys(files))  # Several references may share a segment.
     if not problems[manifest_file(root, manifest.version)]:
         handle.check_workers()
     tasks = [(files[i : i + _FILES_PER_TASK],) for i in range(0, len(files), _FILES_PER_TASK)]

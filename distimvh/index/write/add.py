@@ -1,22 +1,58 @@
 """Appending rows, on top of whatever other writers commit meanwhile."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
-from distimvh.index.rows.vectors import open_like
-from distimvh.index.write.delete import without_rows
-from distimvh.index.write.encode import NewRows
+from distimvh.index.links.content import open_like, read_content
+from distimvh.index.rows.columns import count_live, live_between
+from distimvh.index.spaces import space_of
+from distimvh.index.write.encode import EncodedRows, NewRows
+from distimvh.index.write.folders import Comparison, Folder
+from distimvh.index.write.rebase import Found
 from distimvh.index.write.transaction import Outcome, Update, update
+from distimvh.limits import share
 from distimvh.sources.base import Source
-from distimvh.storage.manifest import Batch, Manifest
+from distimvh.storage.commits import StaleError
+from distimvh.storage.ledger import beginning
+from distimvh.storage.manifest import Batch, Manifest, Part
+from distimvh.storage.row_set import RowSet
 from distimvh.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from distimvh.index.write.new_items import NewItems
+
+
+@dataclass(frozen=True)
+class AddOptions:
+    upsert: bool
+    key: str | None
+    shard_rows: int | None
+    sync: bool
+    max_drop: float
+
+
+def add(handle: Handle, data: Any, table: Any, options: AddOptions) -> Outcome:
+    source, items = _open(handle, data, table)
+    _check(handle, source, options)
+    folder = None
+    if source.is_folder or options.sync:
+        folder = Folder(source, items, handle.runner, upsert=options.upsert, sync=options.sync)
+    contents: list[str] = []
+
+    def attempt(transaction: Update) -> Outcome:
+        if _has_key(transaction.base, options.key):
+            return Outcome(False)
+        addition = _Addition(transaction, source, items, folder, options)
+        outcome = addition.run()
+        contents.extend(filter(None, [addition.content]))
+        return outcome
+
+    outcome = update(handle, attempt)
+    if source.origin is None and len(source) and handle.manifest.settings.model:
+        handle.links.keep(contents[-1] if contents else read_content(source, handle.runner), source, copy=True)
+    return outcome
 
 
 def _open(handle: Handle, data: Any, items: Any) -> tuple[Source, "NewItems | None"]:
@@ -27,70 +63,138 @@ def _open(handle: Handle, data: Any, items: Any) -> tuple[Source, "NewItems | No
         handle.snapshot.model._encoder(settings.view).check_dim(source)
     if items is None and (schema is None or not len(source)):
         return source, None
+    from distimvh.index.write.new_items import own_items, prepare_items
+
+    items = own_items(source) if items is None else items
     if items is None or schema is None:
         needed = "has ids, so new rows need --items (items=)" if schema else "has no ids, so new rows cannot have items"
         raise InputError(f"{handle.root} {needed}; an index has ids on all rows or on none")
-    from distimvh.index.write.new_items import prepare_items
-
-    return source, prepare_items(items, source, schema)
+    return source, prepare_items(items, source, handle.runner, schema)
 
 
-def _replaced_rows(snapshot: Snapshot, items: "NewItems | None", upsert: bool) -> np.ndarray:
-    if items is None:
-        return np.empty(0, np.int64)
-    from distimvh.index.rows.selection import rows_of_ids
-
-    rows = rows_of_ids(snapshot, items.ids, items.hashes)
-    if len(taken := np.flatnonzero(rows >= 0)) and not upsert:
-        raise InputError(
-            f"{snapshot.root} already has {len(taken):,} of these ids, such as {items.ids[taken[0]].as_py()!r}; "
-            "to replace them, pass --upsert (upsert=True)"
-        )
-    return rows[taken]
-
-
-def add(handle: Handle, data: Any, *, table: Any, upsert: bool, key: str | None, shard_rows: int | None) -> Outcome:
-    source, items = _open(handle, data, table)
-    if key is not None and (not isinstance(key, str) or not key):
-        raise InputError(f"a batch key must be text, not {key!r}")
-    if upsert and handle.manifest.schema is None:
+def _check(handle: Handle, source: Source, options: AddOptions) -> None:
+    if options.key is not None and (not isinstance(options.key, str) or not options.key):
+        raise InputError(f"a batch key must be text, not {options.key!r}")
+    if options.upsert and handle.manifest.schema is None:
         raise InputError(f"{handle.root} has no ids, so there is nothing to upsert by; build it with --items (items=)")
+    if options.sync and source.origin is None:
+        raise InputError(f"--sync (sync=True) follows a folder's files, and {source.name} has none; give a folder")
+    share("max_drop", options.max_drop)
 
-    def earlier(manifest: Manifest) -> list[Batch]:
-        """The batches of which this add may be a retry."""
-        if key:
-            return [batch for batch in manifest.batches if batch.key == key]
-        alike = (len(source), items and items.digest, 0)
-        return [batch for batch in manifest.batches if (batch.n_rows, batch.items, batch.n_deleted) == alike]
 
-    def attempt(transaction: Update) -> Outcome:
-        if not len(source):
-            return Outcome(False)
-        base, rows = transaction.base, NewRows(handle.space, source, items, shard_rows)
-        twins = earlier(base.manifest)
-        if any(key or rows.made(batch) for batch in twins):
-            return Outcome(False)
-        replaced = None if twins else _replaced_rows(base, items, upsert)  # Fails before the encoding, if it must.
-        encoded = rows.encode(transaction)
+def _has_key(snapshot: Snapshot, key: str | None) -> bool:
+    return bool(key) and any(batch.key == key for batch in snapshot.batches.mentioning([beginning(str(key))]))
 
-        def change(now: Snapshot) -> Manifest | None:
-            if any(key or batch.content == encoded.content for batch in earlier(now.manifest)):
-                return None
-            if replaced is not None and now.manifest.commit == base.manifest.commit:
-                manifest = without_rows(now, replaced, transaction.written)
-            else:
-                manifest = without_rows(now, _replaced_rows(now, items, upsert), transaction.written)
-            row = manifest.next_row
-            return replace(
+
+def _whole_and_parts(batch: Batch) -> list[tuple[int, Part]]:
+    return [(batch.first_row, Part(batch.n_rows, batch.content, batch.items, batch.source)), *batch.placed_parts()]
+
+
+class _Addition:
+    """One attempt: choose the rows that the index lacks, encode them, and commit."""
+
+    def __init__(
+        self, transaction: Update, source: Source, items: "NewItems | None", folder: Folder | None, options: AddOptions
+    ) -> None:
+        self.transaction, self.folder, self.options = transaction, folder, options
+        self.base = transaction.base
+        self.comparison = self._compare(self.base)
+        if folder and len(lacking := self.comparison.lacking) < len(folder.ranges):
+            source, items = source.only(lacking), items and items.only([folder.ranges[number] for number in lacking])
+        has_rows = bool(self.comparison.lacking) if folder else len(source) > 0
+        self.rows = NewRows(space_of(self.base), source, items, options.shard_rows) if has_rows else None
+        self.content: str | None = None
+        self.replaced: Found | None = None
+        self.encoded: EncodedRows | None = None
+        self.n_dropped = 0
+
+    def run(self) -> Outcome:
+        base, rows = self.base, self.rows
+        leaving = self._leaving(base, self.comparison)
+        if rows and self._looks_familiar(rows):
+            self.content = read_content(rows.source, self.transaction.runner)
+        if rows and not self._is_held(base, leaving):
+            self.replaced = Found(rows.items.find, base) if rows.items else None
+            self._replaced(base, leaving)  # Fails before the encoding, if it must.
+            self.encoded = rows.encode(self.transaction)
+            self.content = self.encoded.contents.whole
+            if self.folder:
+                self.folder.learn(self.comparison.lacking, self.encoded.contents.files)
+        changed = self.transaction.apply("add", self._change)
+        outcome = self.encoded.outcome(changed) if self.encoded else Outcome(changed)
+        return replace(outcome, dropped=self.n_dropped if changed else 0)
+
+    def _change(self, now: Snapshot) -> Manifest | None:
+        if _has_key(now, self.options.key):
+            return None
+        comparison = self._compare(now)
+        if comparison.lacking != self.comparison.lacking or now.manifest.settings != self.base.manifest.settings:
+            raise StaleError(f"{now.root}: it has gained some of these files, or another model")
+        manifest, leaving = comparison.recorded_in(now.manifest, now), self._leaving(now, comparison)
+        self.n_dropped = len(leaving)
+        if self.rows and self._is_held(now, leaving):
+            self.encoded = None
+        elif self.rows and not self.encoded:
+            raise StaleError(f"{now.root}: rows that this add would have repeated have been deleted")
+        if self.encoded:
+            row, leaving = manifest.next_row, leaving | self._replaced(now, leaving)
+            manifest = replace(
                 manifest,
-                segments=(*manifest.segments, encoded.segment(row)),
-                batches=(*manifest.batches, encoded.batch(row, key)),
-                next_row=row + len(source),
+                latest_segments=(*manifest.latest_segments, self.encoded.segment(row)),
+                latest_batches=(*manifest.latest_batches, self.encoded.batch(row, self.options.key)),
+                stored_rows=manifest.stored_rows + self.encoded.written.n_rows,
+                next_row=row + self.encoded.written.n_rows,
             )
+        return None if manifest is now.manifest else self.transaction.with_tombstones(manifest, added=leaving)
 
-        return encoded.outcome(transaction.apply("add", change))
+    def _compare(self, snapshot: Snapshot) -> Comparison:
+        return self.folder.compare(snapshot) if self.folder else Comparison([])
 
-    outcome = update(handle, attempt)
-    if source.origin is None and len(source) and handle.manifest.settings.model:
-        handle.links.offered.append(source)
-    return outcome
+    def _leaving(self, snapshot: Snapshot, comparison: Comparison) -> RowSet:
+        """The rows that a sync drops."""
+        ranges = [(each.row, each.row + each.part.n_rows) for each in comparison.dropped]
+        leaving = RowSet.union(RowSet.of(rows) for span in ranges for rows in live_between(snapshot, *span))
+        if (n_leaving := len(leaving)) > self.options.max_drop * (n_rows := snapshot.manifest.n_rows):
+            raise InputError(
+                f"--sync would drop {n_leaving:,} of the {n_rows:,} rows of {snapshot.root}, since files such as "
+                f"{comparison.dropped[0].part.source} are gone or rewritten; check the folder, or raise --max-drop "
+                f"(max_drop=) from {self.options.max_drop:g}"
+            )
+        return leaving
+
+    def _looks_familiar(self, rows: NewRows) -> bool:
+        """Whether this may be a retry, which is worth a pass over the source to find out before any other work."""
+        origin = rows.source.origin
+        clue = rows.items_digest or (origin and origin.url)
+        if not clue or self.options.key:
+            return False
+        return any(
+            (held.n_rows, held.items) == (len(rows.source), rows.items_digest) and (held.items or held.source == origin)
+            for batch in self.base.batches.mentioning([beginning(clue)])
+            for _, held in _whole_and_parts(batch)
+        )
+
+    def _is_held(self, snapshot: Snapshot, leaving: RowSet) -> bool:
+        """Whether an earlier build or add, or a file of one, had these very rows and items, and they all live."""
+        if self.rows is None or self.content is None or self.options.key:
+            return False
+        for batch in snapshot.batches.mentioning([beginning(self.content)]):
+            for row, held in _whole_and_parts(batch):
+                span = row, row + held.n_rows
+                is_equal = (held.content, held.items) == (self.content, self.rows.items_digest)
+                if is_equal and count_live(snapshot, *span) == held.n_rows and not len(leaving.between(*span)):
+                    return True
+        return False
+
+    def _replaced(self, snapshot: Snapshot, leaving: RowSet) -> RowSet:
+        """The rows that have the new ids, and would otherwise stay."""
+        taken = self.replaced.at(snapshot) - leaving if self.replaced else RowSet()
+        if len(taken) and not self.options.upsert:
+            from distimvh.index.rows.fetch import chosen_fields, fetch_items
+
+            example = fetch_items(snapshot, next(taken.in_pieces())[:1], chosen_fields(snapshot, None))["id"][0]
+            raise InputError(
+                f"{snapshot.root} already has {len(taken):,} of these ids, such as {example.as_py()!r}; "
+                "to replace them, pass --upsert (upsert=True)"
+            )
+        return taken

@@ -9,7 +9,7 @@ from typing import Any
 from distimvh.encoding.model import Model
 from distimvh.errors import ExistsError, InputError, SourceChangedError
 from distimvh.index.handle import Handle
-from distimvh.index.rows.vectors import read_content
+from distimvh.index.links.content import read_content
 from distimvh.index.spaces import Space, make_space
 from distimvh.index.write.encode import EncodedRows, NewRows
 from distimvh.index.write.transaction import Outcome, Transaction
@@ -22,6 +22,8 @@ from distimvh.storage.commits import FOLDERS, newest_version, read_manifest
 from distimvh.storage.manifest import Manifest, Settings
 from distimvh.storage.models import store_model
 from distimvh.storage.snapshot import Snapshot
+
+_COPY_UP_TO = 64 << 20  # Bytes. Copying a larger array would slow its build, so the handle refers to it instead.
 
 
 def choose_settings(source: Source, model: Model | None, view: str | None, metric: str) -> Settings:
@@ -46,11 +48,11 @@ def existing(root: Location) -> Manifest | None:
     return None
 
 
-def first_rows(space: Space, source: Source, items: Any, shard_rows: int | None) -> NewRows:
+def first_rows(space: Space, source: Source, items: Any, shard_rows: int | None, runner: Runner) -> NewRows:
     if items is not None:
         from distimvh.index.write.new_items import prepare_items
 
-        items = prepare_items(items, source)
+        items = prepare_items(items, source, runner)
     return NewRows(space, source, items, shard_rows)
 
 
@@ -69,17 +71,17 @@ def build(
     """Encode `source` into a new index. Without a model, `source` holds codes."""
     settings = choose_settings(source, model, view, metric)
     transaction = Transaction(root, runner, existing(root))
-    rows = first_rows(make_space(root, settings, model), source, items, shard_rows)
+    rows = first_rows(make_space(root, settings, model), source, items, shard_rows, runner)
     if transaction.manifest and not overwrite:
-        _check_rerun(transaction.manifest, rows, runner)
-        outcome = Outcome(False)
+        content, outcome = _check_rerun(Snapshot(root, transaction.manifest), rows, runner), Outcome(False)
     else:
         encoded = _encode(transaction, rows, model)
+        content = encoded.contents.whole
         outcome = encoded.outcome(transaction.commit("build", partial(_built, encoded, overwrite)))
     assert transaction.manifest
     handle = Handle(Snapshot(root, transaction.manifest), runner)
     if source.origin is None and model:
-        handle.links.offered.append(source)
+        handle.links.keep(content, source, copy=len(source) * source.row_bytes <= _COPY_UP_TO)
     return handle, outcome
 
 
@@ -102,32 +104,44 @@ def _withdraw(root: Location, folder: Location) -> None:
     if not (root / "segments").children():
         (root / "segments").delete()
         (root / "models").delete()
+        (root / "staging").delete()
         if root.is_local:
             with suppress(OSError):
                 os.rmdir(root.url)
 
 
-def _check_rerun(base: Manifest, rows: NewRows, runner: Runner) -> None:
-    """Accept a rerun of the build that made this index, and refuse any other."""
-    first, space = base.batches[0], rows.producer.space
-    alike = (base.settings, first.n_rows, first.items) == (space.settings, len(rows.source), rows.items_digest)
-    if not alike or not (rows.made(first) or read_content(rows.source, runner) == first.content):
-        raise space.root.in_the_way()
+def _check_rerun(base: Snapshot, rows: NewRows, runner: Runner) -> str:
+    """Accept a rerun of the build that made this index, and refuse any other. Returns the source's content."""
+    first, ours = base.batches.first(), (rows.space.settings, len(rows.source), rows.items_digest)
+    if (base.manifest.settings, first.n_rows, first.items) != ours or read_content(
+        rows.source, runner
+    ) != first.content:
+        raise base.root.in_the_way()
+    return first.content
 
 
 def _built(encoded: EncodedRows, overwrite: bool, base: Manifest | None) -> Manifest | None:
     """The manifest of the new index, or None if `base` is that index already."""
-    space, batch = encoded.rows.producer.space, encoded.batch(0)
-    schema = encoded.rows.items.schema if encoded.rows.items else None
+    space, segment, batch = encoded.rows.space, encoded.segment(0), encoded.batch(0)
     manifest = Manifest(
-        space.settings, os.urandom(8).hex(), (encoded.segment(0),), (batch,), None, schema, batch.n_rows
+        space.settings,
+        lineage=os.urandom(8).hex(),
+        latest_segments=(segment,),
+        latest_batches=(batch,),
+        schema=encoded.rows.items.schema if encoded.rows.items else None,
+        stored_rows=batch.n_rows,
+        next_row=batch.n_rows,
+        settled_row=batch.n_rows,
     )
     if base is None:
         return manifest
-    first = base.batches[0]
-    same = (base.settings, first.content, first.items) == (space.settings, batch.content, batch.items)
-    if not overwrite and not same:
+    old = Snapshot(space.root, base)
+    if overwrite:
+        is_untouched = base.settings == space.settings and base.next_row == base.n_rows == batch.n_rows
+        if is_untouched and (old.segments, old.batches.first()) == ([segment], batch):
+            return None
+        return replace(manifest, epoch=base.epoch, oldest=base.oldest)
+    first = old.batches.first()
+    if (base.settings, first.content, first.items) != (space.settings, batch.content, batch.items):
         raise space.root.in_the_way()
-    if not overwrite or (same and (base.segments, base.batches) == (manifest.segments, manifest.batches)):
-        return None
-    return replace(manifest, epoch=base.epoch, oldest=base.oldest)
+    return None

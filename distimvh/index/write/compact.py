@@ -1,122 +1,105 @@
-"""Rewriting neighbouring segments as one, without their deleted rows. Rows keep their numbers."""
+"""Rewriting the shards that have deleted rows, and merging small ones. Other shards stay as they are."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
-import numpy as np
-
-from distimvh.digests import digest_json
-from distimvh.errors import InputError
 from distimvh.index.handle import Handle
-from distimvh.index.rows.eligible import ShardPart, shard_part
-from distimvh.index.write.producer import Job, Producer, ShardContent, choose_layout
+from distimvh.index.rows.eligible import ShardPart, shard_parts
+from distimvh.index.write.copying import Run, rewrite
+from distimvh.index.write.producer import largest_shard
 from distimvh.index.write.transaction import Outcome, Update, update
-from distimvh.locations import Location
-from distimvh.storage.checked_json import plain
+from distimvh.limits import MAX_SHARD_ROWS, share, whole_number
 from distimvh.storage.commits import StaleError
 from distimvh.storage.manifest import Manifest, SegmentRef
-from distimvh.storage.segment import COLUMNS
+from distimvh.storage.row_set import RowSet
+from distimvh.storage.segment import Layout
 from distimvh.storage.snapshot import Snapshot
-from distimvh.storage.tombstones import among, between, write_tombstones
-
-_SMALL_SEGMENT = 1 << 22  # Larger ones gain nothing from merging, so they are rewritten only to drop rows.
-
-Piece = tuple[ShardPart, int, int]  # A range of a shard's live rows.
 
 
-@dataclass(frozen=True)
-class ShardCopier(Producer):
-    """Each of its jobs is the pieces of old shards that make a new one."""
+def _stretches(snapshot: Snapshot, shard_rows: int | None, min_deleted: float) -> Iterator[tuple[list[ShardPart], int]]:
+    """Each stretch of neighbours that is worth rewriting, and the most rows that a new shard of it may have."""
+    manifest, parts = snapshot.manifest, shard_parts(snapshot)
+    largest = shard_rows or largest_shard(manifest.settings)
+    n_settled = 0 if shard_rows else sum(part.shard.start < manifest.settled_row for part in parts)
+    n_settled = n_settled if n_settled > 1 else 0  # A build of one shard was small, and chose no size.
 
-    first_row: int
-    has_gaps: bool
-    schema: str | None
+    def is_worn(part: ShardPart) -> bool:
+        return part.n_deleted > 0 and part.n_deleted >= min_deleted * part.shard.record.n_rows
 
-    phase = "compact"
-
-    def produce(self, number: int, *inputs: Piece) -> ShardContent:
-        chosen = [(part.shard, part.positions()[low:high]) for part, low, high in inputs]
-        rows = np.concatenate([shard.rows()[positions] for shard, positions in chosen]) - self.first_row
-        if rows[-1] - rows[0] >= 2**32:
-            raise InputError("the live rows lie too far apart for one shard; build a new index from them")
-        kinds = (COLUMNS.keys() & chosen[0][0].record.files.keys()) - {"rows"}
-        columns = {kind: np.concatenate([shard.column(kind)[at] for shard, at in chosen]) for kind in kinds}
-        columns |= {"rows": rows - rows[0]} if self.has_gaps else {}
-        items = None
-        if self.schema:
-            import pyarrow as pa
-
-            from distimvh.storage.items import parse_schema, read_items
-
-            items = pa.concat_tables(read_items(shard, list(parse_schema(self.schema)), at) for shard, at in chosen)
-        return ShardContent(int(rows[0]), int(rows[-1]) + 1, columns, items)
+    for worn, group in groupby(parts[:n_settled], is_worn):
+        if worn:
+            stretch = list(group)
+            yield stretch, max(part.shard.record.n_rows for part in stretch)
+    for wanted, group in groupby(parts[n_settled:], lambda part: is_worn(part) or 2 * part.n_live < largest):
+        if wanted:
+            for stretch in _alike_in_size(list(group)) if min_deleted else [list(group)]:
+                if len(stretch) > 1 or is_worn(stretch[0]):
+                    yield stretch, largest
 
 
-def _runs(snapshot: Snapshot) -> list[list[SegmentRef]]:
-    """The stretches of neighbours that are worth rewriting."""
-
-    def has_deleted(ref: SegmentRef) -> bool:
-        return len(between(snapshot.deleted, ref.first_row, ref.stop_row)) > 0
-
-    stretches = groupby(snapshot.manifest.segments, lambda ref: ref.n_rows < _SMALL_SEGMENT or has_deleted(ref))
-    runs = [list(run) for wanted, run in stretches if wanted]
-    return [run for run in runs if len(run) > 1 or has_deleted(run[0])]
-
-
-def _merged_id_table(snapshot: Snapshot, run: list[SegmentRef], folder: Location) -> dict[str, str]:
-    from distimvh.storage.id_table import all_entries, open_id_table, sorted_entries, write_id_table
-
-    tables = [all_entries(open_id_table(snapshot.folder(ref), snapshot.segment(ref).files)) for ref in run]
-    rows = np.concatenate([entries["row"] + ref.first_row for entries, ref in zip(tables, run, strict=True)])
-    hashes, live = np.concatenate([entries["hash"] for entries in tables]), ~among(rows, snapshot.deleted)
-    return write_id_table(folder, sorted_entries(hashes[live], rows[live] - run[0].first_row))
+def _alike_in_size(parts: list[ShardPart]) -> list[list[ShardPart]]:
+    """Groups in which a shard joins only once the ones after it have grown as large, so that a row moves few times."""
+    groups: list[list[ShardPart]] = []
+    for part in parts:
+        group = [part]
+        while groups and _n_live(groups[-1]) < 1.5 * _n_live(group):
+            group = groups.pop() + group
+        groups.append(group)
+    return groups
 
 
-def _merge(transaction: Update, run: list[SegmentRef], shard_rows: int | None) -> list[SegmentRef]:
-    """The segment that replaces a run; none if no row of it lives."""
-    snapshot = transaction.base
-    manifest, first_row, stop_row = snapshot.manifest, run[0].first_row, run[-1].stop_row
-    shards = [shard for ref in run for shard in snapshot.shards_of(ref)]
-    counts = [shard.record.n_rows - len(between(snapshot.deleted, shard.start, shard.stop)) for shard in shards]
-    if not (n_rows := sum(counts)):
-        return []
-    layout = choose_layout(n_rows, manifest.settings, shard_rows)
-    recipe = digest_json(plain(tuple(run)), plain(manifest.tombstones), plain(layout))
-    copier = ShardCopier(layout, recipe, first_row, n_rows < stop_row - first_row, manifest.schema)
-    size = layout.shard_rows
-    pieces: list[list[Piece]] = [[] for _ in range(0, n_rows, size)]
-    for shard, count, before in zip(shards, counts, (np.cumsum(counts) - counts).tolist(), strict=True):
-        for number in range(before // size, -(-(before + count) // size) if count else 0):
-            low = number * size - before
-            pieces[number].append((shard_part(snapshot, shard), max(low, 0), low + size))
-    jobs = [Job(min(size, n_rows - number * size), tuple(group)) for number, group in enumerate(pieces)]
-    written = transaction.write_segment(
-        copier, jobs, own_files=lambda folder: _merged_id_table(snapshot, run, folder) if manifest.schema else {}
-    )
-    return [written.at(first_row, stop_row)]
+def _n_live(parts: Sequence[ShardPart]) -> int:
+    return sum(part.n_live for part in parts)
 
 
-def compact(handle: Handle, shard_rows: int | None = None) -> Outcome:
+def _run(parts: list[ShardPart], largest: int) -> Run:
+    """Its new shards are equal, as Zarr pads the last."""
+    n_rows = _n_live(parts)
+    return Run(parts, Layout(-(-n_rows // -(-n_rows // largest)), parts[0].shard.layout.n_bytes))
+
+
+def _references_without(snapshot: Snapshot, keys: Collection[object]) -> Iterator[SegmentRef]:
+    """The snapshot's references, cut around the shards with these keys."""
+    for ref in snapshot.segments:
+        for is_gone, group in groupby(snapshot.shards_of(ref), lambda shard: shard.key in keys):
+            if not is_gone:
+                shards = list(group)
+                first_row, n_rows = shards[0].start, sum(shard.record.n_rows for shard in shards)
+                yield SegmentRef(ref.name, ref.digest, first_row, shards[-1].stop, n_rows, first_row - ref.segment_row)
+
+
+def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outcome:
     """The outcome counts the deleted rows that were dropped."""
+    shard_rows = None if shard_rows is None else whole_number("shard_rows", shard_rows, 1, MAX_SHARD_ROWS)
+    min_deleted = share("min_deleted", min_deleted)
 
     def attempt(transaction: Update) -> Outcome:
         base = transaction.base
-        runs = _runs(base)
-        old = {ref for run in runs for ref in run}
-        new = [ref for run in runs for ref in _merge(transaction, run, shard_rows)]
+        stretches = list(_stretches(base, shard_rows, min_deleted))
+        old = [part.shard for parts, _ in stretches for part in parts]
+        runs = [_run(parts, largest) for parts, largest in stretches if _n_live(parts)]
+        new = rewrite(transaction, runs, [run.copier(base.manifest.schema) for run in runs])
+        dropped = RowSet.union(RowSet.of(base.deleted.between(shard.start, shard.stop)) for shard in old)
+        old_keys, n_dropped = {shard.key for shard in old}, len(dropped)
 
         def change(now: Snapshot) -> Manifest | None:
-            manifest = now.manifest
             if not old:
                 return None
-            if not old <= set(manifest.segments):
-                raise StaleError(f"{now.root}: another compaction finished first")
-            segments = sorted([*set(manifest.segments) - old, *new], key=lambda ref: ref.first_row)
-            remaining = now.deleted[~among(now.deleted, base.deleted)]  # Those deleted since we began.
-            tombstones = write_tombstones(now.root, manifest.epoch, remaining, transaction.written)
-            return replace(manifest, segments=tuple(segments), tombstones=tombstones)
+            if not old_keys <= {shard.key for shard in now.shards}:
+                raise StaleError(f"{now.root}: another writer has rewritten the same shards")
+            refs = sorted([*_references_without(now, old_keys), *(ref for ref, _ in new)], key=lambda r: r.first_row)
+            batches = now.batches.paged(now.manifest.epoch, transaction.written, as_one=True)
+            return replace(
+                transaction.with_tombstones(now.manifest, removed=dropped),
+                segment_pages=(),
+                latest_segments=tuple(refs),
+                batch_pages=batches.pages,
+                latest_batches=batches.latest,
+                stored_rows=now.manifest.stored_rows - n_dropped,
+            )
 
         changed = transaction.apply("compact", change)
-        return Outcome(changed, len(base.deleted), sum(len(base.segment(ref).shards) for ref in new))
+        return Outcome(changed, n_dropped, sum(len(segment.receipts) for _, segment in new))
 
     return update(handle, attempt)

@@ -1,46 +1,30 @@
 """Deleting rows."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING
-
-import numpy as np
-
 from distimvh.index.handle import Handle
+from distimvh.index.rows.selection import Named, Passing
+from distimvh.index.write.rebase import Found
 from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.storage.manifest import Manifest
+from distimvh.storage.row_set import RowSet
 from distimvh.storage.snapshot import Snapshot
-from distimvh.storage.tombstones import write_tombstones
-
-if TYPE_CHECKING:
-    from distimvh.index.rows.selection import Selection
 
 _SKIP_MISSING = "; to skip those, pass --missing-ok (missing_ok=True)"
 
 
-def without_rows(snapshot: Snapshot, rows: np.ndarray, written: set[str]) -> Manifest:
-    """The manifest with these distinct, live rows deleted."""
-    manifest = snapshot.manifest
-    if not len(rows):
-        return manifest
-    rows = np.sort(rows)
-    counts = np.diff(rows.searchsorted([0, *(batch.stop_row for batch in manifest.batches)])).tolist()
-    batches = tuple(replace(b, n_deleted=b.n_deleted + n) for b, n in zip(manifest.batches, counts, strict=True))
-    deleted = np.insert(snapshot.deleted, snapshot.deleted.searchsorted(rows), rows)
-    tombstones = write_tombstones(snapshot.root, manifest.epoch, deleted, written)
-    return replace(manifest, batches=batches, tombstones=tombstones)
+def delete(handle: Handle, selection: Named | Passing, missing_ok: bool) -> Outcome:
+    required = selection if isinstance(selection, Named) and not missing_ok else None
 
-
-def delete(handle: Handle, selection: "Selection", missing_ok: bool) -> Outcome:
     def attempt(transaction: Update) -> Outcome:
-        n_deleted = 0
+        base = transaction.base
+        found = Found(selection.find, base, RowSet.of(required.resolve(base, _SKIP_MISSING)) if required else None)
+        n_named = len(found.rows)
 
         def change(now: Snapshot) -> Manifest | None:
-            nonlocal n_deleted
-            rows = np.unique(selection.resolve(now, missing_ok, _SKIP_MISSING))
-            n_deleted = len(rows)
-            return without_rows(now, rows, transaction.written) if n_deleted else None
+            rows = found.at(now)
+            if required and len(rows) < n_named:
+                required.resolve(now, _SKIP_MISSING)  # Says which of them another writer has deleted.
+            return transaction.with_tombstones(now.manifest, added=rows) if len(rows) else None
 
-        changed = transaction.apply("delete", change)
-        return Outcome(changed, n_deleted)
+        return Outcome(transaction.apply("delete", change), len(found.rows))
 
     return update(handle, attempt)

@@ -1,16 +1,22 @@
 """The producer that build and add share: it encodes a source."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from distimvh.digests import digest_json
 from distimvh.errors import SourceChangedError
-from distimvh.index.rows.vectors import content_of
+from distimvh.index.links.content import Contents, Stretch, add_up, stretches, unread_part
 from distimvh.index.spaces import Space
-from distimvh.index.write.producer import Job, Producer, ShardContent, WrittenSegment, choose_layout
+from distimvh.index.write.producer import (
+    Job,
+    OtherContentError,
+    Producer,
+    ShardContent,
+    WrittenSegment,
+    choose_layout,
+)
 from distimvh.index.write.transaction import Outcome, Transaction
-from distimvh.locations import Location
 from distimvh.sources.base import Source
 from distimvh.storage.checked_json import plain
 from distimvh.storage.manifest import Batch, SegmentRef
@@ -21,79 +27,97 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class SourceEncoder(Producer):
+    """Each of its jobs is a stretch, the source, and the stretch's items."""
+
     space: Space
-    n_rows: int
 
     phase = "encode"
 
-    @property
-    def n_shards(self) -> int:
-        return -(-self.n_rows // self.layout.shard_rows)
-
-    def rows(self, number: int) -> tuple[int, int]:
-        return number * self.layout.shard_rows, min((number + 1) * self.layout.shard_rows, self.n_rows)
-
     def produce(self, number: int, *inputs: Any) -> ShardContent:
-        (source, items), (start, stop) = inputs, self.rows(number)
-        columns, checksum = self.space.encode(source, start, stop)
-        return ShardContent(start, stop, columns, items, checksum)
+        stretch, source, items = inputs
+        columns, hashes = self.space.encode(source, stretch.start, stretch.stop)
+        table = None if items is None else items.read()
+        return ShardContent(stretch.start, stretch.stop, columns, table, stretch.checksums(hashes))
+
+    def checksums(self, *inputs: Any) -> tuple[int, ...]:
+        stretch, source, _ = inputs
+        return stretch.read_checksums(source)
+
+
+def file_ranges(source: Source) -> list[tuple[int, int]]:
+    """The rows of each of its `files`."""
+    ranges, row = [], 0
+    for file in source.files():
+        ranges.append((row, row + len(file)))
+        row += len(file)
+    return ranges
 
 
 class NewRows:
     """A source and its items, on their way into an index."""
 
     def __init__(self, space: Space, source: Source, items: "NewItems | None", shard_rows: int | None) -> None:
-        self.source, self.items = source, items
+        self.space, self.source, self.items = space, source, items
         self.items_digest = items.digest if items else None
-        self.stamp = source.stamp() if source.origin else None
+        self.parts = [unread_part(file) for file in source.files()]
         settings, chunk_rows = space.settings, source.chunks[0] if source.chunks and not source.is_mapped else 1
         layout = choose_layout(len(source), settings, shard_rows, chunk_rows)
-        what = (
-            [plain(source.origin), source.shape, source.dtype.str, self.stamp] if self.stamp else os.urandom(16).hex()
-        )
+        what = [plain(tuple(self.parts)), source.shape, source.dtype.str] if source.origin else os.urandom(16).hex()
         table = [items.digest, items.schema] if items else None
         recipe = digest_json(settings.model, settings.view, settings.n_bits, plain(layout), what, table)
-        self.producer = SourceEncoder(layout, recipe, space, len(source))
-
-    def made(self, batch: Batch) -> bool:
-        """Whether a batch came from these very files and items, which can be told without reading them."""
-        ours = self.source.origin, self.stamp, self.items_digest
-        return bool(self.stamp) and (batch.source, batch.stamp, batch.items) == ours
+        self.producer = SourceEncoder(layout, recipe, space)
+        self.stretches = stretches(source, [*range(0, len(source), layout.shard_rows), len(source)])
 
     def encode(self, transaction: Transaction) -> "EncodedRows":
-        source, remote = self.source, transaction.runner.is_remote
-        jobs = []
-        for start, stop in map(self.producer.rows, range(self.producer.n_shards)):
-            items = self.items.part(start, stop, copy=remote) if self.items else None
-            jobs.append(Job(stop - start, (source.part(start, stop) if remote else source, items)))
-        reads = source.some_files() if remote else []
-        segment = transaction.write_segment(self.producer, jobs, reads=reads, own_files=self._write_id_table)
-        if self.stamp and source.stamp() != self.stamp:
-            raise SourceChangedError(
-                f"{source.name} changed while it was being read; run the command again when it is complete"
-            )
-        return EncodedRows(self, segment, content_of(source, sum(int(r.content, 16) for r in segment.receipts)))
+        try:
+            segment = self._write(transaction)
+        except OtherContentError:  # That segment may be committed, so it is left as it is.
+            self.producer = replace(self.producer, recipe=os.urandom(16).hex())
+            segment = self._write(transaction)
+        for file, part in zip(self.source.files(), self.parts, strict=True):
+            if file.origin and file.version() != part.version:
+                raise SourceChangedError(
+                    f"{file.name} changed while it was being read; run the command again when it is complete"
+                )
+        checksums = [receipt.numbers for receipt in segment.receipts]
+        return EncodedRows(self, segment, add_up(self.source, self.stretches, checksums), self._digests_by_file())
 
-    def _write_id_table(self, folder: Location) -> dict[str, str]:
-        if not self.items:
-            return {}
-        from distimvh.storage.id_table import write_id_table
+    def _write(self, transaction: Transaction) -> WrittenSegment:
+        is_remote = transaction.runner.is_remote
+        folder = transaction.start_segment(self.producer, self.source.some_files() if is_remote else [])
+        id_table = self.items.write_id_table(folder) if self.items else {}  # First, since it finds repeated ids.
+        jobs = [self._job(stretch, is_remote) for stretch in self.stretches]
+        return transaction.write_segments([(self.producer, jobs, id_table)])[0]
 
-        return write_id_table(folder, self.items.entries)
+    def _job(self, stretch: Stretch, is_remote: bool) -> Job:
+        span = stretch.start, stretch.stop
+        source = self.source.part(*span) if is_remote else self.source
+        items = self.items.table.slice(*span) if self.items else None
+        return Job(stretch.stop - stretch.start, (stretch, source, items))
+
+    def _digests_by_file(self) -> list[str | None]:
+        if self.items and len(self.parts) > 1:
+            return [*self.items.digests(file_ranges(self.source))]
+        return [self.items_digest] * len(self.parts)
 
 
 @dataclass(frozen=True)
 class EncodedRows:
     rows: NewRows
     written: WrittenSegment
-    content: str
+    contents: Contents
+    item_digests: list[str | None]  # Of each file's items.
 
     def segment(self, first_row: int) -> SegmentRef:
         return self.written.at(first_row, first_row + self.written.n_rows)
 
     def batch(self, first_row: int, key: str | None = None) -> Batch:
-        rows = self.rows
-        return Batch(first_row, len(rows.source), self.content, rows.items_digest, rows.source.origin, rows.stamp, key)
+        rows, whole = self.rows, self.contents.whole
+        parts = tuple(
+            replace(part, content=content, items=items)
+            for part, content, items in zip(rows.parts, self.contents.files, self.item_digests, strict=True)
+        )
+        return Batch(first_row, len(rows.source), whole, rows.items_digest, rows.source.origin, parts, key=key)
 
     def outcome(self, changed: bool) -> Outcome:
         written = self.written

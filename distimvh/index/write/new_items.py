@@ -1,6 +1,9 @@
-"""The items of a build or an add, checked and ready to store."""
+"""The items of a build or an add. Tasks digest them and look their ids up, a bounded range each."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -8,36 +11,76 @@ import pyarrow as pa
 
 from distimvh.digests import digest_bytes
 from distimvh.errors import InputError
+from distimvh.index.rows.ids import Ids
+from distimvh.index.write.id_tables import TableIds, write_id_tables
+from distimvh.locations import Location, locate
+from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source
+from distimvh.sources.formats.arrow import SUFFIXES, arrays
+from distimvh.sources.tables.item_table import ItemTable
 from distimvh.sources.tables.items import as_items
-from distimvh.storage.id_table import hash_ids, sorted_entries
 from distimvh.storage.items import dump_schema, parse_schema
+from distimvh.storage.row_set import RowSet
+from distimvh.storage.snapshot import Snapshot
 
-_DIGEST_ROWS = 1 << 16
+_DIGEST_ROWS = 1 << 16  # Stored digests depend on this.
+_TASK_ROWS = 8 * _DIGEST_ROWS
 
 
 @dataclass(frozen=True)
 class NewItems:
-    table: pa.Table
-    schema: str
-    digest: str
-    hashes: np.ndarray
-    entries: np.ndarray
+    table: ItemTable
+    runner: Runner
 
     @property
-    def ids(self) -> pa.Array:
-        return self.table["id"].combine_chunks()
+    def schema(self) -> str:
+        return dump_schema(self.table.schema)
 
-    def part(self, start: int, stop: int, copy: bool) -> pa.Table:
-        """A slice would be pickled with all of its parent's buffers."""
-        return self.table.take(np.arange(start, stop)) if copy else self.table.slice(start, stop - start)
+    @cached_property
+    def digest(self) -> str:
+        return self.digests([(0, len(self.table))])[0]
+
+    def digests(self, ranges: Sequence[tuple[int, int]]) -> list[str]:
+        """What each range of rows would have as a table of its own."""
+        splits = [self._split(*span) for span in ranges]
+        done = iter(self.runner.run(digest_rows, [(table,) for split in splits for _, table in split]))
+        names = ",".join(self.table.schema.names).casefold()
+        return [digest_bytes((names + "".join(islice(done, len(split)))).encode()) for split in splits]
+
+    def only(self, ranges: Sequence[tuple[int, int]]) -> "NewItems":
+        return replace(self, table=self.table.only(ranges))
+
+    def find(self, snapshot: Snapshot, since: int) -> RowSet:
+        """The live rows from `since` on that have one of these ids."""
+        tasks = [(table, snapshot, since) for _, table in self._split(0, len(self.table))]
+        found, wave = RowSet(), 2 * self.runner.slots
+        for start in range(0, len(tasks), wave):  # Each result may have a bit for every row of the index.
+            found = RowSet.union([found, *self.runner.run(find_ids, tasks[start : start + wave])])
+        return found
+
+    def write_id_table(self, folder: Location) -> dict[str, str]:
+        """Also refuses an id that is repeated."""
+        runs = [TableIds(table, first) for first, table in self._split(0, len(self.table))]
+        (written,) = write_id_tables(self.runner, [(folder, runs)])
+        seen: dict[str, int] = {}
+        for row in written.suspects:
+            name = self.table.slice(row, row + 1).read_ids()[0].as_py()
+            if seen.setdefault(name, row) != row:
+                raise InputError(
+                    f"the id {name!r} is repeated, in rows {seen[name]:,} and {row:,} of the items; make ids unique"
+                )
+        return written.files
+
+    def _split(self, start: int, stop: int) -> list[tuple[int, ItemTable]]:
+        spans = pairwise([*range(start, stop, _TASK_ROWS), stop])
+        return [(low, self.table.slice(low, high)) for low, high in spans]
 
 
-def _digest(table: pa.Table) -> str:
+def digest_rows(items: ItemTable) -> str:
     """Of the values as text, since equal Arrow arrays need not have equal bytes."""
     from pyarrow import csv
 
-    digests = [",".join(table.column_names).casefold()]
+    table, digests = items.read(), []
     for start in range(0, len(table), _DIGEST_ROWS):
         part, sink = table.slice(start, _DIGEST_ROWS), pa.BufferOutputStream()
         try:
@@ -45,18 +88,21 @@ def _digest(table: pa.Table) -> str:
             digests.append(digest_bytes(sink.getvalue()))
         except pa.ArrowException:  # Lists, structs and raw bytes have no CSV form.
             digests.append(digest_bytes(repr([column.to_pylist() for column in part.columns]).encode()))
-    return digest_bytes("".join(digests).encode())
+    return "".join(digests)
 
 
-def prepare_items(data: Any, source: Source, schema: str | None = None) -> NewItems:
-    table = as_items(data, source, None if schema is None else parse_schema(schema))
-    hashes = hash_ids(table["id"].combine_chunks())
-    entries = sorted_entries(hashes, np.arange(len(table)))
-    clashes = np.flatnonzero(entries["hash"][1:] == entries["hash"][:-1])
-    rows, seen = np.unique(entries["row"][np.r_[clashes, clashes + 1]]), dict[str, int]()
-    for row, name in zip(rows.tolist(), table["id"].take(rows).to_pylist(), strict=True):
-        if seen.setdefault(name, row) != row:
-            raise InputError(
-                f"the id {name!r} is repeated, in rows {seen[name]:,} and {row:,} of the items; make ids unique"
-            )
-    return NewItems(table, dump_schema(table.schema), _digest(table), hashes, entries)
+def find_ids(items: ItemTable, snapshot: Snapshot, since: int) -> RowSet:
+    return RowSet.of(np.sort(Ids(items.read_ids()).find(snapshot, since)[1]))
+
+
+def own_items(source: Source) -> str | None:
+    """The source itself, if it is a table with ids beside its vectors."""
+    origin = next((file.origin for file in source.files()), None)
+    if source.origin and origin and locate(origin.url).suffix in SUFFIXES:
+        return source.origin.url if "id" in map(str.casefold, arrays(locate(origin.url), origin.options)) else None
+    return None
+
+
+def prepare_items(data: Any, source: Source, runner: Runner, schema: str | None = None) -> NewItems:
+    table = ItemTable.held(as_items(data, source, None if schema is None else parse_schema(schema)))
+    return NewItems(table, ThreadRunner() if table.is_held and runner.is_remote else runner)

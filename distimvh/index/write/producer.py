@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from distimvh.errors import SourceChangedError
 from distimvh.limits import MAX_SHARD_ROWS, whole_number
 from distimvh.locations import Location
 from distimvh.storage.manifest import SegmentRef, Settings
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 
 _MIN_SHARD_ROWS = 1 << 14
 _SHARD_BYTES = 8 << 20
+
+
+class OtherContentError(SourceChangedError):
+    """A finished shard was made from other values than its source has now, though nothing else showed a change."""
 
 
 class Job(NamedTuple):
@@ -33,7 +38,7 @@ class ShardContent:
     stop: int
     columns: dict[str, np.ndarray]
     items: "pa.Table | None"
-    checksum: int = 0
+    checksums: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,10 @@ class Producer(ABC):
     @abstractmethod
     def produce(self, number: int, *inputs: Any) -> ShardContent:
         """Shard `number`, from its job's inputs. It may run twice, and must give the same each time."""
+
+    def checksums(self, *inputs: Any) -> tuple[int, ...]:
+        """Those that `produce` would give now. Only inputs that can change need any."""
+        return ()
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,8 @@ def write_shard(
     if marker.is_local:
         marker.stat()  # A worker that has joined late, without our disk, must not write to its own.
     if receipt := finished_receipt(folder, number):
+        if receipt.numbers != producer.checksums(*inputs):
+            raise OtherContentError(f"the source of {folder} changed while it was being read; run the command again")
         return receipt, True
     content = producer.produce(number, *inputs)
     files = write_columns(folder, producer.layout, number, content.columns)
@@ -82,9 +93,14 @@ def write_shard(
 
         files |= write_items(folder, number, content.items)
     shard = Shard(len(content.columns["codes"]), content.start, content.stop, files)
-    receipt = Receipt(number, shard, f"{content.checksum:016x}")
+    receipt = Receipt(number, shard, tuple(f"{checksum:016x}" for checksum in content.checksums))
     write_receipt(folder, receipt)
     return receipt, False
+
+
+def largest_shard(settings: Settings) -> int:
+    """The most rows that a shard has by default."""
+    return _SHARD_BYTES // max(settings.n_bytes, 8)
 
 
 def choose_layout(n_rows: int, settings: Settings, asked: int | None, chunk_rows: int = 1) -> Layout:
@@ -95,7 +111,7 @@ def choose_layout(n_rows: int, settings: Settings, asked: int | None, chunk_rows
     """
     if asked is not None:
         return Layout(min(n_rows, whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)), settings.n_bytes)
-    rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), _SHARD_BYTES // max(settings.n_bytes, 8)))
+    rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), largest_shard(settings)))
     if (n_shards := -(-n_rows // rows)) > 1:
         rows = -(-n_rows // n_shards)
     if chunk_rows <= 4 * rows:

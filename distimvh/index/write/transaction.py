@@ -1,22 +1,27 @@
 """The one way to change an index: write new files beside the old, then commit a manifest that refers to them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, TypeVar
 
 from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError
 from distimvh.index.handle import Handle
 from distimvh.index.write.producer import Job, Producer, WrittenSegment, write_shard
 from distimvh.locations import Location
-from distimvh.progress import phase
+from distimvh.progress import log, phase
 from distimvh.runners import Runner
+from distimvh.storage.checked_json import NEWEST_FORMAT
 from distimvh.storage.commits import StaleError, commit, manifest_file, read_newest
 from distimvh.storage.manifest import Manifest
+from distimvh.storage.row_set import RowSet
 from distimvh.storage.segment import finish_segment
 from distimvh.storage.snapshot import Snapshot
+from distimvh.storage.tombstones import TombstoneWriter
 
 T = TypeVar("T")
 _ATTEMPTS = 25
+_NONE = RowSet()
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,7 @@ class Outcome:
     rows: int = 0
     shards_done: int = 0
     shards_reused: int = 0
+    dropped: int = 0  # Rows, by a sync.
 
 
 class Transaction:
@@ -36,50 +42,85 @@ class Transaction:
         self.root, self.runner, self.manifest = root, runner, manifest
         self.epoch = manifest.epoch if manifest else 0
         self.written: set[str] = set()  # The paths that the commit will refer to, and a vacuum must not have taken.
+        self._tombstones = TombstoneWriter(root, self.written)
 
     def folder(self, producer: Producer) -> Location:
         """Named by what it will hold, so that a rerun finds its finished shards."""
         return self.root / f"segments/{self.epoch}-{producer.recipe}"
 
-    def write_segment(
-        self,
-        producer: Producer,
-        jobs: Sequence[Job],
-        *,
-        reads: Sequence[Location] = (),
-        own_files: Callable[[Location], dict[str, str]] = lambda folder: {},
-    ) -> WrittenSegment:
-        """Store a shard for each job, in a task each.
-
-        Workers must be able to reach `reads`. `own_files` writes those of the segment's files that belong to no shard.
-        """
+    def start_segment(self, producer: Producer, reads: Sequence[Location] = ()) -> Location:
+        """Claim its folder, and make sure that the workers can reach it and `reads`."""
         folder = self.folder(producer)
         self.written.add(f"segments/{folder.name}")
-        marker = self._marker(folder)
+        if not self.manifest:
+            self._marker(folder).write(b"", durable=False)
         if self.runner.is_remote:
-            self.runner.check_reach([marker, *reads])
-        tasks = [(producer, folder, number, marker, *job.inputs) for number, job in enumerate(jobs)]
-        with phase(producer.phase, sum(job.n_rows for job in jobs)) as advance:
-            done = self.runner.run(write_shard, tasks, done=lambda number, _: advance(jobs[number].n_rows))
-        receipts = [receipt for receipt, _ in done]
-        digest = finish_segment(folder, producer.layout, [receipt.shard for receipt in receipts], own_files(folder))
-        return WrittenSegment(folder.name, digest, receipts, sum(reused for _, reused in done))
+            self.runner.check_reach([self._marker(folder), *reads])
+        return folder
+
+    def write_segments(self, plans: Sequence[tuple[Producer, Sequence[Job], dict[str, str]]]) -> list[WrittenSegment]:
+        """Store a shard for each job of segments that have been started, in a task each.
+
+        With each producer and its jobs come the digests of the segment's files that belong to no shard.
+        """
+        tasks, sizes = [], []
+        for producer, jobs, _ in plans:
+            folder = self.folder(producer)
+            tasks += [(producer, folder, number, self._marker(folder), *job.inputs) for number, job in enumerate(jobs)]
+            sizes += [job.n_rows for job in jobs]
+        if not tasks:
+            return []
+        with phase(plans[0][0].phase, sum(sizes)) as advance:
+            results = iter(self.runner.run(write_shard, tasks, done=lambda number, _: advance(sizes[number])))
+        segments = []
+        for producer, jobs, own_files in plans:
+            done, folder = list(islice(results, len(jobs))), self.folder(producer)
+            receipts = [receipt for receipt, _ in done]
+            digest = finish_segment(folder, producer.layout, [receipt.shard for receipt in receipts], own_files)
+            segments.append(WrittenSegment(folder.name, digest, receipts, sum(reused for _, reused in done)))
+        return segments
 
     def _marker(self, folder: Location) -> Location:
         """A file by which a worker can tell that it sees this index."""
-        if self.manifest:
-            return manifest_file(self.root, self.manifest.version)
-        (folder / "started").write(b"", durable=False)
-        return folder / "started"
+        return manifest_file(self.root, self.manifest.version) if self.manifest else folder / "started"
+
+    def with_tombstones(self, manifest: Manifest, *, added: RowSet = _NONE, removed: RowSet = _NONE) -> Manifest:
+        """Store the deletion of live rows, or forget that of rows which have been dropped."""
+        tombstones = self._tombstones.changed(manifest.epoch, manifest.tombstones, added=added, removed=removed)
+        return replace(manifest, tombstones=tombstones)
 
     def commit(self, operation: str, change: Callable[[Any], Manifest | None]) -> bool:
         """Commit `change(newest manifest)`. It runs again whenever another writer gets in first.
 
         It returns None if there is nothing left to do, and this then returns False.
         """
+        upgrades = False
+
+        def stored(base: Manifest | None) -> Manifest | None:
+            nonlocal upgrades
+            upgrades = base is not None and base.format < NEWEST_FORMAT
+            proposed = change(base)
+            return proposed and self._in_newest_format(proposed)
+
         with phase("commit"):
-            self.manifest, changed = commit(self.root, self.manifest, operation, change, self.written)
+            self.manifest, changed = commit(self.root, self.manifest, operation, stored, self.written)
+        if changed and upgrades:
+            log.warning("%s now has format %d; all who read it must upgrade distimvh", self.root, NEWEST_FORMAT)
         return changed
+
+    def _in_newest_format(self, manifest: Manifest) -> Manifest:
+        """With its ledgers' older entries in pages, and its tombstones in spans."""
+        snapshot = Snapshot(self.root, manifest)
+        segments = snapshot.segment_ledger.paged(manifest.epoch, self.written)
+        batches = snapshot.batches.paged(manifest.epoch, self.written)
+        return replace(
+            self.with_tombstones(manifest),
+            segment_pages=segments.pages,
+            latest_segments=segments.latest,
+            batch_pages=batches.pages,
+            latest_batches=batches.latest,
+            format=NEWEST_FORMAT,
+        )
 
 
 class Update(Transaction):

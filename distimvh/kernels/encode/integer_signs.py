@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.encode.program import NO_KEYS, NONE, Program, encode_rows, store_bits
+from distimvh.kernels.encode.program import NONE, Program, encode_rows, store_bits
 from distimvh.kernels.encode.project import TILE_ROWS
 from distimvh.kernels.jit import VNNI, aligned_zeros, frozen, kernel, round_up, step
-from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_checksum
+from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_hash
 
 _LENGTH, _LONGEST = 32_000, 32_100  # L, and a bound on it after rounding. X·W fits in int32.
 _ROUNDER = 1.5 * 2**23  # A float32 sum with this has the nearest whole number in its low bits.
@@ -146,18 +146,18 @@ def _estimate(
     codes: np.ndarray,
     left: np.ndarray,
     keys: np.ndarray,
-    first: int,
-) -> tuple[int, np.uint64]:
-    """Fill `codes`, and mark in `left` the rows still in doubt. Returns the first bad row or -1, and a checksum."""
-    checksum, width, n_bits = np.uint64(0), weights.mean.size, weights.doubts.size
+    hashes: np.ndarray,
+) -> int:
+    """Fill `codes` and any `hashes`, and mark in `left` the rows still in doubt. Returns the first bad row or -1."""
+    width, n_bits = weights.mean.size, weights.doubts.size
     upcoming = rows.floats if rows.floats.size else weights.mean
     for start in range(0, rows.n, _BLOCK):
         n = min(_BLOCK, rows.n - start)
         for row in range(n):
             if not read_row(rows, start + row, scratch.centred, row * width):
-                return start + row, checksum
-            if keys.size:
-                checksum += row_checksum(scratch.centred, row * width, keys, first + start + row)
+                return start + row
+            if hashes.size:
+                hashes[start + row] = row_hash(scratch.centred, row * width, keys)
         for row in range(n):
             scratch.lengths[row] = _centre(weights.mean, scratch.centred, row * width)
         for row in range(n):
@@ -170,20 +170,19 @@ def _estimate(
                 store_bits(ones, bit // 8, n_bits, codes, start + row)
                 if not certain:
                     left[start + row] = True
-    return -1, checksum
+    return -1
 
 
 def encode_by_integers(
-    weights: IntegerWeights, program: Program, matrix: np.ndarray, codes: np.ndarray, first: int | None
-) -> tuple[int, int, dict[str, np.ndarray]]:
+    weights: IntegerWeights, program: Program, matrix: np.ndarray, codes: np.ndarray, hashes: np.ndarray
+) -> tuple[int, dict[str, np.ndarray]]:
     """Fill `codes`, (n, bytes), with the same bits as `encode_rows`, and return what it does."""
     rows, width, left = as_rows(matrix), weights.mean.size, np.zeros(len(matrix), bool)
     sizes = (width, np.float32), (1, np.float32), (width // 2, np.int32), (64, np.int32)
     scratch = _Scratch(*(aligned_zeros((_BLOCK * size,), dtype) for size, dtype in sizes))
-    keys = NO_KEYS if first is None else checksum_keys(rows.dim)
-    bad, checksum = _estimate(weights, rows, scratch, codes, left, keys, first or 0)
+    bad = _estimate(weights, rows, scratch, codes, left, checksum_keys(rows.dim), hashes)
     again = np.flatnonzero(left)
     exact = np.empty((len(again), codes.shape[1]), np.uint8)
     encode_rows(program, matrix[again], exact)
     codes[again] = exact
-    return bad, checksum, {}
+    return bad, {}

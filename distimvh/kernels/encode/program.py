@@ -7,11 +7,11 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.encode import features
 from distimvh.kernels.encode.project import COLUMN_PADDING, TILE_ROWS, Panels, project
-from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
-from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_checksum
+from distimvh.kernels.jit import aligned_zeros, kernel, round_up, step
+from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_hash
 
 NONE, NEAREST, RBF, DISTANCE, COSINE, CELLS = range(6)
-NO_KEYS = frozen([], np.uint64)
+NO_HASHES = np.empty(0, np.uint64)
 _L1_BYTES = 32 << 10
 
 
@@ -124,19 +124,24 @@ def store_bits(bits: int, byte: int, n_bits: int, codes: np.ndarray, row: int) -
 
 @kernel
 def _encode(
-    program: Program, rows: Rows, scratch: _Scratch, codes: np.ndarray, values: np.ndarray, keys: np.ndarray, first: int
-) -> tuple[int, np.uint64]:
-    """Fill `codes` or, if that is empty, `values`. Returns the first unusable row or -1, and the checksum."""
-    checksum = np.uint64(0)
+    program: Program,
+    rows: Rows,
+    scratch: _Scratch,
+    codes: np.ndarray,
+    values: np.ndarray,
+    keys: np.ndarray,
+    hashes: np.ndarray,
+) -> int:
+    """Fill `codes` or, if that is empty, `values`; and any `hashes`. Returns the first unusable row or -1."""
     stride, width, n_bits = program.mean.size, program.linear.bias.size, program.linear.n_outputs
     upcoming = rows.floats if rows.floats.size else program.mean
     for start in range(0, rows.n, scratch.block):
         n = min(scratch.block, rows.n - start)
         for row in range(n):
             if not read_row(rows, start + row, scratch.prepared, row * stride):
-                return start + row, checksum
-            if keys.size:
-                checksum += row_checksum(scratch.prepared, row * stride, keys, first + start + row)
+                return start + row
+            if hashes.size:
+                hashes[start + row] = row_hash(scratch.prepared, row * stride, keys)
             prefetch_bytes(rows, start + row)
             _prepare(program, scratch.prepared, row * stride)
         _embed(program, scratch, start, n, upcoming, (start + n) * rows.stride if rows.floats.size else 0)
@@ -148,7 +153,7 @@ def _encode(
             else:
                 for bit in range(n_bits):
                     values[start + row, bit] = scratch.values[row * width + bit]
-    return -1, checksum
+    return -1
 
 
 def _scratch(program: Program, n: int) -> _Scratch:
@@ -166,18 +171,16 @@ def _scratch(program: Program, n: int) -> _Scratch:
 
 
 def encode_rows(
-    program: Program, matrix: np.ndarray, out: np.ndarray, first: int | None = None
-) -> tuple[int, int, dict[str, np.ndarray]]:
-    """Fill `out` with codes if it is uint8, else with the real values.
+    program: Program, matrix: np.ndarray, out: np.ndarray, hashes: np.ndarray = NO_HASHES
+) -> tuple[int, dict[str, np.ndarray]]:
+    """Fill `out` with codes if it is uint8, else with the real values; and `hashes`, if given, with the rows' hashes.
 
-    Returns the first unusable row or -1; with `first`, the checksum of rows numbered from there; and for CELLS, each
-    row's cell and its distance from it.
+    Returns the first unusable row or -1; and for CELLS, each row's cell and its distance from it.
     """
     rows = as_rows(matrix)
     codes = out if out.dtype == np.uint8 else np.empty((0, 0), np.uint8)
     values = out if out.dtype == np.float32 else np.empty((0, 0), np.float32)
-    keys = NO_KEYS if first is None else checksum_keys(rows.dim)
     scratch = _scratch(program, max(rows.n, 1))
-    bad, checksum = _encode(program, rows, scratch, codes, values, keys, first or 0)
+    bad = _encode(program, rows, scratch, codes, values, checksum_keys(rows.dim), hashes)
     extras = {"cells": scratch.cells, "norms": scratch.norms} if program.kind == CELLS else {}
-    return bad, checksum, extras
+    return bad, extras

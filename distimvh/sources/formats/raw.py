@@ -31,6 +31,9 @@ class RawSource(FileSource):
     def end(self) -> int:
         return self.offset + len(self) * (self.prefix + self.row_bytes)
 
+    def mapped_file(self, row: int) -> Location | None:
+        return self.location if self.location.is_local else None
+
     def transposed(self) -> Source:
         if self.prefix or len(self.shape) > 2:
             return super().transposed()

@@ -66,6 +66,9 @@ class _PlainZarr(_ZarrSource):
         edges, rows = super().edges(start, stop), self.chunks[0]
         return np.union1d(edges, np.arange(start + -start % rows, edges[-1], rows))
 
+    def mapped_file(self, row: int) -> Location | None:
+        return self.location / self.key_format.format(row // self.chunks[0]) if self.location.is_local else None
+
     def _chunk(self, row: int) -> tuple[RawSource, int]:
         number, inside = divmod(row, self.chunks[0])
         key = self.key_format.format(number)

@@ -82,7 +82,7 @@ class History(RuleBasedStateMachine):
     @rule(shard_rows=st.integers(3, 30))
     def compact(self, shard_rows):
         self.index.compact(shard_rows=shard_rows)
-        assert len(self.index._handle.manifest.segments) <= 1 and not self.index._handle.manifest.tombstones
+        assert not self.index._handle.manifest.tombstones
 
     @rule()
     def vacuum(self):

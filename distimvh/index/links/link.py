@@ -1,0 +1,79 @@
+"""Where the vectors of a range of rows are."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from distimvh.cache import CACHE
+from distimvh.errors import InputError, SourceChangedError
+from distimvh.index.links.content import open_like
+from distimvh.locations import locate
+from distimvh.sources.base import Origin, Source
+from distimvh.sources.files import open_file
+from distimvh.storage.manifest import Settings
+
+_REMEDY = "if the same vectors are elsewhere, use `distimvh relink` or Index.open(..., sources=)"
+
+
+@dataclass(frozen=True, eq=False)
+class Opened:
+    """One opening of a source. What was read through it is cached only as long as it is."""
+
+    source: Source
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        return self.source.edges()
+
+
+@dataclass(frozen=True)
+class Link:
+    """To a file's `origin`, or to a source that this process has `held`. With neither, `problem` says why."""
+
+    first_row: int
+    n_rows: int
+    content: str | None
+    origin: Origin | None = None
+    held: Opened | None = None
+    problem: str | None = None
+    proved: str | None = None  # For rows without digests: the file's version when it was found to hold them.
+
+    @cached_property
+    def key(self) -> tuple[str, ...]:
+        return "opened", repr(self.origin), str(self.content), str(self.proved), str(self.n_rows)
+
+    def open(self, settings: Settings) -> Opened:
+        if self.held:
+            return self.held
+        if self.origin is None:
+            raise self.unusable()
+        return CACHE.get(self.key, lambda: Opened(self.read_header(settings)))
+
+    def close(self) -> None:
+        """Have the next `open` look at the file again."""
+        CACHE.forget(self.key)
+
+    def read_header(self, settings: Settings) -> Source:
+        assert self.origin
+        source = reopen(self.origin, settings)
+        if len(source) != self.n_rows or not (self.content or "").startswith(self._shape(source)):
+            raise InputError(f"{source.name} now has shape {source.shape}")
+        return source
+
+    def _shape(self, source: Source) -> str:
+        return f"{len(source)}x{source.dim}-" if self.content else ""
+
+    def unusable(self, cause: object = None) -> SourceChangedError:
+        rows = f"rows {self.first_row:,} to {self.first_row + self.n_rows - 1:,}"
+        if cause := cause or self.problem:
+            summary = str(cause).partition(";")[0]
+            return SourceChangedError(f"the source of {rows} has gone or changed ({summary}); {_REMEDY}")
+        return SourceChangedError(
+            f"{rows} came from an array in memory, and no source with the same values is at hand; "
+            "pass it as Index.open(..., sources=), or save it and use `distimvh relink`"
+        )
+
+
+def reopen(origin: Origin, settings: Settings) -> Source:
+    return open_like(settings, open_file(locate(origin.url), origin.key, origin.options))

@@ -1,0 +1,181 @@
+"""Reading the vectors behind an index's rows. Each must be the one that was indexed, or the read fails.
+
+A row is checked against its digest whenever it is used. Rows from format 1 have none, so their file must be at the
+version that was proved, and some of them are encoded again and compared with their codes.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from distimvh.cache import CACHE
+from distimvh.errors import InputError, NotFoundError, SourceChangedError
+from distimvh.index.links.link import Link, Opened
+from distimvh.index.rows.columns import digests_between, fetch_column
+from distimvh.index.spaces import Space
+from distimvh.kernels.rows import digests_of, hash_rows
+from distimvh.locations import Location, Stat
+from distimvh.sources.base import check_fits
+from distimvh.sources.memory import ArraySource
+from distimvh.storage.snapshot import Snapshot
+
+T = TypeVar("T")
+_ENCODED_AGAIN = 64  # Rows of a block, each time that it is loaded.
+
+
+class _Unusable(SourceChangedError):
+    """A link failed in a way that opening its file again may mend."""
+
+    def __init__(self, link: Link, cause: object) -> None:
+        super().__init__(str(cause))
+        self.link = link
+
+
+class Block(NamedTuple):
+    """The rows from `start` to `stop`, which one read of a source gives."""
+
+    link: Link
+    opened: Opened
+    start: int
+    stop: int
+
+    def changed(self, row: int) -> SourceChangedError:
+        name = self.opened.source.name
+        return _Unusable(self.link, f"{name}: row {row - self.link.first_row:,} has changed since it was indexed")
+
+
+class Blocks:
+    """The blocks of some links. Block i lies between `edges[i]` and `edges[i + 1]`, unless that is a gap."""
+
+    def __init__(self, opened: list[tuple[Link, Opened]]) -> None:
+        self._opened = opened
+        self._owners = [owner for owner, (_, each) in enumerate(opened) for _ in range(len(each.edges))]
+        self.edges = np.concatenate([link.first_row + each.edges for link, each in opened])
+        self._edges: list[int] = self.edges.tolist()
+
+    def __getitem__(self, number: int) -> Block:
+        return Block(*self._opened[self._owners[number]], self._edges[number], self._edges[number + 1])
+
+
+@dataclass(frozen=True)
+class StoredVectors:
+    """`links` are in row order, and cover every live row. A file is opened only when one of its rows is needed."""
+
+    snapshot: Snapshot
+    space: Space
+    links: tuple[Link, ...]
+
+    @cached_property
+    def is_stored(self) -> bool:
+        """Whether workers can read the vectors for themselves."""
+        return not any(link.held for link in self.links)
+
+    @cached_property
+    def firsts(self) -> np.ndarray:
+        return np.array([link.first_row for link in self.links])
+
+    def main_source(self) -> Opened | None:
+        """That of the most rows, to stand for all. None if it cannot be opened, which may not matter."""
+        try:
+            return self._open(self._largest) if self.links else None
+        except SourceChangedError:
+            return None
+
+    @cached_property
+    def _largest(self) -> Link:
+        return max(self.links, key=lambda link: link.n_rows)
+
+    def checked(self, read: Callable[[], T]) -> T:
+        """Call `read`. A file that fails it is opened afresh, once: it may have been replaced by an equal one."""
+        reopened = set()
+        while True:
+            try:
+                return read()
+            except _Unusable as failure:
+                if failure.link.first_row in reopened:
+                    raise failure.link.unusable(failure) from None
+                reopened.add(failure.link.first_row)
+                failure.link.close()
+
+    def blocks(self, rows: np.ndarray) -> Blocks:
+        """Of the links that hold some of `rows`. There must be one or more."""
+        touched = self.links
+        if len(touched) > 1:
+            counts = np.bincount(self.firsts.searchsorted(rows, "right") - 1)
+            touched = tuple(self.links[number] for number in np.flatnonzero(counts).tolist())
+        return Blocks([(link, self._open(link)) for link in touched])
+
+    def _open(self, link: Link) -> Opened:
+        try:
+            return link.open(self.space.settings)
+        except (NotFoundError, InputError) as error:
+            raise link.unusable(error) from error
+
+    def load(self, block: Block, wanted: np.ndarray, seen: dict[Location, Stat]) -> tuple[np.ndarray, np.ndarray]:
+        """A block's vectors, cached, and their digests, which the caller must check. Call it within `checked`.
+
+        `seen` spares a second look at a file during one pass over the blocks.
+        """
+        link, opened, start, stop = block
+        low, high = start - link.first_row, stop - link.first_row
+
+        def read() -> np.ndarray:
+            matrix = opened.source.read_scattered(low, high)
+            if start < self.snapshot.manifest.digests_from:
+                some = wanted[:: -(-len(wanted) // _ENCODED_AGAIN)]
+                self._check_without_digests(block, some, matrix[some - start])
+            return matrix
+
+        try:
+            if link.held and isinstance(opened.source, ArraySource):
+                matrix = read()
+            else:
+                # A map of a file that has been cut short would kill the process, so a changed file is mapped again.
+                if (file := opened.source.mapped_file(low)) and file not in seen:
+                    seen[file] = file.stat()
+                matrix = CACHE.get((link.key, start, stop), read, version=(opened, file and seen[file]))
+        except (NotFoundError, InputError, SourceChangedError) as error:
+            raise _Unusable(link, error) from error
+        key, commit = ("digests", self.snapshot.root.url, start, stop), self.snapshot.manifest.commit
+        return matrix, CACHE.get(key, lambda: digests_between(self.snapshot, start, stop), version=commit)
+
+    def _check_without_digests(self, block: Block, rows: np.ndarray, matrix: np.ndarray) -> None:
+        source = block.opened.source
+        if block.link.proved and source.version() != block.link.proved:
+            raise _Unusable(block.link, f"{source.name} has changed since it was indexed")
+        columns, _ = self.space.encode(ArraySource(matrix, source.name), 0, len(matrix))
+        if len(wrong := np.flatnonzero((columns["codes"] != fetch_column(self.snapshot, rows, "codes")).any(axis=1))):
+            raise block.changed(int(rows[wrong[0]]))
+
+    def in_blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Ascending live rows and their float32 vectors, each one checked, about a block of a source at a time."""
+        if not len(rows):
+            return
+        for low, high in pairwise(np.unique(rows.searchsorted(self.blocks(rows).edges)).tolist()):
+            yield rows[low:high], self.checked(lambda some=rows[low:high]: self._take(some))  # type: ignore[misc]
+
+    def _take(self, rows: np.ndarray) -> np.ndarray:
+        """Of rows that lie in one link."""
+        link = self.links[self.firsts.searchsorted(rows[0], "right") - 1]
+        block = Block(link, self._open(link), int(rows[0]), int(rows[-1]) + 1)
+        try:
+            matrix = block.opened.source.take(rows - link.first_row)
+        except (NotFoundError, InputError, SourceChangedError) as error:
+            raise _Unusable(link, error) from error
+        if block.start < self.snapshot.manifest.digests_from:
+            self._check_without_digests(block, rows, matrix)
+            return matrix
+        found = digests_of(hash_rows(matrix)[1])
+        if len(wrong := np.flatnonzero(found != fetch_column(self.snapshot, rows, "digests"))):
+            raise block.changed(int(rows[wrong[0]]))
+        return matrix
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The checked float32 vectors of one or more live rows, in any order."""
+        check_fits(f"{len(rows):,} stored rows", 12 * len(rows) * self.space.encoder().dim, "take a smaller sample")
+        distinct, inverse = np.unique(rows, return_inverse=True)
+        return np.vstack([matrix for _, matrix in self.in_blocks(distinct)])[inverse]

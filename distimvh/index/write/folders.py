@@ -1,0 +1,176 @@
+"""Comparing a folder with what the index has taken from it, file by file.
+
+A file is held if a recorded part has its content and items. Its version spares the reading while that is unchanged.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, NamedTuple
+
+from distimvh.index.links.content import read_contents, unread_part
+from distimvh.index.rows.columns import count_live
+from distimvh.index.write.encode import file_ranges
+from distimvh.index.write.older_folders import OlderFolders
+from distimvh.locations import locate
+from distimvh.runners import Runner
+from distimvh.sources.base import Origin, Source
+from distimvh.sources.parts import fixed_prefix
+from distimvh.storage.ledger import beginning
+from distimvh.storage.manifest import Batch, Manifest, Part
+from distimvh.storage.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from distimvh.index.write.new_items import NewItems
+
+
+class Recorded(NamedTuple):
+    row: int
+    part: Part
+
+    def is_whole(self, snapshot: Snapshot) -> bool:
+        return count_live(snapshot, self.row, self.row + self.part.n_rows) == self.part.n_rows
+
+
+@dataclass
+class Comparison:
+    """What one version of an index lacks of a folder, and what else an add will change."""
+
+    lacking: list[int]  # Numbers of the folder's files.
+    split: dict[int, Batch] = field(default_factory=dict)  # Batches of format 1 with their parts, by first row.
+    revised: dict[int, Part] = field(default_factory=dict)  # By first row.
+    dropped: list[Recorded] = field(default_factory=list)
+
+    def recorded_in(self, manifest: Manifest, snapshot: Snapshot) -> Manifest:
+        """`manifest`, with the snapshot's batches brought up to date."""
+        if not self.split and not self.revised:
+            return manifest
+        batches = [self.split.get(batch.first_row, batch) for batch in snapshot.batches]
+        revised = (
+            replace(batch, parts=tuple(self.revised.get(row, part) for row, part in batch.placed_parts()))
+            for batch in batches
+        )
+        return replace(manifest, batch_pages=(), latest_batches=tuple(revised))
+
+
+class Folder:
+    """It remembers what it has read, so that comparing again after a lost race is quick."""
+
+    def __init__(self, source: Source, items: "NewItems | None", runner: Runner, *, upsert: bool, sync: bool) -> None:
+        assert source.origin
+        self._source, self._runner, self._upsert, self._sync = source, runner, upsert, sync
+        self._url, self._files = source.origin.url, source.files()
+        self.ranges = file_ranges(source)
+        digests = items.digests(self.ranges) if items else [None] * len(self._files)
+        self._parts = [replace(unread_part(file), items=own) for file, own in zip(self._files, digests, strict=True)]
+        self._listed = {_place(part.source) for part in self._parts}
+        self._older = OlderFolders(source, self._parts, items, runner)
+
+    def learn(self, numbers: Collection[int], contents: Collection[str]) -> None:
+        for number, content in zip(numbers, contents, strict=True):
+            self._parts[number] = replace(self._parts[number], content=content)
+
+    def compare(self, snapshot: Snapshot) -> Comparison:
+        comparison = Comparison([], self._older.split(snapshot))
+        related = self._related(snapshot, comparison)
+        unchanged = defaultdict(list)
+        for each in related:
+            unchanged[each.part.source, each.part.version, each.part.items].append(each.row)
+        claimed, doubtful = set(), []
+        for number, own in enumerate(self._parts):
+            rows = unchanged.get((own.source, own.version, own.items), [])
+            claimed.update(rows)
+            doubtful += [] if rows else [number]
+        self._read_if_familiar(doubtful, related)
+        equal = defaultdict(list)
+        for each in self._recorded(snapshot, comparison, [self._parts[number].content for number in doubtful]):
+            equal[each.part.content].append(each)
+        # Files in their old places come first, so that no copy is taken for one that has moved.
+        for match in (self._in_place, self._moved):
+            for number in list(doubtful):
+                own = self._parts[number]
+                twins = [each for each in equal[own.content] if _same(own, each.part) and each.row not in claimed]
+                if rows := match(own, twins, snapshot):
+                    claimed.update(rows)
+                    comparison.revised |= dict.fromkeys(rows, own)
+                    doubtful.remove(number)
+        if self._sync:
+            comparison.dropped = [each for each in related if each.row not in claimed and self._has_left(each.part)]
+            comparison.revised |= {each.row: Part(each.part.n_rows, None) for each in comparison.dropped}
+        leaving = {each.row for each in comparison.dropped}
+        for number in doubtful:
+            own = self._parts[number]
+            copies = (each for each in equal[own.content] if _same(own, each.part) and each.row not in leaving)
+            if not any(each.is_whole(snapshot) for each in copies):
+                comparison.lacking.append(number)
+        return comparison
+
+    def _related(self, snapshot: Snapshot, comparison: Comparison) -> list[Recorded]:
+        """The parts that a file may be, as far as can be told without reading it; for a sync, all of the folder's."""
+        clues = [fixed_prefix(self._url)] if self._sync else []
+        for own in self._parts:
+            clues += [own.items] if own.items else [str(own.stamp), _place(own.source)[0]]
+        clues += [_place(own.source)[0] for own in self._parts if snapshot.manifest.digests_from and own.items]
+        return self._recorded(snapshot, comparison, clues)
+
+    def _recorded(self, snapshot: Snapshot, comparison: Comparison, clues: Collection[str | None]) -> list[Recorded]:
+        found = snapshot.batches.mentioning({beginning(clue) for clue in clues if clue})
+        batches = {batch.first_row: batch for batch in found} | comparison.split
+        return [Recorded(*placed) for _, batch in sorted(batches.items()) for placed in batch.placed_parts()]
+
+    def _read_if_familiar(self, numbers: list[int], related: list[Recorded]) -> None:
+        """Learn the content of files that look like a recorded one. That of others comes free with their encoding."""
+        familiar = {(each.part.n_rows, clue) for each in related for clue in _clues(each.part)}
+        unread = [
+            number
+            for number in numbers
+            if (own := self._parts[number]).content is None
+            and any((own.n_rows, clue) in familiar for clue in (own.items, _place(own.source), own.stamp) if clue)
+        ]
+        if unread:
+            self.learn(unread, read_contents(self._source.only(unread), self._runner).files)
+
+    def _in_place(self, own: Part, twins: list[Recorded], snapshot: Snapshot) -> list[int]:
+        """The rows of a file that has only been touched. If it was another file in between, they must all live."""
+        here = [each for each in twins if _place(each.part.source) == _place(own.source)]
+        if not here or here[-1].is_whole(snapshot):
+            return [each.row for each in here]
+        batches = snapshot.batches.mentioning([beginning(_place(own.source)[0])])
+        later = (part for batch in batches for row, part in batch.placed_parts() if row > here[-1].row)
+        return [] if any(_place(part.source) == _place(own.source) for part in later) else [each.row for each in here]
+
+    def _moved(self, own: Part, twins: list[Recorded], snapshot: Snapshot) -> list[int]:
+        """The rows of a file that has been renamed. An upsert that was written anew may be meant to undo others."""
+        for each in twins:
+            old = each.part.source
+            if old is None or _place(old) == _place(own.source):
+                continue
+            is_vacated = _place(old) in self._listed or not locate(old.url).exists()
+            if is_vacated and (not self._upsert or own.stamp == each.part.stamp or each.is_whole(snapshot)):
+                return [each.row]
+        return []
+
+    def _has_left(self, part: Part) -> bool:
+        """Whether a part that no file matches came from this folder."""
+        if part.source is None:
+            return False
+        url, folder = part.source.url, self._url
+        if _place(part.source) in self._listed:
+            return True
+        is_inside = f"{url}/".startswith(f"{folder}/") or fnmatchcase(url, folder) or fnmatchcase(url, f"{folder}/*")
+        return is_inside and (url in self._source.empty_files() or not locate(url).exists())
+
+
+def _place(origin: Origin | None) -> tuple[str, str]:
+    return (origin.url, origin.key) if origin else ("", "")
+
+
+def _clues(part: Part) -> list[object]:
+    """What a file that holds this part is likely to share with it."""
+    return [part.items] if part.items else [_place(part.source), part.stamp]
+
+
+def _same(own: Part, recorded: Part) -> bool:
+    """A relink into other files leaves their items unknown."""
+    return own.content is not None and own.content == recorded.content and recorded.items in (own.items, None)

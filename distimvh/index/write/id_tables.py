@@ -1,0 +1,121 @@
+"""Writing segments' id tables in tasks, so that no process holds more than a few million entries.
+
+A small table takes one task. For a large one, tasks first sort runs of ids by hash and store them. Then a task for each
+piece of the table merges its range of every run.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from distimvh.index.rows.eligible import ShardPart
+from distimvh.locations import Location
+from distimvh.progress import phase
+from distimvh.runners import Runner
+from distimvh.sources.tables.item_table import ItemTable
+from distimvh.storage.id_table import ENTRY, cuts_by_piece, hash_ids, sorted_entries, write_piece
+from distimvh.storage.items import read_column
+
+PIECE_ENTRIES = 1 << 21
+_MAX_SUSPECTS = 64  # Of a piece. Distinct ids share a hash once in 2⁶⁴ pairs, so more can only be repeats.
+
+
+@dataclass(frozen=True)
+class TableIds:
+    """The ids of new items, the first of which will be row `first` of its segment."""
+
+    table: ItemTable
+    first: int
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def entries(self) -> np.ndarray:
+        return sorted_entries(hash_ids(self.table.read_ids()), self.first + np.arange(len(self)))
+
+
+@dataclass(frozen=True)
+class ShardIds:
+    """The ids of a shard's live rows, for a segment that begins at `segment_row`."""
+
+    part: ShardPart
+    segment_row: int
+
+    def __len__(self) -> int:
+        return self.part.n_live
+
+    def entries(self) -> np.ndarray:
+        ids = read_column(self.part.shard, pa.field("id", pa.large_string()), self.part.positions())
+        return sorted_entries(hash_ids(ids), self.part.rows() - self.segment_row)
+
+
+@dataclass(frozen=True)
+class _StoredRun:
+    """A range of the entries in a file that `store_run` wrote."""
+
+    file: Location
+    start: int
+    stop: int
+
+    def entries(self) -> np.ndarray:
+        return np.frombuffer(self.file.read(self.start * ENTRY.itemsize, self.stop * ENTRY.itemsize), ENTRY)
+
+
+Run = TableIds | ShardIds
+
+
+class WrittenTable(NamedTuple):
+    files: dict[str, str]
+    suspects: list[int]  # Rows that share a hash with another, in the order of their hashes.
+
+
+def store_run(run: Run, file: Location, n_pieces: int) -> list[int]:
+    """Returns where each piece's entries begin, and their end."""
+    entries = run.entries()
+    file.write(entries.data, durable=False)
+    return cuts_by_piece(entries["hash"], n_pieces)
+
+
+def merge_piece(folder: Location, piece: int, n_pieces: int, runs: Sequence[Run | _StoredRun]) -> WrittenTable:
+    entries = np.concatenate([run.entries() for run in runs])
+    if len(runs) > 1:
+        entries = sorted_entries(entries["hash"], entries["row"])
+    clashes = np.flatnonzero(entries["hash"][1:] == entries["hash"][:-1])[:_MAX_SUSPECTS]
+    suspects = entries["row"][np.union1d(clashes, clashes + 1)].tolist()
+    return WrittenTable(write_piece(folder, piece, n_pieces, entries), suspects)
+
+
+def write_id_tables(runner: Runner, tables: Sequence[tuple[Location, Sequence[Run]]]) -> list[WrittenTable]:
+    """A table in each segment's folder, from its runs."""
+    staging = tables[0][0].parent.parent / f"staging/{os.urandom(8).hex()}"
+    sizes = [sum(map(len, runs)) for _, runs in tables]
+    counts = [1 << ((size - 1) // PIECE_ENTRIES).bit_length() for size in sizes]
+    try:
+        with phase("ids", sum(counts), "pieces") as advance:
+            tasks = []
+            for number, ((folder, runs), n_pieces) in enumerate(zip(tables, counts, strict=True)):
+                by_piece = [runs] if n_pieces == 1 else _sort_runs(runner, runs, staging / str(number), n_pieces)
+                tasks += [(folder, piece, n_pieces, its_runs) for piece, its_runs in enumerate(by_piece)]
+            done = runner.run(merge_piece, tasks, done=lambda number, _: advance(1))
+    finally:
+        if max(counts) > 1:
+            staging.delete()
+    written = {folder: WrittenTable({}, []) for folder, _ in tables}
+    for (folder, *_), piece in zip(tasks, done, strict=True):
+        written[folder].files.update(piece.files)
+        written[folder].suspects.extend(piece.suspects)
+    return [written[folder] for folder, _ in tables]
+
+
+def _sort_runs(runner: Runner, runs: Sequence[Run], staging: Location, n_pieces: int) -> list[list[_StoredRun]]:
+    """For each piece, its share of every run."""
+    files = [staging / str(number) for number in range(len(runs))]
+    all_cuts = runner.run(store_run, [(run, file, n_pieces) for run, file in zip(runs, files, strict=True)])
+    return [
+        [_StoredRun(file, cuts[piece], cuts[piece + 1]) for file, cuts in zip(files, all_cuts, strict=True)]
+        for piece in range(n_pieces)
+    ]

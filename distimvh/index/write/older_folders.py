@@ -1,0 +1,82 @@
+"""Giving parts to the batches of format 1 that an added folder may share files with."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distimvh.errors import InputError, NotFoundError
+from distimvh.index.links.link import reopen
+from distimvh.index.links.older_batches import parts_by_codes, parts_by_content
+from distimvh.index.rows.columns import live_between
+from distimvh.index.spaces import space_of
+from distimvh.index.write.encode import file_ranges
+from distimvh.runners import Runner
+from distimvh.sources.base import Origin, Source
+from distimvh.sources.parts import fixed_prefix
+from distimvh.storage.format_1 import WITHOUT_PARTS
+from distimvh.storage.manifest import Batch, Part
+from distimvh.storage.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from distimvh.index.write.new_items import NewItems
+
+_COMPARED_ITEMS = 1 << 16  # Of each part. Format 1 has one digest for a whole folder's.
+
+
+class OlderFolders:
+    """`offered` describes each file of the folder that is being added."""
+
+    def __init__(self, source: Source, offered: list[Part], items: "NewItems | None", runner: Runner) -> None:
+        assert source.origin
+        self._source, self._items, self._runner = source, items, runner
+        self._origin, self._prefix = source.origin, fixed_prefix(source.origin.url)
+        self._offered = {part.source: (part, span) for part, span in zip(offered, file_ranges(source), strict=True)}
+        self._done: dict[Batch, Batch] = {}
+
+    def split(self, snapshot: Snapshot) -> dict[int, Batch]:
+        """By first row."""
+        found = {}
+        for batch in snapshot.batches.mentioning([WITHOUT_PARTS]):
+            if not batch.parts and batch.source and self._overlaps(batch.source):
+                if batch not in self._done:
+                    self._done[batch] = replace(batch, parts=self._parts(batch, batch.source, snapshot))
+                found[batch.first_row] = self._done[batch]
+        return found
+
+    def _overlaps(self, origin: Origin) -> bool:
+        ours, theirs = f"{self._prefix}/", f"{fixed_prefix(origin.url)}/"
+        return ours.startswith(theirs) or theirs.startswith(ours)
+
+    def _parts(self, batch: Batch, origin: Origin, snapshot: Snapshot) -> tuple[Part, ...]:
+        source = self._source if origin == self._origin else None
+        with suppress(NotFoundError, InputError):
+            source = reopen(origin, snapshot.manifest.settings) if source is None else source
+        if source is None or not source.is_folder:
+            return (Part(batch.n_rows, batch.content, batch.items, origin, batch.stamp),)
+        parts = parts_by_content(batch, source, self._runner)
+        parts = parts or parts_by_codes(batch, source, snapshot, space_of(snapshot), self._runner)
+        placed = replace(batch, parts=parts).placed_parts()
+        return tuple(
+            self._with_items(row, part, snapshot) if part.source else _gone(part, origin) for row, part in placed
+        )
+
+    def _with_items(self, row: int, part: Part, snapshot: Snapshot) -> Part:
+        """It takes the digest of the items that its file has now, if those are what the index holds."""
+        if self._items is None or part.source not in self._offered:
+            return part
+        from distimvh.index.rows.fetch import fetch_items, item_schema
+
+        offered, (start, _) = self._offered[part.source]
+        n_rows = min(part.n_rows, _COMPARED_ITEMS)
+        rows = np.concatenate([np.empty(0, np.int64), *live_between(snapshot, row, row + n_rows)])
+        theirs = self._items.table.slice(start, start + n_rows).read().take(rows - row)
+        stored = fetch_items(snapshot, rows, list(item_schema(snapshot)))
+        agree = repr(theirs.to_pydict()) == repr(stored.to_pydict())  # As text, a NaN equals itself.
+        return replace(part, items=offered.items if agree else "other")
+
+
+def _gone(part: Part, folder: Origin) -> Part:
+    """Rows whose file is unknown get a name that no file has, by which a sync finds them."""
+    return replace(part, source=replace(folder, url=f"{folder.url}/(a file that is gone)"))

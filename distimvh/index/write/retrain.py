@@ -1,0 +1,115 @@
+"""Encoding the live rows again with another model. Their numbers, ids and items stay.
+
+Rows that other writers add meanwhile are encoded too before the commit, and those that they delete get tombstones.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distimvh.digests import digest_json
+from distimvh.encoding.model import Model
+from distimvh.errors import InputError
+from distimvh.index.handle import Handle
+from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.rows.eligible import shard_parts
+from distimvh.index.spaces import Space, make_space, space_of
+from distimvh.index.write.copying import Chosen, Run, ShardCopier, rewrite
+from distimvh.index.write.producer import WrittenSegment, choose_layout
+from distimvh.index.write.rebase import rows_lost
+from distimvh.index.write.transaction import Outcome, Update, update
+from distimvh.runners import ThreadRunner
+from distimvh.sources.memory import ArraySource
+from distimvh.storage.manifest import Manifest, SegmentRef, Settings
+from distimvh.storage.models import store_model
+from distimvh.storage.row_set import RowSet
+from distimvh.storage.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Recoder(ShardCopier):
+    """Copies rows and items, and makes the other columns anew from the checked vectors."""
+
+    vectors: StoredVectors
+    space: Space
+
+    phase = "encode"
+
+    def columns(self, chosen: Chosen, rows: np.ndarray) -> dict[str, np.ndarray]:
+        pieces = [
+            self.space.encode(ArraySource(matrix, "the stored rows"), 0, len(matrix))[0]
+            for _, matrix in self.vectors.in_blocks(rows)
+        ]
+        return {kind: np.concatenate([piece[kind] for piece in pieces]) for kind in pieces[0]}
+
+
+class _Retraining:
+    """One attempt. It encodes in stages, each of the rows that have come since the one before."""
+
+    def __init__(self, handle: Handle, transaction: Update, space: Space, shard_rows: int | None) -> None:
+        self.handle, self.transaction, self.space, self.shard_rows = handle, transaction, space, shard_rows
+        self.written: list[tuple[SegmentRef, WrittenSegment]] = []
+        self.seen: Snapshot | None = None
+        self.lost = RowSet()
+
+    def change(self, now: Snapshot) -> Manifest | None:
+        if now.manifest.settings == self.space.settings and not now.manifest.digests_from:
+            return None
+        if self.seen:
+            self.lost |= rows_lost(self.seen, now)
+        since, self.seen = self.seen.manifest.next_row if self.seen else 0, now
+        self._encode(now, since)
+        refs = tuple(ref for ref, _ in self.written)
+        manifest = replace(
+            now.manifest,
+            settings=self.space.settings,
+            segment_pages=(),
+            latest_segments=refs,
+            tombstones=(),
+            stored_rows=sum(ref.n_rows for ref in refs),
+            settled_row=refs[0].stop_row if refs else 0,
+            digests_from=0,
+        )
+        return self.transaction.with_tombstones(manifest, added=self.lost)
+
+    def _encode(self, now: Snapshot, since: int) -> None:
+        """Write a segment of the live rows from `since` on."""
+        parts = shard_parts(now, [shard for shard in now.shards if shard.stop > since])
+        parts = [part.from_row(since) for part in parts]
+        if not (n_rows := sum(part.n_live for part in parts)):
+            return
+        transaction = self.transaction
+        vectors = self.handle.links.vectors(now, space_of(now), transaction.runner)
+        if transaction.runner.is_remote and not vectors.is_stored:
+            transaction.runner = ThreadRunner()
+        run = Run(parts, choose_layout(n_rows, self.space.settings, self.shard_rows))
+        copier = run.copier(now.manifest.schema)
+        recipe = digest_json(copier.recipe, self.space.settings.model, self.space.settings.view)
+        recoder = Recoder(**vars(replace(copier, recipe=recipe)), vectors=vectors, space=self.space)
+        self.written += rewrite(transaction, [run], [recoder])
+
+
+def _settings(handle: Handle, model: Model, view: str | None) -> Settings:
+    old = handle.manifest.settings
+    view = model._view(old.view if view is None and old.view in model.views else view)
+    if (dim := model._encoder(view).dim) != (old_dim := handle.space.encoder().dim):
+        raise InputError(
+            f"the model takes {dim:,} columns, but the rows of {handle.root} have {old_dim:,}; use a model of these "
+            "vectors, or build a new index"
+        )
+    return Settings(model.n_bits, model._digest, view, old.metric)
+
+
+def retrain(handle: Handle, model: Model, view: str | None, shard_rows: int | None) -> Outcome:
+    space = make_space(handle.root, _settings(handle, model, view), model)
+    store_model(handle.root, model)
+
+    def attempt(transaction: Update) -> Outcome:
+        retraining = _Retraining(handle, transaction, space, shard_rows)
+        changed = transaction.apply("retrain", retraining.change)
+        segments = [segment for _, segment in retraining.written]
+        n_reused = sum(segment.n_reused for segment in segments)
+        n_shards = sum(len(segment.receipts) for segment in segments)
+        return Outcome(changed, sum(segment.n_rows for segment in segments), n_shards - n_reused, n_reused)
+
+    return update(handle, attempt)

@@ -1,0 +1,82 @@
+"""Items that have been checked, as pieces that whoever needs them reads for itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+
+class Piece(Protocol):
+    """Consecutive rows of a table. It is pickled into tasks."""
+
+    def __len__(self) -> int: ...
+
+    def slice(self, start: int, stop: int) -> "Piece": ...
+
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        """These columns of its table's schema, in that schema's types."""
+
+
+@dataclass(frozen=True)
+class HeldPiece:
+    """Rows that are in this process's memory."""
+
+    table: pa.Table
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A slice would be pickled with all of its parent's buffers."""
+        return HeldPiece, (self.table.take(np.arange(len(self.table))),)
+
+    def slice(self, start: int, stop: int) -> "HeldPiece":
+        return HeldPiece(self.table.slice(start, stop - start))
+
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        return self.table.select(list(columns))
+
+
+@dataclass(frozen=True)
+class ItemTable:
+    """`schema` begins with `id`."""
+
+    schema: pa.Schema
+    pieces: tuple[Piece, ...]
+
+    @classmethod
+    def held(cls, table: pa.Table) -> "ItemTable":
+        return cls(table.schema, (HeldPiece(table),))
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.cumsum([0, *map(len, self.pieces)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @property
+    def is_held(self) -> bool:
+        """Whether its rows would have to travel to a worker."""
+        return any(isinstance(piece, HeldPiece) for piece in self.pieces)
+
+    def slice(self, start: int, stop: int) -> "ItemTable":
+        low, high = int(self._starts.searchsorted(start, "right")) - 1, int(self._starts.searchsorted(stop))
+        pieces = []
+        for piece, first in zip(self.pieces[low:high], self._starts[low:high].tolist(), strict=False):
+            pieces.append(piece.slice(max(start - first, 0), min(stop - first, len(piece))))
+        return ItemTable(self.schema, tuple(pieces))
+
+    def only(self, ranges: Sequence[tuple[int, int]]) -> "ItemTable":
+        return ItemTable(self.schema, tuple(piece for span in ranges for piece in self.slice(*span).pieces))
+
+    def read(self) -> pa.Table:
+        tables = [piece.read(self.schema.names) for piece in self.pieces]
+        return pa.concat_tables(tables) if tables else self.schema.empty_table()
+
+    def read_ids(self) -> pa.Array:
+        ids = [chunk for piece in self.pieces for chunk in piece.read(["id"])["id"].chunks]
+        return pa.chunked_array(ids, pa.large_string()).combine_chunks()

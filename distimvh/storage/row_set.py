@@ -1,0 +1,89 @@
+"""A set of row numbers at one bit a row, in spans of which only those with members take memory."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+
+import numpy as np
+
+SPAN_ROWS = 1 << 19
+
+
+def spans_of(start: int, stop: int) -> range:
+    """The numbers of the spans that a range of rows touches."""
+    return range(start // SPAN_ROWS, (stop - 1) // SPAN_ROWS + 1)
+
+
+def count_bits(bitmap: np.ndarray) -> int:
+    return int(np.bitwise_count(bitmap.view(np.uint64)).sum())
+
+
+def _by_span(rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each span that has some of `rows`, and where those are in `rows`."""
+    spans = rows // SPAN_ROWS
+    order = np.argsort(spans, kind="stable")
+    cuts = np.flatnonzero(np.diff(spans[order])) + 1
+    for low, high in pairwise([0, *cuts.tolist(), len(rows)] if len(rows) else []):
+        yield int(spans[order[low]]), order[low:high]
+
+
+class RowSet:
+    """`bitmaps` maps a span's number to its packed bits, lowest row first. They are never changed in place."""
+
+    def __init__(self, bitmaps: Mapping[int, np.ndarray] | None = None) -> None:
+        self.bitmaps = {} if bitmaps is None else bitmaps
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "RowSet":
+        bitmaps = {}
+        for span, where in _by_span(rows):
+            mask = np.zeros(SPAN_ROWS, bool)
+            mask[rows[where] % SPAN_ROWS] = True
+            bitmaps[span] = np.packbits(mask)
+        return cls(bitmaps)
+
+    @classmethod
+    def union(cls, sets: Iterable["RowSet"]) -> "RowSet":
+        bitmaps: dict[int, np.ndarray] = {}
+        for other in sets:
+            for span, bitmap in other.bitmaps.items():
+                bitmaps[span] = bitmaps[span] | bitmap if span in bitmaps else bitmap
+        return cls(bitmaps)
+
+    def __len__(self) -> int:
+        return sum(map(count_bits, self.bitmaps.values()))
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.bitmaps) * SPAN_ROWS // 8
+
+    def __or__(self, other: "RowSet") -> "RowSet":
+        return RowSet.union((self, other))
+
+    def __sub__(self, other: "RowSet") -> "RowSet":
+        theirs = other.bitmaps
+        left = {span: bits & ~theirs[span] if span in theirs else bits for span, bits in self.bitmaps.items()}
+        return RowSet({span: bits for span, bits in left.items() if bits.any()})
+
+    def holds(self, rows: np.ndarray) -> np.ndarray:
+        """Which of `rows` are members."""
+        found = np.zeros(len(rows), bool)
+        for span, where in _by_span(rows) if self.bitmaps else ():
+            if span in self.bitmaps:
+                inside = rows[where] % SPAN_ROWS
+                found[where] = (self.bitmaps[span][inside >> 3] << (inside & 7)) & 0x80
+        return found
+
+    def between(self, start: int, stop: int) -> np.ndarray:
+        """The members in a range, ascending."""
+        found = [np.empty(0, np.int64)]
+        for span in spans_of(start, stop):
+            if span in self.bitmaps:
+                first = span * SPAN_ROWS
+                low, high = max(start - first, 0), min(stop - first, SPAN_ROWS)
+                mask = np.unpackbits(self.bitmaps[span][low // 8 : -(-high // 8)]).view(bool)
+                found.append(first + low + np.flatnonzero(mask[low % 8 :][: high - low]))
+        return np.concatenate(found)
+
+    def in_pieces(self) -> Iterator[np.ndarray]:
+        """All the members, ascending, a span at a time."""
+        return (self.between(span * SPAN_ROWS, (span + 1) * SPAN_ROWS) for span in sorted(self.bitmaps))

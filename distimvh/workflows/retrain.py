@@ -1,0 +1,73 @@
+"""Giving an index a new model: one that the user brings, or one trained on a sample of its live rows."""
+
+from typing import Any
+
+import numpy as np
+
+from distimvh.encoding.model import Model, as_model
+from distimvh.errors import InputError
+from distimvh.index.handle import Handle
+from distimvh.index.write.retrain import retrain
+from distimvh.index.write.transaction import Outcome
+from distimvh.sources.base import Source
+from distimvh.storage.models import find_model, no_model
+
+
+class _LiveRows(Source):
+    """An index's live vectors, numbered without gaps."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._parts, self._vectors = handle.parts, handle.vectors()
+        self.name, self.dtype = f"the rows of {handle.root}", np.dtype(np.float32)
+        self.shape = handle.manifest.n_rows, handle.space.encoder().dim
+
+    def rows(self, numbers: np.ndarray) -> np.ndarray:
+        """The index's own numbers for ascending ones of ours."""
+        starts = np.cumsum([0, *(part.n_live for part in self._parts)])
+        groups = zip(self._parts, starts, np.split(numbers, numbers.searchsorted(starts[1:-1])), strict=False)
+        return np.concatenate([part.rows()[group - start] for part, start, group in groups if len(group)])
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self.take(np.arange(start, stop))
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self._vectors.take(self.rows(rows))
+
+
+def _train(handle: Handle, given: dict[str, Any]) -> Model:
+    """The model that an earlier run stored, or else a new one."""
+    from distimvh.sources.tables.label_files import as_labels
+    from distimvh.workflows.train import draw_sample
+
+    old, manifest, params = handle.snapshot.model, handle.manifest, dict(given)
+    if len(old.views) > 1:
+        raise InputError(
+            f"the model of {handle.root} has several views, and the index holds only one; train a new model with "
+            "`distimvh train`, and pass it as --model (model=)"
+        )
+    if not manifest.n_rows:
+        raise InputError(f"{handle.root} has no rows to train on; add some, or pass --model (model=)")
+    method, labels, sample = params.pop("method", old.method), params.pop("labels", None), params.pop("sample", None)
+    kept = dict(old.params) if method == old.method else {}
+    kept.pop("n_bits", None)
+    old_seed = kept.pop("random_state", None)
+    n_bits, seed = params.pop("n_bits", old.n_bits), params.pop("seed", old_seed if type(old_seed) is int else 0)
+    source = _LiveRows(handle)
+    if labels is not None:
+        labels = as_labels(labels, manifest.next_row, "the index").take(source.rows(np.arange(len(source))))
+    training = draw_sample(source, method, n_bits, labels, sample, seed, kept | params)
+    return find_model(handle.root, training.recipe) or training.fit()
+
+
+def retrain_index(
+    handle: Handle, model: Any, training: dict[str, Any], *, view: str | None, shard_rows: int | None
+) -> Outcome:
+    """`training` holds those of `train`'s options that the user gave."""
+    if handle.manifest.settings.model is None:
+        raise no_model(handle.root, "build it again from new codes")
+    if model is not None and training:
+        raise InputError(f"{next(iter(training))}= is an option of training, so it does not go with a model")
+    handle.follow()
+    with handle.snapshot.reading():
+        model = _train(handle, training) if model is None else as_model(model)
+    return retrain(handle, model, view, shard_rows)
