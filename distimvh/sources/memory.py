@@ -63,17 +63,21 @@ def _equally_long(rows: Any, name: str) -> Any:
     return rows
 
 
-def from_memory(data: Any, name: str) -> ArraySource | DaskSource:
+def from_memory(data: Any, name: str, allow_missing_chunks: bool = False) -> ArraySource | DaskSource:
     """A source for any array-like object. Lazy and sparse arrays stay so."""
     if comes_from(data, "dask"):
         return DaskSource(data if hasattr(data, "chunksize") else data.to_dask_array(lengths=True), name)
     if comes_from(data, "scipy"):
         return ArraySource(data.tocsr(), name)
     if comes_from(data, "zarr"):
+        from distimvh.sources.formats.zarr_shards import with_whole_shards
         from distimvh.sources.formats.zarr_store import strict
 
-        return ArraySource(strict(data), name)
+        return ArraySource(data if allow_missing_chunks else with_whole_shards(strict(data), name), name)
     if comes_from(data, "h5py"):
+        from distimvh.sources.formats.hdf5_storage import check_descriptors, check_stored
+
+        check_descriptors(name, len(check_stored(data, name, allow_missing_chunks)))
         return ArraySource(data, name)
     if comes_from(data, "pyarrow") and not hasattr(data, "schema"):
         data = data.to_numpy(zero_copy_only=False)

@@ -37,7 +37,7 @@ def as_array(data: Any, name: str = "the array", options: Options | None = None)
         data = data.store.root / data.path  # On disk, so workers can read it for themselves.
     if is_path(data):
         return open_file(*split_key(data), options or Options())
-    source = from_memory(data, name)
+    source = from_memory(data, name, bool(options and options.allow_missing_chunks))
     return from_memory(source.array.T, name) if options and options.by_column else source
 
 

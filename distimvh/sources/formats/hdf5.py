@@ -1,20 +1,25 @@
 """HDF5 files, and MATLAB v7.3 files, which are HDF5 with every array transposed."""
 
+import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from math import prod
 from typing import Any
 
 import h5py
 import numpy as np
 
+from distimvh.cache import CACHE
 from distimvh.errors import InputError
-from distimvh.locations import Location
+from distimvh.locations import Location, Stat, locate
 from distimvh.sources.base import FileSource, Options, Source, WholeSource, checked_rows, parsing
+from distimvh.sources.formats.hdf5_storage import check_descriptors, check_stored, mappings
 from distimvh.sources.formats.raw import RawSource
 from distimvh.sources.memory import ArraySource
 
 _MAX_DEPTH = 16
+_FILES_PER_BLOCK = 64
+_SPREAD_READ = threading.Lock()  # One at a time, since each holds its files open.
 
 
 @contextmanager
@@ -23,25 +28,31 @@ def _opened(location: Location) -> Iterator[h5py.File]:
         yield opened
 
 
+@contextmanager
+def _opened_by_path(location: Location) -> Iterator[h5py.File]:
+    """So that the library can find the other files that this one names."""
+    with parsing(location, "an HDF5 file"), h5py.File(location.url, "r") as opened:
+        yield opened
+
+
 class _Dataset(FileSource):
-    """A dataset that is read through h5py."""
+    """A dataset that is read through h5py, which converts its type."""
 
     path: str
     flipped = False
-    has_holes = False
+
+    @contextmanager
+    def _open(self) -> Iterator[h5py.Dataset]:
+        with _opened(self.location) as file:
+            yield file[self.path]
 
     def transposed(self) -> Source:
         self.flipped, self.shape, self.chunks = not self.flipped, self.shape[::-1], self.chunks and self.chunks[::-1]
         return self
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        if self.has_holes:
-            raise InputError(
-                f"{self.name}: parts of it were never written, or lie in other files, and could read as zeros; write "
-                "it whole, or pass --allow-missing-chunks"
-            )
-        with _opened(self.location) as file:
-            dataset = file[self.path].asstr() if self.dtype.kind == "T" else file[self.path]
+        with self._open() as stored:
+            dataset = stored.asstr() if self.dtype.kind == "T" else stored
             if self.flipped:
                 block = dataset[..., start:stop].T
             elif self.shape:
@@ -51,32 +62,126 @@ class _Dataset(FileSource):
         return np.asarray(block, self.dtype).reshape(stop - start, self.dim)
 
 
+class _Spread(_Dataset):
+    """A virtual or external dataset on a disk, whose values lie in other files."""
+
+    other_files: list[str]
+    allow_missing_chunks: bool
+
+    @property
+    def block_rows(self) -> int:
+        return min(super().block_rows, max(1, len(self) * _FILES_PER_BLOCK // len(self.other_files)))
+
+    def listing(self) -> dict[str, Stat]:
+        return super().listing() | {path: locate(path).stat() for path in self.other_files}
+
+    @contextmanager
+    def _open(self) -> Iterator[h5py.Dataset]:
+        """Each process checks the other files for itself, and again when they change."""
+        version = self.allow_missing_chunks, os.getcwd(), self.listing()
+        with _SPREAD_READ, _opened_by_path(self.location) as file:
+            dataset = file[self.path]
+            CACHE.get(
+                ("hdf5 storage", self.location.url, self.path),
+                lambda: check_stored(dataset, self.name, self.allow_missing_chunks),
+                version,
+            )
+            yield dataset
+            check_descriptors(self.name)
+
+
+class _Refused(FileSource):
+    """A dataset that is listed but raises when read, so that the file's other arrays can still be used."""
+
+    def __init__(self, location: Location, dataset: h5py.Dataset, reason: InputError) -> None:
+        # Asked for a virtual dataset's shape, the library would search for its sources, perhaps for ever.
+        piece = next(mappings(dataset), None) if dataset.is_virtual else None
+        shape = piece[0].shape if piece else dataset.shape or ()
+        # With no rows it would be skipped as an empty part.
+        shape = tuple(max(length, 1) for length in shape)
+        dtype = _numpy_type(dataset)
+        super().__init__(location, shape, np.float32 if dtype is None else dtype)
+        self.reason = str(reason)
+
+    def transposed(self) -> Source:
+        self.shape = self.shape[::-1]
+        return self
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        raise InputError(self.reason)
+
+
 class _Sparse(WholeSource):
     """A MATLAB sparse matrix, which is stored by columns."""
 
     path: str
+    allow_missing_chunks: bool
 
     def decode(self) -> Any:
         from scipy.sparse import csc_array
 
         with _opened(self.location) as file:
+            for member in file[self.path].values():
+                check_stored(member, self.name, self.allow_missing_chunks)
             values, rows, starts = (file[self.path].get(name, np.empty(0))[:] for name in ("data", "ir", "jc"))
             return checked_rows(csc_array((values, rows.astype(np.int64), starts.astype(np.int64)), self.shape))
 
 
-def _dataset(location: Location, dataset: h5py.Dataset, options: Options) -> Source:
-    """A source for a dataset: mapped in place if its numbers lie in one piece."""
-    shape, is_text = dataset.shape or (), h5py.check_string_dtype(dataset.dtype)
-    if (offset := dataset.id.get_offset()) and dataset.id.get_storage_size() and dataset.dtype.kind in "iuf":
-        return RawSource(location, shape, dataset.dtype, offset)
-    source = _Dataset(location, shape, np.dtypes.StringDType() if is_text else dataset.dtype)
+def _numpy_type(dataset: h5py.Dataset) -> np.dtype | None:
+    """The type that h5py converts the values to, if it has one."""
+    try:
+        return np.dtypes.StringDType() if h5py.check_string_dtype(dataset.dtype) else dataset.dtype
+    except (TypeError, ValueError):
+        return None
+
+
+def _is_raw(dataset: h5py.Dataset) -> bool:
+    """Whether the numbers lie in one piece, with just the bits that NumPy would give them.
+
+    `dtype` is only a type that can hold them: for bfloat16 it is float32, and for a 12-bit integer int16.
+    """
+    if dataset.dtype.kind not in "iuf" or dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype):
+        return False
+    return not dataset.is_virtual and bool(dataset.id.get_offset() and dataset.id.get_storage_size())
+
+
+def _readable(location: Location, dataset: h5py.Dataset, options: Options) -> Source:
+    """A source that maps the dataset in place if it can, and otherwise reads it through the library."""
+    name = f"{location}:{dataset.name.lstrip('/')}"
+    if (dtype := _numpy_type(dataset)) is None:
+        n_bits = 8 * dataset.id.get_type().get_size()
+        raise InputError(f"{name}: holds a {n_bits}-bit type that NumPy lacks; write it again as float32")
+    other_files = check_stored(dataset, name, options.allow_missing_chunks)
+    shape = dataset.shape or ()
+    if other_files:
+        spread = _Spread(location, shape, dtype)
+        spread.path, spread.other_files = dataset.name, other_files
+        spread.allow_missing_chunks = options.allow_missing_chunks
+        return spread
+    if _is_raw(dataset):
+        return RawSource(location, shape, dtype, dataset.id.get_offset())
+    source = _Dataset(location, shape, dtype)
     source.path, source.chunks = dataset.name, dataset.chunks
-    if dataset.chunks:
-        whole = dataset.id.get_num_chunks() >= prod(-(-n // c) for n, c in zip(shape, dataset.chunks, strict=True))
-    else:
-        whole = not dataset.is_virtual and not dataset.external and dataset.id.get_storage_size() > 0
-    source.has_holes = not whole and not options.allow_missing_chunks
     return source
+
+
+def _dataset(location: Location, dataset: h5py.Dataset, options: Options) -> Source:
+    """A source for any dataset. What is wrong with one is said when it is read."""
+    try:
+        if location.is_local and (dataset.is_virtual or dataset.external):
+            with _opened_by_path(location) as file:
+                return _readable(location, file[dataset.name], options)
+        return _readable(location, dataset, options)
+    except InputError as reason:
+        return _Refused(location, dataset, reason)
+
+
+def _holds_no_matlab_numbers(node: Any) -> bool:
+    """An empty array stores its shape, text its characters, and an object (a table, say) a reference."""
+    attributes = node.attrs
+    is_text = attributes.get("MATLAB_class") == b"char"
+    is_reference = isinstance(node, h5py.Dataset) and "MATLAB_object_decode" in attributes
+    return bool(attributes.get("MATLAB_empty") or is_text or is_reference)
 
 
 def _matlab_text(cell: h5py.Dataset) -> str:
@@ -85,21 +190,20 @@ def _matlab_text(cell: h5py.Dataset) -> str:
 
 def _walk(location: Location, node: Any, key: str, options: Options, *, matlab: bool) -> Iterator[tuple[str, Source]]:
     """The arrays at or below `node`, with their keys. Soft and external links are not followed."""
-    if key.count("/") > _MAX_DEPTH or (
-        matlab and (node.attrs.get("MATLAB_empty") or node.attrs.get("MATLAB_class") == b"char")
-    ):
+    if key.count("/") > _MAX_DEPTH or (matlab and _holds_no_matlab_numbers(node)):
         return
     if "MATLAB_sparse" in node.attrs:
         sparse = _Sparse(
             location, (node.attrs["MATLAB_sparse"], len(node["jc"]) - 1), node.get("data", np.empty(0)).dtype
         )
         sparse.path, sparse.stored_values = node.name, len(node.get("data", ()))
+        sparse.allow_missing_chunks = options.allow_missing_chunks
         yield key, sparse
     elif isinstance(node, h5py.Group):
         for name in node:
             if not name.startswith("#") and isinstance(node.get(name, getlink=True), h5py.HardLink):
                 yield from _walk(location, node[name], f"{key}/{name}".lstrip("/"), options, matlab=matlab)
-    elif isinstance(node, h5py.Dataset) and matlab and node.dtype == h5py.ref_dtype:
+    elif isinstance(node, h5py.Dataset) and matlab and _numpy_type(node) == h5py.ref_dtype:
         cells = [node.file[reference] for reference in node[()].flat]
         if all(cell.attrs.get("MATLAB_class") == b"char" for cell in cells):
             yield key, ArraySource(np.array([_matlab_text(cell) for cell in cells]), key)

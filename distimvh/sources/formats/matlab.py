@@ -15,6 +15,7 @@ from distimvh.sources.base import Options, Sized, Source, WholeSource, check_fit
 
 _TYPES = {"double": "f8", "single": "f4", "logical": "?", "sparse": "f8"}
 _COMPRESSED = 15
+_OBJECT_STORE = "__function_workspace__"  # What SciPy calls the bytes in which MATLAB keeps objects, such as tables.
 
 
 def _load(location: Location, variable: str, n_bytes: int) -> Any:
@@ -30,6 +31,8 @@ def _load(location: Location, variable: str, n_bytes: int) -> Any:
 
 def _leaves(value: Any, key: str) -> Iterator[tuple[str, Any]]:
     """The arrays inside a struct or a cell array, with their keys."""
+    if isinstance(value, io.matlab.MatlabOpaque | io.matlab.MatlabFunction):
+        return  # Its numbers only refer to an object.
     if value.dtype.names and value.size == 1:
         for name in value.dtype.names:
             yield from _leaves(value[name].item(), f"{key}/{name}")
@@ -88,6 +91,8 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
         sizes = list(_variable_bytes(location)) if version else [location.stat().size] * len(variables)
         found: dict[str, Source] = {}
         for (name, shape, kind), size in zip(variables, sizes, strict=True):
+            if name == _OBJECT_STORE:
+                continue
             if kind in _TYPES or "int" in kind:
                 leaves = [(name, shape, _TYPES.get(kind, kind), size // 12 if kind == "sparse" else None)]
             elif kind in ("cell", "struct", "char"):

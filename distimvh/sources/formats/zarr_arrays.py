@@ -46,10 +46,14 @@ class _DecodedZarr(_ZarrSource):
     options: Options
 
     def read(self, start: int, stop: int) -> np.ndarray:
+        from distimvh.sources.formats.zarr_shards import with_whole_shards
         from distimvh.sources.formats.zarr_store import open_array
 
         with parsing(f"{self.name}, rows {start:,} to {stop - 1:,}", "a Zarr array"):
-            return open_array(self.location, self.options)[start:stop].reshape(stop - start, self.dim)
+            array = open_array(self.location, self.options)
+            if not self.options.allow_missing_chunks:
+                array = with_whole_shards(array, self.name)
+            return array[start:stop].reshape(stop - start, self.dim)
 
 
 class _PlainZarr(_ZarrSource):
