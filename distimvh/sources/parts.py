@@ -12,6 +12,7 @@ from distimvh.errors import InputError
 from distimvh.locations import Location, Stat
 from distimvh.sources.base import Source
 from distimvh.sources.formats.zarr_arrays import MARKERS
+from distimvh.sources.table_formats import refuse_table_formats
 
 
 def is_pattern(location: Location) -> bool:
@@ -64,6 +65,7 @@ def _matches(pattern: Location) -> Iterator[Location]:
 def find_parts(location: Location) -> list[Location]:
     """The files and Zarr arrays in a folder, or that match a pattern, without hidden files and markers."""
     parts = list(dict.fromkeys(part for match in _matches(location) for part in _below(match)))
+    refuse_table_formats(location, parts)
     if odd := next((part for part in parts if part.suffix != parts[0].suffix), None):
         raise InputError(
             f"{location}: mixes {parts[0].name} with {odd.name}; choose the parts with a pattern, such as '*.npy'"
