@@ -1,6 +1,7 @@
 """Item tables: an `id` column of text, and any others."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import datetime, time
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,11 @@ from distimvh.sources.base import Source
 from distimvh.sources.files import is_path, split_key
 from distimvh.sources.memory import comes_from
 from distimvh.sources.parts import find_parts
+from distimvh.sources.tables.casts import ARROW_ERRORS, cast_table, is_bytes, is_text, parse_cells
 from distimvh.sources.tables.columnar import columnar_table, join_tables
 from distimvh.sources.tables.text_items import read_text_table
 from distimvh.sources.vectors import as_array
 
-ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
 # Text is retyped only where nothing is lost: not with leading zeros, a plus, or more digits than the type holds.
 _INFERRED = (
     (r"^(0|-?[1-9]\d{0,17})$", pa.int64()),
@@ -29,23 +30,36 @@ _MISSING = r"(?i)^(nan|n/?a|#n/a|null|none)$"
 _DECIMAL_COMMA = r"^-?\d+,(\d{1,2}|\d{4,})$"
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+def _with_times_kept(table: pa.Table, given: Callable[[str], Any]) -> pa.Table:
+    """Arrow gives Python's dates and times the type of the first, which may drop an hour or a zone of the others."""
+    for field in table.schema:
+        if pa.types.is_date(field.type) or pa.types.is_timestamp(field.type):
+            values = given(field.name)
+            if not isinstance(values, list | tuple) and str(getattr(values, "dtype", "")) != "object":
+                continue
+            has_zone = bool(getattr(field.type, "tz", None))
+            for value in values:
+                if not isinstance(value, datetime) or value != value:  # NaT is a null.
+                    continue
+                if bool(value.tzinfo) != has_zone or (pa.types.is_date(field.type) and value.time() != time.min):
+                    raise pa.ArrowTypeError(f"column {field.name!r} holds {value} among {field.type} values")
+    return table
 
 
 def _in_memory(data: Any, name: str) -> pa.Table:
     """A table from a mapping, a data frame, an Arrow object, a list of dicts, or ids alone."""
     try:
         if isinstance(data, Mapping):
-            return pa.table(dict(data))
+            return _with_times_kept(pa.table(dict(data)), data.get)
         if comes_from(data, "pandas") and data.ndim == 2:
-            return pa.Table.from_pandas(data, preserve_index=str(data.index.name).casefold() == "id")
+            table = pa.Table.from_pandas(data, preserve_index=str(data.index.name).casefold() == "id")
+            return _with_times_kept(table, data.get)
         if hasattr(data, "schema"):
             return pa.table(data)
         values = [data] if isinstance(data, str | bytes | int | np.integer) else data
         values = values if hasattr(values, "dtype") or hasattr(values, "type") else list(values)
         if isinstance(values, list) and values and isinstance(values[0], Mapping):
-            return pa.Table.from_pylist(values)
+            return _with_times_kept(pa.Table.from_pylist(values), lambda key: [row.get(key) for row in values])
         return pa.table({"id": values.ravel() if isinstance(values, np.ndarray) else values})
     except (*ARROW_ERRORS, TypeError) as error:
         raise InputError(
@@ -89,7 +103,7 @@ def _plain(column: pa.ChunkedArray) -> pa.Array:
 def _id_text(column: pa.ChunkedArray, name: str) -> pa.Array:
     """Ids as text. None may be empty."""
     ids = _plain(column)
-    if len(ids) and not (is_text(ids.type) or pa.types.is_integer(ids.type) or "binary" in str(ids.type)):
+    if len(ids) and not (is_text(ids.type) or pa.types.is_integer(ids.type) or is_bytes(ids.type)):
         raise InputError(f"{name}: its ids are {ids.type}; give them as text or whole numbers")
     try:
         ids = ids.cast(pa.large_string())
@@ -124,7 +138,11 @@ def _inferred_type(column: pa.Array, where: str) -> pa.DataType:
     cells = _numbers(column)
     for pattern, kind in _INFERRED:
         if compute.all(compute.match_substring_regex(cells, pattern)).as_py():
-            return kind
+            try:
+                return parse_cells(cells, pa.field("", kind)).type
+            except InputError:
+                log.warning("%s is kept as text, since some of its numbers are beyond the range of floats", where)
+                return column.type
     numeric = compute.match_substring_regex(cells, r"^[-+$€£]?[\d.,]+$")
     if (compute.mean(numeric).as_py() or 0) > 0.5 and not compute.all(compute.utf8_is_digit(cells)).as_py():
         odd = cells.filter(compute.invert(compute.match_substring_regex(cells, _INFERRED[1][0])))[0].as_py()
@@ -132,19 +150,11 @@ def _inferred_type(column: pa.Array, where: str) -> pa.DataType:
     return column.type
 
 
-def _conformed(column: pa.Array, kind: pa.DataType, untyped: bool, where: str) -> pa.Array:
-    """A column cast to `kind`. Text becomes numbers only if it is `untyped`, as from a CSV file."""
-    if untyped:
-        column = compute.if_else(_cells(column).is_null(), None, column) if is_text(kind) else _numbers(column)
-    elif column.null_count == len(column):
-        return pa.nulls(len(column), kind)
-    try:
-        if untyped or is_text(column.type) == is_text(kind):
-            return column.cast(kind)
-        cause = f"these are {column.type}"
-    except ARROW_ERRORS as error:
-        cause = str(error)
-    raise InputError(f"{where} must hold {kind} values, as it does in the index ({cause}); correct them")
+def _parsed(column: pa.Array, field: pa.Field) -> pa.Array:
+    """A column of a text file in the field's type, with null where it is blank."""
+    if is_text(field.type) or is_bytes(field.type):
+        return compute.if_else(_cells(column).is_null(), None, column)
+    return parse_cells(_numbers(column), field)
 
 
 def as_items(data: Any, source: Source, schema: pa.Schema | None = None) -> pa.Table:
@@ -173,11 +183,13 @@ def as_items(data: Any, source: Source, schema: pa.Schema | None = None) -> pa.T
         raise InputError(
             f"{name}: has columns {', '.join(columns)}, but the index has {', '.join(schema.names)}; give the same"
         )
-    others = [
-        _conformed(columns[seen[field.name.casefold()]], field.type, untyped, f"{name}: column {field.name!r}")
-        for field in list(schema)[1:]
-    ]
-    return pa.table([columns["id"], *others], schema=schema)
+    columns = {field.name: columns[seen[field.name.casefold()]] for field in schema}
+    try:
+        if untyped:
+            columns |= {field.name: _parsed(columns[field.name], field) for field in list(schema)[1:]}
+        return cast_table(pa.table(columns), schema)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 def read_ids(data: Any) -> pa.Array:
