@@ -184,8 +184,8 @@ class Index:
             Take this many by Hamming distance, and order them by (distance, row) in the index's metric.
         probes : int, default 1 in 64
             For imh-cells, the cells that each query visits. Rows are then ranked by their estimated distance.
-        where : pyarrow expression, text such as "year>2020", or a list of them
-            Only rows whose items pass are ranked.
+        where : pyarrow expression, text such as "year>2020" or "kind in cat,dog", or a list of them
+            Only rows whose items pass are ranked. If none does, a warning is logged.
         columns : names of item columns to return beside the ids
         ids, rows
             Stored items to use in place of `queries`. Each is left out of its own results.

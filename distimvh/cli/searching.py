@@ -20,7 +20,9 @@ from distimvh.limits import MAX_MATCHES
 @click.option("--like", multiple=True, metavar="ID", help="Query with a stored item, and leave it out of its results.")
 @click.option("--like-row", multiple=True, type=click.IntRange(0), metavar="ROW", help="The same, by row number.")
 @options.together(options.packed, options.query_view, options.rerank)
-@click.option("--where", multiple=True, metavar="COL=VALUE", help="Rank only rows that pass; also != < <= > >=.")
+@click.option(
+    "--where", multiple=True, metavar="COL=VALUE", help="Rank only rows that pass; also != < <= > >= and 'COL in A,B'."
+)
 @click.option("--column", "--columns", "columns", multiple=True, metavar="NAME[,NAME]", help="Item columns to return.")
 @click.option("-o", "--output", metavar="FILE", help="Write a .csv, .jsonl, .parquet, .npz or .ivecs file.")
 @click.option("--format", "kind", type=click.Choice(["csv", "jsonl"]), help="For standard output.  [default: csv]")

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import reduce
-from operator import and_, eq, ge, gt, le, lt, ne
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,14 @@ import pyarrow as pa
 from pyarrow import acero, compute
 
 from distimvh.errors import InputError
+from distimvh.index.rows.conditions import OPERATORS, read_condition, respelled, suggestion
 from distimvh.index.rows.fetch import find_field, item_schema
-from distimvh.sources.tables.items import ARROW_ERRORS, is_text
+from distimvh.sources.tables.casts import ARROW_ERRORS, is_text
 from distimvh.storage.items import read_items
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
 
-_OPERATORS = {"!=": ne, "<=": le, ">=": ge, "==": eq, "=": eq, "<": lt, ">": gt}
 _ISO_DATE = r"^\d{4}-\d\d"
-_CONDITION = re.compile(rf"(.+?)( ?)({'|'.join(_OPERATORS)})\2(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,24 +52,37 @@ def _unusable(error: Exception, fields: Any) -> InputError:
     return InputError(f"the filter cannot be applied: {str(error).splitlines()[0]}; the columns are {columns}")
 
 
-def _parse(condition: Any, schema: pa.Schema, shapes: list[tuple[str, str]]) -> compute.Expression:
-    if isinstance(condition, compute.Expression):
-        return condition
-    if not isinstance(condition, str) or not (match := _CONDITION.fullmatch(condition)):
-        raise InputError(f"cannot read the filter {condition!r:.80}; write COLUMN=VALUE, or use !=, <, <=, > or >=")
-    field, value = find_field(schema, match[1].strip()), pa.scalar(match[4])
-    try:
-        whole = not pa.types.is_integer(field.type) or re.fullmatch(r"-?\d+", match[4])
-        value = value.cast(field.type if whole else pa.float64())
-    except ARROW_ERRORS:
-        raise InputError(
-            f"column {field.name!r} holds {field.type} values, and {match[4]!r} is not one; correct the filter"
-        ) from None
-    if is_text(field.type) and match[3][0] in "<>" and re.match(r"[-+.]?\d", match[4]):
+def _scalar(field: pa.Field, value: str) -> pa.Scalar:
+    """A value in the column's type, except that integers may be compared with a fraction."""
+    is_fraction = pa.types.is_integer(field.type) and not re.fullmatch(r"-?\d+", value)
+    return pa.scalar(value).cast(pa.float64() if is_fraction else field.type)
+
+
+def _not_a_value(text: str, value: str, field: pa.Field, schema: pa.Schema) -> InputError:
+    meant = respelled(text, schema.names)
+    remedy = suggestion(meant) if meant and meant != [read_condition(text, schema.names)] else "correct the filter"
+    return InputError(f"column {field.name!r} holds {field.type} values, and {value!r} is not one; {remedy}")
+
+
+def _parse(text: Any, schema: pa.Schema, shapes: list[tuple[str, str]]) -> compute.Expression:
+    if isinstance(text, compute.Expression):
+        return text
+    column, operator, values = read_condition(text, schema.names)
+    field, scalars = find_field(schema, column), []
+    for value in values:
+        try:
+            scalar = _scalar(field, value)
+            scalars.append(scalar.cast(field.type) if operator == "in" else scalar)
+        except ARROW_ERRORS:
+            raise _not_a_value(text, value, field, schema) from None
+    if operator == "in":
+        return compute.field(field.name).isin(pa.array(scalars, field.type))
+    (value,) = values
+    if is_text(field.type) and operator[0] in "<>" and re.match(r"[-+.]?\d", value):
         # Alphabetical order is right only for ISO dates, and for digits that are padded to one length.
-        digits = rf"^\d{{{len(match[4])}}}$" if match[4].isdecimal() else r"^\b$"
-        shapes.append((field.name, _ISO_DATE if re.match(r"\d{4}-\d\d", match[4]) else digits))
-    return _OPERATORS[match[3]](compute.field(field.name), value)
+        digits = rf"^\d{{{len(value)}}}$" if value.isdecimal() else r"^\b$"
+        shapes.append((field.name, _ISO_DATE if re.match(_ISO_DATE, value) else digits))
+    return OPERATORS[operator](compute.field(field.name), scalars[0])
 
 
 def _binds(expression: compute.Expression, fields: list[pa.Field]) -> bool:

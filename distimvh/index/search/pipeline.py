@@ -19,12 +19,14 @@ def run(plan: Plan[Result]) -> Iterator[Result]:
     """Answer a batch of queries at a time. There is always one result, even for no queries."""
     scanner, runner = plan.scanner, plan.runner
     with plan.snapshot.reading(), phase("search", len(plan.batches), "queries") as advance:
-        for batch in plan.batches:
+        for number, batch in enumerate(plan.batches):
             queries = scanner.prepare(batch)
             route = scanner.route(queries, runner)
             in_tasks, after_merge = _place_refiners(plan.refiners, route, runner)
             scanned = runner.run(scan, scan_tasks(route, queries, in_tasks), sticky=True)
             found = merge(scanner, route, scanned)
+            if number == 0 and not len(found.rows):
+                _explain_no_hits(plan)
             found = _refine(after_merge, found, queries, runner)
             found = plan.form.trim(found)
             hamming = scanner.hamming(found, queries, runner)
@@ -43,6 +45,13 @@ def gather(plan: Plan[Hits]) -> Hits:
 def scan(scanner: Scanner, queries: Queries, refiners: Sequence[Refiner]) -> Candidates:
     """What one task does: scan its parts for its queries, and apply the refiners that were placed with it."""
     return _refine(refiners, scanner.scan(queries), queries, _IN_THIS_TASK)
+
+
+def _explain_no_hits(plan: Plan[Result]) -> None:
+    if plan.where is not None:
+        from distimvh.index.rows.filter_hints import warn_if_unmatched
+
+        warn_if_unmatched(plan.snapshot, plan.where, plan.runner)
 
 
 def _place_refiners(

@@ -46,6 +46,7 @@ class Plan(Generic[Result]):
     refiners: Sequence[Refiner]
     items: ItemReader
     form: Form[Result]
+    where: Any = None  # The filter as it was given, to explain an empty result.
 
 
 def plan_nearest(
@@ -71,7 +72,7 @@ def plan_nearest(
         batches = _batches(handle, request, depth, vectors)
         if isinstance(batches, RowBatches) and len(batches) > batches.size:
             k = min(k, _fewest_others(parts, handle.runner, batches.rows))
-    return Plan(snapshot, handle.runner, batches, scanner, refiners, items, HitsForm(k))
+    return Plan(snapshot, handle.runner, batches, scanner, refiners, items, HitsForm(k), request.where)
 
 
 def plan_within(handle: Handle, request: Request, radius: int, max_matches: int) -> Plan[Matches]:
@@ -85,7 +86,7 @@ def plan_within(handle: Handle, request: Request, radius: int, max_matches: int)
         handle.check_workers()
         refiners = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []
         batches = _batches(handle, request, 1, None)
-    return Plan(snapshot, handle.runner, batches, scanner, refiners, items, MatchesForm())
+    return Plan(snapshot, handle.runner, batches, scanner, refiners, items, MatchesForm(), request.where)
 
 
 def stored_vectors(handle: Handle, request: Request) -> StoredVectors:
