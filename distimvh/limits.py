@@ -7,6 +7,7 @@ from distimvh.errors import InputError
 MAX_BITS = 4096
 MAX_DIM = 1 << 20
 MAX_MAGNITUDE = 1e15  # Squared distances between rows of MAX_DIM such values still fit in float32.
+MAX_READ_MAGNITUDE = 1e30  # For rows that are first scaled to unit length, or only copied or measured in float64.
 MAX_EMBEDDED_ANCHORS = 10_000  # Embedding them takes m × m matrices.
 MAX_CELLS = 1 << 15
 MAX_PAPER_PAIRS = 10_000  # Published IMVH takes n × n matrices.
@@ -26,6 +27,11 @@ def whole_number(name: str, value: object, low: int = 1, high: int | None = None
             return number
     allowed = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
     raise InputError(f"{name} must be a whole number {allowed}, not {value!r}")
+
+
+def max_magnitude(unit: bool) -> float:
+    """The largest value that float32 arithmetic can take, on rows as they are or scaled to `unit` length."""
+    return MAX_READ_MAGNITUDE if unit else MAX_MAGNITUDE
 
 
 def check_result_size(n_queries: int, k: int) -> None:

@@ -60,10 +60,8 @@ class Encoder:
         if self.anchors is not None:
             shapes["anchors"] = (len(self.anchors), width)
             width = width if self.features == "cells" else len(self.anchors)
-        if self.features == "cells" and (
-            self.root or self.unit or self.projection is not None or self.n_cells > MAX_CELLS
-        ):
-            raise InputError(f"cells take plain rows, and at most {MAX_CELLS:,} anchors")
+        if self.features == "cells" and (self.root or self.projection is not None or self.n_cells > MAX_CELLS):
+            raise InputError(f"cells take no root and no projection, and at most {MAX_CELLS:,} anchors")
         shapes["weights"] = (width, whole_number("n_bits", self.weights.shape[-1], 1, MAX_BITS))
         if self.phases is not None:
             shapes["phases"] = (width,)

@@ -21,7 +21,7 @@ from distimvh.sources.formats.npy import read_member
 from distimvh.sources.memory import ArraySource, comes_from
 from distimvh.sources.vectors import as_queries, as_vectors
 
-NEWEST_FORMAT = 1
+NEWEST_FORMAT = 2
 ONLY_VIEW = "default"
 ONLY_WITHIN_CELLS = "the codes of imh-cells hash a row's offset from its own anchor, and compare only within one cell"
 HEADER = "distimvh_model"
@@ -107,8 +107,8 @@ class Model:
             for name in ARRAYS
             if getattr(encoder, name) is not None
         }
-        # A model states the oldest format that can hold it, so that it opens in as many releases as possible.
-        header = {"format": 1, "method": self.method, "params": self.params, "recipe": self._recipe}
+        oldest = max(map(_oldest_format, self._encoders.values()))
+        header = {"format": oldest, "method": self.method, "params": self.params, "recipe": self._recipe}
         text = json.dumps(header | {"views": views, "arrays": list(arrays)})
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **{HEADER: np.frombuffer(text.encode(), np.uint8)}, **arrays)
@@ -117,6 +117,11 @@ class Model:
     @cached_property
     def _digest(self) -> str:
         return hashlib.sha256(self._bytes).hexdigest()
+
+
+def _oldest_format(encoder: Encoder) -> int:
+    """The oldest format that can hold an encoder. A model states that, to open in as many releases as possible."""
+    return 2 if encoder.features == "cells" and encoder.unit else 1
 
 
 def _apply_to_block(block: np.ndarray, encoder: Encoder, what: str, block_info: Any = None) -> np.ndarray:

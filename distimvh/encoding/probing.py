@@ -3,7 +3,7 @@
 import numpy as np
 
 from distimvh.encoding.encoder import Encoder
-from distimvh.kernels.cells.probes import nearest_cells
+from distimvh.kernels.cells.probes import nearest_cells, scaled_to_unit
 from distimvh.kernels.cells.scan import Rotated, Visits
 from distimvh.kernels.jit import frozen, round_up
 from distimvh.sources.memory import ArraySource
@@ -13,7 +13,7 @@ class Prober:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
         weights = np.pad(encoder.weights, ((0, 0), (0, round_up(encoder.n_bits, 64) - encoder.n_bits)))
-        self._rotation = Encoder(encoder.mean, weights)
+        self._rotation = Encoder(encoder.mean, weights, unit=encoder.unit)
         self._anchors = Encoder(np.zeros(encoder.dim), weights).embed(ArraySource(encoder.anchors, "the anchors"))
         self.nbytes = self._anchors.nbytes + 2 * weights.nbytes
 
@@ -28,10 +28,9 @@ class Prober:
         anchors, occupied = self.encoder.program.anchors, int(np.count_nonzero(counts))
         bias = anchors.bias.copy()
         bias[: len(counts)][counts == 0] = np.inf
-        anchors, centred = (
-            anchors._replace(bias=frozen(bias, np.float32)),
-            vectors.astype(np.float32) - self.encoder.mean,
-        )
+        anchors = anchors._replace(bias=frozen(bias, np.float32))
+        rows = scaled_to_unit(vectors) if self.encoder.unit else vectors.astype(np.float32)
+        centred = rows - self.encoder.mean
         pending, width, found = np.arange(len(vectors)), min(probes, occupied), []
         while len(pending):
             cells, squared = nearest_cells(centred[pending], anchors, width)

@@ -4,6 +4,7 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.hashers.linalg import nearest
+from distimvh.limits import MAX_MAGNITUDE
 from distimvh.metrics.relevance import label_counts, mark_relevant, mean_average_precision, total_counts
 from distimvh.sources.base import Source
 from distimvh.sources.tables.labels import Labels
@@ -19,7 +20,7 @@ def self_retrieval(codes: np.ndarray, source: Source, labels: Labels | None) -> 
         counts = label_counts(codes, labels, codes[queries], asked)
         counts[np.arange(len(queries)), 0, np.sign(asked.counts)] -= 1
         return mean_average_precision(counts)
-    X = source.take(np.arange(len(source)))
+    X = source.take(np.arange(len(source)), MAX_MAGNITUDE)
     neighbors, _ = nearest(X[queries], X, max(1, len(X) // 50), exclude=queries)
     counts = total_counts(codes, codes[queries])
     counts[:, 0, 0] -= 1

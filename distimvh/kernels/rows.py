@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from distimvh.kernels import simd
 from distimvh.kernels.hamming.tiles import AHEAD
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
-from distimvh.limits import MAX_MAGNITUDE
+from distimvh.limits import MAX_READ_MAGNITUDE
 
 LANES = 16  # Scratch rows are padded with zeros to a multiple of this, which also fixes the order of their sums.
 _ALL_LANES = (1 << LANES) - 1
@@ -25,9 +25,10 @@ class Rows(NamedTuple):
     stride: int
     n: int
     dim: int
+    limit: np.float32  # A larger value is unusable.
 
 
-def as_rows(matrix: np.ndarray) -> Rows:
+def as_rows(matrix: np.ndarray, limit: float = MAX_READ_MAGNITUDE) -> Rows:
     """View float32 or uint8 rows in place, gaps between them included; cast any other type."""
     n, dim = matrix.shape
     if matrix.dtype != np.uint8 and matrix.dtype != np.float32:
@@ -40,7 +41,9 @@ def as_rows(matrix: np.ndarray) -> Rows:
     else:
         flat = as_strided(matrix, ((n - 1) * stride + dim,), (size,))
     flat = frozen(flat, flat.dtype)
-    return Rows(_NO_FLOATS, flat, stride, n, dim) if size == 1 else Rows(flat, _NO_BYTES, stride, n, dim)
+    if size == 1:
+        return Rows(_NO_FLOATS, flat, stride, n, dim, np.float32(limit))
+    return Rows(flat, _NO_BYTES, stride, n, dim, np.float32(limit))
 
 
 @step
@@ -56,11 +59,11 @@ def read_row(rows: Rows, row: int, out: np.ndarray, at: int) -> bool:
     usable = _ALL_LANES
     for i in range(0, whole, LANES):
         values = simd.load(rows.floats, start + i, LANES)
-        usable &= simd.lanes_at_most(simd.absolute(values), MAX_MAGNITUDE)
+        usable &= simd.lanes_at_most(simd.absolute(values), rows.limit)
         simd.store(out, at + i, values)
     for i in range(whole, rows.dim):
         out[at + i] = rows.floats[start + i]
-        if not abs(out[at + i]) <= np.float32(MAX_MAGNITUDE):
+        if not abs(out[at + i]) <= rows.limit:
             usable = 0
     return usable == _ALL_LANES
 
@@ -112,7 +115,7 @@ def _inspect(rows: Rows, first: int, keys: np.ndarray, scratch: np.ndarray) -> t
     return -1, checksum
 
 
-def inspect_rows(matrix: np.ndarray, first: int) -> tuple[int, int]:
+def inspect_rows(matrix: np.ndarray, first: int, limit: float = MAX_READ_MAGNITUDE) -> tuple[int, int]:
     """The first unusable row or -1, and the checksum of rows numbered from `first`."""
     keys = checksum_keys(matrix.shape[1])
-    return _inspect(as_rows(matrix), first, keys, aligned_zeros((keys.size,), np.float32))
+    return _inspect(as_rows(matrix, limit), first, keys, aligned_zeros((keys.size,), np.float32))

@@ -15,7 +15,7 @@ from distimvh.cache import CACHE
 from distimvh.digests import digest_json
 from distimvh.errors import DistimvhError, InputError
 from distimvh.kernels.rows import inspect_rows
-from distimvh.limits import MAX_MAGNITUDE
+from distimvh.limits import MAX_MAGNITUDE, MAX_READ_MAGNITUDE
 from distimvh.locations import Location, Stat, locate
 
 BLOCK_BYTES = 16 << 20
@@ -125,7 +125,7 @@ class Source(ABC):
             out[first - start : first - start + len(block)] = block
         return out
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
+    def take(self, rows: np.ndarray, limit: float = MAX_READ_MAGNITUDE) -> np.ndarray:
         """Ascending rows, as checked float32."""
         check_fits(f"{len(rows):,} rows of {self.name}", 4 * len(rows) * self.dim, "take a smaller sample")
         out = np.empty((len(rows), self.dim), np.float32)
@@ -136,7 +136,7 @@ class Source(ABC):
                 read = self.read_scattered if (high - low) * 64 < last - first else self.read
                 block = read(first, last)
                 block = block if len(block) == high - low else block[rows[low:high] - first]
-                if (bad := inspect_rows(block, 0)[0]) >= 0:
+                if (bad := inspect_rows(block, 0, limit)[0]) >= 0:
                     raise self.bad_row(int(rows[low + bad]), block[bad])
                 out[low:high] = block
         return out
@@ -157,7 +157,7 @@ class Source(ABC):
     def bad_row(self, row: int, values: np.ndarray) -> InputError:
         with np.errstate(all="ignore"):
             values = values.astype(np.float64)
-        column = int(np.argmin(np.abs(values) <= MAX_MAGNITUDE))
+        column = int(np.argmax(np.abs(values)))
         value = values[column]
         if np.isfinite(value):
             cause = f"{value:g}, too large for float32 arithmetic (the limit is ±{MAX_MAGNITUDE:g})"

@@ -10,6 +10,7 @@ from distimvh.index.handle import Handle
 from distimvh.index.search.plan import Request, stored_vectors
 from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.rerank import measure, nearest_first, pad_queries
+from distimvh.limits import max_magnitude
 from distimvh.progress import phase
 from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source
@@ -60,8 +61,9 @@ def _improve(best: Found, X: np.ndarray, rows: np.ndarray, Q: np.ndarray, metric
 def scan_vectors(source: Source, first_row: int, rows: np.ndarray, queries: np.ndarray, k: int, metric: str) -> Found:
     """The k nearest among `rows`, where the source starts at `first_row`."""
     found = np.full((len(queries), k), ROW_MASK), np.full((len(queries), k), np.inf)
+    limit = max_magnitude(unit=metric == "cosine")
     for block_rows in np.split(rows, (rows - first_row).searchsorted(source.edges())):
-        block = source.take(block_rows - first_row) if len(block_rows) else queries[:0]
+        block = source.take(block_rows - first_row, limit) if len(block_rows) else queries[:0]
         for start in range(0, len(block), _TILE_ROWS):
             tile = slice(start, start + _TILE_ROWS)
             for first in range(0, len(queries), _TILE_QUERIES):
@@ -99,5 +101,6 @@ def true_neighbors(handle: Handle, queries: Source, k: int) -> np.ndarray:
     live = np.concatenate([part.rows() for part in handle.parts])
     groups = np.split(live, live.searchsorted(vectors.firsts[1:]))
     spans = [(link.source, link.first_row, rows) for link, rows in zip(vectors.links, groups, strict=True)]
-    asked, metric = queries.take(np.arange(len(queries))), str(handle.manifest.settings.metric)
+    metric = str(handle.manifest.settings.metric)
+    asked = queries.take(np.arange(len(queries)), max_magnitude(unit=metric == "cosine"))
     return exact_neighbors(handle.runner, spans, asked, min(k, len(live)), metric)[0]

@@ -54,6 +54,22 @@ def _choose(
                 out[start + row, i] = keys[i]
 
 
+@kernel
+def _scale(x: np.ndarray) -> None:
+    """Scale each padded row to unit length."""
+    for row in range(len(x)):
+        features.scale_to_unit(x, row * x.shape[1], x.shape[1])
+
+
+def scaled_to_unit(vectors: np.ndarray) -> np.ndarray:
+    """A float32 copy with rows of unit length, rounded exactly as the encoder rounds them."""
+    n, dim = vectors.shape
+    x = aligned_zeros((n, round_up(dim, features.LANES)), np.float32)
+    x[:, :dim] = vectors
+    _scale(x)
+    return x[:, :dim]
+
+
 def nearest_cells(centred: np.ndarray, anchors: Panels, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The k nearest anchors of each centred row, by (distance, index), and the squared distances."""
     width, (n, dim) = anchors.bias.size, centred.shape

@@ -13,10 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
+from distimvh.kernels.encode.features import scale_to_unit
 from distimvh.kernels.encode.program import NO_KEYS, NONE, Program, encode_rows, store_bits
 from distimvh.kernels.encode.project import TILE_ROWS
 from distimvh.kernels.jit import VNNI, aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_checksum
+from distimvh.limits import max_magnitude
 
 _LENGTH, _LONGEST = 32_000, 32_100  # L, and a bound on it after rounding. X·W fits in int32.
 _ROUNDER = 1.5 * 2**23  # A float32 sum with this has the nearest whole number in its low bits.
@@ -28,6 +30,7 @@ _BLOCK = 2 * TILE_ROWS
 class IntegerWeights(NamedTuple):
     """A linear hash function's weights rounded to 16 bits, with the bounds on the error that this brings."""
 
+    unit: bool
     mean: np.ndarray
     pairs: np.ndarray  # W, two inputs to an int32, laid out [64 bits, pair, bit].
     doubt: int  # The worst error of X·W.
@@ -38,7 +41,7 @@ class IntegerWeights(NamedTuple):
 def round_weights(program: Program, weights: np.ndarray) -> IntegerWeights | None:
     """Round `weights`, (dim, n_bits). None if this CPU or this hash function would gain nothing."""
     (dim, n_bits), width = weights.shape, program.mean.size
-    plain = program.kind == NONE and not (program.root or program.unit or program.projection.n_outputs)
+    plain = program.kind == NONE and not (program.root or program.projection.n_outputs)
     if not VNNI or not plain or program.linear.bias.any() or n_bits * dim**1.5 > _MAX_DOUBT:
         return None
     columns = np.pad(weights.T, ((0, 0), (0, width - dim))).astype(np.float64)
@@ -54,6 +57,7 @@ def round_weights(program: Program, weights: np.ndarray) -> IntegerWeights | Non
     pairs[...] = whole.view(np.int32).reshape(-1, 64, width // 2).transpose(0, 2, 1)
     roundings = np.arange(width, 0, -1) + width // LANES + 4  # Of each term: in the chain, and in the dot product.
     return IntegerWeights(
+        program.unit,
         program.mean,
         frozen(pairs.reshape(-1), np.int32),
         int(doubt.max() + epsilon * _LONGEST**2) + 1,
@@ -159,6 +163,8 @@ def _estimate(
             if keys.size:
                 checksum += row_checksum(scratch.centred, row * width, keys, first + start + row)
         for row in range(n):
+            if weights.unit:
+                scale_to_unit(scratch.centred, row * width, width)
             scratch.lengths[row] = _centre(weights.mean, scratch.centred, row * width)
         for row in range(n):
             prefetch_bytes(rows, start + row)
@@ -177,7 +183,7 @@ def encode_by_integers(
     weights: IntegerWeights, program: Program, matrix: np.ndarray, codes: np.ndarray, first: int | None
 ) -> tuple[int, int, dict[str, np.ndarray]]:
     """Fill `codes`, (n, bytes), with the same bits as `encode_rows`, and return what it does."""
-    rows, width, left = as_rows(matrix), weights.mean.size, np.zeros(len(matrix), bool)
+    rows, width, left = as_rows(matrix, max_magnitude(program.unit)), weights.mean.size, np.zeros(len(matrix), bool)
     sizes = (width, np.float32), (1, np.float32), (width // 2, np.int32), (64, np.int32)
     scratch = _Scratch(*(aligned_zeros((_BLOCK * size,), dtype) for size, dtype in sizes))
     keys = NO_KEYS if first is None else checksum_keys(rows.dim)

@@ -9,6 +9,7 @@ from distimvh.kernels.encode import features
 from distimvh.kernels.encode.project import COLUMN_PADDING, TILE_ROWS, Panels, project
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_checksum
+from distimvh.limits import max_magnitude
 
 NONE, NEAREST, RBF, DISTANCE, COSINE, CELLS = range(6)
 NO_KEYS = frozen([], np.uint64)
@@ -173,7 +174,7 @@ def encode_rows(
     Returns the first unusable row or -1; with `first`, the checksum of rows numbered from there; and for CELLS, each
     row's cell and its distance from it.
     """
-    rows = as_rows(matrix)
+    rows = as_rows(matrix, max_magnitude(program.unit))
     codes = out if out.dtype == np.uint8 else np.empty((0, 0), np.uint8)
     values = out if out.dtype == np.float32 else np.empty((0, 0), np.float32)
     keys = NO_KEYS if first is None else checksum_keys(rows.dim)
