@@ -70,7 +70,8 @@ class Index:
         With `method` in its place, a model is first trained as by `train`, and a rerun keeps it.
 
         An interrupted build resumes and a finished one does nothing. A different index at `path` is an error unless
-        `overwrite`, which commits a new version. `metric` ("l2", "cosine" or "ip") is the one for re-ranking.
+        `overwrite`, which commits a new version. `metric` ("l2", "cosine" or "ip") is the one for re-ranking,
+        and a model that is trained for "cosine" ignores length.
         `items` is a table with one row per vector: an `id` column and any others.
         """
         vectors, root, runner = as_vectors(source), locate(path), make_runner(client, n_threads, deadline)
@@ -79,7 +80,8 @@ class Index:
         if method is not None:
             from distimvh.workflows.train import draw_sample, train_for_index
 
-            model = train_for_index(draw_sample(vectors, method, n_bits, labels, sample, seed, params), root, overwrite)
+            training = draw_sample(vectors, method, n_bits, labels, sample, seed, metric, params)
+            model = train_for_index(training, root, overwrite)
         elif unused := [*params, *_given(n_bits=n_bits, labels=labels, sample=sample)]:
             raise InputError(f"{unused[0]}= is no option of a build with a model; training options go with method=")
         handle, outcome = build(

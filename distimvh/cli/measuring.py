@@ -140,6 +140,8 @@ def tune(
         f"\n{verdict} has recall {tuning.best.recall:.3f}:",
         *tuning.commands,
     ]
+    if tuning.caveat:
+        lines.insert(1, f"\n{tuning.caveat}")
     report.finish(asdict(tuning), "\n".join(lines))
     if not tuning.best.met:
         raise click.ClickException("the target was not met; try more --bits, or a higher --max-rerank")

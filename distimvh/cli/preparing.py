@@ -79,22 +79,25 @@ def convert(
     "--method", type=click.Choice(list(METHODS), case_sensitive=False), help="[default: imh; with views, imvh]"
 )
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
-@options.together(options.training, options.overwrite, options.reading, options.reported)
+@options.together(options.training, options.metric, options.overwrite, options.reading, options.reported)
 def train(
     source: str | None,
     views: dict[str, str],
     method: str | None,
     output: str,
     training: Training,
+    metric: str,
     overwrite: bool,
     reading: Reading,
     report: Report,
 ) -> None:
-    """Train a hasher on a sample, and save its model."""
+    """Train a hasher on a sample, and save its model. A model for --metric cosine ignores length."""
     from distimvh.workflows.train import train_file
 
     data, method = options.source_or_views(source, views, reading), method or ("imvh" if views else "imh")
-    model, n_rows, changed = train_file(data, output, method=method, overwrite=overwrite, **training.arguments(method))
+    model, n_rows, changed = train_file(
+        data, output, method=method, metric=metric, overwrite=overwrite, **training.arguments(method)
+    )
     report.finish(
         {"output": output, "method": model.method, "bits": model.n_bits, "rows": n_rows, "changed": changed},
         f"{output}: {model.method}, {model.n_bits} bits, {'' if changed else 'already '}trained on {n_rows:,} rows",

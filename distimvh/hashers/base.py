@@ -11,12 +11,15 @@ Most need no more. It may also override:
     _labels_can_be_a_view       with several views: whether its own `fit` also takes one view and labels
 
 The other private methods are the steps of `fit`, and are not overridden.
+
+For the cosine metric, `train` sets `_unit`. Then `_train` gets rows of unit length, and `fit` makes its encoders scale
+every row likewise. Only a method whose encoder takes roots must look at `_unit`, since it scales after the root.
 """
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -27,14 +30,15 @@ from sklearn.utils.validation import validate_data
 
 from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.model import ONLY_VIEW, Model
-from distimvh.errors import DistimvhError, DistimvhWarning, InputError
-from distimvh.hashers.linalg import sample_rows
+from distimvh.errors import DistimvhError, InputError
+from distimvh.hashers.diagnosis import warn_if_spoiled
+from distimvh.hashers.linalg import sample_rows, unit_rows
 from distimvh.hashers.scoring import self_retrieval
-from distimvh.limits import MAX_BITS, whole_number
+from distimvh.limits import MAX_BITS, max_magnitude, whole_number
 from distimvh.locations import PathLike
 from distimvh.sources.base import Source
 from distimvh.sources.files import is_path
-from distimvh.sources.memory import ArraySource, comes_from
+from distimvh.sources.memory import comes_from
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.tables.labels import Labels
 from distimvh.sources.vectors import as_vectors
@@ -48,6 +52,7 @@ class Hasher(BaseEstimator, ABC):
     """A scikit-learn estimator whose `fit` leaves a `Model` in `model_`."""
 
     _sample = 100_000  # The rows that `train` draws unless told otherwise.
+    _unit = False  # Whether the model is to ignore the length of rows.
 
     def __init__(self, n_bits: int = 64, *, random_state: Any = None) -> None:
         self.n_bits = n_bits
@@ -100,6 +105,13 @@ class Hasher(BaseEstimator, ABC):
             return np.random.default_rng(self.random_state)
         return np.random.default_rng(whole_number("random_state", self.random_state, 0))
 
+    def _rows(self, source: Source, rows: np.ndarray | None = None) -> np.ndarray:
+        """A checked float32 copy of these rows, or of all, as `_train` takes them."""
+        if len(source) < 2:
+            raise InputError(f"{source.name}: has 1 sample; training needs at least two rows")
+        X = source.take(np.arange(len(source)) if rows is None else rows, max_magnitude(self._unit))
+        return unit_rows(X) if self._unit else X
+
     def _labels(self, labels: Any, n_rows: int) -> Labels:
         """The checked labels of `n_rows` training rows."""
         if labels is None:
@@ -116,12 +128,13 @@ class Hasher(BaseEstimator, ABC):
         return found
 
     def _finish(self, encoders: dict[str, Encoder], views: dict[str, np.ndarray], labels: Labels | None) -> Self:
-        """Keep the encoders as `model_`, and warn if the training rows' codes collapse."""
+        """Keep the encoders as `model_`, and warn if they have not learnt from the training rows."""
+        if self._unit:
+            encoders = {name: replace(encoder, unit=True) for name, encoder in encoders.items()}
         params = {name: _plain(value) for name, value in self.get_params(deep=False).items()}
         self.model_ = Model(encoders, self._method, params)
         for name, X in views.items():
-            if encoders[name].codes_compare:
-                _warn_of_collapse(encoders[name], X, labels, "" if name == ONLY_VIEW else f" of view {name!r}")
+            warn_if_spoiled(encoders[name], X, labels, "" if name == ONLY_VIEW else f" of view {name!r}")
         return self
 
 
@@ -131,7 +144,7 @@ class SingleViewHasher(TransformerMixin, Hasher):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on all the rows of `X`. Only supervised settings use `y`."""
         rng = self._begin()
-        X = training_rows(as_vectors(self._validated(X, reset=True), "X"))
+        X = self._rows(as_vectors(self._validated(X, reset=True), "X"))
         self.n_features_in_ = X.shape[1]
         labels = self._labels(y, len(X)) if self._needs_labels else None
         return self._finish({ONLY_VIEW: self._train(X, labels, rng)}, {ONLY_VIEW: X}, labels)
@@ -198,7 +211,7 @@ class MultiViewHasher(Hasher):
             rows = np.flatnonzero(found.counts)
         else:
             rows = sample_rows(n_rows, self._sample, rng)
-        matrices = {name: training_rows(source, rows) for name, source in sources.items()}
+        matrices = {name: self._rows(source, rows) for name, source in sources.items()}
         for name, X in matrices.items():
             if not np.ptp(X, axis=0).any():
                 raise InputError(
@@ -232,13 +245,6 @@ def aligned_views(views: Any) -> dict[str, Source]:
         lengths = ", ".join(f"{name} has {len(source):,}" for name, source in sources.items())
         raise InputError(f"the views differ in length ({lengths} rows); give each item one row in every view")
     return sources
-
-
-def training_rows(source: Source, rows: np.ndarray | None = None) -> np.ndarray:
-    """A checked float32 copy of these rows, or of all."""
-    if len(source) < 2:
-        raise InputError(f"{source.name}: has 1 sample; training needs at least two rows")
-    return source.take(np.arange(len(source)) if rows is None else rows)
 
 
 @contextmanager
@@ -276,24 +282,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return value if value is None or isinstance(value, str | Real) else type(value).__name__
-
-
-def _effective_number(groups: np.ndarray) -> float:
-    """exp(entropy): as many equal groups would be as diverse."""
-    shares = np.unique(groups, return_counts=True, axis=0)[1] / len(groups)
-    return float(np.exp(-shares @ np.log(shares)))
-
-
-def _warn_of_collapse(encoder: Encoder, X: np.ndarray, labels: Labels | None, of: str) -> None:
-    sample = X[:: -(-len(X) // 2000)]
-    buckets = _effective_number(encoder.encode(ArraySource(sample, "X")))
-    expected = min(4, 2 ** min(encoder.n_bits, 8) / 3, len(sample) / 8)
-    if labels is not None:
-        expected = min(expected, 0.6 * _effective_number(labels.distinct()[0]))
-    if buckets < expected:
-        warnings.warn(
-            f"the codes{of} collapse into about {buckets:.0f} buckets, so most rows will tie; check for duplicate or "
-            "constant rows, or try more bits or another method",
-            DistimvhWarning,
-            stacklevel=4,
-        )

@@ -14,7 +14,7 @@ _EXACT_PCA_DIM = 2048
 
 
 def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
-    """Slices of a few million values each. scikit-learn's `gen_batches` checks its arguments, which slows small fits."""
+    """Slices of a few million values each. scikit-learn's `gen_batches` has checks that slow small fits."""
     step = max(1, _BLOCK_CELLS // max(width, 1))
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 

@@ -48,7 +48,9 @@ class Handle:
 
     def move_to(self, manifest: Manifest) -> None:
         if manifest.commit != self.manifest.commit:
-            self.snapshot, self._space, self._parts = Snapshot(self.root, manifest), None, None
+            if manifest.settings != self.manifest.settings:
+                self._space = None
+            self.snapshot, self._parts = Snapshot(self.root, manifest), None
 
     def refresh(self) -> None:
         self.move_to(read_newest(self.root))

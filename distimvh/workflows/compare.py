@@ -74,7 +74,7 @@ def _identity(experiment: Experiment, runner: Runner) -> str:
         labels and digest_bytes(labels.offsets, labels.classes),
         experiment.description,
         experiment.sample,
-        experiment.metric,
+        "cosine, by unit rows" if experiment.metric == "cosine" else experiment.metric,
     )
 
 
@@ -83,7 +83,8 @@ def _neighbors(experiment: Experiment, seed: int, runner: Runner) -> np.ndarray 
         return None
     source, split = experiment.views[ONLY_VIEW], experiment.split(seed)
     k = min(experiment.n_neighbors, len(split.database))
-    return exact_neighbors(runner, [(source, 0, split.database)], source.take(split.queries), k, experiment.metric)[0]
+    queries = experiment.take(ONLY_VIEW, split.queries)
+    return exact_neighbors(runner, [(source, 0, split.database)], queries, k, experiment.metric)[0]
 
 
 def _run(experiment: Experiment, trials: list[Trial], runner: Runner, output: Location | None) -> list[dict[str, Any]]:
@@ -135,6 +136,7 @@ def compare(
     Relevant rows share a label with the query. Without labels they are its own pair in the other view or, with one
     view, its `n_neighbors` nearest. `methods` defaults to all that suit the data, and `protocol` to "imh" for one view
     and "held-out" for several. `sweep` maps a setting to the values to try, and `sample` caps the training rows.
+    With `metric="cosine"` every model ignores length, as in `train`.
 
     The folder `output` gets results.json and results.csv, and keeps finished runs so that the comparison resumes.
     A run that fails is reported in the result, and tried again next time.

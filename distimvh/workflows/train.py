@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from distimvh.encoding.model import ONLY_VIEW, Model, load_model
 from distimvh.errors import DamagedError, InputError
 from distimvh.hashers.methods import make_hasher
 from distimvh.index.write.build import existing
-from distimvh.limits import MAX_BITS, whole_number
+from distimvh.kernels.rerank import METRICS
+from distimvh.limits import MAX_BITS, max_magnitude, whole_number
 from distimvh.locations import Location, PathLike, locate
 from distimvh.progress import log, phase
 from distimvh.sources.memory import ArraySource
@@ -36,6 +38,12 @@ class Training:
 
     @property
     def recipe(self) -> str:
+        """A digest of all that decides the model."""
+        return digest_json(self.plain_recipe, "unit rows") if self.hasher._unit else self.plain_recipe
+
+    @cached_property
+    def plain_recipe(self) -> str:
+        """That of a model which takes the rows at their own lengths."""
         arrays = [*self.views.values(), *((self.labels.offsets, self.labels.classes) if self.labels else ())]
         settings = type(self.hasher).__name__, repr(sorted(self.hasher.get_params().items())), list(self.views)
         return digest_json(settings, [(array.shape, digest_bytes(array.ravel())) for array in arrays])
@@ -49,13 +57,24 @@ class Training:
 
 
 def draw_sample(
-    source: Any, method: str, n_bits: int | None, labels: Any, sample: int | None, seed: int, params: Mapping[str, Any]
+    source: Any,
+    method: str,
+    n_bits: int | None,
+    labels: Any,
+    sample: int | None,
+    seed: int,
+    metric: str,
+    params: Mapping[str, Any],
 ) -> Training:
+    """Check the settings, and read the rows to train on."""
     from distimvh.hashers.base import MultiViewHasher, aligned_views
     from distimvh.hashers.linalg import sample_rows
 
+    if metric not in METRICS:
+        raise InputError(f"unknown metric {metric!r}; use one of {', '.join(METRICS)}")
     n_bits = None if n_bits is None else whole_number("the number of bits", n_bits, 1, MAX_BITS)
     hasher = make_hasher(method, **{"n_bits": n_bits, "random_state": whole_number("the seed", seed, 0), **params})
+    hasher._unit = metric == "cosine"
     labels_as_view = getattr(hasher, "_labels_can_be_a_view", False) and not isinstance(source, Mapping)
     uses_labels = hasher._needs_labels or labels_as_view
     if isinstance(hasher, MultiViewHasher) and not labels_as_view:
@@ -72,7 +91,22 @@ def draw_sample(
     rows = sample_rows(len(first), size, np.random.default_rng(seed))
     hasher._given_sample(len(rows), len(first))
     with phase("sample"):
-        return Training(hasher, {name: view.take(rows) for name, view in sources.items()}, found and found.take(rows))
+        views = {name: view.take(rows, max_magnitude(hasher._unit)) for name, view in sources.items()}
+    return Training(hasher, views, found and found.take(rows))
+
+
+def train_model(
+    source: Any,
+    method: str,
+    n_bits: int | None,
+    labels: Any,
+    sample: int | None,
+    seed: int,
+    metric: str,
+    params: Mapping[str, Any],
+) -> Model:
+    """Train a model for `metric` on a sample of `source`. The arguments are those of `train`."""
+    return draw_sample(source, method, n_bits, labels, sample, seed, metric, params).fit()
 
 
 class ModelFile(NamedTuple):
@@ -90,11 +124,12 @@ def train_file(
     labels: Any,
     sample: int | None,
     seed: int,
+    metric: str,
     overwrite: bool,
     **params: Any,
 ) -> ModelFile:
     """Train and save a model, unless the file was already trained from the same sample and settings."""
-    training, output = draw_sample(source, method, n_bits, labels, sample, seed, params), locate(path)
+    training, output = draw_sample(source, method, n_bits, labels, sample, seed, metric, params), locate(path)
     if output.children():
         raise output.in_the_way()
     if output.is_file() and output.stat().size:
@@ -111,10 +146,14 @@ def train_file(
 def train_for_index(training: Training, root: Location, overwrite: bool) -> Model:
     """The model for `build --method`: the one that an earlier run stored, or else a new one."""
     base = existing(root)
-    model = find_model(root, training.recipe)
-    if base and not model and not overwrite:
-        raise root.in_the_way()
-    return model or training.fit()
+    if base is None or overwrite:
+        return find_model(root, training.recipe) or training.fit()
+    # A finished cosine index may have a model that heeds length. It is still the result of this very command.
+    for recipe in (training.recipe, training.plain_recipe):
+        model = find_model(root, recipe)
+        if model and model._digest == base.settings.model:
+            return model
+    raise root.in_the_way()
 
 
 def train(
@@ -125,6 +164,7 @@ def train(
     labels: Any = None,
     sample: int | None = None,
     seed: int = 0,
+    metric: str = "l2",
     output: PathLike | None = None,
     overwrite: bool = False,
     **params: Any,
@@ -133,9 +173,11 @@ def train(
 
     `sample` defaults to a size that suits the method, and `params` go to its constructor. With `output` the model is
     saved; if that file was already trained from the same sample and settings, it is returned as it is.
+
+    With `metric="cosine"` the model ignores length: it learns from rows of unit length, and scales each row it encodes.
     """
     if output is None:
-        return draw_sample(source, method, n_bits, labels, sample, seed, params).fit()
+        return train_model(source, method, n_bits, labels, sample, seed, metric, params)
     return train_file(
         source,
         output,
@@ -144,6 +186,7 @@ def train(
         labels=labels,
         sample=sample,
         seed=seed,
+        metric=metric,
         overwrite=overwrite,
         **params,
     ).model

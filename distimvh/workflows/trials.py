@@ -17,6 +17,7 @@ from distimvh.index.rows.selection import Selection
 from distimvh.index.spaces.base import Exam
 from distimvh.index.write.build import build
 from distimvh.index.write.delete import delete
+from distimvh.limits import max_magnitude
 from distimvh.locations import locate
 from distimvh.metrics.protocols import PROTOCOLS, Split
 from distimvh.metrics.ranking import average_precision, found_in_top
@@ -65,6 +66,10 @@ class Experiment:
     def description(self) -> str:
         return f"{self.protocol} protocol, tie-aware; relevant: {self.relevant}"
 
+    def take(self, view: str, rows: np.ndarray) -> np.ndarray:
+        """Ascending rows of a view, if their values are small enough for the metric."""
+        return self.views[view].take(rows, max_magnitude(unit=self.metric == "cosine"))
+
     def split(self, seed: int) -> Split:
         split = PROTOCOLS[self.protocol](len(next(iter(self.views.values()))), seed)
         database = np.r_[split.database, split.queries] if self.is_paired else split.database
@@ -100,7 +105,8 @@ def _hashed(experiment: Experiment, trial: Trial, split: Split, relevance: Relev
     from distimvh.hashers.base import MultiViewHasher
 
     hasher = make_hasher(trial.method, trial.bits, **{"random_state": trial.seed} | trial.params)
-    training = {name: source.take(split.training) for name, source in experiment.views.items()}
+    hasher._unit = experiment.metric == "cosine"
+    training = {name: experiment.take(name, split.training) for name in experiment.views}
     labels = experiment.labels and experiment.labels.take(split.training)
     started = time.perf_counter()
     if isinstance(hasher, MultiViewHasher) and len(training) > 1:
@@ -146,7 +152,7 @@ def _exact(experiment: Experiment, split: Split, relevance: Relevance) -> dict[s
         if views[asked].dim != views[stored].dim:
             continue
         check_fits(views[stored].name, 8 * len(split.database) * views[stored].dim)
-        X, Q = views[stored].take(split.database), views[asked].take(split.queries)
+        X, Q = experiment.take(stored, split.database), experiment.take(asked, split.queries)
         ranked = _scanned_counts(experiment, X, Q, split, relevance)
         useful = (counts for counts in ranked if counts[0, :, 1].any())
         rows = np.array(

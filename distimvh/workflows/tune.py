@@ -4,6 +4,7 @@ import os
 import shlex
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,19 +18,24 @@ from distimvh.index.handle import Handle
 from distimvh.index.search.exact import exact_neighbors
 from distimvh.index.search.pipeline import gather
 from distimvh.index.search.plan import Request, plan_nearest
+from distimvh.index.spaces.lengths import LengthWarning
 from distimvh.index.write.build import build
 from distimvh.kernels.rerank import METRICS
-from distimvh.limits import whole_number
+from distimvh.limits import max_magnitude, whole_number
 from distimvh.locations import PathLike, locate
 from distimvh.progress import listening, log, phase
 from distimvh.runners import make_runner
 from distimvh.sources.base import Source
 from distimvh.sources.vectors import as_queries, as_vectors
 from distimvh.workflows.compare import listed
-from distimvh.workflows.train import draw_sample
+from distimvh.workflows.train import train_model
 
 _QUERIES = 1000
 _SAME_SPEED = 1.05  # Timings this close are a tie, which the smaller index wins.
+_NO_REAL_QUERIES = (
+    "No real queries were given, so this recall is that of rows held out of the corpus. Queries of another kind, such "
+    "as short questions among passages, can get much less. To measure yours, pass --queries (queries=)."
+)
 
 
 @dataclass(frozen=True)
@@ -46,11 +52,15 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Tuning:
-    """`best` is the fastest candidate that meets the target or, if `best.met` is false, has the most recall."""
+    """`best` is the fastest candidate that meets the target or, if `best.met` is false, has the most recall.
+
+    `caveat` says so if the recall was not measured on real queries, and is otherwise None.
+    """
 
     best: Candidate
     candidates: tuple[Candidate, ...]
     commands: tuple[str, str]
+    caveat: str | None = None
 
 
 def _others(rows: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -151,7 +161,8 @@ def tune(
     rng, k = np.random.default_rng([whole_number("the seed", seed, 0), 1]), whole_number("k", k)
     pool = corpus if queries is None else as_vectors(as_queries(queries))
     chosen = sample_rows(len(pool), _QUERIES, rng)
-    own, vectors = chosen if queries is None else np.full(len(chosen), -1), pool.take(chosen)
+    own = chosen if queries is None else np.full(len(chosen), -1)
+    vectors = pool.take(chosen, max_magnitude(unit=metric == "cosine"))
     whole_number("k", k, 1, len(corpus) - 1)
     if pool.dim != corpus.dim:
         raise InputError(f"{pool.name} has {pool.dim:,} columns, but {corpus.name} has {corpus.dim:,}")
@@ -159,10 +170,11 @@ def tune(
     goal, candidates = _Goal(vectors, own, truth, recall, whole_number("max_rerank", max_rerank, k)), list[Candidate]()
     trials = [(method, bits) for method in listed(methods) for bits in listed(n_bits)]
     root = locate(scratch or tempfile.gettempdir()) / f"distimvh-tune-{os.urandom(6).hex()}"
-    with phase("tune", len(trials), "indexes") as advance, listening(None):
+    measured_anyway = warnings.catch_warnings(action="ignore", category=LengthWarning)
+    with phase("tune", len(trials), "indexes") as advance, listening(None), measured_anyway:
         for method, bits in trials:
             try:
-                model = draw_sample(corpus, method, bits, None, None, seed, {}).fit()
+                model = train_model(corpus, method, bits, None, None, seed, metric, {})
                 index, _ = build(corpus, root, model, runner, metric=metric)
                 candidates += _candidates(index, method, goal)
             except InputError as error:
@@ -175,4 +187,5 @@ def tune(
     best = max(candidates, key=lambda c: (c.met, c.queries_per_second if c.met else c.recall))
     ties = [c for c in candidates if c.met and c.queries_per_second * _SAME_SPEED >= best.queries_per_second]
     best = min(ties, key=lambda c: (c.bytes_per_row, -c.queries_per_second), default=best)
-    return Tuning(best, tuple(candidates), _commands(corpus, best, k, metric, seed))
+    caveat = _NO_REAL_QUERIES if queries is None else None
+    return Tuning(best, tuple(candidates), _commands(corpus, best, k, metric, seed), caveat)

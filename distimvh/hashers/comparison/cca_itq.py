@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 
 from distimvh.encoding.model import ONLY_VIEW
-from distimvh.hashers.base import training_rows
 from distimvh.hashers.comparison.two_views import TwoViewHasher
 from distimvh.hashers.imvh.refine import label_targets
 from distimvh.hashers.linalg import (
@@ -29,7 +28,7 @@ class CCAITQ(TwoViewHasher):
     def fit(self, views: Any, labels: Any = None) -> Self:
         if isinstance(views, Mapping):
             return super().fit(views, labels)
-        rng, X = self._begin(), training_rows(as_vectors(views))
+        rng, X = self._begin(), self._rows(as_vectors(views))
         found = self._labels(labels, len(X))
         encoder = self._train({ONLY_VIEW: X, "labels": label_targets(found, rng)}, None, rng)[0]
         return self._finish({ONLY_VIEW: encoder}, {ONLY_VIEW: X}, found)

@@ -87,7 +87,8 @@ class IMVH(MultiViewHasher):
         one_of("features", self.features, ("auto", "kernel", "linear"))
         one_of("init", self.init, ("labels", "cca", "random"))
         schedule, targets = self._schedule(list(views)), refine.label_targets(labels, rng)
-        features, fits = zip(*(choose_features(X, targets, self.features, rng) for X in views.values()), strict=True)
+        chosen = [choose_features(X, targets, self.features, rng, self._unit) for X in views.values()]
+        features, fits = zip(*chosen, strict=True)
         if self.init == "labels":
             start = refine.label_start([fit.F @ fit.solve(targets) for fit in fits], self.n_bits, rng)
             codes = [start.copy() for _ in fits]

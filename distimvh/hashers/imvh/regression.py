@@ -9,7 +9,7 @@ from threadpoolctl import ThreadpoolController
 from distimvh.encoding.encoder import Encoder
 from distimvh.errors import InputError
 from distimvh.hashers.imh.anchors import random_anchors
-from distimvh.hashers.linalg import gram, root_mean_square, row_blocks, squared_distances, squared_norms
+from distimvh.hashers.linalg import gram, root_mean_square, row_blocks, squared_distances, squared_norms, unit_rows
 from distimvh.limits import MAX_LINEAR_DIM
 
 _ANCHORS, _TRIAL_ANCHORS = 1500, 750
@@ -77,10 +77,15 @@ class Features:
         return Encoder(self.mean, W, bias, self.root, features="rbf", anchors=anchors, gamma=gamma)
 
 
-def prepare(X: np.ndarray, may_root: bool) -> tuple[np.ndarray, Features]:
-    """Square roots of non-negative data, which suits counts; then centred, with mean squared length 1."""
+def prepare(X: np.ndarray, may_root: bool, unit: bool = False) -> tuple[np.ndarray, Features]:
+    """Square roots of non-negative data, which suits counts; then centred, with mean squared length 1.
+
+    With `unit`, the roots are scaled to unit length, as the encoder will scale them.
+    """
     root = may_root and bool(X.min() >= 0)
     X = np.sqrt(X) if root else X.copy()
+    if root and unit:
+        X = unit_rows(X)
     mean = X.mean(axis=0, dtype=np.float64).astype(np.float32)
     X -= mean
     scale = root_mean_square(X)
@@ -101,13 +106,13 @@ def _candidates(X: np.ndarray, linear: Features, kind: str, m: int, rng: np.rand
 
 
 def choose_features(
-    X: np.ndarray, targets: np.ndarray, kind: str, rng: np.random.Generator
+    X: np.ndarray, targets: np.ndarray, kind: str, rng: np.random.Generator, unit: bool = False
 ) -> tuple[Features, Regression]:
     """The features and ridge that best predict `targets` for a held-out quarter of the rows, refitted on all.
 
     A small split is noisy, so the first candidate stays unless another beats it by two standard errors.
     """
-    X, linear = prepare(X, may_root=kind != "linear")
+    X, linear = prepare(X, may_root=kind != "linear", unit=unit)
     order = rng.permutation(len(X))[:_VALIDATION_ROWS]
     held, used = np.split(order, [len(order) // 4])
     errors = []

@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from distimvh.encoding.encoder import Encoder
+from distimvh.encoding.model import Model
 from distimvh.index.rows.eligible import ShardPart
+from distimvh.index.spaces.lengths import LengthWatch, glimpse
 from distimvh.index.spaces.scanner import Scanner
 from distimvh.locations import Location
 from distimvh.metrics.relevance import Relevance
@@ -48,6 +51,10 @@ class Space(ABC):
     settings: Settings
 
     columns: ClassVar[tuple[str, ...]]  # What it stores for each row, as named in `storage.segment.COLUMNS`.
+    ranks_by_l2: ClassVar[bool] = False  # Whether a scan's scores estimate the Euclidean distance.
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # The watches stay on the driver.
 
     @property
     def row_bytes(self) -> int:
@@ -55,9 +62,12 @@ class Space(ABC):
 
     def encoder(self, view: str | None = None) -> Encoder:
         """The hash function of a view, by default the index's own."""
+        return self._model()._encoder(self.settings.view if view is None else view)
+
+    def _model(self) -> Model:
         if self.settings.model is None:
             raise no_model(self.root)
-        return load_stored_model(self.root, self.settings.model)._encoder(self.settings.view if view is None else view)
+        return load_stored_model(self.root, self.settings.model)
 
     def encode(self, source: Source, start: int, stop: int) -> tuple[dict[str, np.ndarray], int]:
         """The `columns` of some source rows, and their share of the content checksum."""
@@ -74,6 +84,28 @@ class Space(ABC):
             self.allow_bare_codes("a search by codes")
         else:
             self.encoder(view).check_dim(queries)
+
+    def warn_of_rows(self, source: Source) -> None:
+        """Warn, once, if the codes cannot serve the metric on rows of these lengths."""
+        if self.settings.model and (watch := self._watch(None)).wants_rows:
+            watch.see_rows(glimpse(source))
+
+    def warn_of_queries(self, vectors: np.ndarray, view: str | None) -> None:
+        """Warn, once, if the codes cannot serve the metric on queries of these lengths."""
+        if (watch := self._watch(view)).wants_queries:
+            watch.see_queries(vectors)
+
+    @cached_property
+    def _watches(self) -> dict[str | None, LengthWatch]:
+        return {}
+
+    def _watch(self, view: str | None) -> LengthWatch:
+        """What has been seen of a view, by default the index's own."""
+        view = self.settings.view if view is None else view
+        if view not in self._watches:
+            metric, method = str(self.settings.metric), self._model().method
+            self._watches[view] = LengthWatch(str(self.root), metric, method, self.encoder(view), self.ranks_by_l2)
+        return self._watches[view]
 
     @abstractmethod
     def allow_bare_codes(self, use: str) -> None:

@@ -20,7 +20,8 @@ from distimvh.index.spaces.scanner import Scanner, TopScanner, share_out
 from distimvh.kernels.cells.scan import CellTopK, residual_hamming
 from distimvh.kernels.hamming.topk import NO_HIT
 from distimvh.kernels.rerank import group_by_piece
-from distimvh.limits import whole_number
+from distimvh.kernels.rows import inspect_rows
+from distimvh.limits import max_magnitude, whole_number
 from distimvh.metrics.relevance import Relevance
 from distimvh.metrics.scores import Scores
 from distimvh.runners import Runner
@@ -46,7 +47,10 @@ class CellScanner(TopScanner):
     def prepare(self, queries: Queries) -> Queries:
         if len(queries):
             assert queries.vectors is not None
-            ArraySource(queries.vectors, queries.name).check_block(queries.first, queries.vectors)
+            vectors, limit = queries.vectors, max_magnitude(self.prober.encoder.unit)
+            if (bad := inspect_rows(vectors, 0, limit)[0]) >= 0:
+                raise ArraySource(vectors, queries.name).bad_row(queries.first + bad, vectors[bad])
+            self.space.warn_of_queries(vectors, None)
         return queries
 
     def best_keys(self, queries: Queries) -> np.ndarray:
@@ -91,6 +95,7 @@ def count_relevant(parts: Sequence[ShardPart], relevance: Relevance) -> np.ndarr
 
 class CellSpace(Space):
     columns = ("codes", "cells", "norms")
+    ranks_by_l2 = True
 
     def _refusal(self, use: str) -> InputError:
         return InputError(f"{use} needs one Hamming space, but {ONLY_WITHIN_CELLS}; build with itq for that")

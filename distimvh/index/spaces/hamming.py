@@ -11,6 +11,7 @@ from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.spaces.base import Effort, Exam, Space
 from distimvh.index.spaces.hamming_codes import eligible_codes, with_codes
 from distimvh.index.spaces.histograms import histograms
+from distimvh.index.spaces.lengths import glimpse
 from distimvh.index.spaces.radius import RadiusScanner
 from distimvh.index.spaces.scanner import Scanner, TopScanner
 from distimvh.kernels.hamming.scan import TopK
@@ -57,7 +58,11 @@ class HammingSpace(Space):
 
     def score(self, parts: Sequence[ShardPart], runner: Runner, exam: Exam) -> tuple[Scores, np.ndarray]:
         queries = exam.queries
-        codes = queries.load() if isinstance(queries, CodeSource) else self.encoder(exam.view).encode(queries)
+        if isinstance(queries, CodeSource):
+            codes = queries.load()
+        else:
+            codes = self.encoder(exam.view).encode(queries)
+            self.warn_of_queries(glimpse(queries), exam.view)
         protocol = f"tie-aware Hamming ranking of {exam.n_rows:,} rows; relevant: {exam.relevant}"
         return score_counts(histograms(parts, runner, codes, exam.relevance), self.settings.n_bits, exam.ks, protocol)
 

@@ -15,7 +15,9 @@ _GATHER_BELOW = 0.4  # Under this share of eligible rows, copying them out beats
 def with_codes(queries: Queries, space: Space, view: str | None) -> Queries:
     if queries.codes is not None:
         return queries
+    assert queries.vectors is not None
     codes = space.encoder(view).encode(ArraySource(queries.vectors, queries.name, queries.first), queries.first)
+    space.warn_of_queries(queries.vectors, view)
     return Queries(queries.name, queries.first, queries.size, queries.vectors, codes)
 
 

@@ -90,6 +90,7 @@ def add(handle: Handle, data: Any, *, table: Any, upsert: bool, key: str | None,
 
         return encoded.outcome(transaction.apply("add", change))
 
+    handle.space.warn_of_rows(source)
     outcome = update(handle, attempt)
     if source.origin is None and len(source) and handle.manifest.settings.model:
         handle.links.offered.append(source)

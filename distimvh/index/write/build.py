@@ -78,6 +78,7 @@ def build(
         outcome = encoded.outcome(transaction.commit("build", partial(_built, encoded, overwrite)))
     assert transaction.manifest
     handle = Handle(Snapshot(root, transaction.manifest), runner)
+    handle.space.warn_of_rows(source)
     if source.origin is None and model:
         handle.links.offered.append(source)
     return handle, outcome

@@ -19,6 +19,7 @@ def test_identical_codes_and_padding(path, X, hasher, compute):
     assert index.search(zero_code, 500).rows.tolist() == [list(range(130))]
 
 
+@pytest.mark.filterwarnings("ignore::distimvh.index.spaces.lengths.LengthWarning")
 @pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
 @pytest.mark.parametrize("compress", [False, True])
 def test_rerank_orders_the_hamming_top_by_distance_and_row(tmp_path, path, X, Q, hasher, compute, metric, compress):
