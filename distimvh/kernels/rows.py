@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from distimvh.kernels import simd
 from distimvh.kernels.hamming.tiles import AHEAD
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
-from distimvh.limits import MAX_MAGNITUDE
+from distimvh.limits import MAX_READ_MAGNITUDE
 
 LANES = 16  # Scratch rows are padded with zeros to a multiple of this, which also fixes the order of their sums.
 _ALL_LANES = (1 << LANES) - 1
@@ -25,9 +25,10 @@ class Rows(NamedTuple):
     stride: int
     n: int
     dim: int
+    limit: np.float32  # A larger value is unusable.
 
 
-def as_rows(matrix: np.ndarray) -> Rows:
+def as_rows(matrix: np.ndarray, limit: float = MAX_READ_MAGNITUDE) -> Rows:
     """View float32 or uint8 rows in place, gaps between them included; cast any other type."""
     n, dim = matrix.shape
     if matrix.dtype != np.uint8 and matrix.dtype != np.float32:
@@ -40,7 +41,9 @@ def as_rows(matrix: np.ndarray) -> Rows:
     else:
         flat = as_strided(matrix, ((n - 1) * stride + dim,), (size,))
     flat = frozen(flat, flat.dtype)
-    return Rows(_NO_FLOATS, flat, stride, n, dim) if size == 1 else Rows(flat, _NO_BYTES, stride, n, dim)
+    if size == 1:
+        return Rows(_NO_FLOATS, flat, stride, n, dim, np.float32(limit))
+    return Rows(flat, _NO_BYTES, stride, n, dim, np.float32(limit))
 
 
 @step
@@ -56,11 +59,11 @@ def read_row(rows: Rows, row: int, out: np.ndarray, at: int) -> bool:
     usable = _ALL_LANES
     for i in range(0, whole, LANES):
         values = simd.load(rows.floats, start + i, LANES)
-        usable &= simd.lanes_at_most(simd.absolute(values), MAX_MAGNITUDE)
+        usable &= simd.lanes_at_most(simd.absolute(values), rows.limit)
         simd.store(out, at + i, values)
     for i in range(whole, rows.dim):
         out[at + i] = rows.floats[start + i]
-        if not abs(out[at + i]) <= np.float32(MAX_MAGNITUDE):
+        if not abs(out[at + i]) <= rows.limit:
             usable = 0
     return usable == _ALL_LANES
 
@@ -114,10 +117,10 @@ def _hash_rows(rows: Rows, keys: np.ndarray, scratch: np.ndarray, hashes: np.nda
     return -1
 
 
-def hash_rows(matrix: np.ndarray) -> tuple[int, np.ndarray]:
+def hash_rows(matrix: np.ndarray, limit: float = MAX_READ_MAGNITUDE) -> tuple[int, np.ndarray]:
     """The first unusable row or -1, and each row's hash."""
     keys, hashes = checksum_keys(matrix.shape[1]), np.empty(len(matrix), np.uint64)
-    return _hash_rows(as_rows(matrix), keys, aligned_zeros((keys.size,), np.float32), hashes), hashes
+    return _hash_rows(as_rows(matrix, limit), keys, aligned_zeros((keys.size,), np.float32), hashes), hashes
 
 
 @kernel

@@ -9,6 +9,7 @@ from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.write.retrain import retrain
 from distimvh.index.write.transaction import Outcome
+from distimvh.limits import MAX_READ_MAGNITUDE
 from distimvh.sources.base import Source
 from distimvh.storage.models import find_model, no_model
 
@@ -30,7 +31,8 @@ class _LiveRows(Source):
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.take(np.arange(start, stop))
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
+    def take(self, rows: np.ndarray, limit: float = MAX_READ_MAGNITUDE) -> np.ndarray:
+        """Their values were checked when they were indexed."""
         return self._vectors.take(self.rows(rows))
 
 
@@ -55,7 +57,7 @@ def _train(handle: Handle, given: dict[str, Any]) -> Model:
     source = _LiveRows(handle)
     if labels is not None:
         labels = as_labels(labels, manifest.next_row, "the index").take(source.rows(np.arange(len(source))))
-    training = draw_sample(source, method, n_bits, labels, sample, seed, kept | params)
+    training = draw_sample(source, method, n_bits, labels, sample, seed, str(manifest.settings.metric), kept | params)
     return find_model(handle.root, training.recipe) or training.fit()
 
 

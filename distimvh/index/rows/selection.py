@@ -65,7 +65,12 @@ class Passing:
         shards = [shard for shard in snapshot.shards if shard.stop > since]
         parts = filtered(snapshot, shard_parts(snapshot, shards), self._where)
         tasks = [(parts[first : first + _TASK_SHARDS], since) for first in range(0, len(parts), _TASK_SHARDS)]
-        return RowSet.union(self._runner.run(eligible_rows, tasks))
+        found = RowSet.union(self._runner.run(eligible_rows, tasks))
+        if not since and not len(found):
+            from distimvh.index.rows.filter_hints import warn_if_unmatched
+
+            warn_if_unmatched(snapshot, self._where, self._runner)
+        return found
 
 
 def eligible_rows(parts: Sequence[ShardPart], since: int) -> RowSet:

@@ -15,6 +15,7 @@ from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.search.plan import Request, stored_vectors
 from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.rerank import measure, nearest_first, pad_queries
+from distimvh.limits import max_magnitude
 from distimvh.progress import phase
 from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source
@@ -78,7 +79,8 @@ def _scan(blocks: Iterable[tuple[np.ndarray, np.ndarray]], queries: np.ndarray, 
 def scan_vectors(source: Source, first_row: int, rows: np.ndarray, queries: np.ndarray, k: int, metric: str) -> Found:
     """The k nearest among `rows`, where the source starts at `first_row`."""
     groups = np.split(rows, (rows - first_row).searchsorted(source.edges()))
-    return _scan(((group, source.take(group - first_row)) for group in groups if len(group)), queries, k, metric)
+    limit = max_magnitude(unit=metric == "cosine")
+    return _scan(((group, source.take(group - first_row, limit)) for group in groups if len(group)), queries, k, metric)
 
 
 def scan_shard(vectors: StoredVectors, part: ShardPart, queries: np.ndarray, k: int, metric: str) -> Found:
@@ -119,6 +121,7 @@ def true_neighbors(handle: Handle, queries: Source, k: int) -> np.ndarray:
     """Among the live rows of an index."""
     vectors, k = stored_vectors(handle, Request(queries)), min(k, handle.manifest.n_rows)
     runner = ThreadRunner() if handle.runner.is_remote and not vectors.is_stored else handle.runner
-    asked, metric = queries.take(np.arange(len(queries))), str(handle.manifest.settings.metric)
+    metric = str(handle.manifest.settings.metric)
+    asked = queries.take(np.arange(len(queries)), max_magnitude(unit=metric == "cosine"))
     tasks = [(vectors, part, asked, k, metric) for part in handle.parts]
     return _best_of(runner, scan_shard, tasks, [part.n_live for part in handle.parts], k)[0]

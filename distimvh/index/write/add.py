@@ -49,6 +49,7 @@ def add(handle: Handle, data: Any, table: Any, options: AddOptions) -> Outcome:
         contents.extend(filter(None, [addition.content]))
         return outcome
 
+    handle.space.warn_of_rows(source)
     outcome = update(handle, attempt)
     if source.origin is None and len(source) and handle.manifest.settings.model:
         handle.links.keep(contents[-1] if contents else read_content(source, handle.runner), source, copy=True)

@@ -80,6 +80,7 @@ def build(
         outcome = encoded.outcome(transaction.commit("build", partial(_built, encoded, overwrite)))
     assert transaction.manifest
     handle = Handle(Snapshot(root, transaction.manifest), runner)
+    handle.space.warn_of_rows(source)
     if source.origin is None and model:
         handle.links.keep(content, source, copy=len(source) * source.row_bytes <= _COPY_UP_TO)
     return handle, outcome

@@ -9,6 +9,7 @@ from distimvh.kernels.encode import features
 from distimvh.kernels.encode.project import COLUMN_PADDING, TILE_ROWS, Panels, project
 from distimvh.kernels.jit import aligned_zeros, kernel, round_up, step
 from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_hash
+from distimvh.limits import max_magnitude
 
 NONE, NEAREST, RBF, DISTANCE, COSINE, CELLS = range(6)
 NO_HASHES = np.empty(0, np.uint64)
@@ -177,7 +178,7 @@ def encode_rows(
 
     Returns the first unusable row or -1; and for CELLS, each row's cell and its distance from it.
     """
-    rows = as_rows(matrix)
+    rows = as_rows(matrix, max_magnitude(program.unit))
     codes = out if out.dtype == np.uint8 else np.empty((0, 0), np.uint8)
     values = out if out.dtype == np.float32 else np.empty((0, 0), np.float32)
     scratch = _scratch(program, max(rows.n, 1))
