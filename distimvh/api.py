@@ -24,6 +24,7 @@ from distimvh.limits import MAX_MATCHES, too_many_matches
 from distimvh.locations import PathLike, locate
 from distimvh.results.hits import Hits, Matches, join
 from distimvh.runners import make_runner
+from distimvh.runners.deadline import obeys_deadline, obeys_own_deadline
 from distimvh.sources.base import Source
 from distimvh.sources.codes import as_codes
 from distimvh.sources.vectors import as_queries, as_vectors
@@ -36,7 +37,7 @@ class Index:
     """A stored index, at one version until this handle writes or is refreshed. Make one with `build` or `open`.
 
     Work runs on `n_threads` threads (all allowed cores by default), or on the Dask cluster of `client`, where it
-    fails after `deadline` seconds without workers or progress.
+    fails after `deadline` seconds without workers or progress. Failing storage is retried for as long.
     """
 
     def __init__(self, handle: Handle, _outcome: Outcome | None = None) -> None:
@@ -44,6 +45,7 @@ class Index:
         self._outcome = _outcome or Outcome(False)  # Of the last change, for the command line's summary.
 
     @classmethod
+    @obeys_deadline
     def build(
         cls,
         source: Any,
@@ -79,6 +81,7 @@ class Index:
         if method is not None:
             from distimvh.workflows.train import draw_sample, train_for_index
 
+            root.check_commits()
             model = train_for_index(draw_sample(vectors, method, n_bits, labels, sample, seed, params), root, overwrite)
         elif unused := [*params, *_given(n_bits=n_bits, labels=labels, sample=sample)]:
             raise InputError(f"{unused[0]}= is no option of a build with a model; training options go with method=")
@@ -96,6 +99,7 @@ class Index:
         return cls(handle, outcome)
 
     @classmethod
+    @obeys_deadline
     def from_codes(
         cls,
         codes: Any,
@@ -118,6 +122,7 @@ class Index:
         return cls(*build(source, locate(path), None, runner, items=items, shard_rows=shard_rows, overwrite=overwrite))
 
     @classmethod
+    @obeys_deadline
     def open(
         cls,
         path: PathLike,
@@ -152,15 +157,18 @@ class Index:
         return self._handle.manifest.settings.n_bits
 
     @property
+    @obeys_own_deadline
     def model(self) -> Model | None:
         """The model that made the codes; None if they were made elsewhere."""
         return self._handle.snapshot.model if self._handle.manifest.settings.model else None
 
+    @obeys_own_deadline
     def refresh(self) -> Self:
         """Move to the newest version."""
         self._handle.refresh()
         return self
 
+    @obeys_own_deadline
     def search(
         self,
         queries: Any = None,
@@ -193,6 +201,7 @@ class Index:
         request = Request(self._queries(queries=queries, ids=ids, rows=rows), view, where, columns)
         return pipeline.gather(plan_nearest(self._handle, request, k, rerank=rerank, probes=probes))
 
+    @obeys_own_deadline
     def iter_search(
         self,
         queries: Any = None,
@@ -214,6 +223,7 @@ class Index:
         request = Request(self._queries(queries=queries, ids=ids, rows=rows, codes=codes), view, where, columns)
         return pipeline.run(plan_nearest(self._handle, request, k, rerank=rerank, probes=probes))
 
+    @obeys_own_deadline
     def search_codes(
         self, codes: Any, k: int = 10, *, where: Any = None, columns: str | Sequence[str] | None = None
     ) -> Hits:
@@ -256,6 +266,7 @@ class Index:
                 raise too_many_matches(max_matches)
         return join(found)
 
+    @obeys_own_deadline
     def iter_within(
         self,
         queries: Any = None,
@@ -275,6 +286,7 @@ class Index:
         request = Request(self._queries(queries=queries, ids=ids, rows=rows, codes=codes), view, where, columns)
         return pipeline.run(plan_within(self._handle, request, radius, max_matches))
 
+    @obeys_own_deadline
     def get(self, *, ids: Any = None, rows: Any = None) -> "Records":
         """The codes and items of these ids or rows, in the order given."""
         from distimvh.index.rows.fetch import fetch_records
@@ -283,6 +295,7 @@ class Index:
         with snapshot.reading():
             return fetch_records(snapshot, found, self._handle.space.columns)
 
+    @obeys_own_deadline
     def add(
         self,
         source: Any,
@@ -300,6 +313,7 @@ class Index:
         self._outcome = add(self._handle, source, table=items, upsert=upsert, key=batch, shard_rows=shard_rows)
         return self._outcome.rows
 
+    @obeys_own_deadline
     def delete(self, *, ids: Any = None, rows: Any = None, missing_ok: bool = False) -> int:
         """Delete by id or by row, and return how many went. Other rows keep their numbers."""
         from distimvh.index.rows.selection import Selection
@@ -307,10 +321,12 @@ class Index:
         self._outcome = delete(self._handle, Selection(ids, rows), missing_ok)
         return self._outcome.rows
 
+    @obeys_own_deadline
     def compact(self, *, shard_rows: int | None = None) -> None:
         """Merge small segments and drop deleted rows. No answer changes; `vacuum` then frees the space."""
         self._outcome = compact(self._handle, shard_rows)
 
+    @obeys_own_deadline
     def vacuum(self, older_than: str | float | timedelta = "7d") -> int:
         """Remove the files of versions that were replaced this long ago (a number is seconds).
 
@@ -318,11 +334,13 @@ class Index:
         """
         return vacuum(self._handle, older_than)
 
+    @obeys_own_deadline
     def relink(self, *sources: Any) -> None:
         """Record where source files have moved to. They are read once, and matched to batches by content."""
         settings = self._handle.manifest.settings
         self._outcome = relink(self._handle, [open_like(settings, source) for source in sources])
 
+    @obeys_own_deadline
     def export(self, path: PathLike, *, overwrite: bool = False) -> list[str]:
         """Write the live codes in row order: to Parquet with their rows and items, or to NAME.npy.
 
@@ -332,12 +350,17 @@ class Index:
 
         return [str(file) for file in export(self._handle, locate(path), overwrite)]
 
+    @obeys_own_deadline
     def verify(self, *, repair: bool = False) -> Verified:
         """Read every file of this version. Raises `DamagedError`, naming each that is missing or changed.
 
         With `repair`, damaged codes are first encoded again from their sources.
         """
         return verify(self._handle, repair)
+
+    @property
+    def _deadline(self) -> float | None:
+        return self._handle.runner.deadline
 
     def _rows(self, ids: Any, rows: Any) -> np.ndarray:
         from distimvh.index.rows.selection import Selection

@@ -22,7 +22,7 @@ class DamagedError(DistimvhError):
 
 
 class SourceChangedError(DistimvhError):
-    """The vectors that an index was built from have changed or gone."""
+    """A file changed while it was open, or the vectors that an index was built from have changed or gone."""
 
 
 class ConflictError(DistimvhError):
@@ -35,6 +35,18 @@ class StorageError(DistimvhError):
 
 class TransientStorageError(StorageError):
     """A read or a write failed in a way that another attempt may not."""
+
+
+class UnreachableStoreError(TransientStorageError):
+    """No connection could be made to an object store that has never answered this process."""
+
+
+class StorageTimeoutError(StorageError):
+    """A read or a write kept failing until the deadline."""
+
+
+class UnsupportedStorageError(StorageError):
+    """A disk or an object store lacks an operation that is needed."""
 
 
 class ClusterError(DistimvhError):

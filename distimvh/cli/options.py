@@ -59,7 +59,9 @@ class Compute:
     @contextmanager
     def arguments(self) -> Iterator[dict[str, Any]]:
         """Those by which the library's functions choose a runner."""
-        with ExitStack() as stack:
+        from distimvh.locations.retries import retrying_for
+
+        with retrying_for(self.deadline), ExitStack() as stack:
             client = None
             if self.scheduler or self.workers:
                 from distimvh.runners.connect import connect, local_cluster
@@ -78,7 +80,7 @@ class Compute:
         from distimvh.api import Index
 
         if self.scheduler or self.workers:
-            Index.open(path)  # A wrong path fails before a cluster starts.
+            Index.open(path, deadline=self.deadline)  # A wrong path fails before a cluster starts.
         with self.arguments() as arguments:
             yield Index.open(path, **arguments)
 
@@ -94,7 +96,7 @@ compute = _bundled(
         type=click.FloatRange(0, min_open=True),
         default=600.0,
         metavar="SECONDS",
-        help="Fail when a cluster has no workers, or finishes no task, for this long.  [default: 600]",
+        help="Fail when storage is down, or a cluster finishes no task, for this long.  [default: 600]",
     ),
 )
 

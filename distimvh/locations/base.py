@@ -1,7 +1,7 @@
 """What a disk and an object store have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,17 @@ from typing import IO, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from distimvh.errors import ExistsError, InputError, NotFoundError
+from distimvh.errors import (
+    ExistsError,
+    InputError,
+    NotFoundError,
+    SourceChangedError,
+    StorageError,
+    StorageTimeoutError,
+    UnsupportedStorageError,
+)
+
+_can_commit: set[Hashable] = set()  # The places that have passed the probe in this process.
 
 
 class Stat(NamedTuple):
@@ -22,7 +32,10 @@ class Stat(NamedTuple):
 
 @dataclass(frozen=True)
 class Location(ABC):
-    """A file or a folder. Every write appears whole or not at all, and every failure is a `DistimvhError`."""
+    """A file or a folder.
+
+    Every write appears whole or not at all, a passing fault is retried, and every failure is a `DistimvhError`.
+    """
 
     url: str
     is_local: ClassVar[bool]
@@ -66,7 +79,7 @@ class Location(ABC):
 
     @abstractmethod
     def open(self) -> AbstractContextManager[IO[bytes]]:
-        """A seekable reader."""
+        """A seekable reader of one version of the file."""
 
     @abstractmethod
     def write(self, *parts: Any, durable: bool = True) -> None:
@@ -74,7 +87,14 @@ class Location(ABC):
 
     @abstractmethod
     def create(self, data: bytes) -> bool:
-        """Store `data` unless the file exists. Of several racing writers, one gets True."""
+        """Store `data` unless the file exists, and say whether the file holds it.
+
+        Of several racing writers with different data, one gets True, even if the answer to its first try was lost.
+        """
+
+    @abstractmethod
+    def _probe_commits(self) -> None:
+        """Raise `UnsupportedStorageError` unless `create` works in this folder. Leaves nothing behind."""
 
     @abstractmethod
     def delete(self) -> None:
@@ -86,6 +106,32 @@ class Location(ABC):
 
     @abstractmethod
     def _publish(self, staged: Path) -> None: ...
+
+    def _place(self) -> Hashable:
+        """All that decides which storage this is."""
+        return self.url
+
+    def check_commits(self) -> None:
+        """Fail now, and not after the work, if this folder cannot take commits. A place that passes is probed once."""
+        if (place := self._place()) in _can_commit:
+            return
+        try:
+            self._probe_commits()
+        except (UnsupportedStorageError, StorageTimeoutError):
+            raise
+        except (StorageError, NotFoundError):
+            return  # Nothing can be written here. The first write will say so, and a finished job needs none.
+        _can_commit.add(place)
+
+    def pinned(self, seen: Stat | None = None) -> Self:
+        """This file at the version `seen`, or as it is now. A disk has no versions, so a path is returned as it is.
+
+        Once an object is replaced or deleted, reading the result or its `stat` raises `SourceChangedError`.
+        """
+        return self
+
+    def size(self) -> int:
+        return self.stat().size
 
     def is_file(self) -> bool:
         try:
@@ -99,6 +145,12 @@ class Location(ABC):
 
     def cut_short(self, size: int, needed: int) -> InputError:
         return InputError(f"{self}: is cut off at {size:,} bytes, where {needed:,} are needed; copy or write it again")
+
+    def changed(self) -> SourceChangedError:
+        return SourceChangedError(
+            f"{self} has changed or gone since it was opened; open it again, or run the command again, when it is "
+            "complete"
+        )
 
     def in_the_way(self) -> ExistsError:
         return ExistsError(

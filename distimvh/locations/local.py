@@ -1,22 +1,26 @@
 """Files on a disk."""
 
 import errno
+import io
 import mmap
 import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from distimvh.errors import DistimvhError, NotFoundError, StorageError, TransientStorageError
+from distimvh.errors import DistimvhError, NotFoundError, StorageError, TransientStorageError, UnsupportedStorageError
 from distimvh.locations.base import Location, Stat
+from distimvh.locations.reader import RangeReader, buffered
+from distimvh.locations.retries import retried
 
 MAP_FROM = 1 << 18  # Smaller ranges are copied, since each map holds a file descriptor.
 _TRANSIENT = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT}
+_NO_HARD_LINKS = {errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK, errno.EXDEV}
 _REMEDIES = {
     errno.ENOSPC: "; free some space and run the command again",
     errno.EDQUOT: "; free some space and run the command again",
@@ -47,6 +51,50 @@ def _make_folder(path: str) -> None:
         _sync(os.path.dirname(path))
 
 
+def _remove_folder(path: str) -> None:
+    """Remove what can be removed. Only a passing fault, or a parent that forbids it, is an error."""
+    for _ in range(2):  # A task that has outlived its job may still be writing here.
+        shutil.rmtree(path, ignore_errors=True)
+    try:
+        shutil.rmtree(path)
+    except OSError as error:
+        if error.errno in _TRANSIENT or not os.access(os.path.dirname(path), os.W_OK):
+            raise
+
+
+class _Reader(RangeReader):
+    """A file that is opened again after a fault, since a stale handle stays stale."""
+
+    _file: IO[bytes] | None = None
+
+    def __init__(self, location: "LocalPath") -> None:
+        self._location = location
+        self._file, self._version = location._open_raw()
+        super().__init__(self._version.size)
+
+    @retried
+    def _fill(self, buffer: memoryview, start: int) -> int:
+        if self._file is None:
+            self._file, version = self._location._open_raw()
+            if (version.size, version.tag) != (self._version.size, self._version.tag):
+                raise self._location.changed()
+        try:
+            return os.preadv(self._file.fileno(), [buffer], start)
+        except OSError as error:
+            self._drop_handle()
+            raise self._location._failure(error) from error
+
+    def _drop_handle(self) -> None:
+        if self._file is not None:
+            with suppress(OSError):
+                self._file.close()
+        self._file = None
+
+    def close(self) -> None:
+        self._drop_handle()
+        super().close()
+
+
 class LocalPath(Location):
     """A file or folder on a mounted file system."""
 
@@ -65,6 +113,7 @@ class LocalPath(Location):
         except OSError as error:
             raise self._failure(error, action) from error
 
+    @retried
     def stat(self) -> Stat:
         try:  # Every search calls this for every shard, so it does without the context manager.
             result = os.stat(self.url)
@@ -74,11 +123,13 @@ class LocalPath(Location):
             raise NotFoundError(f"{self}: is a folder, not a file")
         return _describe(result)
 
+    @retried
     def children(self) -> list[str]:
         with self._explained(), suppress(FileNotFoundError, NotADirectoryError):
             return os.listdir(self.url)
         return []
 
+    @retried
     def files(self) -> dict[str, Stat]:
         found, folders = {}, [""]
         for folder in folders:
@@ -91,13 +142,15 @@ class LocalPath(Location):
                             found[folder + entry.name] = _describe(entry.stat())
         return found
 
+    @retried
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
-        with self.open() as file:
+        with self._explained(), open(self.url, "rb") as file:
             file.seek(start)
             return file.read(-1 if stop is None else stop - start)
 
+    @retried
     def view(self, start: int, stop: int, scattered: bool = False) -> np.ndarray:
-        with self.open() as file:
+        with self._explained(), open(self.url, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size < stop:
                 raise self.cut_short(size, stop)
@@ -109,36 +162,56 @@ class LocalPath(Location):
                 mapped.madvise(mmap.MADV_RANDOM)
             return np.frombuffer(mapped, np.uint8, offset=skip)
 
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        with self._explained(), open(self.url, "rb") as file:
-            yield file
+    @retried
+    def _open_raw(self) -> tuple[IO[bytes], Stat]:
+        with self._explained():
+            file = io.FileIO(self.url)
+            return file, _describe(os.fstat(file.fileno()))
+
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        return buffered(_Reader(self), io.DEFAULT_BUFFER_SIZE)
 
     def partial(self, mark: str) -> "LocalPath":
         """A hidden neighbour, to be renamed to this when it is complete."""
         return self.parent / f".{self.name}.{mark}.partial"
 
-    @contextmanager
-    def _staging(self) -> Iterator[Path]:
+    @retried
+    def _new_partial(self) -> Path:
         staged = Path(self.partial(os.urandom(6).hex()).url)
         with self._explained("write"):
             _make_folder(self.parent.url)
+            staged.touch()
+        return staged
+
+    @contextmanager
+    def _staging(self) -> Iterator[Path]:
+        staged = self._new_partial()
+        with self._explained("write"):
             try:
-                staged.touch()
                 yield staged
             finally:
                 with suppress(OSError):
                     staged.unlink()
 
     def _publish(self, staged: Path) -> None:
-        _sync(staged)
+        _sync(staged)  # Never retried alone: after a failure, a second flush succeeds though the data is lost.
         self.replace_with(staged)
 
     def replace_with(self, other: str | Path) -> None:
+        self._rename_from(other)
+        self._sync_entry()
+
+    @retried
+    def _rename_from(self, other: str | Path) -> None:
         with self._explained("write"):
             os.replace(other, self.url)
+
+    @retried
+    def _sync_entry(self) -> None:
+        with self._explained("write"):
             _sync(self.parent.url)
 
+    @retried
     def write(self, *parts: Any, durable: bool = True) -> None:
         with self._staging() as staged:
             with staged.open("r+b") as file:  # Truncating would make ext4 flush on close.
@@ -148,29 +221,45 @@ class LocalPath(Location):
             else:
                 os.replace(staged, self.url)
 
+    @retried
     def create(self, data: bytes) -> bool:
         with self._staging() as staged:
             staged.write_bytes(data)
             _sync(staged)
             try:
-                os.link(staged, self.url)
+                self._link_to(staged)
             except FileExistsError:
-                return False
-            except OSError as error:
-                if error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
-                    raise StorageError(
-                        f"{self}: this file system has no hard links, which commits need; use another, or a URL"
-                    ) from error
-                raise
-            _sync(self.parent.url)
+                if self.read() != data:  # NFS says the same of our own link whose answer was lost.
+                    return False
+        self._sync_entry()
         return True
 
+    def _link_to(self, staged: Path) -> None:
+        try:
+            os.link(staged, self.url)
+        except OSError as error:
+            if error.errno in _NO_HARD_LINKS:
+                raise UnsupportedStorageError(
+                    f"{self.parent}: this file system has no hard links, which commits need; use another, or a URL"
+                ) from error
+            raise
+
+    @retried
+    def _probe_commits(self) -> None:
+        folder = self
+        while not os.path.isdir(folder.url):  # A folder that is yet to be made will lie on its parent's file system.
+            folder = folder.parent
+        probe = folder / f".probe.{os.urandom(8).hex()}.partial"
+        with probe._staging() as staged:
+            try:
+                probe._link_to(staged)
+            finally:
+                probe.delete()
+
+    @retried
     def delete(self) -> None:
         with self._explained("delete"), suppress(FileNotFoundError):
-            if os.path.isdir(self.url) and not os.path.islink(self.url):
-                for _ in range(3):  # A task that has outlived its job may still be writing here.
-                    shutil.rmtree(self.url, ignore_errors=True)
-                if os.path.isdir(self.url) and not os.access(self.parent.url, os.W_OK):
-                    raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+            if stat.S_ISDIR(os.lstat(self.url).st_mode):
+                _remove_folder(self.url)
             else:
                 os.unlink(self.url)

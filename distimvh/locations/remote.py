@@ -1,53 +1,26 @@
 """Objects in S3, Google Cloud Storage or Azure. Each process takes credentials from its own environment."""
 
-import io
 import os
-import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from datetime import timedelta
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self, TypeVar
 
 import numpy as np
 import obstore
 from obstore import exceptions
 
-from distimvh.errors import DistimvhError, NotFoundError, StorageError, TransientStorageError
+from distimvh.errors import NotFoundError, StorageError, TransientStorageError, UnsupportedStorageError
+from distimvh.locations import buckets
 from distimvh.locations.base import Location, Stat
+from distimvh.locations.reader import RangeReader, buffered
+from distimvh.locations.retries import retried
 
-_PREFIXES = ("AWS_", "GOOGLE_", "AZURE_")
-_SECRET = re.compile("KEY|SECRET|TOKEN|PASSWORD")
-_RETRIES: Any = {"max_retries": 4, "retry_timeout": timedelta(seconds=60)}
-
-
-@lru_cache(maxsize=16)
-def _bucket(url: str, environment: tuple[Any, ...]) -> Any:
-    """A client for a bucket. `environment` is only part of the cache's key, so that new credentials take effect."""
-    return obstore.store.from_url(url, retry_config=_RETRIES)
-
-
-def _environment() -> tuple[tuple[str, str], ...]:
-    """The environment variables that configure an object store."""
-    return tuple(sorted(item for item in os.environ.items() if item[0].startswith(_PREFIXES)))
-
-
-def bucket_and_key(location: Location) -> tuple[Any, str]:
-    """The obstore client for a location's bucket, and its key there."""
-    scheme, _, rest = location.url.partition("://")
-    bucket, _, key = rest.partition("/")
-    return _bucket(f"{scheme}://{bucket}", _environment()), key
-
-
-def _cause(error: Exception) -> str:
-    """The error's summary, without anything that could be a credential."""
-    text = re.sub(r"\?\S*", "", str(error).partition("\n\n")[0])
-    for name, value in _environment():
-        if _SECRET.search(name) and len(value) > 3:
-            text = text.replace(value, "***")
-    return " ".join(text.split())[:400]
+T = TypeVar("T")
+_OTHER_VERSION = (404, 412, 416)  # The object has gone, has another ETag, or has become shorter.
 
 
 def _describe(meta: Any) -> Stat:
@@ -55,80 +28,111 @@ def _describe(meta: Any) -> Stat:
     return Stat(meta["size"], (meta["e_tag"] or str(modified)).strip('"'), modified)
 
 
-class _Reader(io.RawIOBase):
-    """A seekable file over ranged reads.
+def _has_strong_etag(version: Stat) -> bool:
+    """Whether `If-Match` can name this version."""
+    return version.tag != str(version.modified) and not version.tag.startswith("W/")
+
+
+class _Reader(RangeReader):
+    """A file over one version of an object.
 
     `obstore.open_reader` does not serve: NumPy and Arrow refuse it as a file, and it raises a plain OSError both for a
     busy store and for refused credentials, of which only the first is worth another try.
     """
 
     def __init__(self, location: "ObjectUrl") -> None:
-        self._location, self._size, self._position = location, location.stat().size, 0
+        super().__init__(location.size())
+        self._location = location
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._location.read(self._position, min(self._position + len(buffer), self._size))
+    def _fill(self, buffer: memoryview, start: int) -> int:
+        data = self._location.read(start, start + len(buffer))
         buffer[: len(data)] = data
-        self._position += len(data)
         return len(data)
 
 
+@dataclass(frozen=True)
 class ObjectUrl(Location):
-    """An object, or the objects under a prefix."""
+    """An object, or the objects under a prefix. With a `version`, that version of the object and no other."""
+
+    version: Stat | None = None
 
     is_local = False
 
-    @contextmanager
-    def _explained(self, action: str = "read") -> Iterator[tuple[Any, str]]:
+    @retried
+    def _request(self, action: str, send: Callable[[Any, str], T]) -> T:
+        """`send(obstore client, key)`, which must be safe to repeat. Every request goes through here."""
+        scheme, _, rest = self.url.partition("://")
+        name, _, key = rest.partition("/")
+        bucket = None
         try:
-            yield bucket_and_key(self)
-        except DistimvhError:
-            raise
-        except FileNotFoundError:
-            raise NotFoundError(f"{self}: no such object or bucket; check the URL") from None
-        except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
-            raise StorageError(f"{self}: cannot {action}: {_cause(error)}; check the credentials") from None
-        except (exceptions.BaseError, OSError, ValueError) as error:
-            lasting = re.search(r"status code: 4(?!08|29)|NoSuchBucket", str(error))
-            kind = TransientStorageError if isinstance(error, exceptions.GenericError) and not lasting else StorageError
-            raise kind(f"{self}: cannot {action}: {_cause(error)}") from None
+            bucket = buckets.open_bucket(f"{scheme}://{name}")
+            answer = send(bucket.client, key)
+        except (exceptions.BaseError, OSError, ValueError, NotImplementedError) as error:
+            if self.version and (isinstance(error, FileNotFoundError) or buckets.status_of(error) in _OTHER_VERSION):
+                raise self.changed() from None
+            if isinstance(error, FileNotFoundError):
+                raise NotFoundError(f"{self}: no such object or bucket; check the URL") from None
+            has_answered = bucket is not None and bucket.has_answered
+            raise buckets.failure(error, f"{self}: cannot {action}", has_answered=has_answered) from None
+        bucket.has_answered = True
+        return answer
+
+    def pinned(self, seen: Stat | None = None) -> Self:
+        return self if self.version else replace(self, version=seen or self.stat())
+
+    def _checked(self, meta: Any) -> Stat:
+        """What an answer says of the object, which must be our version. Some stores ignore `If-Match`."""
+        found = _describe(meta)
+        if self.version and (found.size, found.tag) != (self.version.size, self.version.tag):
+            raise self.changed()
+        return found
 
     def stat(self) -> Stat:
-        with self._explained() as (bucket, key):
+        def head(client: Any, key: str) -> Any:
             if not key:
                 raise FileNotFoundError
-            return _describe(obstore.head(bucket, key))
+            return obstore.head(client, key)
+
+        return self._checked(self._request("read", head))
+
+    def size(self) -> int:
+        return (self.version or self.stat()).size
 
     def children(self) -> list[str]:
-        with self._explained("list") as (bucket, key):
-            found = obstore.list_with_delimiter(bucket, key or None)
+        def names(client: Any, key: str) -> list[str]:
+            found = obstore.list_with_delimiter(client, key or None)
             paths = [*found["common_prefixes"], *(meta["path"] for meta in found["objects"])]
             return [path.rpartition("/")[2] for path in paths if path != key]
 
+        return self._request("list", names)
+
     def files(self) -> dict[str, Stat]:
-        with self._explained("list") as (bucket, key):
-            listed = obstore.list(bucket, key or None).collect()
+        def listing(client: Any, key: str) -> dict[str, Stat]:
+            listed = obstore.list(client, key or None).collect()
             return {meta["path"][len(key) :].lstrip("/"): _describe(meta) for meta in listed if meta["path"] != key}
+
+        return self._request("list", listing)
 
     def _fetch(self, start: int, stop: int | None) -> Any:
         if stop is not None and stop <= start:
             return b""
-        options: Any = None
+        options: Any = {}
         if stop:
-            options = {"range": (start, stop)}
+            options["range"] = (start, stop)
         elif start:
-            options = {"range": {"offset": start}}
-        with self._explained() as (bucket, key):
-            return obstore.get(bucket, key, options=options).bytes()
+            options["range"] = {"offset": start}
+        if self.version:
+            if start >= self.version.size:  # A store refuses such a range, where a disk gives nothing.
+                return b""
+            if _has_strong_etag(self.version):
+                options["if_match"] = f'"{self.version.tag}"'
+
+        def get(client: Any, key: str) -> Any:
+            answer = obstore.get(client, key, options=options)
+            self._checked(answer.meta)
+            return answer.bytes()
+
+        return self._request("read", get)
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         return bytes(self._fetch(start, stop))
@@ -139,25 +143,57 @@ class ObjectUrl(Location):
             raise self.cut_short(start + len(data), stop)
         return data
 
-    @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        yield io.BufferedReader(_Reader(self), 1 << 16)
+    def open(self) -> AbstractContextManager[IO[bytes]]:
+        return buffered(_Reader(self.pinned()), 1 << 16)
 
     def write(self, *parts: Any, durable: bool = True) -> None:
-        with self._explained("write") as (bucket, key):
-            obstore.put(bucket, key, b"".join(parts), use_multipart=False)
+        self._request("write", partial(obstore.put, file=b"".join(parts), use_multipart=False))
 
     def create(self, data: bytes) -> bool:
-        with self._explained("write") as (bucket, key), suppress(exceptions.AlreadyExistsError):
-            obstore.put(bucket, key, data, mode="create")
-            return True
-        return False
+        def put_if_absent(client: Any, key: str) -> bool:
+            with suppress(exceptions.AlreadyExistsError):
+                obstore.put(client, key, data, mode="create")
+                return True
+            # obstore says the same of our own put whose answer was lost, and of S3's 409, after which nothing is there.
+            try:
+                return bytes(obstore.get(client, key).bytes()) == data
+            except FileNotFoundError:
+                raise TransientStorageError(f"{self}: cannot write: it conflicts with another request") from None
+
+        return self._request("write", put_if_absent)
+
+    def _place(self) -> Hashable:
+        return self.url, buckets.environment()
+
+    def _probe_commits(self) -> None:
+        try:
+            is_safe = self._refuses_second_create() or self._refuses_second_create()  # A vacuum may take one probe.
+        except UnsupportedStorageError:
+            is_safe = False
+        if not is_safe:
+            raise UnsupportedStorageError(
+                f"{self}: this store does not honour create-only puts (If-None-Match), without which commits can be "
+                "lost; upgrade it, or use another store or a disk"
+            )
+
+    def _refuses_second_create(self) -> bool:
+        probe = self / f".probe.{os.urandom(8).hex()}.partial"
+        probe.create(b"first")
+        try:
+            return not probe.create(b"second")
+        finally:
+            with suppress(NotFoundError, StorageError):  # A writer may not be allowed to delete.
+                probe._request("delete", obstore.delete)
 
     def delete(self) -> None:
         names = [*self.files(), *([""] if self.is_file() else [])]
-        with suppress(NotFoundError), self._explained("delete") as (bucket, key):
-            if names:
-                obstore.delete(bucket, [f"{key}/{name}".strip("/") for name in names])
+
+        def delete_all(client: Any, key: str) -> None:
+            obstore.delete(client, [f"{key}/{name}".strip("/") for name in names])
+
+        if names:
+            with suppress(NotFoundError):
+                self._request("delete", delete_all)
 
     @contextmanager
     def _staging(self) -> Iterator[Path]:
@@ -165,5 +201,4 @@ class ObjectUrl(Location):
             yield Path(staged.name)
 
     def _publish(self, staged: Path) -> None:
-        with self._explained("write") as (bucket, key):
-            obstore.put(bucket, key, staged)
+        self._request("write", partial(obstore.put, file=staged))

@@ -3,7 +3,8 @@
 from typing import Any
 
 from distimvh.errors import InputError
-from distimvh.runners.base import DEFAULT_DEADLINE, Runner
+from distimvh.locations.retries import DEFAULT_DEADLINE
+from distimvh.runners.base import Runner
 from distimvh.runners.threads import ThreadRunner
 
 __all__ = ["Runner", "ThreadRunner", "make_runner"]
@@ -12,7 +13,7 @@ __all__ = ["Runner", "ThreadRunner", "make_runner"]
 def make_runner(client: Any = None, n_threads: int | None = None, deadline: float | None = None) -> Runner:
     """A runner on the cluster of `client` or, without one, on threads."""
     if client is None:
-        return ThreadRunner(n_threads)
+        return ThreadRunner(n_threads, deadline)
     if n_threads is not None:
         raise InputError("pass client= or n_threads=, not both")
     from distimvh.runners.cluster import DaskRunner

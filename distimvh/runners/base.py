@@ -1,23 +1,19 @@
 """The runner interface."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from distimvh.errors import TransientStorageError
 from distimvh.locations import Location
-from distimvh.progress import log
 
 T = TypeVar("T")
-DEFAULT_DEADLINE = 600.0
-_PAUSES = (0.2, 1.0)
 
 
 class Runner(ABC):
     """Runs module-level functions. A task may run twice, so it must write the same bytes each time."""
 
     is_remote: bool
+    deadline: float | None  # For how long tasks retry a passing fault of the storage. None is as long as the caller.
 
     @property
     @abstractmethod
@@ -42,17 +38,6 @@ class Runner(ABC):
 
     def check_reach(self, files: Sequence[Location]) -> None:  # noqa: B027
         """Fail, naming the worker, unless all of them see these files as this process does."""
-
-
-def with_retries(function: Callable[..., T], *args: Any) -> T:
-    """Call `function`, and try twice more if storage fails in a way that may pass."""
-    for pause in _PAUSES:
-        try:
-            return function(*args)
-        except TransientStorageError as error:
-            log.warning("%s; trying again", error)
-            time.sleep(pause)
-    return function(*args)
 
 
 def is_delayed(value: Any) -> bool:

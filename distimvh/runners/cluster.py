@@ -21,6 +21,7 @@ class DaskRunner(Runner):
 
     def __init__(self, client: Any, deadline: float) -> None:
         self._cluster = WatchedCluster(client, deadline)
+        self.deadline = self._cluster.deadline
         self._checked: set[tuple[Location, ...]] = set()
 
     @property
@@ -42,7 +43,7 @@ class DaskRunner(Runner):
             except Exception as error:
                 return f"cannot run this version of distimvh ({error}); install it there"
 
-        payload = pickle.dumps((worker.probe, (versions, sized)))
+        payload = pickle.dumps((worker.probe, (versions, self.deadline, sized)))
 
         def ask(address: str) -> Any:
             return self._cluster.start(

@@ -80,6 +80,7 @@ class Job:
             client,
             worker.execute,
             worker.versions(),
+            self.cluster.deadline,
             self.function,
             packed,
             *(client.compute(task[position]) for position in delayed),
@@ -141,7 +142,7 @@ class Job:
             if time.monotonic() - progressed > cluster.deadline and not self.failures:
                 raise ClusterError(
                     f"no task has finished in {cluster.deadline:g} s; "
-                    "check the workers, or raise --deadline (deadline=)"
+                    "check the workers and their storage, or raise --deadline (deadline=)"
                 )
             if time.monotonic() - progressed > cluster.deadline:
                 break

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
 from distimvh.limits import whole_number
-from distimvh.runners.base import Runner, T, is_delayed, with_retries
+from distimvh.locations.retries import Patience, checked_deadline, retrying_for
+from distimvh.runners.base import Runner, T, is_delayed
 
 
 def allowed_cores() -> int:
@@ -19,7 +20,7 @@ def _computed(argument: Any) -> Any:
 
 
 def _call(function: Callable[..., T], task: tuple[Any, ...]) -> T:
-    return with_retries(function, *map(_computed, task))
+    return function(*map(_computed, task))
 
 
 class ThreadRunner(Runner):
@@ -27,8 +28,9 @@ class ThreadRunner(Runner):
 
     is_remote = False
 
-    def __init__(self, n_threads: int | None = None) -> None:
+    def __init__(self, n_threads: int | None = None, deadline: float | None = None) -> None:
         self._n_threads = allowed_cores() if n_threads is None else whole_number("n_threads", n_threads, 1, 4096)
+        self.deadline = None if deadline is None else checked_deadline(deadline)
 
     @property
     def slots(self) -> int:
@@ -43,15 +45,25 @@ class ThreadRunner(Runner):
         sticky: bool = False,
     ) -> list[T]:
         done = done or (lambda number, result: None)
-        if self.slots == 1 or len(tasks) <= 1:
+        with retrying_for(self.deadline) as patience:
+            if self.slots > 1 and len(tasks) > 1:
+                return self._run_in_pool(function, tasks, done, patience)
             results = []
             for number, task in enumerate(tasks):
                 results.append(_call(function, task))
                 done(number, results[-1])
             return results
+
+    def _run_in_pool(
+        self,
+        function: Callable[..., T],
+        tasks: Sequence[tuple[Any, ...]],
+        done: Callable[[int, T], None],
+        patience: Patience,
+    ) -> list[T]:
         pool, interrupted = ThreadPoolExecutor(self.slots, "distimvh"), False
         try:
-            futures = {pool.submit(_call, function, task): number for number, task in enumerate(tasks)}
+            futures = {pool.submit(patience.call, _call, function, task): number for number, task in enumerate(tasks)}
             for future in as_completed(futures):
                 if future.exception():
                     break

@@ -13,6 +13,7 @@ from typing import Any
 from distributed import Client
 
 from distimvh.errors import ClusterError, InputError
+from distimvh.locations.retries import checked_deadline
 from distimvh.runners.base import T
 
 POLL_SECONDS = 0.5
@@ -26,10 +27,8 @@ class WatchedCluster:
     def __init__(self, client: Any, deadline: float) -> None:
         if not isinstance(client, Client) or client.asynchronous:
             raise InputError(f"client= takes a blocking distributed.Client, not {type(client).__name__}")
-        if not isinstance(deadline, int | float) or not deadline > 0:
-            raise InputError(f"the deadline must be a positive number of seconds, not {deadline!r}")
         self.client: Any = client
-        self.deadline: float = float(deadline)
+        self.deadline: float = checked_deadline(deadline)
         self.patience: float = min(max(self.deadline / 4, _SILENT_SECONDS[0]), _SILENT_SECONDS[1])
         self._threads: dict[str, int] = {}
         self.known: list[str] = []  # Every worker that the scheduler may choose, silent or not.

@@ -8,11 +8,13 @@ from typing import Any
 from distimvh.cache import CACHE
 from distimvh.errors import ClusterError, DistimvhError, InputError
 from distimvh.locations import Location
-from distimvh.runners.base import T, with_retries
+from distimvh.locations.retries import retrying_for
+from distimvh.runners.base import T
 from distimvh.version import __version__
 
 # Dask only warns about its own versions, and does not look at these. The number is how many parts must agree.
 _PACKAGES = {"numpy": 1, "numba": 2, "zarr": 1, "pyarrow": 1, "distributed": 2}
+_RETRY_SHARE = 0.9  # Of the deadline, so that the driver can hear why a task fails before it gives up on it.
 
 
 @cache
@@ -29,21 +31,25 @@ def _mismatch(expected: dict[str, str]) -> str | None:
     return f"has {', '.join(different)}; install the same versions everywhere" if different else None
 
 
-def probe(expected: dict[str, str], files: Sequence[tuple[Location, int]]) -> str | None:
+def probe(expected: dict[str, str], deadline: float, files: Sequence[tuple[Location, int]]) -> str | None:
     """What stops this worker from doing the job, if anything."""
     if problem := _mismatch(expected):
         return problem
     remedy = "use storage that every worker can reach, and give the workers their own credentials"
     for location, size in files:
         try:
-            if location.stat().size != size:
+            with retrying_for(deadline):
+                found = location.stat().size
+            if found != size:
                 return f"sees a different file at {location}; {remedy}"
         except DistimvhError as error:
             return f"cannot reach {location} ({error}); {remedy}"
     return None
 
 
-def execute(expected: dict[str, str], function: Callable[..., T], packed: Any, *computed: Any) -> T | DistimvhError:
+def execute(
+    expected: dict[str, str], deadline: float, function: Callable[..., T], packed: Any, *computed: Any
+) -> T | DistimvhError:
     """Run one task. An expected failure is returned, since Dask would log a traceback and the arguments for it."""
     from distributed import get_worker
 
@@ -53,7 +59,8 @@ def execute(expected: dict[str, str], function: Callable[..., T], packed: Any, *
     if limit := worker.memory_manager.memory_limit:
         CACHE.max_bytes = min(CACHE.max_bytes, limit // 4)
     try:
-        return with_retries(function, *packed.arguments(computed))
+        with retrying_for(_RETRY_SHARE * deadline):
+            return function(*packed.arguments(computed))
     except DistimvhError as error:
         return (
             error.with_traceback(None)

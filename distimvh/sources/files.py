@@ -1,6 +1,7 @@
 """From a path, with an optional `:key`, to the array that it names."""
 
 import os
+from contextlib import suppress
 from importlib import import_module
 
 from distimvh.errors import InputError, NotFoundError
@@ -30,23 +31,30 @@ def is_path(data: object) -> bool:
     return isinstance(data, str | os.PathLike | Location)
 
 
+def _pinned_if_file(location: Location) -> Location:
+    with suppress(NotFoundError):
+        return location.pinned()
+    return location
+
+
 def split_key(path: PathLike) -> tuple[Location, str]:
-    """A colon starts a key, unless the whole text names something that exists."""
+    """A colon starts a key, unless the whole text names something that exists. A remote file comes pinned."""
     whole = locate(path)
     written = path.url if isinstance(path, Location) else os.fspath(path)
     head, colon, key = written.rpartition(":")
     if colon and head and not key.startswith("//") and not whole.exists():
         location = locate(head)
         if location.exists() or location.suffix in READERS:
-            return location, key
-    return whole, ""
+            return _pinned_if_file(location), key
+    return _pinned_if_file(whole), ""
 
 
 def _in_file(location: Location, options: Options) -> dict[str, Source]:
     """One file's arrays by key, from the reader for its extension."""
     if location.suffix not in READERS:
         raise InputError(f"{location}: unknown extension; use a Zarr array or one of {', '.join(READERS)}")
-    if not location.stat().size:
+    location = location.pinned()  # The sources keep it, so all their reads are of the version whose header was read.
+    if not location.size():
         if location.suffix in _HEADERLESS:
             return {"": RawSource(location, (0, 0), "f4", 0)}
         raise InputError(f"{location}: is empty; copy or write it again")

@@ -10,7 +10,6 @@ from typing import Any
 
 from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError
 from distimvh.locations import Location
-from distimvh.runners.base import with_retries
 from distimvh.storage import checked_json
 from distimvh.storage.manifest import Manifest
 
@@ -83,7 +82,7 @@ def commit(
             proposed = replace(
                 proposed, version=version + 1, operation=operation, time=time.time(), commit=token, removed=removed
             )
-            if with_retries(manifest_file(root, version + 1).create, checked_json.dump(proposed)):
+            if manifest_file(root, version + 1).create(checked_json.dump(proposed)):
                 return _announce(root, proposed), True
         base = read_manifest(root, version + 1)
         if base.commit == token:

@@ -24,6 +24,7 @@ from distimvh.metrics.protocols import PROTOCOLS
 from distimvh.progress import log, phase
 from distimvh.results.comparison import Comparison
 from distimvh.runners import Runner, make_runner
+from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.vectors import as_vectors
 from distimvh.version import __version__
@@ -112,6 +113,7 @@ def _run(experiment: Experiment, trials: list[Trial], runner: Runner, output: Lo
     return [runs[number] for number in range(len(trials))]
 
 
+@obeys_deadline
 def compare(
     source: Any,
     *,

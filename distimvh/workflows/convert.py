@@ -14,8 +14,10 @@ from distimvh.locations import Location, PathLike, locate
 from distimvh.locations.local import LocalPath
 from distimvh.progress import phase
 from distimvh.runners import Runner, make_runner
+from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.base import BLOCK_BYTES, Source, stamp_of
-from distimvh.sources.formats.zarr_arrays import array_metadata, chunk_listing
+from distimvh.sources.formats.zarr_arrays import array_metadata
+from distimvh.sources.formats.zarr_chunks import chunk_listing
 from distimvh.sources.vectors import as_vectors
 from distimvh.storage.checked_json import plain
 
@@ -115,6 +117,7 @@ def _convert(source: Source, output: Location, compress: bool, overwrite: bool, 
     return True
 
 
+@obeys_deadline
 def convert(
     source: Any,
     output: PathLike,

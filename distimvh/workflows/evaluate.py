@@ -17,6 +17,7 @@ from distimvh.locations import PathLike, locate
 from distimvh.metrics.relevance import Listed, Relevance, SharedLabel
 from distimvh.metrics.scores import Scores, at_k
 from distimvh.runners import make_runner
+from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.base import Source
 from distimvh.sources.codes import as_codes
 from distimvh.sources.tables.label_files import as_labels
@@ -71,6 +72,7 @@ def _relevance(
     return Listed(rows), f"the {rows.shape[1]} exact {manifest.settings.metric} neighbours"
 
 
+@obeys_deadline
 def evaluate(
     index: Any,
     queries: Any,

@@ -23,6 +23,7 @@ from distimvh.limits import whole_number
 from distimvh.locations import PathLike, locate
 from distimvh.progress import listening, log, phase
 from distimvh.runners import make_runner
+from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.base import Source
 from distimvh.sources.vectors import as_queries, as_vectors
 from distimvh.workflows.compare import listed
@@ -123,6 +124,7 @@ def _commands(source: Source, best: Candidate, k: int, metric: str, seed: int) -
     return lines[0], lines[1]
 
 
+@obeys_deadline
 def tune(
     source: Any,
     recall: float = 0.9,

@@ -33,6 +33,7 @@ class Transaction:
     """One attempt at a change. It starts from `manifest`, which a first build lacks, and ends at its commit's."""
 
     def __init__(self, root: Location, runner: Runner, manifest: Manifest | None) -> None:
+        root.check_commits()
         self.root, self.runner, self.manifest = root, runner, manifest
         self.epoch = manifest.epoch if manifest else 0
         self.written: set[str] = set()  # The paths that the commit will refer to, and a vacuum must not have taken.

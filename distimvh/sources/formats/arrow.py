@@ -83,10 +83,10 @@ def _opened(location: Location) -> Iterator[_Parquet | _ArrowFile | _ArrowStream
     is_parquet = location.suffix in SUFFIXES[:2]
     with location.open() as file, parsing(location, "a Parquet file" if is_parquet else "an Arrow file"):
         if is_parquet:
-            yield _Parquet(pa.OSFile(location.url) if location.is_local else file)
+            yield _Parquet(file)
         else:
             kind = _ArrowFile if location.read(0, 6) == b"ARROW1" else _ArrowStream
-            yield kind(pa.memory_map(location.url) if location.is_local else file)
+            yield kind(pa.BufferReader(location.view(0, location.size())) if location.is_local else file)
 
 
 class _Column(FileSource):

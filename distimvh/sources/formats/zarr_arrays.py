@@ -8,17 +8,14 @@ import numpy as np
 
 from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location, Stat
+from distimvh.locations.retries import retrying_for
 from distimvh.sources.base import FileSource, Options, Source, parsing
 from distimvh.sources.formats.raw import RawSource
+from distimvh.sources.formats.zarr_chunks import ChunkFiles
 from distimvh.sources.formats.zarr_errors import missing_chunk
 
 MARKERS = {"zarr.json", ".zarray", ".zgroup"}
 _MIN_MAPPED_CHUNK = 1 << 14
-
-
-def chunk_listing(folder: Location) -> dict[str, Stat]:
-    """An array's chunk files. Metadata is left out: attributes may change freely, and an index records the shape."""
-    return {name: stat for name, stat in folder.files().items() if name != "zarr.json" and not name.startswith(".")}
 
 
 def array_metadata(shape: Sequence[int], chunks: Sequence[int], dtype: np.dtype, codecs: list[Any]) -> dict[str, Any]:
@@ -36,20 +33,23 @@ def array_metadata(shape: Sequence[int], chunks: Sequence[int], dtype: np.dtype,
 
 
 class _ZarrSource(FileSource):
+    chunk_files: ChunkFiles
+
     def listing(self) -> dict[str, Stat]:
-        return chunk_listing(self.location)
+        return self.chunk_files.listing()
 
 
 class _DecodedZarr(_ZarrSource):
     """An array that is read through the Zarr library."""
 
     options: Options
+    metadata: dict[str, Any]
 
     def read(self, start: int, stop: int) -> np.ndarray:
         from distimvh.sources.formats.zarr_store import open_array
 
-        with parsing(f"{self.name}, rows {start:,} to {stop - 1:,}", "a Zarr array"):
-            return open_array(self.location, self.options)[start:stop].reshape(stop - start, self.dim)
+        with parsing(f"{self.name}, rows {start:,} to {stop - 1:,}", "a Zarr array"), retrying_for():
+            return open_array(self.chunk_files, self.metadata, self.options)[start:stop].reshape(stop - start, self.dim)
 
 
 class _PlainZarr(_ZarrSource):
@@ -69,9 +69,9 @@ class _PlainZarr(_ZarrSource):
     def _chunk(self, row: int) -> tuple[RawSource, int]:
         number, inside = divmod(row, self.chunks[0])
         key = self.key_format.format(number)
-        chunk = RawSource(self.location / key, self.chunks, self.dtype, 0)
         try:
-            size = chunk.location.stat().size
+            chunk = RawSource(self.chunk_files.chunk(key), self.chunks, self.dtype, 0)
+            size = chunk.location.size()
         except NotFoundError:
             raise missing_chunk(self.name, key) from None
         if size != chunk.end:
@@ -109,20 +109,23 @@ def _plain_layout(metadata: dict[str, Any]) -> tuple[list[int], np.dtype, str] |
     return chunks, np.dtype(metadata["data_type"]).newbyteorder(order), key_format
 
 
-def _open(location: Location, metadata: dict[str, Any], options: Options) -> Source:
+def _open(location: Location, marker: str, options: Options) -> Source:
     """A plain source if the chunks allow it and are large enough to repay mapping, and otherwise a decoded one."""
+    files = ChunkFiles.as_of_now(location)
+    metadata = json.loads((location / marker).read())  # After the listing, so that no newer chunk is read by it.
     shape = tuple(metadata["shape"])
     layout = _plain_layout(metadata) if len(shape) == 2 and not options.allow_missing_chunks else None
     if layout and layout[0][1] == shape[1] and layout[0][0] * shape[1] >= _MIN_MAPPED_CHUNK:
         plain = _PlainZarr(location, shape, layout[1])
-        plain.chunks, plain.key_format = tuple(layout[0]), layout[2]
+        plain.chunk_files, plain.chunks, plain.key_format = files, tuple(layout[0]), layout[2]
         plain.is_mapped = RawSource(location, shape, plain.dtype, 0).is_mapped
         return plain
     from distimvh.sources.formats.zarr_store import open_array
 
-    array = open_array(location, options)
+    array = open_array(files, metadata, options)
     decoded = _DecodedZarr(location, shape, array.dtype)
     decoded.chunks, decoded.options = tuple(array.chunks), options
+    decoded.chunk_files, decoded.metadata = files, metadata | {"attributes": {}}
     return decoded
 
 
@@ -133,7 +136,7 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
         for marker in sorted(names & {"zarr.json", ".zarray"}, reverse=True):
             metadata = json.loads((location / marker).read())
             if metadata.get("node_type") != "group":
-                return {"": _open(location, metadata, options)}
+                return {"": _open(location, marker, options)}
     if not names & MARKERS:
         return {}
     found = {name: arrays(location / name, options) for name in sorted(names - MARKERS)}

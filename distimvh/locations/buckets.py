@@ -1,0 +1,99 @@
+"""This process's clients for object stores, and what their failures mean."""
+
+import os
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache, lru_cache
+from typing import Any
+
+import obstore
+from obstore import exceptions
+
+from distimvh.errors import StorageError, TransientStorageError, UnreachableStoreError, UnsupportedStorageError
+
+Environment = tuple[tuple[str, str], ...]
+
+_PREFIXES = ("AWS_", "GOOGLE_", "AZURE_")
+_SECRET = re.compile("KEY|SECRET|TOKEN|PASSWORD")
+# obstore's own retries resume a download and repeat one part of an upload. They are kept short, since they hear no
+# Ctrl-C and renew no credentials. They leave out listings that are cut off, conflicts and interrupted writes.
+_RETRIES: Any = {
+    "max_retries": 4,
+    "retry_timeout": timedelta(seconds=60),
+    "backoff": {"init_backoff": timedelta(milliseconds=10), "max_backoff": timedelta(milliseconds=200), "base": 2},
+}
+# obstore raises one class for most failures, so only its text tells them apart.
+_STATUS = re.compile(r"status code: (\d{3})")
+_PASSING_STATUSES = {408, 409, 429, *range(500, 600)} - {501, 505}
+_PASSING_CODES = re.compile(r"\b(RequestTimeout|InternalError|SlowDown)\b")
+_BROKEN_EXCHANGE = re.compile(r"HTTP error: (?!builder error)|invalid [\w ]*response")
+_NO_CONNECTION = re.compile(r"kind: (Connect|Timeout),")
+
+
+@dataclass
+class Bucket:
+    """An obstore client, and whether its store has ever answered."""
+
+    client: Any
+    has_answered: bool = False
+
+
+def environment() -> Environment:
+    """The environment variables that configure an object store."""
+    return tuple(sorted(item for item in os.environ.items() if item[0].startswith(_PREFIXES)))
+
+
+@cache
+def _first_user() -> int:
+    """The process that made the first request. A forked child inherits the answer."""
+    return os.getpid()
+
+
+@lru_cache(maxsize=16)
+def _connect(url: str, environment: Environment) -> Bucket:
+    """`environment` is only part of the cache's key, so that new credentials take effect."""
+    return Bucket(obstore.store.from_url(url, retry_config=_RETRIES))
+
+
+def open_bucket(url: str) -> Bucket:
+    """The client for a bucket's URL.
+
+    obstore starts one runtime per process, and cannot start another. A fork copies it without its threads, so a child's
+    request hangs. It shares the parent's event queue too, so that request can even crash the parent.
+    """
+    if _first_user() != os.getpid():
+        raise StorageError(
+            f"{url}: a process that was forked after its parent used an object store cannot use one; start it with "
+            'multiprocessing.get_context("spawn"), or fork before the first use of a URL'
+        )
+    return _connect(url, environment())
+
+
+def _cause(error: Exception) -> str:
+    """The error's summary, without anything that could be a credential."""
+    text = re.sub(r"\?\S*", "", str(error).partition("\n\n")[0])
+    for name, value in environment():
+        if _SECRET.search(name) and len(value) > 3:
+            text = text.replace(value, "***")
+    return " ".join(text.split())[:400]
+
+
+def status_of(error: Exception) -> int | None:
+    """The HTTP status behind one of obstore's errors, if the store answered."""
+    found = _STATUS.search(str(error))
+    return int(found[1]) if found else None
+
+
+def failure(error: Exception, attempt: str, *, has_answered: bool) -> StorageError:
+    """Our error for one of obstore's. Its class says whether another try may help, and it begins with `attempt`."""
+    message, text, status = f"{attempt}: {_cause(error)}", str(error), status_of(error)
+    if status in (401, 403) or isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError):
+        return StorageError(f"{message}; check the credentials")
+    if status == 501 or isinstance(error, NotImplementedError | exceptions.NotSupportedError):
+        return UnsupportedStorageError(message)
+    if not has_answered and _NO_CONNECTION.search(text):
+        return UnreachableStoreError(message)
+    if status in _PASSING_STATUSES or _PASSING_CODES.search(text) or (not status and _BROKEN_EXCHANGE.search(text)):
+        return TransientStorageError(message)
+    return StorageError(message)

@@ -1,0 +1,107 @@
+"""The one place that tries a request again, whether it went to a disk or to an object store.
+
+A caller sets the deadline once, with `retrying_for`, and it holds for every request below. Threads do not inherit it,
+so a runner hands its `Patience` to each task.
+"""
+
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+from distimvh.errors import InputError, StorageTimeoutError, TransientStorageError, UnreachableStoreError
+from distimvh.progress import log
+
+P = ParamSpec("P")
+T = TypeVar("T")
+DEFAULT_DEADLINE = 600.0
+FIRST_CONTACT_SECONDS = 10.0  # A store that has never answered is more likely a wrong address than an outage.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
+_QUIET_SECONDS = 1.0  # Shorter faults are routine.
+_jitter = random.SystemRandom()  # Keeps workers from returning in step, and leaves the caller's seed alone.
+
+
+@dataclass
+class Patience:
+    """For how long a request may be retried, and whether anyone still waits for its answer."""
+
+    seconds: float
+    outer: "Patience | None" = None
+    has_ended: bool = False
+
+    @property
+    def is_abandoned(self) -> bool:
+        return self.has_ended or (self.outer is not None and self.outer.is_abandoned)
+
+    def call(self, function: Callable[..., T], *args: object) -> T:
+        """Call `function` with this patience, on any thread."""
+        token = _patience.set(self)
+        try:
+            return function(*args)
+        finally:
+            _patience.reset(token)
+
+
+_patience: ContextVar[Patience | None] = ContextVar("patience", default=None)
+
+
+def checked_deadline(deadline: object) -> float:
+    if not isinstance(deadline, int | float) or not deadline > 0:
+        raise InputError(f"the deadline must be a positive number of seconds, not {deadline!r}")
+    return float(deadline)
+
+
+def _current() -> Patience:
+    return _patience.get() or Patience(DEFAULT_DEADLINE)
+
+
+@contextmanager
+def retrying_for(deadline: float | None = None) -> Iterator[Patience]:
+    """Retry each request in the block for up to `deadline` seconds; by default, for as long as outside it.
+
+    Threads that the block leaves behind, as after Ctrl-C, stop retrying when it ends.
+    """
+    outer = _current()
+    patience = Patience(outer.seconds, outer) if deadline is None else Patience(checked_deadline(deadline))
+    token = _patience.set(patience)
+    try:
+        yield patience
+    finally:
+        patience.has_ended = True
+        _patience.reset(token)
+
+
+def retried(request: Callable[P, T]) -> Callable[P, T]:
+    """Repeat a request that raises `TransientStorageError`, with growing pauses, until the deadline."""
+
+    @wraps(request)
+    def persist(*args: P.args, **options: P.kwargs) -> T:
+        began, pause, has_warned = time.monotonic(), _FIRST_PAUSE, False
+        while True:
+            try:
+                return request(*args, **options)
+            except TransientStorageError as error:
+                waited = time.monotonic() - began
+                left = _time_left(error, waited)
+                if waited > _QUIET_SECONDS and not has_warned:
+                    log.warning("%s; trying again for up to %.0f s", error, left)
+                    has_warned = True
+            time.sleep(min(pause * _jitter.uniform(0.5, 1), left))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    return persist
+
+
+def _time_left(error: TransientStorageError, waited: float) -> float:
+    """The seconds for which to go on trying. With none left, raises an error that nothing retries."""
+    patience = _current()
+    limit, remedy = patience.seconds, "run the command again when the storage is back, or raise --deadline (deadline=)"
+    if isinstance(error, UnreachableStoreError):
+        limit, remedy = min(limit, FIRST_CONTACT_SECONDS), "check the endpoint, the credentials and the network"
+    if waited >= limit or patience.is_abandoned:
+        raise StorageTimeoutError(f"{error} (tried for {waited:.1f} s); {remedy}") from error
+    return limit - waited
