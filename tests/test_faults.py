@@ -28,7 +28,28 @@ def test_every_file_harmed(tmp_path):
 
 
 def test_s3_errors(tmp_path):
-    assert int(stores.flaky_s3(tmp_path).split()[0]) > 5
+    assert int(stores.flaky_s3(tmp_path, 1).split()[0]) > 100
+
+
+@pytest.mark.parametrize("outage", [stores.s3_outage, stores.disk_outage])
+def test_an_outage_under_a_compressed_zarr(tmp_path, outage):
+    assert "every finished shard was kept" in outage(tmp_path, 0.7)
+
+
+def test_conflicting_commits(tmp_path):
+    assert stores.conflicting_commits(tmp_path).startswith("2 commits")
+
+
+def test_storage_that_cannot_commit(tmp_path):
+    assert stores.no_atomic_create(tmp_path).startswith("2 refusals")
+
+
+def test_a_replaced_object(tmp_path):
+    assert stores.replaced_object(tmp_path).startswith("2 sources")
+
+
+def test_a_forked_child(tmp_path):
+    assert "a clear error" in stores.forked_child(tmp_path)
 
 
 def test_lost_replies(tmp_path):

@@ -3,6 +3,8 @@
 import http.client
 import logging
 import os
+import socket
+import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ from unittest.mock import patch
 from moto.server import ThreadedMotoServer
 
 SECRET = "dummy-secret-for-moto"
+Fault = int | str | None
 
 
 def environment(endpoint: str) -> dict[str, str]:
@@ -26,12 +29,18 @@ class _Relay(BaseHTTPRequestHandler):
     def relay(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.command, self.path))
+        self.server.conditions.append(self.headers.get("If-Match"))
         fault = self.server.fault(self.command, self.path)
         if isinstance(fault, int):
             self.send_error(fault)
             return
+        if fault == "reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.connection.close()
+            return
+        headers = {name: value for name, value in self.headers.items() if name.lower() not in self.server.ignored}
         upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
-        upstream.request(self.command, self.path, body, dict(self.headers))
+        upstream.request(self.command, self.path, body, headers)
         reply = upstream.getresponse()
         data = reply.read()
         upstream.close()
@@ -40,9 +49,10 @@ class _Relay(BaseHTTPRequestHandler):
         elif fault != "no reply":
             self.send_response_only(reply.status)
             for name, value in reply.getheaders():
-                self.send_header(name, value)
+                if (fault, name) != ("cut off unseen", "Content-Length"):
+                    self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(data[: len(data) // 2] if fault == "cut off" else data)
+            self.wfile.write(data[: len(data) // 2] if fault in ("cut off", "cut off unseen") else data)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
@@ -51,12 +61,20 @@ class _Relay(BaseHTTPRequestHandler):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`fault(method, path)` gives None, a status to answer with, "cut off", "no reply" or "stored, then 500"."""
+    """`fault(method, path)` gives None, a status to answer with, or the name of what goes wrong.
+
+    After "reset" the store has not seen the request. After "cut off", "no reply" and "stored, then 500" it has. So it
+    has after "cut off unseen", whose answer gives no length by which to tell that half of it is missing.
+    """
+
+    request_queue_size = 128
 
     def __init__(self, upstream: int) -> None:
         super().__init__(("127.0.0.1", 0), _Relay)
         self.upstream, self.requests = upstream, list[tuple[str, str]]()
-        self.fault: Callable[[str, str], int | str | None] = lambda method, path: None
+        self.conditions: list[str | None] = []  # Each request's If-Match.
+        self.ignored: set[str] = set()  # Headers, in lower case, that the store does not know.
+        self.fault: Callable[[str, str], Fault] = lambda method, path: None
 
 
 @contextmanager

@@ -66,7 +66,10 @@ def test_everything_on_s3_with_shards_cached_and_no_secret_stored(X, Q, hasher, 
         convert(X, "s3://bucket/x.zarr", compress=True)
         hasher.save("s3://bucket/m.npz")
         model, ids = load_model("s3://bucket/m.npz"), np.arange(1500)
+        outage = iter([503, "reset", "cut off"] * 2)
+        proxy.fault = lambda method, path: next(outage, None) if "x.zarr/c/" in path else None
         remote = Index.build("s3://bucket/x.zarr", "s3://bucket/i", model, items=ids, shard_rows=400, client=client)
+        assert next(outage, None) is None
         for _ in range(2):
             proxy.requests.clear()
             hits = remote.search(Q[:5], rerank=40)
