@@ -8,9 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError
+from distimvh.errors import ConflictError, DamagedError, InputError, NotFoundError, StorageError
 from distimvh.locations import Location
-from distimvh.runners.base import with_retries
 from distimvh.storage import checked_json
 from distimvh.storage.format_1 import upgraded_fields
 from distimvh.storage.manifest import Manifest
@@ -51,7 +50,7 @@ def read_manifest(root: Location, version: int) -> Manifest:
 def newest_version(root: Location) -> int:
     """0 if nothing is committed. The hint spares a listing, and keeps a lost manifest from going unnoticed."""
     hinted = 0
-    with suppress(NotFoundError, DamagedError):
+    with suppress(NotFoundError, DamagedError, InputError):  # The manifests can tell what is wrong, if anything.
         hinted = checked_json.parse(_Hint, (root / "latest").read(), root / "latest").version
     # A hint may lag. Looking two ahead finds that out even if one manifest is lost.
     if hinted and not any(manifest_file(root, hinted + ahead).is_file() for ahead in (1, 2)):
@@ -92,7 +91,7 @@ def commit(
             proposed = replace(
                 proposed, version=version + 1, operation=operation, time=time.time(), commit=token, removed=removed
             )
-            if with_retries(manifest_file(root, version + 1).create, checked_json.dump(proposed)):
+            if manifest_file(root, version + 1).create(checked_json.dump(proposed)):
                 return _announce(root, proposed), True
         base = read_manifest(root, version + 1)
         if base.commit == token:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TypeVar
 
-from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError
+from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError, StorageTimeoutError
 from distimvh.index.handle import Handle
 from distimvh.index.write.producer import Job, Producer, WrittenSegment, write_shard
 from distimvh.locations import Location
@@ -39,6 +39,7 @@ class Transaction:
     """One attempt at a change. It starts from `manifest`, which a first build lacks, and ends at its commit's."""
 
     def __init__(self, root: Location, runner: Runner, manifest: Manifest | None) -> None:
+        root.check_commits()
         self.root, self.runner, self.manifest = root, runner, manifest
         self.epoch = manifest.epoch if manifest else 0
         self.written: set[str] = set()  # The paths that the commit will refer to, and a vacuum must not have taken.
@@ -155,6 +156,8 @@ def update(handle: Handle, attempt: Callable[[Update], T]) -> T:
             result = attempt(transaction)
         except StaleError:
             continue
+        except StorageTimeoutError:
+            raise
         except (DamagedError, NotFoundError, StorageError):
             if read_newest(handle.root).epoch == transaction.epoch:
                 raise
