@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -15,8 +16,15 @@ from distimvh.limits import MAX_BITS, MAX_CELLS, MAX_DIM, whole_number
 from distimvh.sources.base import Source
 
 FEATURES = ("none", "nearest", "rbf", "distance", "cosine", "cells")
-ARRAYS = ("mean", "weights", "bias", "projection", "anchors", "phases")
 _INTEGERS_FROM = 1024  # Rows. Fewer do not repay rounding the weights.
+
+
+def check_dim(source: Source, dim: int) -> None:
+    if source.dim != dim and (len(source) or source.dim):
+        raise InputError(
+            f"{source.name} has {source.dim:,} columns, but the model expects {dim:,}; "
+            "use vectors of the kind that it was trained on"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +49,11 @@ class Encoder:
     n_neighbors: int = 0
     phases: np.ndarray | None = None
 
+    ARRAYS: ClassVar[tuple[str, ...]] = ("mean", "weights", "bias", "projection", "anchors", "phases")
+
     def __post_init__(self) -> None:
         with np.errstate(over="ignore"):
-            for name in ARRAYS:
+            for name in self.ARRAYS:
                 if getattr(self, name) is not None:
                     object.__setattr__(self, name, frozen(getattr(self, name), np.float32))
             object.__setattr__(self, "gamma", float(np.float32(self.gamma)))
@@ -101,6 +111,11 @@ class Encoder:
         """Whether the Hamming distance between any two of its codes means something."""
         return self.features != "cells"
 
+    @property
+    def oldest_format(self) -> int:
+        """The oldest model format that can hold it. A model states that, to open in as many releases as possible."""
+        return 2 if self.features == "cells" and self.unit else 1
+
     @cached_property
     def program(self) -> Program:
         anchors = NO_PANELS
@@ -131,11 +146,7 @@ class Encoder:
         return round_weights(self.program, self.weights)
 
     def check_dim(self, source: Source) -> None:
-        if source.dim != self.dim and (len(source) or source.dim):
-            raise InputError(
-                f"{source.name} has {source.dim:,} columns, but the model expects {self.dim:,}; "
-                "use vectors of the kind that it was trained on"
-            )
+        check_dim(source, self.dim)
 
     def fill(
         self, source: Source, start: int, out: np.ndarray, hashes: np.ndarray = NO_HASHES

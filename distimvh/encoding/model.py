@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from distimvh.encoding.encoder import ARRAYS, FEATURES, Encoder
+from distimvh.encoding.encoder import FEATURES, Encoder
+from distimvh.encoding.quantiser import Quantiser
 from distimvh.errors import DamagedError, InputError
 from distimvh.locations import PathLike, locate
 from distimvh.progress import log
@@ -23,9 +24,9 @@ from distimvh.sources.vectors import as_queries, as_vectors
 
 NEWEST_FORMAT = 2
 ONLY_VIEW = "default"
-ONLY_WITHIN_CELLS = "the codes of imh-cells hash a row's offset from its own anchor, and compare only within one cell"
+ONLY_WITHIN_CELLS = "the codes of nearest and imh-cells hash a row's offset from its anchor, and compare only in one cell"
 HEADER = "distimvh_model"
-_SETTINGS = tuple(field.name for field in fields(Encoder) if field.name not in ARRAYS)
+_KINDS: dict[str, Any] = dict.fromkeys(FEATURES, Encoder) | {"offsets": Quantiser}  # By a view's features.
 
 
 class Model:
@@ -72,7 +73,7 @@ class Model:
     @property
     def nbytes(self) -> int:
         """About how much memory the model takes once it has been used."""
-        return 3 * len(self._bytes)
+        return 6 * len(self._bytes)
 
     def _view(self, view: str | None) -> str:
         if view is None and len(self.views) == 1:
@@ -100,14 +101,14 @@ class Model:
 
     @cached_property
     def _bytes(self) -> bytes:
-        views = [{"name": name} | {key: getattr(e, key) for key in _SETTINGS} for name, e in self._encoders.items()]
+        views = [{"name": name} | {key: getattr(e, key) for key in _settings(e)} for name, e in self._encoders.items()]
         arrays = {
             f"{number}/{name}": getattr(encoder, name)
             for number, encoder in enumerate(self._encoders.values())
-            for name in ARRAYS
+            for name in encoder.ARRAYS
             if getattr(encoder, name) is not None
         }
-        oldest = max(map(_oldest_format, self._encoders.values()))
+        oldest = max(encoder.oldest_format for encoder in self._encoders.values())
         header = {"format": oldest, "method": self.method, "params": self.params, "recipe": self._recipe}
         text = json.dumps(header | {"views": views, "arrays": list(arrays)})
         buffer = io.BytesIO()
@@ -119,9 +120,9 @@ class Model:
         return hashlib.sha256(self._bytes).hexdigest()
 
 
-def _oldest_format(encoder: Encoder) -> int:
-    """The oldest format that can hold an encoder. A model states that, to open in as many releases as possible."""
-    return 2 if encoder.features == "cells" and encoder.unit else 1
+def _settings(kind: Any) -> list[str]:
+    """The fields of a kind of encoder that go in the header."""
+    return [field.name for field in fields(kind) if field.name not in kind.ARRAYS]
 
 
 def _apply_to_block(block: np.ndarray, encoder: Encoder, what: str, block_info: Any = None) -> np.ndarray:
@@ -134,9 +135,11 @@ def _unknown_content(header: dict[str, Any]) -> str | None:
     if header["format"] not in range(1, NEWEST_FORMAT + 1):
         return f"model format {header['format']!r}"
     unknown = header.keys() - {"format", "method", "params", "recipe", "views", "arrays"}
-    unknown |= {member.partition("/")[2] for member in header["arrays"]} - set(ARRAYS)
-    for view in header["views"]:
-        unknown |= (view.keys() - {"name", *_SETTINGS}) | ({view["features"]} - set(FEATURES))
+    for number, view in enumerate(header["views"]):
+        if (kind := _KINDS.get(view["features"])) is None:
+            return repr(view["features"])
+        arrays = {member.partition("/")[2] for member in header["arrays"] if member.startswith(f"{number}/")}
+        unknown |= (view.keys() - {"name", *_settings(kind)}) | (arrays - set(kind.ARRAYS))
     return repr(min(unknown)) if unknown else None
 
 
@@ -152,10 +155,11 @@ def parse_model(data: bytes, name: object) -> Model:
                 raise InputError(f"{name}: has {unknown}, which this release does not know; upgrade distimvh")
             encoders = {}
             for number, view in enumerate(header["views"]):
-                present = [key for key in ARRAYS if f"{number}/{key}" in header["arrays"]]
+                kind = _KINDS[view["features"]]
+                present = [key for key in kind.ARRAYS if f"{number}/{key}" in header["arrays"]]
                 arrays: dict[str, Any] = {key: read_member(archive, f"{number}/{key}.npy") for key in present}
                 try:
-                    encoders[str(view["name"])] = Encoder(**arrays, **{key: view[key] for key in _SETTINGS})
+                    encoders[str(view["name"])] = kind(**arrays, **{key: view[key] for key in _settings(kind)})
                 except InputError as error:
                     raise ValueError(str(error)) from error
             model = Model(encoders, str(header["method"]), header["params"], str(header["recipe"]))

@@ -51,8 +51,10 @@ class NotFittedError(InputError, exceptions.NotFittedError):
 class Hasher(BaseEstimator, ABC):
     """A scikit-learn estimator whose `fit` leaves a `Model` in `model_`."""
 
-    _sample = 100_000  # The rows that `train` draws unless told otherwise.
-    _unit = False  # Whether the model is to ignore the length of rows.
+    _sample = 100_000
+    _metric = "l2"  # The one that the model is to serve.
+    _metrics_of_its_own: tuple[str, ...] = ("cosine",)  # Those for which it trains another model than for l2.
+    _n_threads: int | None = None  # For training that runs its own threads.
 
     def __init__(self, n_bits: int = 64, *, random_state: Any = None) -> None:
         self.n_bits = n_bits
@@ -84,6 +86,24 @@ class Hasher(BaseEstimator, ABC):
         """Whether `fit` requires labels with these settings. A class attribute will do."""
         return False
 
+    @property
+    def _unit(self) -> bool:
+        """Whether the model is to ignore the length of rows."""
+        return self._metric == "cosine"
+
+    def _largest_value(self) -> float:
+        return max_magnitude(self._unit)
+
+    def _check_bits(self, dim: int) -> None:
+        whole_number("n_bits", self._default_bits(dim), 1, MAX_BITS)
+
+    def _sample_size(self, n_rows: int, dim: int) -> int:
+        """The rows that `train` draws from such a corpus unless told otherwise."""
+        return self._sample
+
+    def _plain_params(self) -> dict[str, Any]:
+        return {name: _plain(value) for name, value in self.get_params(deep=False).items()}
+
     def _default_bits(self, dim: int) -> int:
         """The length of the codes for rows of `dim` columns."""
         return self.n_bits
@@ -97,8 +117,7 @@ class Hasher(BaseEstimator, ABC):
         return self.model_
 
     def _begin(self) -> np.random.Generator:
-        """Check the settings that all methods have, and return the generator for this fit."""
-        whole_number("n_bits", self._default_bits(1), 1, MAX_BITS)
+        """The generator for this fit."""
         if isinstance(self.random_state, np.random.RandomState):
             return np.random.default_rng(self.random_state.randint(2**31))
         if self.random_state is None or isinstance(self.random_state, np.random.Generator):
@@ -109,7 +128,7 @@ class Hasher(BaseEstimator, ABC):
         """A checked float32 copy of these rows, or of all, as `_train` takes them."""
         if len(source) < 2:
             raise InputError(f"{source.name}: has 1 sample; training needs at least two rows")
-        X = source.take(np.arange(len(source)) if rows is None else rows, max_magnitude(self._unit))
+        X = source.take(np.arange(len(source)) if rows is None else rows, self._largest_value())
         return unit_rows(X) if self._unit else X
 
     def _labels(self, labels: Any, n_rows: int) -> Labels:
@@ -131,8 +150,7 @@ class Hasher(BaseEstimator, ABC):
         """Keep the encoders as `model_`, and warn if they have not learnt from the training rows."""
         if self._unit:
             encoders = {name: replace(encoder, unit=True) for name, encoder in encoders.items()}
-        params = {name: _plain(value) for name, value in self.get_params(deep=False).items()}
-        self.model_ = Model(encoders, self._method, params)
+        self.model_ = Model(encoders, self._method, self._plain_params())
         for name, X in views.items():
             warn_if_spoiled(encoders[name], X, labels, "" if name == ONLY_VIEW else f" of view {name!r}")
         return self
@@ -146,6 +164,7 @@ class SingleViewHasher(TransformerMixin, Hasher):
         rng = self._begin()
         X = self._rows(as_vectors(self._validated(X, reset=True), "X"))
         self.n_features_in_ = X.shape[1]
+        self._check_bits(X.shape[1])
         labels = self._labels(y, len(X)) if self._needs_labels else None
         return self._finish({ONLY_VIEW: self._train(X, labels, rng)}, {ONLY_VIEW: X}, labels)
 
@@ -205,6 +224,7 @@ class MultiViewHasher(Hasher):
         """Train on `views`, a matrix per name in which row i always describes the same item."""
         rng = self._begin()
         sources = aligned_views(views)
+        self._check_bits(1)
         n_rows = len(next(iter(sources.values())))
         found = self._labels(labels, n_rows) if self._needs_labels else None
         if found is not None and self._uses_all_labelled_rows:

@@ -7,6 +7,7 @@ from distimvh.errors import InputError
 
 # Name → module, class and settings. A module is imported when its method is asked for.
 METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "nearest": ("nearest.estimator", "Nearest", {}),
     "imh": ("imh.estimator", "IMH", {}),
     "imh-le": ("imh.estimator", "IMH", {"embedding": "le"}),
     "imh-tsne": ("imh.estimator", "IMH", {"embedding": "tsne"}),

@@ -13,6 +13,7 @@ from numba.core.registry import cpu_target
 
 _TARGET = cpu_target.target_context.codegen().magic_tuple()  # Triple, CPU and features, after NUMBA_CPU_*.
 AVX512 = "+avx512f" in _TARGET[2]
+AVX2 = "+avx2" in _TARGET[2]
 VNNI = "+avx512vnni" in _TARGET[2]
 VECTOR_POPCOUNT = "+avx512vpopcntdq" in _TARGET[2]
 

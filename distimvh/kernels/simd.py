@@ -137,14 +137,14 @@ def splat(typer: Any, value: Any, lanes: Any) -> Any:
 
 @intrinsic
 def convert(typer: Any, vector: Any, dtype: Any) -> Any:
-    """Widen each lane: unsigned to float, unsigned to unsigned, or float to float."""
+    """Each lane as another type: an integer as a float, a float as a wider one, or unsigned as unsigned."""
     wide = Vector(dtype.dtype, vector.lanes)
     if _is_float(vector):
         name = "fpext"
     elif _is_float(wide):
-        name = "uitofp"
+        name = "sitofp" if vector.dtype.signed else "uitofp"
     else:
-        name = "zext"
+        name = "zext" if wide.dtype.bitwidth > vector.dtype.bitwidth else "trunc"
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return args[0] if wide == vector else getattr(builder, name)(args[0], context.get_value_type(wide))
@@ -171,6 +171,27 @@ def unzip(typer: Any, vector: Any) -> Any:
         return context.make_tuple(builder, halves, lanes)
 
     return halves(vector), codegen
+
+
+@_literal_intrinsic
+def swap_lanes(typer: Any, vector: Any, distance: Any) -> Any:
+    """Lane i gets lane i XOR `distance`, which must be a constant."""
+    if not isinstance(distance, types.IntegerLiteral):
+        return None
+    lanes = [lane ^ distance.literal_value for lane in range(vector.lanes)]
+    return vector(vector, distance), lambda context, builder, _, args: _shuffle(builder, args[0], args[0], lanes)
+
+
+@intrinsic
+def where_bits(typer: Any, bits: Any, a: Any, b: Any) -> Any:
+    """In each lane, a if its bit is set, lane 0 lowest, and otherwise b."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = context.cast(builder, args[0], bits, types.uint64)
+        chosen = chosen if a.lanes == 64 else builder.trunc(chosen, ir.IntType(a.lanes))
+        return builder.select(builder.bitcast(chosen, ir.VectorType(ir.IntType(1), a.lanes)), args[1], args[2])
+
+    return a(bits, a, b), codegen
 
 
 @intrinsic
@@ -283,6 +304,17 @@ def fold_minimum(typer: Any, vector: Any, lanes: Any) -> Any:
         return _fold(builder, args[0], lanes.literal_value, lambda x, y: _smaller(builder, vector, x, y))
 
     return Vector(vector.dtype, lanes.literal_value)(vector, lanes), codegen
+
+
+@intrinsic
+def largest(typer: Any, vector: Any) -> Any:
+    """The largest lane."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        folded = _fold(builder, value, 1, lambda x, y: builder.select(_compare(builder, vector, ">", x, y), x, y))
+        return builder.extract_element(folded, _I32(0))
+
+    return _lanewise((vector,), emit, vector.dtype)
 
 
 @intrinsic

@@ -14,7 +14,7 @@ from distimvh.errors import DamagedError, InputError
 from distimvh.hashers.methods import make_hasher
 from distimvh.index.write.build import existing
 from distimvh.kernels.rerank import METRICS
-from distimvh.limits import MAX_BITS, max_magnitude, whole_number
+from distimvh.limits import whole_number
 from distimvh.locations import Location, PathLike, locate
 from distimvh.progress import log, phase
 from distimvh.sources.memory import ArraySource
@@ -39,7 +39,8 @@ class Training:
     @property
     def recipe(self) -> str:
         """A digest of all that decides the model."""
-        return digest_json(self.plain_recipe, "unit rows") if self.hasher._unit else self.plain_recipe
+        metrics = self.hasher._metrics_of_its_own
+        return digest_json(self.plain_recipe, metric) if (metric := self.hasher._metric) in metrics else self.plain_recipe
 
     @cached_property
     def plain_recipe(self) -> str:
@@ -72,9 +73,9 @@ def draw_sample(
 
     if metric not in METRICS:
         raise InputError(f"unknown metric {metric!r}; use one of {', '.join(METRICS)}")
-    n_bits = None if n_bits is None else whole_number("the number of bits", n_bits, 1, MAX_BITS)
+    n_bits = None if n_bits is None else whole_number("the number of bits", n_bits)
     hasher = make_hasher(method, **{"n_bits": n_bits, "random_state": whole_number("the seed", seed, 0), **params})
-    hasher._unit = metric == "cosine"
+    hasher._metric = metric
     labels_as_view = getattr(hasher, "_labels_can_be_a_view", False) and not isinstance(source, Mapping)
     uses_labels = hasher._needs_labels or labels_as_view
     if isinstance(hasher, MultiViewHasher) and not labels_as_view:
@@ -84,14 +85,15 @@ def draw_sample(
     else:
         sources = {ONLY_VIEW: as_vectors(source)}
     first = next(iter(sources.values()))
+    hasher._check_bits(first.dim)
     if labels is not None and not uses_labels:
         log.warning("%s does not use labels with these settings", method)
     found = as_labels(labels, len(first), first.name) if labels is not None and uses_labels else None
-    size = hasher._sample if sample is None else whole_number("the sample size", sample, 2)
+    size = hasher._sample_size(len(first), first.dim) if sample is None else whole_number("the sample size", sample, 2)
     rows = sample_rows(len(first), size, np.random.default_rng(seed))
     hasher._given_sample(len(rows), len(first))
     with phase("sample"):
-        views = {name: view.take(rows, max_magnitude(hasher._unit)) for name, view in sources.items()}
+        views = {name: view.take(rows, hasher._largest_value()) for name, view in sources.items()}
     return Training(hasher, views, found and found.take(rows))
 
 

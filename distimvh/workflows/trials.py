@@ -105,7 +105,7 @@ def _hashed(experiment: Experiment, trial: Trial, split: Split, relevance: Relev
     from distimvh.hashers.base import MultiViewHasher
 
     hasher = make_hasher(trial.method, trial.bits, **{"random_state": trial.seed} | trial.params)
-    hasher._unit = experiment.metric == "cosine"
+    hasher._metric = experiment.metric
     training = {name: experiment.take(name, split.training) for name in experiment.views}
     labels = experiment.labels and experiment.labels.take(split.training)
     started = time.perf_counter()

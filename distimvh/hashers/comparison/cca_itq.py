@@ -29,6 +29,7 @@ class CCAITQ(TwoViewHasher):
         if isinstance(views, Mapping):
             return super().fit(views, labels)
         rng, X = self._begin(), self._rows(as_vectors(views))
+        self._check_bits(X.shape[1])
         found = self._labels(labels, len(X))
         encoder = self._train({ONLY_VIEW: X, "labels": label_targets(found, rng)}, None, rng)[0]
         return self._finish({ONLY_VIEW: encoder}, {ONLY_VIEW: X}, found)

@@ -1,0 +1,188 @@
+"""The hash function of `nearest`: a row's cell is its nearest anchor, and its code is its offset from that anchor."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from distimvh.encoding.anchors import Anchors
+from distimvh.encoding.encoder import check_dim
+from distimvh.errors import InputError
+from distimvh.kernels.encode.program import NO_HASHES
+from distimvh.kernels.jit import aligned_zeros, frozen
+from distimvh.kernels.nearest.codes import CODE_AT, FACTOR_AT, NORM_AT, Grid, decode_values, encode_offsets, field, make_grid
+from distimvh.kernels.nearest.rotate import Frame, make_frame, n_rounds, restored, rotate
+from distimvh.kernels.rerank import METRICS
+from distimvh.kernels.rows import LANES
+from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, whole_number
+from distimvh.sources.base import Source
+
+_CHUNK_BYTES = 1 << 19  # Of rows that go through every stage together, in the cache.
+_LENGTH_WEIGHT = 0.35  # In a guide, a doubling of the length counts as this much distance between directions.
+_FIRST_REACH = 2.5  # Standard deviations of a random offset's product, by which a query's first cells are chosen.
+
+
+@dataclass(frozen=True, eq=False)
+class Quantiser:
+    """Rows are scaled (to unit length first, for cosine), centred on `mean`, and rotated by `signs`.
+
+    `anchors` times their `steps` lie in that frame. For the inner product, a row's cell is that of the nearest of the
+    `guides`, which stand for a direction and a length, and `radii` holds each cell's root mean square offset. Rows
+    past `longest` go to a last cell, which every query visits.
+    """
+
+    metric: str
+    n_bits: int
+    scale: float
+    mean: np.ndarray
+    signs: np.ndarray
+    anchors: np.ndarray
+    steps: np.ndarray
+    guides: np.ndarray | None = None
+    guide_steps: np.ndarray | None = None
+    radii: np.ndarray | None = None
+    longest: float = 0.0
+    features: str = "offsets"
+
+    ARRAYS: ClassVar[dict[str, type]] = {
+        "mean": np.float32,
+        "signs": np.int8,
+        "anchors": np.int8,
+        "steps": np.float32,
+        "guides": np.int8,
+        "guide_steps": np.float32,
+        "radii": np.float32,
+    }
+    codes_compare: ClassVar[bool] = False
+    oldest_format: ClassVar[int] = 2
+
+    def __post_init__(self) -> None:
+        for name, dtype in self.ARRAYS.items():
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, frozen(getattr(self, name), dtype))
+        self._check()
+
+    def _check(self) -> None:
+        """The kernels check no bounds, and these arrays may come from a file."""
+        dim = whole_number("the dimension", self.dim, 1, MAX_NEAREST_DIM)
+        n_cells = whole_number("the number of anchors", self.n_cells, 1, MAX_ANCHORS)
+        whole_number("n_bits", self.n_bits, 1, 8 * dim)
+        shapes = {"mean": (dim,), "signs": (n_rounds(dim), dim), "anchors": (n_cells, dim), "steps": (n_cells,)}
+        if self.is_product:
+            shapes |= {"guides": (n_cells - 1, guide_width(dim)), "guide_steps": (n_cells - 1,), "radii": (n_cells,)}
+        for name, shape in shapes.items():
+            array = getattr(self, name)
+            if array is None or array.shape != shape or not array.size or not np.isfinite(array).all():
+                raise InputError(f"the model's {name} is not an array of {shape} finite values")
+        if self.metric not in METRICS or not 0 < self.scale < 2.0**127:
+            raise InputError("the model's metric or scale is impossible")
+
+    def __getstate__(self) -> dict[str, object]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @property
+    def dim(self) -> int:
+        return self.mean.size
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.anchors)
+
+    @property
+    def unit(self) -> bool:
+        return self.metric == "cosine"
+
+    @property
+    def is_product(self) -> bool:
+        return self.metric == "ip"
+
+    @cached_property
+    def frame(self) -> Frame:
+        return make_frame(self.unit, self.scale, self.mean, self.signs)
+
+    @cached_property
+    def grid(self) -> Grid:
+        return make_grid(self.dim, self.n_bits)
+
+    @cached_property
+    def centres(self) -> np.ndarray:
+        """The anchors as padded float32."""
+        centres = aligned_zeros((self.n_cells, self.frame.mean.size), np.float32)
+        centres[:, : self.dim] = self.anchors * self.steps[:, None]
+        return frozen(centres, np.float32)
+
+    @cached_property
+    def spreads(self) -> np.ndarray:
+        """For the inner product: each cell's standard deviation of the product of a random offset and a unit query."""
+        assert self.radii is not None
+        return self.radii / np.float32(self.dim**0.5)
+
+    @cached_property
+    def ranking(self) -> Anchors:
+        """What orders the cells for a query."""
+        if not self.is_product:
+            return Anchors(self.anchors, self.steps)
+        return Anchors(self.anchors, self.steps, np.r_[_FIRST_REACH * self.spreads[:-1], 1e30])
+
+    @cached_property
+    def _guides(self) -> Anchors:
+        assert self.guides is not None and self.guide_steps is not None
+        return Anchors(self.guides, self.guide_steps)
+
+    def check_dim(self, source: Source) -> None:
+        check_dim(source, self.dim)
+
+    def cells_of(self, rotated: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        if not self.is_product:
+            return self.ranking.nearest(rotated)
+        lengths = lengths * self.scale
+        return np.where(lengths > self.longest, self.n_cells - 1, self._guides.nearest(guide_rows(rotated, lengths)))
+
+    def records(
+        self, source: Source, start: int, stop: int, hashes: np.ndarray = NO_HASHES
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The cells of a range of rows, and their records without their numbers. Fills any `hashes`."""
+        self.check_dim(source)
+        cells = np.empty(stop - start, np.uint16)
+        records = np.empty((stop - start, CODE_AT + -(-self.n_bits // 8)), np.uint8)
+        size = max(256, _CHUNK_BYTES // (4 * self.dim))
+        for first, block in source.blocks(start, stop):
+            for low in range(0, len(block), size):
+                chunk, at = block[low : low + size], first + low - start
+                span = slice(at, at + len(chunk))
+                bad, rotated, lengths = rotate(self.frame, chunk, hashes[span])
+                if bad >= 0:
+                    raise source.bad_row(first + low + bad, chunk[bad])
+                cells[span] = self.cells_of(rotated, lengths)
+                encode_offsets(self.grid, rotated, self.centres, cells[span], records[span])
+                if self.unit:  # A zero row is as far from any direction as a perpendicular one.
+                    field(records[span], NORM_AT)[lengths == 0] += np.float32(self.scale**2)
+        return cells, records
+
+    def decode(self, cells: np.ndarray, records: np.ndarray) -> np.ndarray:
+        """About the rows that have these records; for cosine, their directions."""
+        values, factors = decode_values(self.grid, records), field(records, FACTOR_AT).astype(np.float64)
+        squared = np.square(values, dtype=np.float64).sum(axis=1)  # Whole numbers, so their order cannot matter.
+        lengths = np.minimum(factors, np.sqrt(field(records, NORM_AT) / np.maximum(squared, 1)))
+        return restored(self.frame, self.centres[cells] + values * lengths.astype(np.float32)[:, None])
+
+    def encode(self, source: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self.records(source, start, len(source) if stop is None else stop)[1][:, CODE_AT:].copy()
+
+    def embed(self, source: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
+        raise InputError("a model of `nearest` has no real value behind each bit; use encode, or another method")
+
+
+def guide_width(dim: int) -> int:
+    return -(-dim // LANES) * LANES + LANES
+
+
+def guide_rows(rotated: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Each row's direction, then the logarithm of its length spread over LANES values."""
+    fraction, exponent = np.frexp(np.maximum(lengths, 2.0**-6))
+    logarithm = exponent + 2 * fraction - 2  # Exact at powers of two and linear between, and the same on every CPU.
+    guides = aligned_zeros((len(rotated), rotated.shape[1] + LANES), np.float32)
+    guides[:, :-LANES] = rotated * (1 / np.maximum(lengths, 1e-30)).astype(np.float32)[:, None]
+    guides[:, -LANES:] = (logarithm * (_LENGTH_WEIGHT / LANES**0.5))[:, None]
+    return guides

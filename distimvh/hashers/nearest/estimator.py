@@ -1,0 +1,136 @@
+"""The method for true neighbours."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from distimvh.encoding.anchors import rounded
+from distimvh.encoding.model import ONLY_VIEW, ONLY_WITHIN_CELLS, Model
+from distimvh.encoding.quantiser import Quantiser, guide_rows
+from distimvh.errors import InputError
+from distimvh.hashers.base import SingleViewHasher
+from distimvh.hashers.nearest.kmeans import assign, cell_means, kmeans, spatial_order
+from distimvh.kernels.nearest.rotate import make_frame, n_rounds, rotate
+from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, MAX_READ_MAGNITUDE, whole_number
+from distimvh.runners import ThreadRunner
+from distimvh.sources.base import Source
+from distimvh.sources.tables.labels import Labels
+
+_ROWS_PER_ANCHOR, _LEAST_ROWS_PER_ANCHOR = 64, 12
+_SAMPLE_BYTES = 96 << 20  # Past this, the sample grows only to give each anchor its least.
+_LOCATING_ROWS = 2000
+_OUTLIER_FROM = 8  # Times the length that 9 rows in 10 stay within.
+_SHARE_TOO_LONG = 0.001
+
+
+def default_anchors(n_rows: int) -> int:
+    return max(1, min(round(2 * n_rows**0.5), n_rows // 32, MAX_ANCHORS - 1))
+
+
+class Nearest(SingleViewHasher):
+    """`nearest`: a row's cell is its nearest anchor, and its code is its offset from that, to a few bits per value.
+
+    The codes mean something only with their cells, so they are searched through an `Index`.
+
+    Parameters
+    ----------
+    n_bits : int, optional
+        For the whole row. The default is also the most: 8 per dimension.
+    n_anchors : int, optional
+        Twice the square root of the corpus's rows.
+    """
+
+    _method = "nearest"
+    _metrics_of_its_own = ("cosine", "ip")
+    _corpus_rows = 0
+
+    def __init__(self, n_bits: Any = None, *, n_anchors: int | None = None, random_state: Any = None) -> None:
+        super().__init__(n_bits, random_state=random_state)
+        self.n_anchors = n_anchors
+
+    def _default_bits(self, dim: int) -> int:
+        return 8 * dim if self.n_bits is None else self.n_bits
+
+    def _check_bits(self, dim: int) -> None:
+        if dim > MAX_NEAREST_DIM:
+            raise InputError(f"nearest takes up to {MAX_NEAREST_DIM:,} columns, not {dim:,}; reduce them, or use itq")
+        whole_number(f"the number of bits, which is at most 8 for each of {dim:,} columns,", self._default_bits(dim), 1, 8 * dim)
+
+    def _anchors_for(self, n_rows: int) -> int:
+        if self.n_anchors is None:
+            return default_anchors(n_rows)
+        return whole_number("n_anchors", self.n_anchors, 1, MAX_ANCHORS - 1)
+
+    def _sample_size(self, n_rows: int, dim: int) -> int:
+        m = self._anchors_for(n_rows)
+        return max(_LOCATING_ROWS, _LEAST_ROWS_PER_ANCHOR * m, min(_ROWS_PER_ANCHOR * m, _SAMPLE_BYTES // (4 * dim)))
+
+    def _given_sample(self, size: int, n_rows: int) -> None:
+        self._corpus_rows = n_rows
+
+    def _largest_value(self) -> float:
+        return MAX_READ_MAGNITUDE
+
+    def score(self, X: Any, y: Any = None) -> float:
+        raise InputError(f"mAP needs one Hamming space, but {ONLY_WITHIN_CELLS}; use evaluate or tune")
+
+    def _rows(self, source: Source, rows: np.ndarray | None = None) -> np.ndarray:
+        """As they are, since the frame scales them. One row is enough."""
+        return source.take(np.arange(len(source)) if rows is None else rows)
+
+    def _finish(self, encoders: dict[str, Any], views: dict[str, np.ndarray], labels: Labels | None) -> Self:
+        """Neither outliers nor tiny values can spoil this training, so there is nothing to warn of."""
+        self.model_ = Model({ONLY_VIEW: encoders[ONLY_VIEW]}, self._method, self._plain_params())
+        return self
+
+    def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Any:
+        dim, runner = X.shape[1], ThreadRunner(self._n_threads)
+        scale, mean = _locate(X[rng.permutation(len(X))[:_LOCATING_ROWS]], self._metric)
+        signs = rng.choice(np.array([-1, 1], np.int8), (n_rounds(dim), dim))
+        _, rows, lengths = rotate(make_frame(self._metric == "cosine", scale, mean, signs), X)
+        usual = rng.permutation(_usual(rows))
+        rows, lengths = rows[usual], lengths[usual] * scale
+        m = min(self._anchors_for(self._corpus_rows or len(X)), len(rows))
+        m = m if self.n_anchors else max(1, min(m, len(rows) // 4))
+        settings = self._metric, self._default_bits(dim), scale, mean, signs
+        if self._metric != "ip":
+            centres = kmeans(rows, m, rng, runner)
+            return Quantiser(*settings, *rounded(centres[spatial_order(centres), :dim]))
+        longest = 1.05 * float(np.quantile(lengths, 1 - _SHARE_TOO_LONG))
+        rows, directions = rows[lengths <= longest], guide_rows(rows, lengths)[lengths <= longest]
+        guides = kmeans(directions, m := min(m, len(rows)), rng, runner)
+        guides = guides[spatial_order(guides)]
+        centres, radii = _cells_of_guides(rows, assign(directions, guides, runner), m)
+        return Quantiser(*settings, *rounded(centres[:, :dim]), *rounded(guides), radii, longest)
+
+
+def _locate(X: np.ndarray, metric: str) -> tuple[float, np.ndarray]:
+    """A power of two that gives centred rows a length near 1, and the scaled centre. Outliers move neither."""
+    rows = X.astype(np.float64)
+    if metric == "cosine":
+        rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300)
+    centre = np.zeros(X.shape[1]) if metric == "ip" else np.median(rows[:255], axis=0)
+    if metric != "ip":
+        centre = rows[_usual(rows - centre)].mean(axis=0)
+    lengths = np.linalg.norm(rows - centre, axis=1)
+    floor = 1e-6 * np.linalg.norm(centre)  # Less is only rounding.
+    usual = np.median(lengths[lengths > floor]) if (lengths > floor).any() else np.linalg.norm(centre) or 1
+    scale = 2.0 ** -np.clip(np.round(np.log2(usual)), -120, 120)
+    return float(scale), centre * scale
+
+
+def _usual(rows: np.ndarray) -> np.ndarray:
+    """The numbers of the rows that are no outliers. If most rows are one and the same, none is."""
+    squared = np.einsum("ij,ij->i", rows, rows)
+    limit = _OUTLIER_FROM**2 * np.quantile(squared, 0.9, method="lower")
+    return np.flatnonzero(squared <= limit) if limit > 0 and np.mean(squared > limit) < 0.02 else np.arange(len(rows))
+
+
+def _cells_of_guides(rows: np.ndarray, cells: np.ndarray, m: int) -> tuple[np.ndarray, np.ndarray]:
+    """The means and radii of m cells, and of a last, empty one. A small cell's radius leans on its mean's length."""
+    centres, counts = cell_means(rows, cells, m + 1)
+    offsets = rows - centres[cells]
+    squared = np.bincount(cells, np.einsum("ij,ij->i", offsets, offsets), m + 1)
+    own = np.einsum("ij,ij->i", centres, centres)
+    usual_share = squared.sum() / max(float(counts @ own), 1e-30)
+    return centres, np.sqrt((squared + 2 * usual_share * own) / (counts + 1))

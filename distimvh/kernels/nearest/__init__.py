@@ -1,0 +1,1 @@
+"""The kernels of `nearest`: rotating rows, coding their offsets from anchors, and scanning those codes."""

@@ -1,0 +1,86 @@
+"""Each query's best hits so far. A hit is one int64 key: the top 26 bits of its estimate, then its row."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distimvh.kernels import simd
+from distimvh.kernels.cells.selection import ordered_bits, store_from_bits
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
+from distimvh.kernels.jit import step
+
+_DROPPED_BITS = 32 - (63 - ROW_BITS)
+_SORTED_UP_TO = 256  # More hits than this are kept as a heap.
+_KEYS = 8  # In a vector.
+UNBOUNDED = np.finfo(np.float32).max
+
+
+class Best(NamedTuple):
+    """A query's keys follow a smallest one at `keys[query, 0]`. No estimate above its bound can be among them."""
+
+    k: int
+    keys: np.ndarray
+    bounds: np.ndarray
+
+    def sorted_keys(self) -> np.ndarray:
+        """(queries, k), ending in NO_HIT where there are fewer."""
+        keys = self.keys[:, 1 : self.k + 1]
+        return keys.copy() if self.k <= _SORTED_UP_TO else np.sort(keys, axis=1)
+
+
+def make_best(n_queries: int, k: int, bounds: np.ndarray | None = None) -> Best:
+    keys = np.full((n_queries, 1 + -(-k // _KEYS) * _KEYS), NO_HIT)
+    keys[:, 0] = -1
+    return Best(k, keys, np.full(n_queries, UNBOUNDED) if bounds is None else np.array(bounds, np.float32))
+
+
+def estimates_of(scores: np.ndarray, *, upper: bool = False) -> np.ndarray:
+    """The middle, or the upper end, of the estimates that have these scores. NO_HIT's gives infinity."""
+    within = (1 << _DROPPED_BITS) - 1 if upper else 1 << _DROPPED_BITS - 1
+    bits = ((scores.astype(np.int64) << _DROPPED_BITS) + (within - 0x80000000)).astype(np.int32)
+    return np.fmin((bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32), np.float32(np.inf))
+
+
+@step
+def key_of(estimates: np.ndarray, lane: int, row: int) -> int:
+    return ordered_bits(estimates, lane) >> _DROPPED_BITS << ROW_BITS | row
+
+
+@step
+def _insert_sorted(keys: np.ndarray, at: int, k: int, key: int) -> int:
+    """Each place takes the middle one of its own key, its left neighbour's and the new one. Returns the worst kept."""
+    place = at + (k - 1) // _KEYS * _KEYS
+    while place >= at:
+        moved = simd.maximum(simd.load(keys, place - 1, _KEYS), key)
+        simd.store(keys, place, simd.minimum(simd.load(keys, place, _KEYS), moved))
+        place -= _KEYS
+    return simd.load_as(keys, at + k - 1, np.int64)
+
+
+@step
+def _insert_in_heap(keys: np.ndarray, at: int, k: int, key: int) -> int:
+    """Put the key in place of the heap's largest, if it is smaller. Returns the worst kept."""
+    if key < simd.load_as(keys, at, np.int64):
+        place, child = 0, 1
+        while child < k:
+            larger = simd.load_as(keys, at + child, np.int64)
+            if child + 1 < k and simd.load_as(keys, at + child + 1, np.int64) > larger:
+                child += 1
+                larger = simd.load_as(keys, at + child, np.int64)
+            if larger <= key:
+                break
+            simd.store(keys, at + place, larger)
+            place, child = child, 2 * child + 1
+        simd.store(keys, at + place, key)
+    return simd.load_as(keys, at, np.int64)
+
+
+@step
+def offer(best: Best, query: int, key: int) -> None:
+    at = query * best.keys.shape[1] + 1
+    if best.k <= _SORTED_UP_TO:
+        worst = _insert_sorted(best.keys, at, best.k, key)
+    else:
+        worst = _insert_in_heap(best.keys, at, best.k, key)
+    if worst != NO_HIT:
+        store_from_bits(best.bounds, query, ((worst >> ROW_BITS) + 1 << _DROPPED_BITS) - 1)

@@ -1,0 +1,133 @@
+"""Scanning cells for a batch of queries. Each cell is read once, and multiplied by all the queries that visit it.
+
+Visits are a bitmap, uint64 [group of 64 queries, cell]. The anchors are ranked by the same scan, as the rows of one cell.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distimvh.kernels import simd
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_MASK
+from distimvh.kernels.jit import frozen, kernel, step
+from distimvh.kernels.nearest.best import Best, key_of, offer
+from distimvh.kernels.nearest.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
+from distimvh.kernels.nearest.tiles import GROUP, Rounded, Tiles, estimate, first_lanes, round_query
+from distimvh.kernels.rows import LANES
+
+NONE_EXCLUDED = frozen([], np.uint8)
+
+
+class Batch(NamedTuple):
+    """Queries and anchors in the rotated frame, padded to LANES; and a bit for each row that may not be returned."""
+
+    queries: np.ndarray
+    centres: np.ndarray
+    is_product: bool
+    excluded: np.ndarray
+
+
+def no_visits(n_queries: int, n_cells: int) -> np.ndarray:
+    return np.zeros((-(-n_queries // GROUP), n_cells), np.uint64)
+
+
+def all_visits(chosen: np.ndarray, n_cells: int) -> np.ndarray:
+    """Each query for which `chosen` is true visits every cell."""
+    words = np.zeros(-(-len(chosen) // GROUP) * 8, np.uint8)
+    words[: -(-len(chosen) // 8)] = np.packbits(chosen, bitorder="little")
+    return words.view("<u8")[:, None].repeat(n_cells, axis=1)
+
+
+def visitors(visits: np.ndarray) -> np.ndarray:
+    """The queries that visit any of these cells."""
+    return np.flatnonzero(np.unpackbits(np.bitwise_or.reduce(visits, axis=1).view(np.uint8), bitorder="little"))
+
+
+@step
+def _offer_lanes(tiles: Tiles, tile: int, lanes: int, batch: Batch, rounded: Rounded, query: int, best: Best) -> None:
+    while lanes:
+        lane = simd.trailing_zeros(lanes)
+        lanes &= lanes - 1
+        row = simd.load_as(tiles.rows, tile * TILE + lane, np.int64)
+        if not (batch.excluded.size and simd.load_as(batch.excluded, row >> 3, np.uint8) << (row & 7) & 0x80):
+            offer(best, query, key_of(rounded.estimates, lane, row))
+            lanes &= simd.lanes_at_most(simd.load(rounded.estimates, 0, PANEL), best.bounds[query])
+
+
+@step
+def _scan_cell(tiles: Tiles, cell: int, batch: Batch, rounded: Rounded, n: int, best: Best) -> None:
+    """For the n queries that `rounded` holds."""
+    tile, left = tiles.starts[cell], tiles.sizes[cell]
+    while left > 0:
+        n_tiles, present, ahead = min(PANEL_TILES, (left + TILE - 1) // TILE), first_lanes(left), 0
+        for first in range(0, n, QUERIES):
+            count = min(QUERIES, n - first)
+            upcoming = tile + PANEL_TILES + ahead
+            multiply(tiles.codes, tile, upcoming, n_tiles, rounded.values, rounded.starts, first, count, rounded.sums)
+            ahead = PANEL_TILES // 2
+            for line in range(count):
+                query = simd.load_as(rounded.numbers, first + line, np.uint64)
+                values = estimate(tiles, tile, rounded, np.uint64(first + line), line)
+                if simd.lanes_at_most(simd.fold_minimum(values, TILE), best.bounds[query]):
+                    simd.store(rounded.estimates, 0, values)
+                    lanes = simd.lanes_at_most(values, best.bounds[query]) & present
+                    _offer_lanes(tiles, tile, lanes, batch, rounded, np.int64(query), best)
+        tile, left = tile + PANEL_TILES, left - PANEL
+
+
+@kernel
+def scan(tiles: Tiles, first_cell: int, batch: Batch, visits: np.ndarray, rounded: Rounded, best: Best) -> None:
+    """Offer `best` the rows that its queries visit. `tiles` holds the cells from `first_cell` on."""
+    width = batch.queries.shape[1]
+    for cell in range(len(tiles.sizes)):
+        group = 0
+        while tiles.sizes[cell] and group < len(visits):
+            n = 0
+            while group < len(visits) and n + GROUP <= len(rounded.numbers):
+                visiting = np.int64(visits[group, first_cell + cell])
+                while visiting:
+                    rounded.numbers[n] = group * GROUP + simd.trailing_zeros(visiting)
+                    visiting &= visiting - 1
+                    n += 1
+                group += 1
+            for slot in range(n):
+                ahead = rounded.numbers[min(slot + 2, n - 1)]
+                for i in range(0, width, LANES):
+                    simd.prefetch(batch.queries, ahead * width + i)
+                query = rounded.numbers[slot]
+                simd.prefetch(best.keys, query * best.keys.shape[1])
+                round_query(batch.queries, query, batch.centres, first_cell + cell, batch.is_product, rounded, slot)
+            if n:
+                _scan_cell(tiles, cell, batch, rounded, n, best)
+
+
+@kernel
+def visit_listed(keys: np.ndarray, queries: np.ndarray, visits: np.ndarray) -> None:
+    """Have `queries[i]` visit the cells whose keys are in `keys[i]`."""
+    for i in range(len(keys)):
+        for key in keys[i]:
+            if key != NO_HIT:
+                visits[queries[i] // GROUP, key & ROW_MASK] |= np.uint64(1) << np.uint64(queries[i] % GROUP)
+
+
+@kernel
+def visit_within(
+    anchors: Tiles, batch: Batch, reaches: np.ndarray, limits: np.ndarray, rounded: Rounded, visits: np.ndarray
+) -> None:
+    """Have each query visit the cells whose anchor's estimate, less the cell's reach, is within its limit."""
+    for group in range(len(visits)):
+        n = min(GROUP, len(limits) - group * GROUP)
+        for slot in range(n):
+            round_query(batch.queries, group * GROUP + slot, batch.centres, 0, batch.is_product, rounded, slot)
+        for cell in range(0, anchors.sizes[0], PANEL):
+            tile, left = cell // TILE, anchors.sizes[0] - cell
+            n_tiles = min(PANEL_TILES, (left + TILE - 1) // TILE)
+            for first in range(0, n, QUERIES):
+                count = min(QUERIES, n - first)
+                multiply(anchors.codes, tile, tile, n_tiles, rounded.values, rounded.starts, first, count, rounded.sums)
+                for slot in range(first, first + count):
+                    values = estimate(anchors, tile, rounded, slot, slot - first) - simd.load(reaches, cell, PANEL)
+                    lanes = simd.lanes_at_most(values, limits[group * GROUP + slot]) & first_lanes(left)
+                    while lanes:
+                        visits[group, cell + simd.trailing_zeros(lanes)] |= np.uint64(1) << np.uint64(slot)
+                        lanes &= lanes - 1
