@@ -51,6 +51,22 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Baseline:
+    """How the model fitted the rows before `stop_row`: a limit for each measure of `encoding.misfit`."""
+
+    limits: tuple[float, ...]
+    stop_row: int
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Of `n_rows` rows of an add that were measured, how many passed each limit of the baseline."""
+
+    n_rows: int
+    n_worse: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Batch:
     """One build or add. It outlives compaction, and maps rows to the vectors that they came from."""
 
@@ -62,6 +78,7 @@ class Batch:
     parts: tuple[Part, ...] = ()  # In row order. Format 1 did not record them, and has `stamp` for the whole.
     stamp: str | None = None
     key: str | None = None  # The user's own name for it.
+    fit: Fit | None = None
 
     def __post_init__(self) -> None:
         if self.parts and sum(part.n_rows for part in self.parts) != self.n_rows:
@@ -146,6 +163,7 @@ class Manifest:
     next_row: int = 0
     settled_row: int = 0  # The shards before it were sized by a build, so compaction does not merge them.
     digests_from: int = 0  # The rows before it come from format 1, and have no digests.
+    baseline: Baseline | None = None  # Set by a build or a retraining.
     epoch: int = 0  # Raised by each vacuum, and part of every new file's name.
     oldest: int = 1  # Earlier versions have been vacuumed.
     removed: tuple[str, ...] = ()  # What this commit's vacuum deletes.

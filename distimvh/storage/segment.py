@@ -75,6 +75,7 @@ class Receipt:
     number: int
     shard: Shard
     checksums: tuple[str, ...] = ()  # In hexadecimal: its shares of the content of its source, and then of each file.
+    misfits: str = ""  # Of a few of its rows, as float32 in base64.
 
     @property
     def numbers(self) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """What `info` says of an index."""
 
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from distimvh.index.rows.columns import count_live
 from distimvh.index.rows.eligible import shard_parts
+from distimvh.index.write.drift import index_drift
 from distimvh.storage.commits import read_manifest
 from distimvh.storage.snapshot import Snapshot
 
@@ -36,6 +38,7 @@ def summarise(snapshot: Snapshot) -> dict[str, Any]:
     manifest, settings = snapshot.manifest, snapshot.manifest.settings
     numbers = range(max(manifest.oldest, manifest.version - _VERSIONS + 1), manifest.version + 1)
     versions = [read_manifest(snapshot.root, number) for number in numbers]
+    drift = index_drift(snapshot)
     columns = []
     if manifest.schema:
         from distimvh.storage.items import parse_schema
@@ -52,6 +55,7 @@ def summarise(snapshot: Snapshot) -> dict[str, Any]:
         "metric": settings.metric,
         "shards": len(snapshot.shards),
         "codes": _code_statistics(snapshot) if manifest.n_rows else {},
+        "drift": drift and asdict(drift),
         "columns": columns,
         "versions": [
             {

@@ -8,11 +8,14 @@ from distimvh.index.handle import Handle
 from distimvh.index.links.content import open_like, read_content
 from distimvh.index.rows.columns import count_live, live_between
 from distimvh.index.spaces import space_of
+from distimvh.index.write.drift import Added, Drift, count_fit, find_drift, recover_baseline
 from distimvh.index.write.encode import EncodedRows, NewRows
 from distimvh.index.write.folders import Comparison, Folder
+from distimvh.index.write.misfits import ADDED_ROWS, misfits_of
 from distimvh.index.write.rebase import Found
 from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.limits import share
+from distimvh.progress import log
 from distimvh.sources.base import Source
 from distimvh.storage.commits import StaleError
 from distimvh.storage.ledger import beginning
@@ -44,13 +47,15 @@ def add(handle: Handle, data: Any, table: Any, options: AddOptions) -> Outcome:
     def attempt(transaction: Update) -> Outcome:
         if _has_key(transaction.base, options.key):
             return Outcome(False)
-        addition = _Addition(transaction, source, items, folder, options)
+        addition = _Addition(handle, transaction, source, items, folder, options)
         outcome = addition.run()
         contents.extend(filter(None, [addition.content]))
         return outcome
 
     handle.space.warn_of_rows(source)
     outcome = update(handle, attempt)
+    if outcome.drift:
+        log.warning("%s: %s", handle.root, outcome.drift.advice)
     if source.origin is None and len(source) and handle.manifest.settings.model:
         handle.links.keep(contents[-1] if contents else read_content(source, handle.runner), source, copy=True)
     return outcome
@@ -95,19 +100,27 @@ class _Addition:
     """One attempt: choose the rows that the index lacks, encode them, and commit."""
 
     def __init__(
-        self, transaction: Update, source: Source, items: "NewItems | None", folder: Folder | None, options: AddOptions
+        self,
+        handle: Handle,
+        transaction: Update,
+        source: Source,
+        items: "NewItems | None",
+        folder: Folder | None,
+        options: AddOptions,
     ) -> None:
-        self.transaction, self.folder, self.options = transaction, folder, options
+        self.handle, self.transaction, self.folder, self.options = handle, transaction, folder, options
         self.base = transaction.base
         self.comparison = self._compare(self.base)
         if folder and len(lacking := self.comparison.lacking) < len(folder.ranges):
             source, items = source.only(lacking), items and items.only([folder.ranges[number] for number in lacking])
         has_rows = bool(self.comparison.lacking) if folder else len(source) > 0
-        self.rows = NewRows(space_of(self.base), source, items, options.shard_rows) if has_rows else None
+        self.rows = NewRows(space_of(self.base), source, items, options.shard_rows, ADDED_ROWS) if has_rows else None
         self.content: str | None = None
         self.replaced: Found | None = None
         self.encoded: EncodedRows | None = None
         self.n_dropped = 0
+        self.baseline = self.base.manifest.baseline
+        self.drift: Drift | None = None
 
     def run(self) -> Outcome:
         base, rows = self.base, self.rows
@@ -119,11 +132,14 @@ class _Addition:
             self._replaced(base, leaving)  # Fails before the encoding, if it must.
             self.encoded = rows.encode(self.transaction)
             self.content = self.encoded.contents.whole
+            self.baseline = self.baseline or recover_baseline(self.handle, base)
             if self.folder:
                 self.folder.learn(self.comparison.lacking, self.encoded.contents.files)
         changed = self.transaction.apply("add", self._change)
         outcome = self.encoded.outcome(changed) if self.encoded else Outcome(changed)
-        return replace(outcome, dropped=self.n_dropped if changed else 0)
+        return replace(
+            outcome, dropped=self.n_dropped if changed else 0, drift=self.drift if changed and self.encoded else None
+        )
 
     def _change(self, now: Snapshot) -> Manifest | None:
         if _has_key(now, self.options.key):
@@ -139,10 +155,14 @@ class _Addition:
             raise StaleError(f"{now.root}: rows that this add would have repeated have been deleted")
         if self.encoded:
             row, leaving = manifest.next_row, leaving | self._replaced(now, leaving)
+            baseline = manifest.baseline or self.baseline
+            fit = count_fit(misfits_of([self.encoded.written]), baseline)
+            self.drift = find_drift([Added(row, self.encoded.written.n_rows, fit)] if fit else [], now.root)
             manifest = replace(
                 manifest,
                 latest_segments=(*manifest.latest_segments, self.encoded.segment(row)),
-                latest_batches=(*manifest.latest_batches, self.encoded.batch(row, self.options.key)),
+                latest_batches=(*manifest.latest_batches, replace(self.encoded.batch(row, self.options.key), fit=fit)),
+                baseline=baseline,
                 stored_rows=manifest.stored_rows + self.encoded.written.n_rows,
                 next_row=row + self.encoded.written.n_rows,
             )

@@ -11,7 +11,9 @@ from distimvh.errors import ExistsError, InputError, SourceChangedError
 from distimvh.index.handle import Handle
 from distimvh.index.links.content import read_content
 from distimvh.index.spaces import Space, make_space
+from distimvh.index.write.drift import make_baseline
 from distimvh.index.write.encode import EncodedRows, NewRows
+from distimvh.index.write.misfits import misfits_of
 from distimvh.index.write.transaction import Outcome, Transaction
 from distimvh.kernels.rerank import METRICS
 from distimvh.locations import Location
@@ -133,6 +135,7 @@ def _built(encoded: EncodedRows, overwrite: bool, base: Manifest | None) -> Mani
         stored_rows=batch.n_rows,
         next_row=batch.n_rows,
         settled_row=batch.n_rows,
+        baseline=make_baseline(space, misfits_of([encoded.written]), batch.n_rows, batch.n_rows),
     )
     if base is None:
         return manifest

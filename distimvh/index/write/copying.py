@@ -35,7 +35,8 @@ class ShardCopier(Producer):
         rows = np.concatenate([shard.rows()[positions] for shard, positions in chosen])
         if rows[-1] - rows[0] >= 2**32 - 1:
             raise InputError("the live rows lie too far apart for one shard; build a new index from them")
-        columns = self.columns(chosen, rows) | ({"rows": rows - rows[0]} if self.has_gaps else {})
+        columns, misfits = self.columns(chosen, rows)
+        columns |= {"rows": rows - rows[0]} if self.has_gaps else {}
         items = None
         if self.schema:
             import pyarrow as pa
@@ -43,10 +44,13 @@ class ShardCopier(Producer):
             from distimvh.storage.items import parse_schema, read_items
 
             items = pa.concat_tables(read_items(shard, list(parse_schema(self.schema)), at) for shard, at in chosen)
-        return ShardContent(int(rows[0]) - self.first_row, int(rows[-1]) + 1 - self.first_row, columns, items)
+        return ShardContent(
+            int(rows[0]) - self.first_row, int(rows[-1]) + 1 - self.first_row, columns, items, misfits=misfits
+        )
 
-    def columns(self, chosen: Chosen, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {kind: np.concatenate([_values(shard, kind, at) for shard, at in chosen]) for kind in self.kinds}
+    def columns(self, chosen: Chosen, rows: np.ndarray) -> tuple[dict[str, np.ndarray], str]:
+        """The columns, and the misfits of any rows that were measured on the way."""
+        return {kind: np.concatenate([_values(shard, kind, at) for shard, at in chosen]) for kind in self.kinds}, ""
 
 
 def _values(shard: StoredShard, kind: str, positions: np.ndarray) -> np.ndarray:

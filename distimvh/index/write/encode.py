@@ -8,6 +8,7 @@ from distimvh.digests import digest_json
 from distimvh.errors import SourceChangedError
 from distimvh.index.links.content import Contents, Stretch, add_up, stretches, unread_part
 from distimvh.index.spaces import Space
+from distimvh.index.write.misfits import BASELINE_ROWS, TappedSource, measure, spread_rows
 from distimvh.index.write.producer import (
     Job,
     OtherContentError,
@@ -30,14 +31,17 @@ class SourceEncoder(Producer):
     """Each of its jobs is a stretch, the source, and the stretch's items."""
 
     space: Space
+    measured_share: float
 
     phase = "encode"
 
     def produce(self, number: int, *inputs: Any) -> ShardContent:
         stretch, source, items = inputs
-        columns, hashes = self.space.encode(source, stretch.start, stretch.stop)
+        tapped = TappedSource(source, spread_rows(stretch.start, stretch.stop, self.measured_share))
+        columns, hashes = self.space.encode(tapped if self.measured_share else source, stretch.start, stretch.stop)
+        misfits = measure(self.space, tapped.kept)
         table = None if items is None else items.read()
-        return ShardContent(stretch.start, stretch.stop, columns, table, stretch.checksums(hashes))
+        return ShardContent(stretch.start, stretch.stop, columns, table, stretch.checksums(hashes), misfits)
 
     def checksums(self, *inputs: Any) -> tuple[int, ...]:
         stretch, source, _ = inputs
@@ -56,7 +60,14 @@ def file_ranges(source: Source) -> list[tuple[int, int]]:
 class NewRows:
     """A source and its items, on their way into an index."""
 
-    def __init__(self, space: Space, source: Source, items: "NewItems | None", shard_rows: int | None) -> None:
+    def __init__(
+        self,
+        space: Space,
+        source: Source,
+        items: "NewItems | None",
+        shard_rows: int | None,
+        n_measured: int = BASELINE_ROWS,
+    ) -> None:
         self.space, self.source, self.items = space, source, items
         self.items_digest = items.digest if items else None
         self.parts = [unread_part(file) for file in source.files()]
@@ -65,7 +76,7 @@ class NewRows:
         what = [plain(tuple(self.parts)), source.shape, source.dtype.str] if source.origin else os.urandom(16).hex()
         table = [items.digest, items.schema] if items else None
         recipe = digest_json(settings.model, settings.view, settings.n_bits, plain(layout), what, table)
-        self.producer = SourceEncoder(layout, recipe, space)
+        self.producer = SourceEncoder(layout, recipe, space, n_measured / len(source) if settings.model else 0.0)
         self.stretches = stretches(source, [*range(0, len(source), layout.shard_rows), len(source)])
 
     def encode(self, transaction: Transaction) -> "EncodedRows":

@@ -39,6 +39,7 @@ class ShardContent:
     columns: dict[str, np.ndarray]
     items: "pa.Table | None"
     checksums: tuple[int, ...] = ()
+    misfits: str = ""
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def write_shard(
 
         files |= write_items(folder, number, content.items)
     shard = Shard(len(content.columns["codes"]), content.start, content.stop, files)
-    receipt = Receipt(number, shard, tuple(f"{checksum:016x}" for checksum in content.checksums))
+    receipt = Receipt(number, shard, tuple(f"{checksum:016x}" for checksum in content.checksums), content.misfits)
     write_receipt(folder, receipt)
     return receipt, False
 

@@ -15,6 +15,8 @@ from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.eligible import shard_parts
 from distimvh.index.spaces import Space, make_space, space_of
 from distimvh.index.write.copying import Chosen, Run, ShardCopier, rewrite
+from distimvh.index.write.drift import make_baseline
+from distimvh.index.write.misfits import BASELINE_ROWS, measure, misfits_of, spread_rows
 from distimvh.index.write.producer import WrittenSegment, choose_layout
 from distimvh.index.write.rebase import rows_lost
 from distimvh.index.write.transaction import Outcome, Update, update
@@ -32,15 +34,17 @@ class Recoder(ShardCopier):
 
     vectors: StoredVectors
     space: Space
+    measured_share: float
 
     phase = "encode"
 
-    def columns(self, chosen: Chosen, rows: np.ndarray) -> dict[str, np.ndarray]:
-        pieces = [
-            self.space.encode(ArraySource(matrix, "the stored rows"), 0, len(matrix))[0]
-            for _, matrix in self.vectors.in_blocks(rows)
-        ]
-        return {kind: np.concatenate([piece[kind] for piece in pieces]) for kind in pieces[0]}
+    def columns(self, chosen: Chosen, rows: np.ndarray) -> tuple[dict[str, np.ndarray], str]:
+        measured, pieces, kept = rows[spread_rows(0, len(rows), self.measured_share)], [], []
+        for some, matrix in self.vectors.in_blocks(rows):
+            pieces.append(self.space.encode(ArraySource(matrix, "the stored rows"), 0, len(matrix))[0])
+            kept.append(matrix[np.isin(some, measured)])
+        columns = {kind: np.concatenate([piece[kind] for piece in pieces]) for kind in pieces[0]}
+        return columns, measure(self.space, kept)
 
 
 class _Retraining:
@@ -60,13 +64,15 @@ class _Retraining:
         since, self.seen = self.seen.manifest.next_row if self.seen else 0, now
         self._encode(now, since)
         refs = tuple(ref for ref, _ in self.written)
+        n_rows, misfits = sum(ref.n_rows for ref in refs), misfits_of(segment for _, segment in self.written)
         manifest = replace(
             now.manifest,
             settings=self.space.settings,
             segment_pages=(),
             latest_segments=refs,
             tombstones=(),
-            stored_rows=sum(ref.n_rows for ref in refs),
+            stored_rows=n_rows,
+            baseline=make_baseline(self.space, misfits, n_rows, now.manifest.next_row),
             settled_row=refs[0].stop_row if refs else 0,
             digests_from=0,
         )
@@ -85,7 +91,10 @@ class _Retraining:
         run = Run(parts, choose_layout(n_rows, self.space.settings, self.shard_rows))
         copier = run.copier(now.manifest.schema)
         recipe = digest_json(copier.recipe, self.space.settings.model, self.space.settings.view)
-        recoder = Recoder(**vars(replace(copier, recipe=recipe)), vectors=vectors, space=self.space)
+        share = BASELINE_ROWS / now.manifest.n_rows
+        recoder = Recoder(
+            **vars(replace(copier, recipe=recipe)), vectors=vectors, space=self.space, measured_share=share
+        )
         self.written += rewrite(transaction, [run], [recoder])
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError, StorageTimeoutError
 from distimvh.index.handle import Handle
+from distimvh.index.write.drift import Drift
 from distimvh.index.write.producer import Job, Producer, WrittenSegment, write_shard
 from distimvh.locations import Location
 from distimvh.progress import log, phase
@@ -33,6 +34,7 @@ class Outcome:
     shards_done: int = 0
     shards_reused: int = 0
     dropped: int = 0  # Rows, by a sync.
+    drift: Drift | None = None  # Of an add's rows.
 
 
 class Transaction:

@@ -1,0 +1,119 @@
+"""Telling when new rows fit the model clearly worse than those that it started with.
+
+A build or a retraining sets a `Baseline`: limits that about a tenth of its rows pass. Each add records in a `Fit` how
+many of its own rows pass them. Drift is a run of adds in which far more do, and too many for chance.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from math import log
+
+import numpy as np
+
+from distimvh.encoding.misfit import FEWEST_ROWS, N_MEASURES
+from distimvh.errors import DistimvhError
+from distimvh.index.handle import Handle
+from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.rows.columns import count_live, is_live
+from distimvh.index.spaces import Space, space_of
+from distimvh.index.write.misfits import BASELINE_ROWS, gauge_of, spread_rows
+from distimvh.locations import Location
+from distimvh.storage.manifest import Baseline, Fit
+from distimvh.storage.snapshot import Snapshot
+
+# A row's evidence is the log-likelihood ratio of these two shares of rows past a limit. It breaks even at 27%.
+_USUAL_SHARE, _DRIFTED_SHARE = 0.15, 0.42
+_FOR, _AGAINST = log(_DRIFTED_SHARE / _USUAL_SHARE), log((1 - _DRIFTED_SHARE) / (1 - _USUAL_SHARE))
+_CONVINCING = 20.0  # It takes twenty rows at the least.
+_RUNS = 32  # In which rows are read from a source that decodes or fetches whole blocks.
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Of `rows` live rows from `first_row` on, a share fit worse than nine in ten of the baseline's did."""
+
+    first_row: int
+    rows: int
+    worse_share: float
+    advice: str
+
+
+def make_baseline(space: Space, misfits: np.ndarray, n_rows: int, stop_row: int) -> Baseline | None:
+    """From the misfits of a sample of `n_rows` rows. None if they are too few."""
+    return Baseline(gauge_of(space).limits(misfits, n_rows), stop_row) if len(misfits) >= FEWEST_ROWS else None
+
+
+def recover_baseline(handle: Handle, snapshot: Snapshot) -> Baseline | None:
+    """For an index of format 1, which recorded none: from the source of its build. None if that is not at hand."""
+    if not (snapshot.manifest.digests_from and snapshot.manifest.settings.model):
+        return None
+    space, n_rows = space_of(snapshot), snapshot.batches.first().n_rows
+    try:
+        links = handle.links.find(snapshot, handle.runner, prove=False)
+        vectors = StoredVectors(snapshot, space, tuple(takewhile(lambda link: link.first_row < n_rows, links)))
+        if (main := vectors.main_source()) is None:
+            return None
+        rows = spread_rows(0, n_rows, BASELINE_ROWS / n_rows)
+        if not main.source.is_mapped and n_rows > _RUNS * main.source.block_rows:
+            runs = spread_rows(0, n_rows, _RUNS / n_rows)
+            rows = np.unique(runs[:, None] + np.arange(BASELINE_ROWS // _RUNS))
+        rows = rows[(rows < n_rows) & is_live(snapshot, rows)]
+        return make_baseline(space, gauge_of(space).misfits(vectors.take(rows)), n_rows, n_rows) if len(rows) else None
+    except (DistimvhError, OSError):
+        return None
+
+
+def count_fit(misfits: np.ndarray, baseline: Baseline | None) -> Fit | None:
+    if baseline is None or not len(misfits):
+        return None
+    return Fit(len(misfits), tuple((misfits[:, :N_MEASURES] > np.array(baseline.limits)).sum(axis=0).tolist()))
+
+
+@dataclass(frozen=True)
+class Added:
+    """An add, of whose rows `n_live` are left. They count for `weight` of its fit."""
+
+    first_row: int
+    n_live: int
+    fit: Fit
+    weight: float = 1.0
+
+    def evidence(self, measure: int) -> float:
+        worse = self.fit.n_worse[measure]
+        return self.weight * (worse * _FOR + (self.fit.n_rows - worse) * _AGAINST)
+
+
+def find_drift(adds: Sequence[Added], root: Location) -> Drift | None:
+    """The run of adds with the most evidence of drift by any one measure, if that is convincing."""
+    most, found = _CONVINCING, None
+    for measure in range(N_MEASURES):
+        start, evidence = 0, 0.0
+        for number, added in enumerate(adds):
+            if evidence <= 0:
+                start, evidence = number, 0.0
+            evidence += added.evidence(measure)
+            if evidence > most:
+                most, found = evidence, (measure, slice(start, number + 1))
+    if found is None:
+        return None
+    measure, run = found[0], adds[found[1]]
+    n_rows = sum(added.n_live for added in run)
+    n_worse = sum(added.n_live * added.fit.n_worse[measure] / added.fit.n_rows for added in run)
+    advice = (
+        f"{n_rows:,} new rows fit the model clearly worse than its sample did ({n_worse / n_rows:.0%} fit badly, "
+        f"against about 10%), so searches may miss their neighbours; run `distimvh retrain {root}`"
+    )
+    return Drift(run[0].first_row, n_rows, n_worse / n_rows, advice)
+
+
+def index_drift(snapshot: Snapshot) -> Drift | None:
+    """Among the live rows that have been added since the baseline was set."""
+    if (baseline := snapshot.manifest.baseline) is None:
+        return None
+    adds = []
+    for batch in snapshot.batches:
+        is_new = batch.first_row >= baseline.stop_row
+        if is_new and batch.fit and (n_live := count_live(snapshot, batch.first_row, batch.stop_row)):
+            adds.append(Added(batch.first_row, n_live, batch.fit, min(1.0, n_live / batch.fit.n_rows)))
+    return find_drift(adds, snapshot.root)
