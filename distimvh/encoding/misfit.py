@@ -61,7 +61,10 @@ class Gauge:
             loss = min(_for_fresh_rows(loss, len(self._anchors), n_rows), second_loss)
             loss = max(loss, _LEAST_SHARE**2 * spread)
         elif self._span is not None:
-            loss = _for_fresh_rows(max(loss, _LEAST_SHARE), self._span.shape[1], n_rows)
+            dim, n_axes = self._span.shape
+            loss *= 1 + n_axes / sqrt(dim * n_rows)  # Among axes of equal worth, training picks the lucky ones.
+            loss = _for_fresh_rows(max(loss, _LEAST_SHARE), n_axes, n_rows)
+        blur *= 1 + sqrt(self._encoder.n_bits / n_rows)  # And among rotations.
         blur = _for_fresh_rows(max(blur, _LEAST_SHARE), self._encoder.n_bits, n_rows)
         return _for_fresh_rows(spread, 1, n_rows), loss, _for_fresh_rows(offset, 1, n_rows), blur
 
