@@ -29,6 +29,11 @@ def _squares(matrix: np.ndarray) -> np.ndarray:
     return np.vecdot(matrix, matrix)
 
 
+def _times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """`rows @ matrix`, on one thread. A matrix product would wake BLAS's own, which then spin beside the encoder's."""
+    return np.vecdot(rows[:, None], np.ascontiguousarray(matrix.T))
+
+
 class Gauge:
     """Measures rows against one encoder."""
 
@@ -41,7 +46,7 @@ class Gauge:
     def misfits(self, rows: np.ndarray) -> np.ndarray:
         """float32, (n, N_COLUMNS)."""
         with np.errstate(all="ignore"):
-            prepared = self._prepared(rows.astype(np.float32))
+            prepared = self._prepared(np.ascontiguousarray(rows, np.float32))
             centred = prepared - self._encoder.mean
             spread = _squares(centred)
             loss, second_loss = self._losses(centred, spread)
@@ -77,20 +82,20 @@ class Gauge:
         return rows
 
     def _projected(self, centred: np.ndarray) -> np.ndarray:
-        return centred if self._encoder.projection is None else centred @ self._encoder.projection
+        return centred if self._encoder.projection is None else _times(centred, self._encoder.projection)
 
     def _losses(self, centred: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """With every anchor, and without the nearest."""
         if self._anchors is not None:
             return _two_nearest(self._projected(centred), self._anchors)
-        loss = np.zeros_like(spread) if self._span is None else 1 - _squares(centred @ self._span) / spread
+        loss = np.zeros_like(spread) if self._span is None else 1 - _squares(_times(centred, self._span)) / spread
         return loss, loss
 
     def _blur(self, centred: np.ndarray) -> np.ndarray:
         encoder = self._encoder
         if encoder.anchors is not None:
             return np.zeros(len(centred), np.float32)
-        values = self._projected(centred) @ encoder.weights
+        values = _times(self._projected(centred), encoder.weights)
         if encoder.bias is not None:
             values += encoder.bias
         return 1 - np.abs(values).sum(axis=1) ** 2 / (encoder.n_bits * _squares(values))
@@ -108,7 +113,7 @@ def _two_nearest(points: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, n
     """Each point's squared distances from its nearest anchor and from the next, which is infinite if there is none."""
     lengths, nearest, second = _squares(anchors), [], []
     for group in np.array_split(points, 1 + len(points) * len(anchors) // _DISTANCES_AT_ONCE):
-        distances = (-2 * group) @ anchors.T + lengths
+        distances = _times(-2 * group, anchors.T) + lengths
         best = np.arange(len(group)), distances.argmin(axis=1)
         nearest.append(distances[best])
         distances[best] = np.inf
