@@ -15,7 +15,7 @@ from distimvh.encoding.model import ONLY_VIEW
 from distimvh.errors import InputError, NotFoundError
 from distimvh.hashers.base import MultiViewHasher, aligned_views, one_of
 from distimvh.hashers.methods import METHODS, make_hasher
-from distimvh.index.rows.vectors import read_content
+from distimvh.index.links.content import read_content
 from distimvh.index.search.exact import exact_neighbors
 from distimvh.kernels.rerank import METRICS
 from distimvh.limits import MAX_BITS, whole_number
