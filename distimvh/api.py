@@ -169,6 +169,7 @@ class Index:
         view: str | None = None,
         rerank: int | None = None,
         probes: int | None = None,
+        per: str | None = None,
         where: Any = None,
         columns: str | Sequence[str] | None = None,
         ids: Any = None,
@@ -184,6 +185,9 @@ class Index:
             Take this many by Hamming distance, and order them by (distance, row) in the index's metric.
         probes : int, default 1 in 64
             For imh-cells, the cells that each query visits. Rows are then ranked by their estimated distance.
+        per : name of an item column
+            Return the best row of each of the k best groups, which are the rows that share a value. Each null or NaN
+            is a group of its own. `rerank` then counts groups.
         where : pyarrow expression, text such as "year>2020", or a list of them
             Only rows whose items pass are ranked.
         columns : names of item columns to return beside the ids
@@ -191,7 +195,7 @@ class Index:
             Stored items to use in place of `queries`. Each is left out of its own results.
         """
         request = Request(self._queries(queries=queries, ids=ids, rows=rows), view, where, columns)
-        return pipeline.gather(plan_nearest(self._handle, request, k, rerank=rerank, probes=probes))
+        return pipeline.gather(plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, per=per))
 
     def iter_search(
         self,
@@ -201,6 +205,7 @@ class Index:
         view: str | None = None,
         rerank: int | None = None,
         probes: int | None = None,
+        per: str | None = None,
         where: Any = None,
         columns: str | Sequence[str] | None = None,
         ids: Any = None,
@@ -212,14 +217,20 @@ class Index:
         All batches come from the version that the handle has now. `codes` are queries as in `search_codes`.
         """
         request = Request(self._queries(queries=queries, ids=ids, rows=rows, codes=codes), view, where, columns)
-        return pipeline.run(plan_nearest(self._handle, request, k, rerank=rerank, probes=probes))
+        return pipeline.run(plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, per=per))
 
     def search_codes(
-        self, codes: Any, k: int = 10, *, where: Any = None, columns: str | Sequence[str] | None = None
+        self,
+        codes: Any,
+        k: int = 10,
+        *,
+        per: str | None = None,
+        where: Any = None,
+        columns: str | Sequence[str] | None = None,
     ) -> Hits:
         """Like `search`, for queries that are codes already, in any form that `from_codes` takes."""
         request = Request(as_codes(codes, self.n_bits), None, where, columns)
-        return pipeline.gather(plan_nearest(self._handle, request, k))
+        return pipeline.gather(plan_nearest(self._handle, request, k, per=per))
 
     def within(
         self,

@@ -20,6 +20,7 @@ from distimvh.limits import MAX_MATCHES
 @click.option("--like", multiple=True, metavar="ID", help="Query with a stored item, and leave it out of its results.")
 @click.option("--like-row", multiple=True, type=click.IntRange(0), metavar="ROW", help="The same, by row number.")
 @options.together(options.packed, options.query_view, options.rerank)
+@click.option("--per", metavar="COLUMN", help="One row per value of this column; -k and --rerank then count values.")
 @click.option("--where", multiple=True, metavar="COL=VALUE", help="Rank only rows that pass; also != < <= > >=.")
 @click.option("--column", "--columns", "columns", multiple=True, metavar="NAME[,NAME]", help="Item columns to return.")
 @click.option("-o", "--output", metavar="FILE", help="Write a .csv, .jsonl, .parquet, .npz or .ivecs file.")
@@ -38,10 +39,11 @@ def search(
     """Find the nearest rows of each query. Queries and ranks count from 0."""
     queries, like, like_row, packed = map(chosen.pop, ("queries", "like", "like_row", "packed"))
     k, rerank, probes, radius, max_matches = map(chosen.pop, ("k", "rerank", "probes", "radius", "max_matches"))
+    per = chosen.pop("per")
     if bool(queries) + bool(like) + bool(like_row) != 1:
         raise click.UsageError("give one of QUERIES, --like and --like-row")
-    if radius is not None and (k or rerank or probes):
-        raise click.UsageError("--radius goes with none of -k, --rerank and --probes")
+    if radius is not None and (k or rerank or probes or per is not None):
+        raise click.UsageError("--radius goes with none of -k, --rerank, --probes and --per")
     if report.as_json and not output:
         raise click.UsageError("--json takes standard output, so the hits need -o FILE")
     if kind and output and not output.lower().endswith(f".{kind}"):
@@ -60,7 +62,7 @@ def search(
             raise InputError(f"{index} holds codes made elsewhere and has no model; give it codes, with --packed")
         results: Any
         if radius is None:
-            results = opened.iter_search(k=k or 10, rerank=rerank, probes=probes, **chosen)
+            results = opened.iter_search(k=k or 10, rerank=rerank, probes=probes, per=per, **chosen)
         else:
             results = opened.iter_within(radius=radius, max_matches=max_matches, **chosen)
         if not output:

@@ -34,6 +34,11 @@ class Queries:
         arrays = (_part(values, slice(start, stop)) for values in (self.vectors, self.codes, self.own_rows))
         return Queries(self.name, self.first + start, stop - start, *arrays)
 
+    def chosen(self, numbers: np.ndarray) -> "Queries":
+        """Some of these queries, once they have been prepared: they lose their numbers in the source."""
+        arrays = (_part(values, numbers) for values in (self.vectors, self.codes, self.own_rows))
+        return Queries(self.name, self.first, len(numbers), *arrays)
+
     def without_vectors(self) -> Self:
         return replace(self, vectors=None)
 
@@ -43,12 +48,14 @@ class Candidates:
     """Query i has `rows[offsets[i]:offsets[i + 1]]`, best first.
 
     `scores` are the scanner's own int32, where smaller is nearer. `distances` are set once rows have been measured.
+    A scan for the best groups also gives each row's group, as in `rows.groups`, for the stages that come next.
     """
 
     rows: np.ndarray
     scores: np.ndarray
     offsets: np.ndarray
     distances: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     @classmethod
     def none(cls, n_queries: int) -> Self:
@@ -60,11 +67,13 @@ class Candidates:
         if len(parts) == 1:
             return parts[0]
         measured = [part.distances for part in parts if part.distances is not None]
+        grouped = [part.groups for part in parts if part.groups is not None]
         return cls(
             np.concatenate([part.rows for part in parts]),
             np.concatenate([part.scores for part in parts]),
             offsets_of(np.concatenate([part.counts for part in parts])),
             np.concatenate(measured) if measured else None,
+            np.concatenate(grouped) if grouped else None,
         )
 
     def __len__(self) -> int:
@@ -82,11 +91,20 @@ class Candidates:
         return self.taken(slice(low, high), self.offsets[start : stop + 1] - low)
 
     def taken(self, positions: Any, offsets: np.ndarray) -> "Candidates":
+        """The candidates at these positions, without their groups."""
         return Candidates(self.rows[positions], self.scores[positions], offsets, _part(self.distances, positions))
 
     def where(self, keep: np.ndarray) -> "Candidates":
         positions = np.flatnonzero(keep)
         return self.taken(positions, positions.searchsorted(self.offsets))
+
+    def replaced(self, numbers: np.ndarray, others: "Candidates") -> "Candidates":
+        """These candidates, but with `others` for the queries of these `numbers`."""
+        starts, counts = self.offsets[:-1].copy(), self.counts
+        starts[numbers], counts[numbers] = len(self.rows) + others.offsets[:-1], others.counts
+        offsets = offsets_of(counts)
+        positions = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
+        return Candidates.stacked([self, others]).taken(positions, offsets)
 
     def best(self, k: int) -> "Candidates":
         """At most the first k of each query."""

@@ -10,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.registry import cpu_target
+from numba.extending import overload
 
 _TARGET = cpu_target.target_context.codegen().magic_tuple()  # Triple, CPU and features, after NUMBA_CPU_*.
 AVX512 = "+avx512f" in _TARGET[2]
@@ -53,6 +54,20 @@ def kernel(function: Callable[..., Any]) -> Any:
 def step(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def step_by_state(steps: dict[type, Any]) -> Any:
+    """A step that is one of `steps`, chosen by the NamedTuple class of its first argument when a kernel is compiled."""
+
+    def chosen(*arguments: Any) -> Any:
+        raise TypeError("only kernels call a step")
+
+    @overload(chosen, jit_options={"forceinline": True, **_OPTIONS}, strict=False)
+    def choose(*arguments: Any) -> Any:
+        function = steps[arguments[0].instance_class]
+        return lambda *arguments: function(*arguments)
+
+    return chosen
 
 
 def frozen(array: Any, dtype: Any) -> np.ndarray:

@@ -21,16 +21,24 @@ def run(plan: Plan[Result]) -> Iterator[Result]:
     with plan.snapshot.reading(), phase("search", len(plan.batches), "queries") as advance:
         for batch in plan.batches:
             queries = scanner.prepare(batch)
-            route = scanner.route(queries, runner)
-            in_tasks, after_merge = _place_refiners(plan.refiners, route, runner)
-            scanned = runner.run(scan, scan_tasks(route, queries, in_tasks), sticky=True)
-            found = merge(scanner, route, scanned)
-            found = _refine(after_merge, found, queries, runner)
+            found = _find(scanner, plan.refiners, queries, runner)
             found = plan.form.trim(found)
             hamming = scanner.hamming(found, queries, runner)
             for piece in plan.items.attach(found):
                 yield plan.form.result(piece, hamming, queries)
             advance(len(queries))
+
+
+def _find(scanner: Scanner, refiners: Sequence[Refiner], queries: Queries, runner: Runner) -> Candidates:
+    """Route, scan, merge and refine; and do so again for any queries that the scanner has a wider search for."""
+    route = scanner.route(queries, runner)
+    in_tasks, after_merge = _place_refiners(refiners, route, runner)
+    scanned = runner.run(scan, scan_tasks(route, queries, in_tasks), sticky=True)
+    found = merge(scanner, route, scanned)
+    found = _refine(after_merge, found, queries, runner)
+    if retry := scanner.retry(found):
+        return found.replaced(retry.numbers, _find(retry.scanner, refiners, queries.chosen(retry.numbers), runner))
+    return found
 
 
 def gather(plan: Plan[Hits]) -> Hits:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 
@@ -11,11 +11,14 @@ from distimvh.index.handle import Handle
 from distimvh.index.rows.eligible import ShardPart, filtered
 from distimvh.index.rows.vectors import StoredVectors
 from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size
+from distimvh.index.search.collapse import Collapse, rerank_quota
 from distimvh.index.search.forms import Form, HitsForm, MatchesForm
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.refiners import Refiner, WithoutOwnRow
 from distimvh.index.search.rerank import Reranker
+from distimvh.index.spaces.grouped import GroupScanner
 from distimvh.index.spaces.scanner import Scanner, share_out
+from distimvh.kernels.groups import Quota
 from distimvh.limits import check_result_size, whole_number
 from distimvh.results.hits import Hits, Matches, Result
 from distimvh.runners import Runner
@@ -23,6 +26,9 @@ from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
 from distimvh.storage.snapshot import Snapshot
 from distimvh.storage.tombstones import among
+
+if TYPE_CHECKING:
+    from distimvh.index.rows.groups import Grouping
 
 
 @dataclass(frozen=True)
@@ -49,7 +55,13 @@ class Plan(Generic[Result]):
 
 
 def plan_nearest(
-    handle: Handle, request: Request, k: int, *, rerank: int | None = None, probes: int | None = None
+    handle: Handle,
+    request: Request,
+    k: int,
+    *,
+    rerank: int | None = None,
+    probes: int | None = None,
+    per: str | None = None,
 ) -> Plan[Hits]:
     snapshot, n_rows, k = handle.snapshot, handle.manifest.n_rows, whole_number("k", k)
     depth = k if rerank is None else whole_number("rerank", rerank)
@@ -57,6 +69,11 @@ def plan_nearest(
     if depth < k:
         raise InputError(f"rerank={rerank:,} gives fewer candidates than k={k:,}; raise it to at least k")
     check_result_size(1, depth)
+    if per is not None:
+        from distimvh.index.rows.groups import make_grouping
+
+        if (grouping := make_grouping(snapshot, per)) and n_rows:
+            return _plan_groups(handle, request, grouping, k, rerank=None if rerank is None else depth, probes=probes)
     with snapshot.reading():
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()
@@ -72,6 +89,31 @@ def plan_nearest(
         if isinstance(batches, RowBatches) and len(batches) > batches.size:
             k = min(k, _fewest_others(parts, handle.runner, batches.rows))
     return Plan(snapshot, handle.runner, batches, scanner, refiners, items, HitsForm(k))
+
+
+def _plan_groups(
+    handle: Handle, request: Request, grouping: "Grouping", k: int, *, rerank: int | None, probes: int | None
+) -> Plan[Hits]:
+    """The best row of each of the k best groups. Knowing how few groups there are spares a search for more."""
+    from distimvh.index.search.census import take_census
+
+    snapshot, runner, depth = handle.snapshot, handle.runner, rerank or k
+    with snapshot.reading():
+        parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
+        handle.check_workers()
+        are_stored = isinstance(request.queries, np.ndarray)
+        inner = handle.space.nearest(parts, runner, depth=depth + are_stored, view=request.view, probes=probes)
+        vectors = stored_vectors(handle, request) if rerank or (are_stored and inner.reads_vectors) else None
+        census = take_census(parts, runner, grouping, limit=depth + 1)
+        n_groups = max(1, min(depth, census.n_groups))
+        quota, refiners = Quota(n_groups), []
+        if rerank and vectors:
+            quota = rerank_quota(rerank, handle.manifest.n_rows)
+            refiners.append(Collapse(Reranker(vectors, str(handle.manifest.settings.metric), k), n_groups))
+        scanner = GroupScanner(inner.parts, inner, grouping, quota, n_needed=n_groups)
+        batches = _batches(handle, request, quota.n_hits, vectors)
+        k = min(k, census.fewest_for(batches.rows) if isinstance(batches, RowBatches) else census.n_groups)
+    return Plan(snapshot, runner, batches, scanner, refiners, items, HitsForm(k))
 
 
 def plan_within(handle: Handle, request: Request, radius: int, max_matches: int) -> Plan[Matches]:

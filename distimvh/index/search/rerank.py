@@ -40,6 +40,12 @@ class Reranker(Refiner):
         best = found.taken((ranks + found.offsets[:-1, None])[real], offsets_of(counts))
         return Candidates(best.rows, best.scores, best.offsets, np.take_along_axis(distances, ranks, axis=1)[real])
 
+    def measured(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
+        """The same candidates in the same order, with their distances."""
+        assert queries.vectors is not None
+        rows = found.grid(found.rows, _NO_ROW)
+        return replace(found, distances=self._distances(rows, queries.vectors, runner)[rows != _NO_ROW])
+
     def _distances(self, rows: np.ndarray, queries: np.ndarray, runner: Runner) -> np.ndarray:
         """Tasks share the source's blocks, so that each block is read once for all queries."""
         edges = self.vectors.edges

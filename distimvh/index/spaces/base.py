@@ -9,6 +9,7 @@ import numpy as np
 
 from distimvh.encoding.encoder import Encoder
 from distimvh.index.rows.eligible import ShardPart
+from distimvh.index.spaces.grouped import RowScanner
 from distimvh.index.spaces.scanner import Scanner
 from distimvh.locations import Location
 from distimvh.metrics.relevance import Relevance
@@ -82,7 +83,7 @@ class Space(ABC):
     @abstractmethod
     def nearest(
         self, parts: Sequence[ShardPart], runner: Runner, *, depth: int, view: str | None, probes: int | None
-    ) -> Scanner:
+    ) -> RowScanner:
         """A scanner for each query's `depth` best rows."""
 
     @abstractmethod

@@ -7,6 +7,7 @@ A deleted row only gets an infinite norm, so a delete costs one copy of the norm
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from distimvh.cache import CACHE
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.kernels.cells.scan import Block, make_block
 from distimvh.storage.files import identity
+
+if TYPE_CHECKING:
+    from distimvh.index.rows.groups import Grouping
 
 _BLOCK_BYTES = 40 << 20
 _COLUMNS = ("codes", "cells", "norms")
@@ -44,16 +48,38 @@ class CellBlock:
         return total
 
     def load(self) -> Block:
+        return self._load().block
+
+    def load_with_groups(self, grouping: "Grouping") -> tuple[Block, np.ndarray]:
+        """The block, and the group of the row in each of its slots."""
+        grouped = self._load()
+
+        def place() -> np.ndarray:
+            groups, first = np.zeros((len(grouped.block.rows), 2), np.int64), 0
+            for part in self.parts:
+                own = grouping.of(part.shard)
+                if part.where:
+                    own = own.take(part.positions(), axis=0)
+                groups[grouped.slots[first : first + len(own)]] = own
+                first += len(own)
+            return groups
+
         if self.parts[0].where:
-            return self._group([part.eligible() for part in self.parts]).block
+            return grouped.block, place()
+        keys = [grouping.key(part.shard) for part in self.parts]
+        return grouped.block, CACHE.get(("slots", keys[0]), place, version=keys)
+
+    def _load(self) -> _Grouped:
+        if self.parts[0].where:
+            return self._group([part.eligible() for part in self.parts])
         first = self.parts[0].shard.key  # An add makes the last block longer, and its new grouping replaces the old.
         shards = [(identity(*part.shard.file("codes")), part.shard.start) for part in self.parts]
         grouped = CACHE.get(("cells", first), lambda: self._group([None] * len(self.parts)), version=shards)
         deletions = [part.deletions for part in self.parts]
         if not any(deletions):
-            return grouped.block
+            return grouped
         norms = CACHE.get(("norms", first), lambda: self._live_norms(grouped), version=(shards, deletions))
-        return grouped.block._replace(norms=norms)
+        return _Grouped(grouped.block._replace(norms=norms), grouped.slots)
 
     def _count(self, part: ShardPart) -> np.ndarray:
         cells, mask = part.shard.column("cells"), part.eligible()

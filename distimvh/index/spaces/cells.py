@@ -4,7 +4,8 @@ The cells that a query visits follow from the whole index's counts, so every tas
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -16,8 +17,10 @@ from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.spaces.base import Effort, Exam, Space
 from distimvh.index.spaces.cell_blocks import CellBlock, cell_blocks
-from distimvh.index.spaces.scanner import Scanner, TopScanner, share_out
-from distimvh.kernels.cells.scan import CellTopK, residual_hamming
+from distimvh.index.spaces.grouped import RowScanner
+from distimvh.index.spaces.scanner import Scanner, share_out
+from distimvh.kernels.cells.scan import CellTopGroups, CellTopK, Rotated, Visits, residual_hamming
+from distimvh.kernels.groups import Pool
 from distimvh.kernels.hamming.topk import NO_HIT
 from distimvh.kernels.rerank import group_by_piece
 from distimvh.limits import whole_number
@@ -26,11 +29,14 @@ from distimvh.metrics.scores import Scores
 from distimvh.runners import Runner
 from distimvh.sources.memory import ArraySource
 
+if TYPE_CHECKING:
+    from distimvh.index.rows.groups import Grouping
+
 _CELLS_PER_PROBE, _MIN_PROBES = 64, 8
 
 
 @dataclass(frozen=True)
-class CellScanner(TopScanner):
+class CellScanner(RowScanner):
     """Its parts are `CellBlock`s. A score is the top 26 bits of the estimated squared distance."""
 
     space: Space
@@ -52,12 +58,24 @@ class CellScanner(TopScanner):
     def best_keys(self, queries: Queries) -> np.ndarray:
         if not self.counts.any():
             return np.full((len(queries), self.depth), NO_HIT)
-        prober, vectors = self.prober, queries.vectors
-        assert vectors is not None
-        top = CellTopK(prober.rotate(vectors), prober.visits(vectors, self.counts, self.probes, self.depth), self.depth)
+        top = CellTopK(*self._probe(queries), self.depth)
         for block in self.parts:
             top.feed(block.load())
         return top.finish()
+
+    def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
+        if self.counts.any():
+            top = CellTopGroups(*self._probe(queries), pool)
+            for block in self.parts:
+                top.feed(*block.load_with_groups(grouping))
+
+    def widened(self) -> Self | None:
+        return replace(self, probes=4 * self.probes) if self.probes < np.count_nonzero(self.counts) else None
+
+    def _probe(self, queries: Queries) -> tuple[Rotated, Visits]:
+        prober, vectors = self.prober, queries.vectors
+        assert vectors is not None
+        return prober.rotate(vectors), prober.visits(vectors, self.counts, self.probes, self.depth)
 
     def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> np.ndarray:
         """A key has no room for the Hamming distance, so that is found afterwards, for the final hits alone."""
@@ -103,7 +121,7 @@ class CellSpace(Space):
 
     def nearest(
         self, parts: Sequence[ShardPart], runner: Runner, *, depth: int, view: str | None, probes: int | None
-    ) -> Scanner:
+    ) -> RowScanner:
         n_cells = self.encoder().n_cells
         probes = max(_MIN_PROBES, n_cells // _CELLS_PER_PROBE) if probes is None else whole_number("probes", probes)
         blocks = cell_blocks(parts, n_cells)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,18 +10,23 @@ from distimvh.errors import InputError
 from distimvh.index.candidates import Queries
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.spaces.base import Effort, Exam, Space
-from distimvh.index.spaces.hamming_codes import eligible_codes, with_codes
+from distimvh.index.spaces.grouped import RowScanner
+from distimvh.index.spaces.hamming_codes import eligible_codes, eligible_codes_and_groups, with_codes
 from distimvh.index.spaces.histograms import histograms
 from distimvh.index.spaces.radius import RadiusScanner
-from distimvh.index.spaces.scanner import Scanner, TopScanner
-from distimvh.kernels.hamming.scan import TopK
+from distimvh.index.spaces.scanner import Scanner
+from distimvh.kernels.groups import Pool
+from distimvh.kernels.hamming.scan import TopGroups, TopK
 from distimvh.metrics.scores import Scores, score_counts
 from distimvh.runners import Runner
 from distimvh.sources.codes import CodeSource
 
+if TYPE_CHECKING:
+    from distimvh.index.rows.groups import Grouping
+
 
 @dataclass(frozen=True)
-class HammingScanner(TopScanner):
+class HammingScanner(RowScanner):
     """A score is the Hamming distance. Parts are visited in row order, carrying each query's bound along."""
 
     space: Space
@@ -36,6 +42,12 @@ class HammingScanner(TopScanner):
             top.feed(eligible_codes(part))
         return top.finish()
 
+    def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
+        assert queries.codes is not None
+        top = TopGroups(queries.codes, pool)
+        for part in self.parts:
+            top.feed(*eligible_codes_and_groups(part, grouping))
+
 
 class HammingSpace(Space):
     columns = ("codes",)
@@ -45,7 +57,7 @@ class HammingSpace(Space):
 
     def nearest(
         self, parts: Sequence[ShardPart], runner: Runner, *, depth: int, view: str | None, probes: int | None
-    ) -> Scanner:
+    ) -> RowScanner:
         if probes is not None:
             raise InputError(
                 f"{self.root} has no cells to probe; leave out --probes (probes=), or build with imh-cells"

@@ -1,5 +1,7 @@
 """The codes on both sides of a scan of one Hamming space: the queries', and a shard's."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from distimvh.cache import CACHE
@@ -8,6 +10,9 @@ from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.spaces.base import Space
 from distimvh.kernels.hamming.topk import ScanInput, scan_input
 from distimvh.sources.memory import ArraySource
+
+if TYPE_CHECKING:
+    from distimvh.index.rows.groups import Grouping
 
 _GATHER_BELOW = 0.4  # Under this share of eligible rows, copying them out beats scanning past the others.
 
@@ -31,3 +36,18 @@ def eligible_codes(part: ShardPart) -> ScanInput:
         return scan_input(codes, shard.start, kept if offsets is None else offsets[kept])
 
     return gather() if part.where else CACHE.get(("gathered", shard.key), gather, version=part.deletions)
+
+
+def eligible_codes_and_groups(part: ShardPart, grouping: "Grouping") -> tuple[ScanInput, np.ndarray]:
+    """`eligible_codes`, and the group of each of them."""
+    shard, scanned, groups = part.shard, eligible_codes(part), grouping.of(part.shard)
+    if len(scanned.codes) == len(groups):
+        return scanned, groups
+
+    def gather() -> np.ndarray:
+        offsets = shard.offsets()
+        return groups.take(scanned.offsets if offsets is None else offsets.searchsorted(scanned.offsets), axis=0)
+
+    if part.where:
+        return scanned, gather()
+    return scanned, CACHE.get(("gathered", grouping.key(shard)), gather, version=part.deletions)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from distimvh.index.candidates import Candidates, Queries, offsets_of
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.runners import Runner
 
-_TASK_BYTES = 32 << 20  # For the state of the queries that pass over the codes together.
+TASK_BYTES = 32 << 20  # For the state of the queries that pass over the codes together.
 _SMALL_INDEX_BYTES = 64 << 20  # Every worker of a cluster may cache this much of an index.
 _MIN_TASK_WORK = 1 << 23  # Bytes compared; less is not worth starting a thread for.
 _MIN_TASK_QUERIES = 32
@@ -23,6 +23,13 @@ class Route(NamedTuple):
 
     ranges: list[tuple[int, int]]
     scanners: Sequence["Scanner"]
+
+
+class Retry(NamedTuple):
+    """The numbers of a batch's queries that must be searched again, and the scanner for that."""
+
+    numbers: np.ndarray
+    scanner: "Scanner"
 
 
 def share_out(parts: Sequence[Any], n_groups: int) -> list[Sequence[Any]]:
@@ -41,7 +48,10 @@ class Scanner(ABC):
 
     parts: Sequence[Any]
 
-    reads_vectors: ClassVar[bool] = False  # Otherwise `scan` reads only the queries' codes.
+    @property
+    def reads_vectors(self) -> bool:
+        """Whether `scan` reads more than the queries' codes."""
+        return False
 
     @abstractmethod
     def prepare(self, queries: Queries) -> Queries:
@@ -57,6 +67,10 @@ class Scanner(ABC):
     @abstractmethod
     def merge(self, found: Sequence[Candidates]) -> Candidates:
         """What one scan would have found, from scans of the same queries in different parts."""
+
+    def retry(self, found: Candidates) -> Retry | None:
+        """What to search again, given the refined candidates from the whole index."""
+        return None
 
     def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> np.ndarray:
         """The Hamming distance of each final hit."""
@@ -97,14 +111,18 @@ class TopScanner(Scanner):
     def scan(self, queries: Queries) -> Candidates:
         if not self.depth or not len(queries):
             return Candidates.none(len(queries))
-        step = max(1, _TASK_BYTES // (32 * (self.depth + self.n_bytes)))
+        step = max(1, TASK_BYTES // (32 * (self.depth + self.n_bytes)))
         ranges = pairwise([*range(0, len(queries), step), len(queries)])
         return Candidates.stacked([_unpacked(self.best_keys(queries.between(*span))) for span in ranges])
 
     def merge(self, found: Sequence[Candidates]) -> Candidates:
-        keys = np.hstack([part.grid(part.scores.astype(np.int64) << ROW_BITS | part.rows, NO_HIT) for part in found])
+        keys = np.hstack([part.grid(keys_of(part), NO_HIT) for part in found])
         keys.sort(axis=1)
         return _unpacked(keys[:, : self.depth])
+
+
+def keys_of(found: Candidates) -> np.ndarray:
+    return found.scores.astype(np.int64) << ROW_BITS | found.rows
 
 
 def _unpacked(keys: np.ndarray) -> Candidates:

@@ -15,9 +15,10 @@ import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.cells.selection import keep_smallest, ordered_bits, store_from_bits
+from distimvh.kernels.groups import NO_CUT, Pool, add_hit
 from distimvh.kernels.hamming.tiles import code_word
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
-from distimvh.kernels.jit import AVX512, aligned_zeros, frozen, kernel, step
+from distimvh.kernels.jit import AVX512, aligned_zeros, frozen, kernel, step, step_by_state
 
 TILE = 64 if AVX512 else 16
 _DROPPED_BITS = 32 - (63 - ROW_BITS)
@@ -122,6 +123,68 @@ class _State(NamedTuple):
     room: int
 
 
+class _GroupState(NamedTuple):
+    """Takes the place of `_State` in a scan for the best groups. `groups` are those of the block's slots."""
+
+    bounds: np.ndarray
+    pool: Pool
+    groups: np.ndarray
+
+
+@step
+def _key(block: Block, tile: int, lane: int, estimates: np.ndarray) -> int:
+    row = simd.load_as(block.rows, tile * TILE + lane, np.int64)
+    return ordered_bits(estimates, lane) >> _DROPPED_BITS << ROW_BITS | row
+
+
+@step
+def _set_bound(bounds: np.ndarray, query: int, key: int) -> None:
+    """Bound a query by the largest estimate that has this key's score."""
+    store_from_bits(bounds, query, (((key >> ROW_BITS) + 1) << _DROPPED_BITS) - 1)
+
+
+@step
+def _record_rows(state: _State, query: int, block: Block, tile: int, lanes: int, estimates: np.ndarray) -> None:
+    """Record these lanes of a tile as hits, and lower the query's bound if its room is running out."""
+    at, size = query * state.room, state.sizes[query]
+    while lanes:
+        simd.store(state.keys, at + size, _key(block, tile, simd.trailing_zeros(lanes), estimates))
+        lanes &= lanes - 1
+        size += 1
+    if size > state.room - TILE:
+        _set_bound(state.bounds, query, keep_smallest(state.keys, at, at + size, state.k))
+        size = state.k
+    state.sizes[query] = size
+
+
+@step
+def _record_groups(state: _GroupState, query: int, block: Block, tile: int, lanes: int, estimates: np.ndarray) -> None:
+    """The same for groups. Each new cut rules out more of the remaining lanes."""
+    while lanes:
+        lane = simd.trailing_zeros(lanes)
+        lanes &= lanes - 1
+        cut = add_hit(state.pool, query, _key(block, tile, lane, estimates), state.groups, tile * TILE + lane)
+        if cut != NO_CUT:
+            _set_bound(state.bounds, query, cut)
+            lanes &= simd.lanes_at_most(simd.load(estimates, 0, TILE), state.bounds[query])
+
+
+@step
+def _prefetch_rows(state: _State, query: int) -> None:
+    simd.prefetch(state.keys, query * state.room + state.sizes[query])
+
+
+@step
+def _prefetch_groups(state: _GroupState, query: int) -> None:
+    end = query * state.pool.room + state.pool.sizes[query]
+    simd.prefetch(state.pool.keys, end)
+    simd.prefetch(state.pool.groups, 2 * end)
+
+
+_record = step_by_state({_State: _record_rows, _GroupState: _record_groups})
+_prefetch_hits = step_by_state({_State: _prefetch_rows, _GroupState: _prefetch_groups})
+
+
 @kernel
 def _scan(
     block: Block, rotated: Rotated, visits: Visits, state: _State, planes: np.ndarray, estimates: np.ndarray
@@ -135,13 +198,8 @@ def _scan(
         ahead = visits.queries[min(visit + 2, len(visits.cells) - 1)]
         for i in range(0, rotated.queries.shape[1], 16):
             simd.prefetch(rotated.queries, ahead * rotated.queries.shape[1] + i)
-        simd.prefetch(state.keys, ahead * state.room + state.sizes[ahead])
-        offset, squared, bound, size = (
-            gain * np.float32(total),
-            visits.squared[visit],
-            state.bounds[query],
-            state.sizes[query],
-        )
+        _prefetch_hits(state, ahead)
+        offset, squared, bound = gain * np.float32(total), visits.squared[visit], state.bounds[query]
         for tile in range(block.starts[cell], block.starts[cell + 1]):
             differing = large = simd.splat(np.uint32(0), TILE)
             for word in range(n_words):
@@ -157,18 +215,14 @@ def _scan(
             lanes = simd.lanes_at_most(values, bound)
             if lanes:
                 simd.store(estimates, 0, values)
-                at = query * state.room
-                while lanes:
-                    lane = simd.trailing_zeros(lanes)
-                    lanes &= lanes - 1
-                    row = simd.load_as(block.rows, tile * TILE + lane, np.int64)
-                    simd.store(state.keys, at + size, ordered_bits(estimates, lane) >> _DROPPED_BITS << ROW_BITS | row)
-                    size += 1
-                if size > state.room - TILE:
-                    worst = keep_smallest(state.keys, at, at + size, state.k) >> ROW_BITS
-                    store_from_bits(state.bounds, query, ((worst + 1) << _DROPPED_BITS) - 1)
-                    bound, size = state.bounds[query], state.k
-        state.sizes[query] = size
+                _record(state, query, block, tile, lanes, estimates)
+                bound = state.bounds[query]
+
+
+def _scan_block(block: Block, rotated: Rotated, visits: Visits, state: _State | _GroupState) -> None:
+    width = rotated.queries.shape[1]
+    assert 32 * block.words.shape[1] == width and len(block.starts) == len(rotated.anchors) + 1
+    _scan(block, rotated, visits, state, np.empty(width // 16, np.uint32), aligned_zeros((TILE,), np.float32))
 
 
 class CellTopK:
@@ -181,22 +235,26 @@ class CellTopK:
         self._state = _State(k, bounds, np.zeros(n, np.int64), np.full(n * room, NO_HIT), room)
 
     def feed(self, block: Block) -> None:
-        width = self._rotated.queries.shape[1]
-        assert 32 * block.words.shape[1] == width and len(block.starts) == len(self._rotated.anchors) + 1
-        _scan(
-            block,
-            self._rotated,
-            self._visits,
-            self._state,
-            np.empty(width // 16, np.uint32),
-            aligned_zeros((TILE,), np.float32),
-        )
+        _scan_block(block, self._rotated, self._visits, self._state)
 
     def finish(self) -> np.ndarray:
         keys = self._state.keys.reshape(-1, self._state.room)
         keys[np.arange(self._state.room) >= self._state.sizes[:, None]] = NO_HIT
         keys.sort(axis=1)
         return keys[:, : self._state.k].copy()
+
+
+class CellTopGroups:
+    """Fills a pool with each query's best groups, over blocks in any order."""
+
+    def __init__(self, rotated: Rotated, visits: Visits, pool: Pool) -> None:
+        assert len(rotated.queries) == len(pool.sizes)
+        self._rotated, self._visits, self._pool = rotated, visits, pool
+        self._bounds = np.full(len(rotated.queries), np.finfo(np.float32).max)
+
+    def feed(self, block: Block, groups: np.ndarray) -> None:
+        assert groups.shape == (len(block.rows), 2)
+        _scan_block(block, self._rotated, self._visits, _GroupState(self._bounds, self._pool, frozen(groups, np.int64)))
 
 
 @kernel

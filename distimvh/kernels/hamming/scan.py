@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from distimvh.kernels import simd
+from distimvh.kernels.groups import Pool
 from distimvh.kernels.hamming import in_place, slices
 from distimvh.kernels.hamming.tiles import TILE, arrange, block_scratch, next_tile, query_words
-from distimvh.kernels.hamming.topk import NO_HIT, ScanInput, State, accept, row_number, sort_hits
-from distimvh.kernels.jit import VECTOR_POPCOUNT, aligned_zeros, kernel
+from distimvh.kernels.hamming.topk import NO_HIT, GroupState, ScanInput, State, accept, row_number, sort_hits
+from distimvh.kernels.jit import VECTOR_POPCOUNT, aligned_zeros, frozen, kernel
 
 IN_PLACE_UP_TO = 4
 SLICE_FROM = float("inf") if VECTOR_POPCOUNT else 12  # Queries enough to repay the transposing.
@@ -33,23 +34,19 @@ def _scan_tiles(
                 while lanes:
                     lane = simd.trailing_zeros(lanes)
                     lanes &= lanes - 1
-                    row = row_number(scanned, start + tile * TILE + lane)
+                    position = start + tile * TILE + lane
+                    row = row_number(scanned, position)
                     if row >= 0 and distances[lane] < state.bounds[query]:
-                        accept(state, query, distances[lane], row)
+                        accept(state, query, distances[lane], row, position)
                 tile += 1
 
 
-class TopK:
-    """The k nearest rows of each query, over codes that are fed in ascending row order."""
+class _Scan:
+    """The kernel that suits these queries, with its scratch."""
 
-    def __init__(self, query_codes: np.ndarray, k: int) -> None:
+    def __init__(self, query_codes: np.ndarray) -> None:
         n, self._n_bytes = query_codes.shape
         self._queries = query_words(query_codes)
-        n_distances = 8 * self._n_bytes + 1
-        counters = np.zeros((3, n), np.int64)
-        counters[0] = n_distances
-        histograms = np.zeros((n, n_distances), np.int32)
-        self._state = State(k, counters[0], counters[1], counters[2], histograms, np.empty((n, 3 * k), np.int64))
         self._kernel: Any = _scan_tiles
         self._scratch: tuple[Any, ...]
         if n >= SLICE_FROM and self._n_bytes <= slices.MAX_BYTES:
@@ -60,13 +57,42 @@ class TopK:
         else:
             self._scratch = block_scratch(self._queries.shape[1]), aligned_zeros((TILE,), np.int64)
 
+    def run(self, scanned: ScanInput, state: State | GroupState) -> None:
+        assert scanned.codes.shape[1] == self._n_bytes and len(state.bounds) == len(self._queries)
+        self._kernel(scanned, self._queries, state, *self._scratch)
+
+
+class TopK:
+    """The k nearest rows of each query, over codes that are fed in ascending row order."""
+
+    def __init__(self, query_codes: np.ndarray, k: int) -> None:
+        n, n_bytes = query_codes.shape
+        n_distances = 8 * n_bytes + 1
+        counters = np.zeros((3, n), np.int64)
+        counters[0] = n_distances
+        histograms = np.zeros((n, n_distances), np.int32)
+        self._state = State(k, counters[0], counters[1], counters[2], histograms, np.empty((n, 3 * k), np.int64))
+        self._scan = _Scan(query_codes)
+
     def feed(self, scanned: ScanInput) -> None:
-        assert scanned.codes.shape[1] == self._n_bytes
         if self._state.k:
-            self._kernel(scanned, self._queries, self._state, *self._scratch)
+            self._scan.run(scanned, self._state)
 
     def finish(self) -> np.ndarray:
         """Sorted keys, (queries, k), ending in NO_HIT where there were fewer than k rows."""
-        out = np.full((len(self._queries), self._state.k), NO_HIT)
+        out = np.full((len(self._state.bounds), self._state.k), NO_HIT)
         sort_hits(self._state, out)
         return out
+
+
+class TopGroups:
+    """Fills a pool with each query's nearest groups, over codes that are fed in ascending row order."""
+
+    def __init__(self, query_codes: np.ndarray, pool: Pool) -> None:
+        n, n_bytes = query_codes.shape
+        assert n == len(pool.sizes)
+        self._scan, self._pool, self._bounds = _Scan(query_codes), pool, np.full(n, 8 * n_bytes + 1)
+
+    def feed(self, scanned: ScanInput, groups: np.ndarray) -> None:
+        assert groups.shape == (len(scanned.codes), 2)
+        self._scan.run(scanned, GroupState(self._bounds, self._pool, frozen(groups, np.int64)))

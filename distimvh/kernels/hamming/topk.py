@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
+from distimvh.kernels.groups import NO_CUT, Pool, add_hit
 from distimvh.kernels.hamming.tiles import code_word
-from distimvh.kernels.jit import frozen, kernel, step
+from distimvh.kernels.jit import frozen, kernel, step, step_by_state
 from distimvh.limits import MAX_ROWS
 
 ROW_BITS = MAX_ROWS.bit_length() - 1
@@ -66,6 +67,14 @@ class State(NamedTuple):
     keys: np.ndarray
 
 
+class GroupState(NamedTuple):
+    """Takes the place of `State` in a scan for the best groups. `groups` are those of the codes being scanned."""
+
+    bounds: np.ndarray
+    pool: Pool
+    groups: np.ndarray
+
+
 @step
 def _discard(state: State, query: int) -> None:
     """Keep the hits under the bound, and the earliest at it."""
@@ -80,7 +89,7 @@ def _discard(state: State, query: int) -> None:
 
 
 @step
-def accept(state: State, query: int, distance: int, row: int) -> None:
+def _accept_row(state: State, query: int, distance: int, row: int, position: int) -> None:
     """Record a hit that lies under the query's bound."""
     if state.sizes[query] == state.keys.shape[1]:
         _discard(state, query)
@@ -94,6 +103,17 @@ def accept(state: State, query: int, distance: int, row: int) -> None:
 
 
 @step
+def _accept_in_group(state: GroupState, query: int, distance: int, row: int, position: int) -> None:
+    """The same for groups. A later row at the cut's distance ranks after the cut."""
+    cut = add_hit(state.pool, query, distance << ROW_BITS | row, state.groups, position)
+    if cut != NO_CUT:
+        state.bounds[query] = cut >> ROW_BITS
+
+
+accept = step_by_state({State: _accept_row, GroupState: _accept_in_group})
+
+
+@step
 def offer(state: State, queries: np.ndarray, query: int, scanned: ScanInput, position: int) -> None:
     """Measure one code, and record it if it is a hit. The position may lie past the end."""
     row = row_number(scanned, position)
@@ -102,7 +122,7 @@ def offer(state: State, queries: np.ndarray, query: int, scanned: ScanInput, pos
         for word in range(queries.shape[1]):
             distance += np.int64(simd.popcount(code_word(scanned.codes, position, word) ^ queries[query, word]))
         if distance < state.bounds[query]:
-            accept(state, query, distance, row)
+            accept(state, query, distance, row, position)
 
 
 @kernel

@@ -1,0 +1,46 @@
+"""One row for each group: what the scan keeps of the best groups, and the stage that picks a row by its distance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.search.refiners import Refiner
+from distimvh.index.search.rerank import Reranker
+from distimvh.kernels.groups import Quota, nearest_of_groups
+from distimvh.runners import Runner
+
+_EXTRA_ROWS_PER_GROUP = 32
+_FEWEST_EXTRA_ROWS, _MOST_EXTRA_ROWS = 1 << 12, 1 << 20
+
+
+def rerank_quota(n_groups: int, n_rows: int) -> Quota:
+    """The candidates for re-ranking `n_groups` groups. One more group marks where their rows end."""
+    n_extra = min(max(_EXTRA_ROWS_PER_GROUP * n_groups, _FEWEST_EXTRA_ROWS), _MOST_EXTRA_ROWS)
+    return Quota(n_groups + 1, min(n_extra, n_rows))
+
+
+@dataclass(frozen=True)
+class Collapse(Refiner):
+    """Measures the candidates, and keeps the nearest of each of the first `n_groups` groups, by (distance, row)."""
+
+    reranker: Reranker
+    n_groups: int
+
+    def fits_in_tasks(self, runner: Runner) -> bool:
+        return self.reranker.fits_in_tasks(runner)
+
+    def refine(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
+        if not len(found.rows):
+            return self.reranker.refine(found, queries, runner)
+        found = self.reranker.measured(found, queries, runner)
+        assert found.groups is not None and found.distances is not None
+        nearest = nearest_of_groups(found.groups, found.distances, found.rows, found.offsets, self.n_groups)
+        return _by_distance(found.where(nearest))
+
+
+def _by_distance(found: Candidates) -> Candidates:
+    assert found.distances is not None
+    rows, distances = found.grid(found.rows, np.iinfo(np.int64).max), found.grid(found.distances, np.inf)
+    ranks = np.lexsort((rows, distances), axis=1)
+    return found.taken((ranks + found.offsets[:-1, None])[ranks < found.counts[:, None]], found.offsets)

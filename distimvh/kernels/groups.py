@@ -1,0 +1,214 @@
+"""Each query's best groups of rows so far, during any scan.
+
+A hit is an int64 key, where smaller is better, and a group is two int64 words. Hits pile up in a pool, which is thinned
+whenever it has doubled. That keeps the best hit of each of the best groups, and gives the scan a cut that later hits
+must beat. So the pool stays small however many rows a group has, and its final content does not depend on their order.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distimvh.kernels.cells.selection import keep_smallest
+from distimvh.kernels.jit import frozen, kernel, step
+from distimvh.limits import MAX_ROWS
+
+NO_CUT = np.iinfo(np.int64).max
+_ROW_MASK = MAX_ROWS - 1  # A key ends in its row.
+_FEWEST_NEW_HITS = 8  # Between two thinnings.
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Quota(NamedTuple):
+    """Keep the best hit of `n_groups` groups, and the `n_extra` best other hits that rank before the last of those."""
+
+    n_groups: int
+    n_extra: int = 0
+
+    @property
+    def n_hits(self) -> int:
+        return self.n_groups + self.n_extra
+
+
+class Pool(NamedTuple):
+    """Query i has `sizes[i]` hits from position `i * room` on, and is thinned when it has `limits[i]`."""
+
+    n_groups: int
+    n_extra: int
+    room: int
+    own_rows: np.ndarray  # The row that each query leaves out, or -1.
+    sizes: np.ndarray
+    limits: np.ndarray
+    keys: np.ndarray
+    groups: np.ndarray
+    table: np.ndarray  # This and the rest are scratch.
+    is_best: np.ndarray
+    ranked: np.ndarray
+
+
+@step
+def _same_group(these: np.ndarray, i: int, those: np.ndarray, j: int) -> bool:
+    return (these[i, 0] == those[j, 0]) & (these[i, 1] == those[j, 1])
+
+
+@step
+def _clear(table: np.ndarray, n_hits: int) -> int:
+    """Empty enough of a hash table for this many hits, and return the bits of a slot's number."""
+    n_bits = 1
+    while 1 << n_bits < 2 * n_hits:
+        n_bits += 1
+    for slot in range(1 << n_bits):
+        table[slot] = -1
+    return n_bits
+
+
+@step
+def _slot(table: np.ndarray, n_bits: int, groups: np.ndarray, hit: int) -> int:
+    """The slot that holds a hit of the same group, or else the empty one where this hit belongs."""
+    mixed = np.uint64(groups[hit, 0] ^ groups[hit, 1]) * _GOLDEN
+    slot = int(np.int64(mixed >> np.uint64(64 - n_bits)))
+    while table[slot] >= 0 and not _same_group(groups, table[slot], groups, hit):
+        slot = (slot + 1) & ((1 << n_bits) - 1)
+    return slot
+
+
+@step
+def _mark_best(pool: Pool, start: int, size: int) -> None:
+    """Give each group's first hit the group's best key, and set `is_best` for it."""
+    keys, n_bits = pool.keys, _clear(pool.table, size)
+    for hit in range(start, start + size):
+        slot = _slot(pool.table, n_bits, pool.groups, hit)
+        first = pool.table[slot]
+        pool.is_best[hit - start] = first < 0
+        if first < 0:
+            pool.table[slot] = hit
+        else:
+            keys[first], keys[hit] = min(keys[first], keys[hit]), max(keys[first], keys[hit])
+
+
+@step
+def _nth_key(pool: Pool, start: int, size: int, is_best: bool, n: int) -> int:
+    """The n-th smallest key of the hits that are their groups' best, or of the others. NO_CUT if there are fewer."""
+    count = 0
+    for i in range(size):
+        pool.ranked[count] = pool.keys[start + i]
+        count += pool.is_best[i] == is_best
+    return keep_smallest(pool.ranked, 0, count, n) if count >= n else NO_CUT
+
+
+@kernel
+def _thin(pool: Pool, query: int) -> int:
+    """Keep a query's quota. Returns the cut: the best key of its last group, or NO_CUT while it lacks groups."""
+    start, size = query * pool.room, pool.sizes[query]
+    _mark_best(pool, start, size)
+    cut = _nth_key(pool, start, size, True, pool.n_groups)
+    extra_cut = min(cut, _nth_key(pool, start, size, False, pool.n_extra)) if pool.n_extra else -1
+    kept = 0
+    for i in range(size):
+        key = pool.keys[start + kept] = pool.keys[start + i]
+        pool.groups[start + kept, 0] = pool.groups[start + i, 0]
+        pool.groups[start + kept, 1] = pool.groups[start + i, 1]
+        kept += key <= (cut if pool.is_best[i] else extra_cut)
+    pool.sizes[query] = kept
+    pool.limits[query] = kept + max(kept, _FEWEST_NEW_HITS)
+    return cut
+
+
+@step
+def add_hit(pool: Pool, query: int, key: int, groups: np.ndarray, position: int) -> int:
+    """Record a hit of the group `groups[position]`. Returns the query's new cut, or NO_CUT if there is no new one."""
+    if key & _ROW_MASK == pool.own_rows[query]:
+        return NO_CUT
+    size = pool.sizes[query]
+    end = query * pool.room + size
+    if size and not pool.n_extra and _same_group(pool.groups, end - 1, groups, position):  # Its rows often adjoin.
+        pool.keys[end - 1] = min(pool.keys[end - 1], key)
+        return NO_CUT
+    pool.keys[end] = key
+    pool.groups[end, 0], pool.groups[end, 1] = groups[position, 0], groups[position, 1]
+    pool.sizes[query] = size + 1
+    return _thin(pool, query) if size + 1 == pool.limits[query] else NO_CUT
+
+
+@kernel
+def _add_hits(pool: Pool, keys: np.ndarray, groups: np.ndarray, offsets: np.ndarray) -> None:
+    for query in range(len(pool.sizes)):
+        for hit in range(offsets[query], offsets[query + 1]):
+            add_hit(pool, query, keys[hit], groups, hit)
+
+
+@kernel
+def _thin_all(pool: Pool) -> None:
+    for query in range(len(pool.sizes)):
+        _thin(pool, query)
+
+
+def _table(n_hits: int) -> np.ndarray:
+    return np.empty(4 * n_hits + 2, np.int64)
+
+
+def make_pool(n_queries: int, quota: Quota, own_rows: np.ndarray | None = None) -> Pool:
+    assert quota.n_groups > 0 and (own_rows is None or len(own_rows) == n_queries)
+    room = 2 * quota.n_hits + _FEWEST_NEW_HITS
+    return Pool(
+        n_groups=quota.n_groups,
+        n_extra=quota.n_extra,
+        room=room,
+        own_rows=frozen(np.full(n_queries, -1) if own_rows is None else own_rows, np.int64),
+        sizes=np.zeros(n_queries, np.int64),
+        limits=np.full(n_queries, quota.n_groups + _FEWEST_NEW_HITS),
+        keys=np.empty(n_queries * room, np.int64),
+        groups=np.empty((n_queries * room, 2), np.int64),
+        table=_table(room),
+        is_best=np.empty(room, np.bool_),
+        ranked=np.empty(room, np.int64),
+    )
+
+
+def add_hits(pool: Pool, keys: np.ndarray, groups: np.ndarray, offsets: np.ndarray) -> None:
+    """Record `keys[offsets[i]:offsets[i + 1]]` for query i. No key may be in the pool already."""
+    assert len(offsets) == len(pool.sizes) + 1 and groups.shape == (len(keys), 2) == (offsets[-1], 2)
+    _add_hits(pool, frozen(keys, np.int64), frozen(groups, np.int64), frozen(offsets, np.int64))
+
+
+def sorted_hits(pool: Pool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The keys and the groups of each query's quota, best first, and how many each query has."""
+    _thin_all(pool)
+    width = int(pool.sizes.max(initial=0))
+    used = np.arange(width) < pool.sizes[:, None]
+    order = np.where(used, pool.keys.reshape(-1, pool.room)[:, :width], NO_CUT).argsort(axis=1)
+    positions = (order + pool.room * np.arange(len(order))[:, None])[used]
+    return pool.keys.take(positions), pool.groups.take(positions, axis=0), pool.sizes
+
+
+@kernel
+def _mark_nearest(
+    groups: np.ndarray,
+    distances: np.ndarray,
+    rows: np.ndarray,
+    offsets: np.ndarray,
+    n_groups: int,
+    table: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for query in range(len(offsets) - 1):
+        n_bits, n_seen = _clear(table, offsets[query + 1] - offsets[query]), 0
+        for hit in range(offsets[query], offsets[query + 1]):
+            slot = _slot(table, n_bits, groups, hit)
+            nearest = table[slot]
+            if nearest < 0 and n_seen < n_groups:
+                table[slot], out[hit] = hit, True
+                n_seen += 1
+            elif nearest >= 0 and (distances[hit], rows[hit]) < (distances[nearest], rows[nearest]):
+                table[slot], out[hit], out[nearest] = hit, True, False
+
+
+def nearest_of_groups(
+    groups: np.ndarray, distances: np.ndarray, rows: np.ndarray, offsets: np.ndarray, n_groups: int
+) -> np.ndarray:
+    """A mask of the hits that are the best by (distance, row) in one of their query's first `n_groups` groups."""
+    assert groups.shape == (len(rows), 2) and len(rows) == len(distances) == offsets[-1]
+    out, table = np.zeros(len(rows), np.bool_), _table(int(np.diff(offsets).max(initial=0)))
+    arrays = map(frozen, (groups, distances, rows, offsets), (np.int64, np.float64, np.int64, np.int64))
+    _mark_nearest(*arrays, n_groups, table, out)
+    return out
