@@ -3,12 +3,16 @@
 A hit is an int64 key, where smaller is better, and a group is two int64 words. Hits pile up in a pool, which is thinned
 whenever it has doubled. That keeps the best hit of each of the best groups, and gives the scan a cut that later hits
 must beat. So the pool stays small however many rows a group has, and its final content does not depend on their order.
+
+Where only the best hits are wanted, a small table of hints per query finds most groups that are in the pool already.
+A hit then just lowers its group's key, which spares most of the thinning.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from distimvh.kernels import simd
 from distimvh.kernels.cells.selection import keep_smallest
 from distimvh.kernels.jit import frozen, kernel, step
 from distimvh.limits import MAX_ROWS
@@ -16,6 +20,8 @@ from distimvh.limits import MAX_ROWS
 NO_CUT = np.iinfo(np.int64).max
 _ROW_MASK = MAX_ROWS - 1  # A key ends in its row.
 _FEWEST_NEW_HITS = 8  # Between two thinnings.
+_NEW_HIT_COST = 8  # A new hit brings the next thinning this much nearer than one that only lowers a key.
+_PREFETCHED_HITS = 32
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -31,24 +37,51 @@ class Quota(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """Query i has `sizes[i]` hits from position `i * room` on, and is thinned when it has `limits[i]`."""
+    """Query i has `sizes[i]` hits from position `i * room` on, and is thinned when `credits[i]` are spent."""
 
     n_groups: int
     n_extra: int
     room: int
     own_rows: np.ndarray  # The row that each query leaves out, or -1.
     sizes: np.ndarray
-    limits: np.ndarray
+    credits: np.ndarray
     keys: np.ndarray
     groups: np.ndarray
+    hint_bits: int
+    hints: np.ndarray  # By query and hash of a group: the number of a hit that may be of that group.
     table: np.ndarray  # This and the rest are scratch.
     is_best: np.ndarray
     ranked: np.ndarray
 
 
 @step
-def _same_group(these: np.ndarray, i: int, those: np.ndarray, j: int) -> bool:
-    return (these[i, 0] == those[j, 0]) & (these[i, 1] == those[j, 1])
+def _at(values: np.ndarray, position: int) -> int:
+    """`values.flat[position]`, without the test for a negative position that indexing makes."""
+    return simd.load_as(values, position, np.int64)
+
+
+@step
+def same_group(these: np.ndarray, i: int, those: np.ndarray, j: int) -> bool:
+    """Whether `these[i]` and `those[j]` are one group."""
+    return (_at(these, 2 * i) ^ _at(those, 2 * j)) | (_at(these, 2 * i + 1) ^ _at(those, 2 * j + 1)) == 0
+
+
+@step
+def _put(pool: Pool, hit: int, key: int, groups: np.ndarray, position: int) -> None:
+    simd.store(pool.keys, hit, key)
+    simd.store(pool.groups, 2 * hit, simd.load(groups, 2 * position, 2))
+
+
+@step
+def _hash(groups: np.ndarray, hit: int, n_bits: int) -> int:
+    mixed = np.uint64(_at(groups, 2 * hit) ^ _at(groups, 2 * hit + 1)) * _GOLDEN
+    return int(np.int64(mixed >> np.uint64(64 - n_bits)))
+
+
+@step
+def _hint(pool: Pool, query: int, groups: np.ndarray, hit: int) -> int:
+    """Where in `hints` this query has its hint for this hit's group."""
+    return (query << pool.hint_bits) + _hash(groups, hit, pool.hint_bits)
 
 
 @step
@@ -65,9 +98,8 @@ def _clear(table: np.ndarray, n_hits: int) -> int:
 @step
 def _slot(table: np.ndarray, n_bits: int, groups: np.ndarray, hit: int) -> int:
     """The slot that holds a hit of the same group, or else the empty one where this hit belongs."""
-    mixed = np.uint64(groups[hit, 0] ^ groups[hit, 1]) * _GOLDEN
-    slot = int(np.int64(mixed >> np.uint64(64 - n_bits)))
-    while table[slot] >= 0 and not _same_group(groups, table[slot], groups, hit):
+    slot = _hash(groups, hit, n_bits)
+    while table[slot] >= 0 and not same_group(groups, table[slot], groups, hit):
         slot = (slot + 1) & ((1 << n_bits) - 1)
     return slot
 
@@ -105,29 +137,56 @@ def _thin(pool: Pool, query: int) -> int:
     extra_cut = min(cut, _nth_key(pool, start, size, False, pool.n_extra)) if pool.n_extra else -1
     kept = 0
     for i in range(size):
-        key = pool.keys[start + kept] = pool.keys[start + i]
-        pool.groups[start + kept, 0] = pool.groups[start + i, 0]
-        pool.groups[start + kept, 1] = pool.groups[start + i, 1]
+        key = _at(pool.keys, start + i)
+        _put(pool, start + kept, key, pool.groups, start + i)
         kept += key <= (cut if pool.is_best[i] else extra_cut)
     pool.sizes[query] = kept
-    pool.limits[query] = kept + max(kept, _FEWEST_NEW_HITS)
+    pool.credits[query] = _NEW_HIT_COST * max(kept, _FEWEST_NEW_HITS)
+    for i in range(kept):
+        simd.store(pool.hints, _hint(pool, query, pool.groups, start + i), np.uint32(i))
     return cut
+
+
+@step
+def _is_own(pool: Pool, query: int, key: int) -> bool:
+    return key & _ROW_MASK == _at(pool.own_rows, query)
+
+
+@step
+def better_key(pool: Pool, query: int, key: int, other: int) -> int:
+    """The smaller of two keys, unless that is the query's own row."""
+    smaller = min(key, other)
+    return max(key, other) if _is_own(pool, query, smaller) else smaller
 
 
 @step
 def add_hit(pool: Pool, query: int, key: int, groups: np.ndarray, position: int) -> int:
     """Record a hit of the group `groups[position]`. Returns the query's new cut, or NO_CUT if there is no new one."""
-    if key & _ROW_MASK == pool.own_rows[query]:
+    if _is_own(pool, query, key):
         return NO_CUT
-    size = pool.sizes[query]
-    end = query * pool.room + size
-    if size and not pool.n_extra and _same_group(pool.groups, end - 1, groups, position):  # Its rows often adjoin.
-        pool.keys[end - 1] = min(pool.keys[end - 1], key)
-        return NO_CUT
-    pool.keys[end] = key
-    pool.groups[end, 0], pool.groups[end, 1] = groups[position, 0], groups[position, 1]
-    pool.sizes[query] = size + 1
-    return _thin(pool, query) if size + 1 == pool.limits[query] else NO_CUT
+    start, size, hint = query * pool.room, _at(pool.sizes, query), _hint(pool, query, groups, position)
+    known = start + np.int64(simd.load_as(pool.hints, hint, np.uint32))
+    if not pool.n_extra and (known < start + size) & same_group(pool.groups, known, groups, position):
+        simd.store(pool.keys, known, min(_at(pool.keys, known), key))
+        credits = _at(pool.credits, query) - 1
+    else:
+        _put(pool, start + size, key, groups, position)
+        simd.store(pool.hints, hint, np.uint32(size))
+        simd.store(pool.sizes, query, size + 1)
+        credits = _at(pool.credits, query) - _NEW_HIT_COST
+    simd.store(pool.credits, query, credits)
+    return _thin(pool, query) if credits <= 0 else NO_CUT
+
+
+@step
+def prefetch_hits(pool: Pool, query: int) -> None:
+    """Fetch as much of a query's hits and hints as a small quota has."""
+    for word in range(0, _PREFETCHED_HITS, 8):
+        simd.prefetch(pool.keys, query * pool.room + word)
+    for word in range(0, 2 * _PREFETCHED_HITS, 8):
+        simd.prefetch(pool.groups, 2 * query * pool.room + word)
+    for hint in range(0, 2 * _PREFETCHED_HITS, 16):
+        simd.prefetch(pool.hints, (query << pool.hint_bits) + hint)
 
 
 @kernel
@@ -150,15 +209,18 @@ def _table(n_hits: int) -> np.ndarray:
 def make_pool(n_queries: int, quota: Quota, own_rows: np.ndarray | None = None) -> Pool:
     assert quota.n_groups > 0 and (own_rows is None or len(own_rows) == n_queries)
     room = 2 * quota.n_hits + _FEWEST_NEW_HITS
+    hint_bits = 1 if quota.n_extra else (2 * room).bit_length()
     return Pool(
         n_groups=quota.n_groups,
         n_extra=quota.n_extra,
         room=room,
         own_rows=frozen(np.full(n_queries, -1) if own_rows is None else own_rows, np.int64),
         sizes=np.zeros(n_queries, np.int64),
-        limits=np.full(n_queries, quota.n_groups + _FEWEST_NEW_HITS),
+        credits=np.full(n_queries, _NEW_HIT_COST * quota.n_groups),
         keys=np.empty(n_queries * room, np.int64),
         groups=np.empty((n_queries * room, 2), np.int64),
+        hint_bits=hint_bits,
+        hints=np.zeros((n_queries, 1 << hint_bits), np.uint32),
         table=_table(room),
         is_best=np.empty(room, np.bool_),
         ranked=np.empty(room, np.int64),

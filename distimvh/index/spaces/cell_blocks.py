@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _BLOCK_BYTES = 40 << 20
 _COLUMNS = ("codes", "cells", "norms")
+_GROUP = np.dtype("V16")  # NumPy moves one such value much faster than a line of two int64.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class CellBlock:
                 own = grouping.of(part.shard)
                 if part.where:
                     own = own.take(part.positions(), axis=0)
-                groups[grouped.slots[first : first + len(own)]] = own
+                groups.view(_GROUP).put(grouped.slots[first : first + len(own)], own.view(_GROUP))
                 first += len(own)
             return groups
 

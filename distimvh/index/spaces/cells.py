@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
 
 _CELLS_PER_PROBE, _MIN_PROBES = 64, 8
+_VISIT_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ class CellScanner(RowScanner):
             top = CellTopGroups(*self._probe(queries), pool)
             for block in self.parts:
                 top.feed(*block.load_with_groups(grouping))
+
+    @property
+    def query_bytes(self) -> int:
+        return super().query_bytes + _VISIT_BYTES * min(self.probes, len(self.counts))
 
     def widened(self) -> Self | None:
         return replace(self, probes=4 * self.probes) if self.probes < np.count_nonzero(self.counts) else None

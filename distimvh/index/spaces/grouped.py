@@ -17,7 +17,7 @@ from distimvh.runners import Runner
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
 
-_POOL_BYTES_PER_HIT = 48
+_POOL_BYTES_PER_HIT = 80
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,11 @@ class RowScanner(TopScanner):
     @abstractmethod
     def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
         """Add the key of every row that `best_keys` would consider, but for any that miss a cut of the pool's."""
+
+    @property
+    def query_bytes(self) -> int:
+        """About how much memory `fill` takes for each query, beside the pool."""
+        return 32 * self.n_bytes
 
     def widened(self) -> Self | None:
         """A scanner that considers more rows; None if this one considers them all."""
@@ -59,7 +64,7 @@ class GroupScanner(Scanner):
     def scan(self, queries: Queries) -> Candidates:
         if not len(queries):
             return Candidates.none(0)
-        step = max(1, TASK_BYTES // (_POOL_BYTES_PER_HIT * (self.quota.n_hits + self.inner.n_bytes)))
+        step = max(1, TASK_BYTES // (_POOL_BYTES_PER_HIT * self.quota.n_hits + self.inner.query_bytes))
         ranges = pairwise([*range(0, len(queries), step), len(queries)])
         return Candidates.stacked([self._scan_together(queries.between(*span)) for span in ranges])
 

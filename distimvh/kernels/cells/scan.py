@@ -15,7 +15,7 @@ import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.cells.selection import keep_smallest, ordered_bits, store_from_bits
-from distimvh.kernels.groups import NO_CUT, Pool, add_hit
+from distimvh.kernels.groups import NO_CUT, Pool, add_hit, better_key, prefetch_hits, same_group
 from distimvh.kernels.hamming.tiles import code_word
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
 from distimvh.kernels.jit import AVX512, aligned_zeros, frozen, kernel, step, step_by_state
@@ -159,30 +159,42 @@ def _record_rows(state: _State, query: int, block: Block, tile: int, lanes: int,
 
 @step
 def _record_groups(state: _GroupState, query: int, block: Block, tile: int, lanes: int, estimates: np.ndarray) -> None:
-    """The same for groups. Each new cut rules out more of the remaining lanes."""
+    """The same for groups. A group's rows often adjoin, and then only the best of them need reach the pool."""
+    pool, groups, first = state.pool, state.groups, tile * TILE
     while lanes:
         lane = simd.trailing_zeros(lanes)
+        key = _key(block, tile, lane, estimates)
         lanes &= lanes - 1
-        cut = add_hit(state.pool, query, _key(block, tile, lane, estimates), state.groups, tile * TILE + lane)
+        while (
+            lanes and not pool.n_extra and same_group(groups, first + lane, groups, first + simd.trailing_zeros(lanes))
+        ):
+            key = better_key(pool, query, key, _key(block, tile, simd.trailing_zeros(lanes), estimates))
+            lanes &= lanes - 1
+        cut = add_hit(pool, query, key, groups, first + lane)
         if cut != NO_CUT:
             _set_bound(state.bounds, query, cut)
             lanes &= simd.lanes_at_most(simd.load(estimates, 0, TILE), state.bounds[query])
 
 
 @step
-def _prefetch_rows(state: _State, query: int) -> None:
-    simd.prefetch(state.keys, query * state.room + state.sizes[query])
+def _prefetch_rows(state: _State, block: Block, visits: Visits, visit: int, ahead: int) -> None:
+    """Fetch what the query `ahead` will write to."""
+    simd.prefetch(state.keys, ahead * state.room + state.sizes[ahead])
 
 
 @step
-def _prefetch_groups(state: _GroupState, query: int) -> None:
-    end = query * state.pool.room + state.pool.sizes[query]
-    simd.prefetch(state.pool.keys, end)
-    simd.prefetch(state.pool.groups, 2 * end)
+def _prefetch_groups(state: _GroupState, block: Block, visits: Visits, visit: int, ahead: int) -> None:
+    """The same for groups. At the start of several visits to one cell, also fetch the groups of its rows."""
+    prefetch_hits(state.pool, ahead)
+    cell = np.int64(visits.cells[visit])
+    is_first = visit == 0 or visits.cells[visit - 1] != cell
+    if is_first and visit + 1 < len(visits.cells) and visits.cells[visit + 1] == cell:
+        for word in range(2 * TILE * block.starts[cell], 2 * TILE * block.starts[cell + 1], 8):
+            simd.prefetch(state.groups, word)
 
 
 _record = step_by_state({_State: _record_rows, _GroupState: _record_groups})
-_prefetch_hits = step_by_state({_State: _prefetch_rows, _GroupState: _prefetch_groups})
+_prefetch = step_by_state({_State: _prefetch_rows, _GroupState: _prefetch_groups})
 
 
 @kernel
@@ -198,7 +210,7 @@ def _scan(
         ahead = visits.queries[min(visit + 2, len(visits.cells) - 1)]
         for i in range(0, rotated.queries.shape[1], 16):
             simd.prefetch(rotated.queries, ahead * rotated.queries.shape[1] + i)
-        _prefetch_hits(state, ahead)
+        _prefetch(state, block, visits, visit, ahead)
         offset, squared, bound = gain * np.float32(total), visits.squared[visit], state.bounds[query]
         for tile in range(block.starts[cell], block.starts[cell + 1]):
             differing = large = simd.splat(np.uint32(0), TILE)
