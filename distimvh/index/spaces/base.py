@@ -11,6 +11,7 @@ import numpy as np
 from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.model import Model
 from distimvh.index.rows.eligible import ShardPart
+from distimvh.index.spaces.grouped import RowScanner
 from distimvh.index.spaces.lengths import LengthWatch, glimpse
 from distimvh.index.spaces.scanner import Scanner
 from distimvh.kernels.rows import digests_of
@@ -115,7 +116,7 @@ class Space(ABC):
     @abstractmethod
     def nearest(
         self, parts: Sequence[ShardPart], runner: Runner, *, depth: int, view: str | None, probes: int | None
-    ) -> Scanner:
+    ) -> RowScanner:
         """A scanner for each query's `depth` best rows."""
 
     @abstractmethod
