@@ -41,6 +41,12 @@ class Reranker(Refiner):
         best = found.taken((ranks + found.offsets[:-1, None])[real], offsets_of(counts))
         return Candidates(best.rows, best.scores, best.offsets, np.take_along_axis(distances, ranks, axis=1)[real])
 
+    def measured(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
+        """The same candidates in the same order, with their distances."""
+        assert queries.vectors is not None
+        grid = found.grid(found.rows, _NO_ROW)
+        return replace(found, distances=self._distances(grid, found.rows, queries.vectors, runner)[grid != _NO_ROW])
+
     def _distances(self, grid: np.ndarray, rows: np.ndarray, queries: np.ndarray, runner: Runner) -> np.ndarray:
         """Tasks share the source's blocks, so that each block is read once for all queries."""
         if runner.is_remote and not self.vectors.is_stored:
