@@ -15,7 +15,7 @@ from distimvh.index.search.plan import Request, plan_nearest, plan_within
 from distimvh.index.upkeep.vacuum import vacuum
 from distimvh.index.upkeep.verify import Verified, verify
 from distimvh.index.write.add import AddOptions, add
-from distimvh.index.write.build import build
+from distimvh.index.write.build import build, items_in_source
 from distimvh.index.write.compact import compact
 from distimvh.index.write.relink import relink
 from distimvh.index.write.transaction import Outcome
@@ -68,7 +68,8 @@ class Index:
     ) -> Self:
         """Encode `source` with `model`: a fitted hasher, a loaded model or a model file.
 
-        With `method` in its place, a model is first trained as by `train`, and a rerun keeps it.
+        With `method` in its place, a model is first trained as by `train`, and a rerun keeps it. With neither, the
+        method is "nearest", and a table's `id` and other columns become the items.
 
         An interrupted build resumes and a finished one does nothing. A different index at `path` is an error unless
         `overwrite`, which commits a new version. `metric` ("l2", "cosine" or "ip") is the one for re-ranking,
@@ -76,13 +77,16 @@ class Index:
         `items` is a table with one row per vector: an `id` column and any others.
         """
         vectors, root, runner = as_vectors(source), locate(path), make_runner(client, n_threads, deadline)
-        if (model is None) == (method is None):
-            raise InputError("give one of model and method")
-        if method is not None:
+        if model is not None and method is not None:
+            raise InputError("give one of model and method, not both")
+        items = items_in_source(vectors, is_wanted=model is None and method is None) if items is None else items
+        if model is None:
+            from distimvh.hashers.methods import NEAREST
             from distimvh.workflows.train import draw_sample, train_for_index
 
             root.check_commits()
-            training = draw_sample(vectors, method, n_bits, labels, sample, seed, metric, params)
+            training = draw_sample(vectors, method or NEAREST, n_bits, labels, sample, seed, metric, params)
+            training.hasher._n_threads = n_threads
             model = train_for_index(training, root, overwrite)
         elif unused := [*params, *_given(n_bits=n_bits, labels=labels, sample=sample)]:
             raise InputError(f"{unused[0]}= is no option of a build with a model; training options go with method=")
@@ -178,22 +182,25 @@ class Index:
         view: str | None = None,
         rerank: int | None = None,
         probes: int | None = None,
+        recall: float | None = None,
         per: str | None = None,
         where: Any = None,
         columns: str | Sequence[str] | None = None,
         ids: Any = None,
         rows: Any = None,
     ) -> Hits:
-        """The k nearest rows of each query, by (Hamming distance, row).
+        """The k nearest rows of each query, by (estimated or Hamming distance, row).
 
         Parameters
         ----------
         view : str, default the index's own
             The view that the queries come from.
         rerank : int
-            Take this many by Hamming distance, and order them by (distance, row) in the index's metric.
-        probes : int, default 1 in 64
-            For imh-cells, the cells that each query visits. Rows are then ranked by their estimated distance.
+            Take this many, and order them by (distance, row) in the index's metric.
+        probes : int
+            The cells that each query visits, in place of `recall`. For imh-cells the default is 1 in 64.
+        recall : float, default 0.95
+            For nearest, the share of the true k nearest rows to find, as a mean over queries.
         per : name of an item column
             Return the best row of each of the k best groups, which are the rows that share a value. Each null or NaN
             is a group of its own. `rerank` then counts groups.
@@ -204,7 +211,9 @@ class Index:
             Stored items to use in place of `queries`. Each is left out of its own results.
         """
         request = Request(self._queries(queries=queries, ids=ids, rows=rows), view, where, columns)
-        return pipeline.gather(plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, per=per))
+        return pipeline.gather(
+            plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, recall=recall, per=per)
+        )
 
     @obeys_own_deadline
     def iter_search(
@@ -215,6 +224,7 @@ class Index:
         view: str | None = None,
         rerank: int | None = None,
         probes: int | None = None,
+        recall: float | None = None,
         per: str | None = None,
         where: Any = None,
         columns: str | Sequence[str] | None = None,
@@ -227,7 +237,9 @@ class Index:
         All batches come from the version that the handle has now. `codes` are queries as in `search_codes`.
         """
         request = Request(self._queries(queries=queries, ids=ids, rows=rows, codes=codes), view, where, columns)
-        return pipeline.run(plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, per=per))
+        return pipeline.run(
+            plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, recall=recall, per=per)
+        )
 
     @obeys_own_deadline
     def search_codes(
@@ -305,7 +317,7 @@ class Index:
 
         snapshot, found = self._handle.snapshot, self._rows(ids, rows, where)
         with snapshot.reading():
-            return fetch_records(snapshot, found, self._handle.space.columns)
+            return fetch_records(snapshot, found, self._handle.space.fetch(snapshot, found))
 
     @obeys_own_deadline
     def add(

@@ -15,6 +15,7 @@ MAX_NEAREST_DIM = 16_384
 MAX_NEAREST_BITS = 8 * MAX_NEAREST_DIM
 MAX_PAPER_PAIRS = 10_000  # Published IMVH takes n × n matrices.
 MAX_LINEAR_DIM = 16_384  # CCA and ridge regression take d × d matrices.
+DEFAULT_RECALL = 0.95
 MAX_K = 1 << 24
 MAX_HITS = 1 << 28  # In one result that is held in memory.
 MAX_MATCHES = 20_000_000  # The default for one radius lookup.
@@ -30,6 +31,12 @@ def whole_number(name: str, value: object, low: int = 1, high: int | None = None
             return number
     allowed = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
     raise InputError(f"{name} must be a whole number {allowed}, not {value!r}")
+
+
+def recall_target(value: object) -> float:
+    if isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) <= 1:
+        return float(value)
+    raise InputError(f"the recall target must be above 0 and at most 1, not {value!r}")
 
 
 def share(name: str, value: object) -> float:

@@ -9,7 +9,7 @@ from distimvh.cli import options
 from distimvh.cli.display import Report, outline
 from distimvh.cli.options import SHARE, Compute, Reading, Training
 from distimvh.errors import InputError
-from distimvh.hashers.methods import METHODS
+from distimvh.hashers.methods import METHODS, NEAREST
 
 if TYPE_CHECKING:
     from distimvh.api import Index
@@ -33,7 +33,11 @@ def finish(report: Report, path: str, index: "Index", changed: str, unchanged: s
 @click.argument("source")
 @click.argument("index")
 @click.option("--model", metavar="MODEL", help="A model file from `train`.")
-@click.option("--method", type=click.Choice(list(METHODS), case_sensitive=False), help="Train on SOURCE first.")
+@click.option(
+    "--method",
+    type=click.Choice(list(METHODS), case_sensitive=False),
+    help="Train this on SOURCE first.  [default: nearest]",
+)
 @options.together(options.packed, _items)
 @click.option("--view", metavar="NAME", help="Which of the model's views SOURCE is.")
 @options.together(options.training, options.metric, options.shard_rows, options.overwrite)
@@ -44,9 +48,10 @@ def build(
 ) -> None:
     """Encode SOURCE into a new INDEX. Run it again to resume."""
     model, method, packed, view, metric = map(chosen.pop, ("model", "method", "packed", "view", "metric"))
-    if bool(model) + bool(method) + packed != 1:
-        raise click.UsageError("give one of --model, --method and --packed")
-    if not method and (training.sample or training.labels or training.params or (training.bits and model)):
+    if bool(model) + bool(method) + packed > 1:
+        raise click.UsageError("give only one of --model, --method and --packed")
+    trained = None if model or packed else method or NEAREST
+    if not trained and (training.sample or training.labels or training.params or (training.bits and model)):
         raise click.UsageError("--bits, --sample, --labels and --set go with --method")
     from distimvh.api import Index
 
@@ -55,13 +60,13 @@ def build(
         from distimvh.workflows.estimate import estimate_build
 
         del chosen["overwrite"]
-        facts = estimate_build(rows, index, model=model, view=view, method=method, n_bits=training.bits, **chosen)
+        facts = estimate_build(rows, index, model=model, view=view, method=trained, n_bits=training.bits, **chosen)
         return report.finish(facts, outline(facts))
     with compute.arguments() as runner:
         if packed:
             built = Index.from_codes(rows, index, **chosen, **runner)
         else:
-            chosen |= training.arguments(method)
+            chosen |= training.arguments(trained)
             built = Index.build(rows, index, model, method=method, view=view, metric=metric, **chosen, **runner)
     finish(report, index, built, "built {shards_done} shards, reused {shards_reused}", "already built")
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from distimvh.cli.display import Report
-from distimvh.limits import MAX_BITS, MAX_SHARD_ROWS
+from distimvh.limits import MAX_NEAREST_BITS, MAX_SHARD_ROWS
 from distimvh.progress import phase
 
 if TYPE_CHECKING:
@@ -201,7 +201,13 @@ packed = click.option("--packed", is_flag=True, help="The rows are codes made el
 query_view = click.option("--view", metavar="NAME", help="The view of the queries.  [default: the index's own]")
 rerank = together(
     click.option("--rerank", type=POSITIVE, metavar="N", help="Order the top N by their true distances."),
-    click.option("--probes", type=POSITIVE, metavar="N", help="For imh-cells, the cells to visit.  [default: 1 in 64]"),
+    click.option("--probes", type=POSITIVE, metavar="N", help="The cells to visit, for nearest and imh-cells."),
+    click.option(
+        "--recall",
+        type=click.FloatRange(0, 1, min_open=True),
+        metavar="SHARE",
+        help="For nearest, the share of true neighbours to find.  [default: 0.95]",
+    ),
 )
 
 
@@ -226,7 +232,9 @@ training = _bundled(
     "training",
     Training,
     click.option(
-        "--bits", type=click.IntRange(1, MAX_BITS), help="The code length.  [default: 64; imh-cells by dimension]"
+        "--bits",
+        type=click.IntRange(1, MAX_NEAREST_BITS),
+        help="The code length.  [default: 64; nearest and imh-cells by dimension]",
     ),
     click.option("--sample", type=click.IntRange(2), metavar="N", help="Rows to train on.  [default: by method]"),
     labels,

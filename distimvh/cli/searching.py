@@ -42,10 +42,11 @@ def search(
     queries, like, like_row, packed = map(chosen.pop, ("queries", "like", "like_row", "packed"))
     k, rerank, probes, radius, max_matches = map(chosen.pop, ("k", "rerank", "probes", "radius", "max_matches"))
     per = chosen.pop("per")
+    recall = chosen.pop("recall")
     if bool(queries) + bool(like) + bool(like_row) != 1:
         raise click.UsageError("give one of QUERIES, --like and --like-row")
-    if radius is not None and (k or rerank or probes or per is not None):
-        raise click.UsageError("--radius goes with none of -k, --rerank, --probes and --per")
+    if radius is not None and (k or rerank or probes or recall or per is not None):
+        raise click.UsageError("--radius goes with none of -k, --rerank, --probes, --recall and --per")
     if report.as_json and not output:
         raise click.UsageError("--json takes standard output, so the hits need -o FILE")
     if kind and output and not output.lower().endswith(f".{kind}"):
@@ -64,7 +65,7 @@ def search(
             raise InputError(f"{index} holds codes made elsewhere and has no model; give it codes, with --packed")
         results: Any
         if radius is None:
-            results = opened.iter_search(k=k or 10, rerank=rerank, probes=probes, per=per, **chosen)
+            results = opened.iter_search(k=k or 10, rerank=rerank, probes=probes, recall=recall, per=per, **chosen)
         else:
             results = opened.iter_within(radius=radius, max_matches=max_matches, **chosen)
         if not output:

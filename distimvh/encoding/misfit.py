@@ -14,6 +14,10 @@ from math import sqrt
 import numpy as np
 
 from distimvh.encoding.encoder import Encoder
+from distimvh.encoding.quantiser import Quantiser
+from distimvh.kernels.hamming.topk import ROW_BITS
+from distimvh.kernels.nearest.best import estimates_of
+from distimvh.kernels.nearest.rotate import rotate
 
 N_MEASURES = 4
 N_COLUMNS = N_MEASURES + 1  # The last is `loss` without the row's nearest anchor.
@@ -99,6 +103,23 @@ class Gauge:
         if encoder.bias is not None:
             values += encoder.bias
         return 1 - np.abs(values).sum(axis=1) ** 2 / (encoder.n_bits * _squares(values))
+
+
+class OffsetGauge(Gauge):
+    """For the models of `nearest`, in their own frame. Neither `offset` nor `blur` applies."""
+
+    def __init__(self, quantiser: Quantiser) -> None:
+        self._quantiser, self._encoder, self._anchors = quantiser, quantiser, quantiser.anchors  # type: ignore[assignment]
+        self.nbytes = 0
+
+    def misfits(self, rows: np.ndarray) -> np.ndarray:
+        points, anchors = self._quantiser.points_and_anchors(*rotate(self._quantiser.frame, rows)[1:])
+        losses, zeros = estimates_of(anchors.best_keys(points, 2) >> ROW_BITS), np.zeros(len(rows), np.float32)
+        return np.nan_to_num(np.column_stack([_squares(points), losses[:, 0], zeros, zeros, losses[:, 1]])).clip(0)
+
+
+def make_gauge(encoder: Encoder | Quantiser) -> Gauge:
+    return OffsetGauge(encoder) if isinstance(encoder, Quantiser) else Gauge(encoder)
 
 
 def _span_of(encoder: Encoder) -> np.ndarray | None:

@@ -11,8 +11,17 @@ from distimvh.encoding.encoder import check_dim
 from distimvh.errors import InputError
 from distimvh.kernels.encode.program import NO_HASHES
 from distimvh.kernels.jit import aligned_zeros, frozen
-from distimvh.kernels.nearest.codes import CODE_AT, FACTOR_AT, NORM_AT, Grid, decode_values, encode_offsets, field, make_grid
-from distimvh.kernels.nearest.rotate import Frame, make_frame, n_rounds, restored, rotate
+from distimvh.kernels.nearest.codes import (
+    CODE_AT,
+    FACTOR_AT,
+    NORM_AT,
+    Grid,
+    decode_values,
+    encode_offsets,
+    field,
+    make_grid,
+)
+from distimvh.kernels.nearest.rotate import Frame, make_frame, n_rounds, restored, rotate, row_lengths
 from distimvh.kernels.rerank import METRICS
 from distimvh.kernels.rows import LANES
 from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, whole_number
@@ -121,9 +130,31 @@ class Quantiser:
     @cached_property
     def ranking(self) -> Anchors:
         """What orders the cells for a query."""
-        if not self.is_product:
-            return Anchors(self.anchors, self.steps)
-        return Anchors(self.anchors, self.steps, np.r_[_FIRST_REACH * self.spreads[:-1], 1e30])
+        return Anchors(self.anchors, self.steps, self.bonuses if self.is_product else None)
+
+    @cached_property
+    def bonuses(self) -> np.ndarray:
+        """For the inner product: how far beyond its anchor a cell's best row is expected to reach."""
+        return np.r_[_FIRST_REACH * self.spreads[:-1], 1e30]
+
+    @cached_property
+    def _query_frame(self) -> Frame:
+        """The length of a query changes no order of inner products, so it is set to 1."""
+        return self.frame._replace(unit=True, scale=np.float32(1)) if self.is_product else self.frame
+
+    def rotate_queries(self, queries: np.ndarray) -> tuple[int, np.ndarray]:
+        """The first unusable query or -1, and the queries in the frame."""
+        return rotate(self._query_frame, queries)[:2]
+
+    def distances(self, estimates: np.ndarray, queries: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """In the metric and the rows' own units, from the scan's estimates: `counts[i]` of them for query i."""
+        values = estimates.astype(np.float64)
+        if self.is_product:
+            return values * np.repeat(row_lengths(queries) / self.scale, counts)
+        squared = np.maximum(values, 0) / self.scale**2
+        if not self.unit:
+            return np.sqrt(squared)
+        return np.where(np.repeat(queries.any(axis=1), counts), np.minimum(squared / 2, 2), 1)
 
     @cached_property
     def _guides(self) -> Anchors:
@@ -133,11 +164,14 @@ class Quantiser:
     def check_dim(self, source: Source) -> None:
         check_dim(source, self.dim)
 
+    def points_and_anchors(self, rotated: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Anchors]:
+        """A row belongs with the one of these anchors that is nearest to its point."""
+        return (guide_rows(rotated, lengths * self.scale), self._guides) if self.is_product else (rotated, self.ranking)
+
     def cells_of(self, rotated: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        if not self.is_product:
-            return self.ranking.nearest(rotated)
-        lengths = lengths * self.scale
-        return np.where(lengths > self.longest, self.n_cells - 1, self._guides.nearest(guide_rows(rotated, lengths)))
+        points, anchors = self.points_and_anchors(rotated, lengths)
+        cells = anchors.nearest(points)
+        return np.where(lengths * self.scale > self.longest, self.n_cells - 1, cells) if self.is_product else cells
 
     def records(
         self, source: Source, start: int, stop: int, hashes: np.ndarray = NO_HASHES

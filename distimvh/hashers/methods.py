@@ -5,6 +5,8 @@ from typing import Any
 
 from distimvh.errors import InputError
 
+NEAREST = "nearest"  # What a build uses when it is given no method.
+
 # Name → module, class and settings. A module is imported when its method is asked for.
 METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "nearest": ("nearest.estimator", "Nearest", {}),

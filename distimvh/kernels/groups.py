@@ -197,9 +197,16 @@ def _add_hits(pool: Pool, keys: np.ndarray, groups: np.ndarray, offsets: np.ndar
 
 
 @kernel
-def _thin_all(pool: Pool) -> None:
+def _thin_all(pool: Pool, cuts: np.ndarray) -> None:
     for query in range(len(pool.sizes)):
-        _thin(pool, query)
+        cuts[query] = _thin(pool, query)
+
+
+def cuts_of(pool: Pool) -> np.ndarray:
+    """Keep each query's quota, and return its cut."""
+    cuts = np.empty(len(pool.sizes), np.int64)
+    _thin_all(pool, cuts)
+    return cuts
 
 
 def _table(n_hits: int) -> np.ndarray:
@@ -235,7 +242,7 @@ def add_hits(pool: Pool, keys: np.ndarray, groups: np.ndarray, offsets: np.ndarr
 
 def sorted_hits(pool: Pool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The keys and the groups of each query's quota, best first, and how many each query has."""
-    _thin_all(pool)
+    cuts_of(pool)
     width = int(pool.sizes.max(initial=0))
     used = np.arange(width) < pool.sizes[:, None]
     order = np.where(used, pool.keys.reshape(-1, pool.room)[:, :width], NO_CUT).argsort(axis=1)

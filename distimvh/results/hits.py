@@ -43,9 +43,10 @@ class Hits(WithItems):
     Attributes
     ----------
     rows : int64, (n_queries, min(k, eligible rows))
-    hamming : int32, the same shape
+    hamming : int32, the same shape, or None
+        An index of `nearest` has none.
     distances : float64, the same shape, or None
-        Distances between the source vectors, after re-ranking.
+        Distances between the source vectors, after re-ranking. Otherwise `nearest` gives estimates of them.
     ids : strings, the same shape, or None
     items : pyarrow.Table or None
         The id and the chosen columns of each hit, query by query.
@@ -54,7 +55,7 @@ class Hits(WithItems):
     """
 
     rows: np.ndarray
-    hamming: np.ndarray
+    hamming: np.ndarray | None
     distances: np.ndarray | None = None
     items: "pa.Table | None" = field(default=None, repr=False)
     _first_query: int = field(default=0, repr=False)
@@ -107,8 +108,9 @@ def _hit_table(result: Hits | Matches) -> "pa.Table":
     counts = result._counts
     queries = np.repeat(np.arange(len(counts)) + result._first_query, counts)
     ranks = np.arange(len(queries)) - np.repeat(np.cumsum(counts) - counts, counts)
+    hamming = {} if result.hamming is None else {"hamming": result.hamming.ravel()}
     distances = {} if result.distances is None else {"distance": result.distances.ravel()}
-    return result._table({"query": queries, "rank": ranks}, {"hamming": result.hamming.ravel()} | distances)
+    return result._table({"query": queries, "rank": ranks}, hamming | distances)
 
 
 def join(parts: Sequence[Result]) -> Result:

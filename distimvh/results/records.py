@@ -12,7 +12,7 @@ from distimvh.results.hits import WithItems
 class Records(WithItems):
     """Row numbers (int64), packed `codes` (uint8), and the `ids` and `items` table if the index has them.
 
-    For imh-cells, also each row's anchor in `cells`, and its distance from it in `norms`.
+    For nearest and imh-cells, also each row's anchor in `cells`, and its distance from it in `norms`.
     """
 
     rows: np.ndarray

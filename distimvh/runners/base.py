@@ -27,12 +27,13 @@ class Runner(ABC):
         tasks: Sequence[tuple[Any, ...]],
         *,
         done: Callable[[int, T], None] | None = None,
-        sticky: bool = False,
+        sticky: bool | Sequence[int] = False,
     ) -> list[T]:
         """Call `function(*task)` for each task, and return the results in order.
 
         `done` gets each finished task's number and result. With `sticky`, task i prefers the same worker in every call,
-        to find its data cached. An argument that is a Dask `Delayed` is computed first. If a task fails, those that
+        to find its data cached; a list gives each task's i.
+        An argument that is a Dask `Delayed` is computed first. If a task fails, those that
         have started are awaited before its error is raised.
         """
 

@@ -66,7 +66,7 @@ class DaskRunner(Runner):
         tasks: Sequence[tuple[Any, ...]],
         *,
         done: Callable[[int, T], None] | None = None,
-        sticky: bool = False,
+        sticky: bool | Sequence[int] = False,
     ) -> list[T]:
         job = Job(self._cluster, function, tasks, sticky=sticky)
         try:

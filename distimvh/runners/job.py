@@ -55,9 +55,19 @@ class Job:
     """Tasks in progress. Few are submitted at a time, which keeps the scheduler's load and a failure's cost flat."""
 
     def __init__(
-        self, cluster: WatchedCluster, function: Callable[..., Any], tasks: Sequence[Any], *, sticky: bool
+        self,
+        cluster: WatchedCluster,
+        function: Callable[..., Any],
+        tasks: Sequence[Any],
+        *,
+        sticky: bool | Sequence[int],
     ) -> None:
-        self.cluster, self.function, self.tasks, self.sticky = cluster, function, tasks, sticky
+        self.cluster, self.function, self.tasks, self.sticky = (
+            cluster,
+            function,
+            tasks,
+            range(len(tasks)) if sticky is True else sticky,
+        )
         self.waiting = deque(range(len(tasks)))
         self.attempts: dict[concurrent.futures.Future[Any], _Attempt] = {}
         self.results: dict[int, Any] = {}
@@ -75,7 +85,7 @@ class Job:
         if again:
             placement = {"workers": sorted(set(seats))}
         elif self.sticky:
-            placement = {"workers": [seats[number % len(seats)]], "allow_other_workers": True}
+            placement = {"workers": [seats[self.sticky[number] % len(seats)]], "allow_other_workers": True}
         future = _submit(
             client,
             worker.execute,

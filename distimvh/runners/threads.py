@@ -42,7 +42,7 @@ class ThreadRunner(Runner):
         tasks: Sequence[tuple[Any, ...]],
         *,
         done: Callable[[int, T], None] | None = None,
-        sticky: bool = False,
+        sticky: bool | Sequence[int] = False,
     ) -> list[T]:
         done = done or (lambda number, result: None)
         with retrying_for(self.deadline) as patience:

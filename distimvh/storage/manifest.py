@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass
 
 from distimvh.kernels.rerank import METRICS
-from distimvh.limits import MAX_BITS, MAX_ROWS
+from distimvh.limits import MAX_NEAREST_BITS, MAX_ROWS
 from distimvh.sources.base import Origin
 from distimvh.storage.checked_json import NEWEST_FORMAT, UnknownContentError
 
 _NAME = re.compile(r"[0-9a-f-]+")
 
 
-def _check_name(name: str) -> None:
+def check_name(name: str) -> None:
     """These names become paths."""
     if not _NAME.fullmatch(name):
         raise ValueError("it names a file outside the index")
@@ -27,10 +27,10 @@ class Settings:
     metric: str | None
 
     def __post_init__(self) -> None:
-        _check_name(self.model or "0")
+        check_name(self.model or "0")
         if self.metric not in (*METRICS, None):
             raise UnknownContentError(f"a metric {self.metric!r}")
-        if not 1 <= self.n_bits <= MAX_BITS or (self.metric is None) != (self.model is None):
+        if not 1 <= self.n_bits <= MAX_NEAREST_BITS or (self.metric is None) != (self.model is None):
             raise ValueError("its settings are impossible")
 
     @property
@@ -109,12 +109,43 @@ class SegmentRef:
     skipped: int = 0  # How many of the segment's row numbers come before `first_row`.
 
     def __post_init__(self) -> None:
-        _check_name(self.name)
+        check_name(self.name)
 
     @property
     def segment_row(self) -> int:
         """The row from which the segment counts its own."""
         return self.first_row - self.skipped
+
+
+@dataclass(frozen=True)
+class LayerRef:
+    """The records, stored by cell, of the rows from `first_row` to `stop_row`."""
+
+    name: str
+    digest: str
+    first_row: int
+    stop_row: int
+    n_rows: int
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+
+
+@dataclass(frozen=True)
+class CurveRef:
+    """The measured recall, and the size that the index had then."""
+
+    name: str
+    digest: str
+    next_row: int
+    n_rows: int
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+
+    @property
+    def path(self) -> str:
+        return f"cells/{self.name}/recall"
 
 
 @dataclass(frozen=True)
@@ -126,7 +157,7 @@ class Page:
     n_bytes: int  # Before compression.
 
     def __post_init__(self) -> None:
-        _check_name(self.name)
+        check_name(self.name)
 
 
 @dataclass(frozen=True)
@@ -144,12 +175,12 @@ class Tombstones:
     stop: int = 0
 
     def __post_init__(self) -> None:
-        _check_name(self.name)
+        check_name(self.name)
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """Its segments and its batches are ledgers: the older entries lie in pages, and only the latest in here."""
+    """Its segments, batches and layers are ledgers: the older entries lie in pages, and only the latest in here."""
 
     settings: Settings
     lineage: str  # Changes when a build replaces the index, and its row numbers with it.
@@ -157,6 +188,9 @@ class Manifest:
     latest_segments: tuple[SegmentRef, ...] = ()
     batch_pages: tuple[Page, ...] = ()
     latest_batches: tuple[Batch, ...] = ()
+    layer_pages: tuple[Page, ...] = ()
+    latest_layers: tuple[LayerRef, ...] = ()
+    curve: CurveRef | None = None
     tombstones: tuple[Tombstones, ...] = ()
     schema: str | None = None  # The item table's Arrow schema, in base64.
     stored_rows: int = 0  # In its segments, deleted or not.
@@ -176,6 +210,10 @@ class Manifest:
     def __post_init__(self) -> None:
         if not self.n_deleted <= self.stored_rows <= self.next_row < MAX_ROWS:
             raise ValueError("its row counts are impossible")
+
+    @property
+    def pages(self) -> tuple[Page, ...]:
+        return *self.segment_pages, *self.batch_pages, *self.layer_pages
 
     @property
     def n_deleted(self) -> int:

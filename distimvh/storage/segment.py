@@ -17,9 +17,11 @@ from distimvh.limits import MAX_SHARD_ROWS
 from distimvh.locations import Location
 from distimvh.sources.formats.zarr_arrays import array_metadata
 from distimvh.storage import checked_json
+from distimvh.storage.cell_files import CellFile
 from distimvh.storage.files import load_checked, read_checked, write_file
 
 COLUMNS = {"codes": "uint8", "rows": "uint32", "cells": "uint16", "norms": "float32", "digests": "uint32"}
+BY_CELL = "records"  # Among a new shard's columns: what goes to a cell file instead, by the column "cells".
 _SHARD_FILES = {*COLUMNS, "ids", "ids-sums", "items"}
 _SEGMENT_FILE = re.compile(rf"id-table(-[0-9]+)?(-sums)?|({'|'.join(COLUMNS)})/zarr\.json")
 
@@ -59,7 +61,9 @@ class Segment:
         for shard in self.shards:
             counted = shard.n_rows == shard.stop - shard.start or "rows" in shard.files
             if not (
-                counted and "codes" in shard.files and 0 < shard.n_rows <= self.layout.shard_rows <= MAX_SHARD_ROWS
+                counted
+                and {"codes", "cells"} & shard.files.keys()
+                and 0 < shard.n_rows <= self.layout.shard_rows <= MAX_SHARD_ROWS
             ):
                 raise ValueError("a shard is impossible")
 
@@ -76,6 +80,7 @@ class Receipt:
     shard: Shard
     checksums: tuple[str, ...] = ()  # In hexadecimal: its shares of the content of its source, and then of each file.
     misfits: str = ""  # Of a few of its rows, as float32 in base64.
+    by_cell: CellFile | None = None
 
     @property
     def numbers(self) -> tuple[int, ...]:
@@ -113,7 +118,7 @@ class StoredShard:
     @cached_property
     def key(self) -> tuple[str, int, int, str]:
         """Names this shard's codes and row numbers in a cache."""
-        return self.folder.url, self.number, self.start, self.record.files["codes"]
+        return self.folder.url, self.number, self.start, self.record.files.get("codes") or self.record.files["cells"]
 
     @cached_property
     def _files(self) -> dict[str, Location]:
@@ -173,6 +178,8 @@ def finished_receipt(folder: Location, number: int) -> Receipt | None:
         receipt = checked_json.parse(Receipt, location.read(), location)
         for kind, digest in receipt.shard.files.items():
             read_checked(shard_file(folder, kind, number), digest)
+        if receipt.by_cell:
+            read_checked(folder.parent.parent / receipt.by_cell.path, receipt.by_cell.digest)
     except (NotFoundError, DamagedError):
         return None
     return receipt if receipt.number == number else None

@@ -85,6 +85,7 @@ def evaluate(
     view: str | None = None,
     rerank: int | None = None,
     probes: int | None = None,
+    recall: float | None = None,
     plots: PathLike | None = None,
     client: Any = None,
     n_threads: int | None = None,
@@ -115,7 +116,9 @@ def evaluate(
     relevance, relevant = _relevance(
         handle, source, view, labels=labels, query_labels=query_labels, truth=truth, n_neighbors=n_neighbors
     )
-    scores = score_index(handle, Exam(source, view, relevance, relevant, ks, n_rows), rerank=depth, probes=probes)
+    scores = score_index(
+        handle, Exam(source, view, relevance, relevant, ks, n_rows), rerank=depth, probes=probes, recall=recall
+    )
     if plots:
         plot_scores(
             scores.to_dict(),
@@ -126,18 +129,22 @@ def evaluate(
     return scores
 
 
-def score_index(handle: Handle, exam: Exam, *, rerank: int | None = None, probes: int | None = None) -> Scores:
+def score_index(
+    handle: Handle, exam: Exam, *, rerank: int | None = None, probes: int | None = None, recall: float | None = None
+) -> Scores:
     """The space's own scores. Those at k come from a real search if it has none, or if settings of one are given."""
     handle.check_workers()
     with handle.snapshot.reading():
         scores, n_relevant = handle.space.score(handle.parts, handle.runner, exam)
-    if scores.recall_at and not rerank and not probes:
+    if scores.recall_at and not rerank and not probes and recall is None:
         return scores
-    plan = plan_nearest(handle, Request(exam.queries, exam.view), exam.ks[-1], rerank=rerank, probes=probes)
+    plan = plan_nearest(
+        handle, Request(exam.queries, exam.view), exam.ks[-1], rerank=rerank, probes=probes, recall=recall
+    )
     found = [
         np.cumsum(exam.relevance.holds(hits.rows, hits._first_query), axis=1)[:, np.minimum(exam.ks, exam.n_rows) - 1]
         for hits in pipeline.run(plan)
     ]
-    precision, recall = at_k(np.vstack(found), n_relevant, exam.n_rows, exam.ks)
+    precision_at, recall_at = at_k(np.vstack(found), n_relevant, exam.n_rows, exam.ks)
     protocol = scores.protocol + (f"; at k: after re-ranking {rerank:,}" if rerank else "")
-    return replace(scores, protocol=protocol, precision_at=precision, recall_at=recall)
+    return replace(scores, protocol=protocol, precision_at=precision_at, recall_at=recall_at)

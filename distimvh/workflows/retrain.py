@@ -6,7 +6,9 @@ import numpy as np
 
 from distimvh.encoding.model import Model, as_model
 from distimvh.errors import InputError
+from distimvh.hashers.methods import NEAREST
 from distimvh.index.handle import Handle
+from distimvh.index.rows.eligible import nth_rows
 from distimvh.index.write.retrain import retrain
 from distimvh.index.write.transaction import Outcome
 from distimvh.limits import MAX_READ_MAGNITUDE
@@ -24,9 +26,7 @@ class _LiveRows(Source):
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
         """The index's own numbers for ascending ones of ours."""
-        starts = np.cumsum([0, *(part.n_live for part in self._parts)])
-        groups = zip(self._parts, starts, np.split(numbers, numbers.searchsorted(starts[1:-1])), strict=False)
-        return np.concatenate([part.rows()[group - start] for part, start, group in groups if len(group)])
+        return nth_rows(self._parts, numbers)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.take(np.arange(start, stop))
@@ -52,8 +52,9 @@ def _train(handle: Handle, given: dict[str, Any]) -> Model:
     method, labels, sample = params.pop("method", old.method), params.pop("labels", None), params.pop("sample", None)
     kept = dict(old.params) if method == old.method else {}
     kept.pop("n_bits", None)
+    old_bits = old.n_bits if (method == NEAREST) == (old.method == NEAREST) else None  # Its codes are far longer.
     old_seed = kept.pop("random_state", None)
-    n_bits, seed = params.pop("n_bits", old.n_bits), params.pop("seed", old_seed if type(old_seed) is int else 0)
+    n_bits, seed = params.pop("n_bits", old_bits), params.pop("seed", old_seed if type(old_seed) is int else 0)
     source = _LiveRows(handle)
     if labels is not None:
         labels = as_labels(labels, manifest.next_row, "the index").take(source.rows(np.arange(len(source))))

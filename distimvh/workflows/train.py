@@ -40,7 +40,9 @@ class Training:
     def recipe(self) -> str:
         """A digest of all that decides the model."""
         metrics = self.hasher._metrics_of_its_own
-        return digest_json(self.plain_recipe, metric) if (metric := self.hasher._metric) in metrics else self.plain_recipe
+        return (
+            digest_json(self.plain_recipe, metric) if (metric := self.hasher._metric) in metrics else self.plain_recipe
+        )
 
     @cached_property
     def plain_recipe(self) -> str:

@@ -54,7 +54,9 @@ class Nearest(SingleViewHasher):
     def _check_bits(self, dim: int) -> None:
         if dim > MAX_NEAREST_DIM:
             raise InputError(f"nearest takes up to {MAX_NEAREST_DIM:,} columns, not {dim:,}; reduce them, or use itq")
-        whole_number(f"the number of bits, which is at most 8 for each of {dim:,} columns,", self._default_bits(dim), 1, 8 * dim)
+        whole_number(
+            f"the number of bits, which is at most 8 for each of {dim:,} columns,", self._default_bits(dim), 1, 8 * dim
+        )
 
     def _anchors_for(self, n_rows: int) -> int:
         if self.n_anchors is None:

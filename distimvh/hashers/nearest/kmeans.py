@@ -39,7 +39,9 @@ def kmeans(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner) -> n
     return centres
 
 
-def _within_crowded(X: np.ndarray, cells: np.ndarray, centres: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
+def _within_crowded(
+    X: np.ndarray, cells: np.ndarray, centres: np.ndarray, n: int, rng: np.random.Generator
+) -> np.ndarray:
     """n points a little off the centres of large cells, which will split those. Copies of one row cannot be split."""
     some = rng.integers(len(X), size=8 * n + 256)
     offsets = X[some] - centres[cells[some]]

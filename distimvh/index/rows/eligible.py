@@ -92,3 +92,10 @@ def filtered(snapshot: Snapshot, parts: Sequence[ShardPart], where: Any) -> Sequ
 
     condition = make_filter(snapshot, where)
     return [replace(part, where=condition) for part in parts]
+
+
+def nth_rows(parts: Sequence[ShardPart], numbers: np.ndarray) -> np.ndarray:
+    """The live rows that have these ascending places among all. There must be one or more."""
+    starts = np.cumsum([0, *(part.n_live for part in parts)])
+    groups = zip(parts, starts, np.split(numbers, numbers.searchsorted(starts[1:-1])), strict=False)
+    return np.concatenate([part.rows()[group - start] for part, start, group in groups if len(group)])

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from distimvh.errors import InputError
-from distimvh.index.rows.columns import by_shard, fetch_column
+from distimvh.index.rows.columns import by_shard
 from distimvh.results.records import Records
 from distimvh.storage.items import item_sizes, parse_schema, read_items
 from distimvh.storage.snapshot import Snapshot
@@ -49,7 +49,7 @@ def item_bytes(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field])
     return sizes
 
 
-def fetch_records(snapshot: Snapshot, rows: np.ndarray, columns: Sequence[str]) -> Records:
-    """These rows' items, and the stored `columns` of their space."""
+def fetch_records(snapshot: Snapshot, rows: np.ndarray, columns: dict[str, np.ndarray]) -> Records:
+    """These rows' items, beside the `columns` of their space."""
     items = fetch_items(snapshot, rows, list(item_schema(snapshot))) if snapshot.manifest.schema else None
-    return Records(rows, items=items, **{kind: fetch_column(snapshot, rows, kind) for kind in columns})
+    return Records(rows, items=items, **columns)

@@ -16,15 +16,15 @@ class Form(Protocol[Made]):
     def trim(self, found: Candidates) -> Candidates:
         """The candidates that will be returned."""
 
-    def result(self, piece: Piece, hamming: np.ndarray, queries: Queries) -> Made:
+    def result(self, piece: Piece, hamming: np.ndarray | None, queries: Queries) -> Made:
         """`hamming` and `queries` are those of the piece's whole batch."""
 
 
-def _shared(piece: Piece, hamming: np.ndarray, queries: Queries) -> tuple[np.ndarray, dict[str, Any]]:
+def _shared(piece: Piece, hamming: np.ndarray | None, queries: Queries) -> tuple[Any, dict[str, Any]]:
     """The piece's Hamming distances, and the fields that say which queries it answers."""
     own = queries.between(piece.first_query, piece.first_query + len(piece.found))
     fields = {"items": piece.items, "_first_query": own.first, "query_rows": own.own_rows}
-    return hamming[piece.first_hit : piece.first_hit + len(piece.found.rows)], fields
+    return None if hamming is None else hamming[piece.first_hit : piece.first_hit + len(piece.found.rows)], fields
 
 
 @dataclass(frozen=True)
@@ -36,17 +36,17 @@ class HitsForm:
     def trim(self, found: Candidates) -> Candidates:
         return found.best(int(found.counts.min(initial=self.k)))
 
-    def result(self, piece: Piece, hamming: np.ndarray, queries: Queries) -> Hits:
+    def result(self, piece: Piece, hamming: np.ndarray | None, queries: Queries) -> Hits:
         found, (hamming, fields) = piece.found, _shared(piece, hamming, queries)
         shape = len(found), len(found.rows) // len(found) if len(found) else self.k
         distances = None if found.distances is None else found.distances.reshape(shape)
-        return Hits(found.rows.reshape(shape), hamming.reshape(shape), distances, **fields)
+        return Hits(found.rows.reshape(shape), None if hamming is None else hamming.reshape(shape), distances, **fields)
 
 
 class MatchesForm:
     def trim(self, found: Candidates) -> Candidates:
         return found
 
-    def result(self, piece: Piece, hamming: np.ndarray, queries: Queries) -> Matches:
+    def result(self, piece: Piece, hamming: np.ndarray | None, queries: Queries) -> Matches:
         hamming, fields = _shared(piece, hamming, queries)
         return Matches(piece.found.rows, hamming, piece.found.offsets, **fields)

@@ -24,7 +24,7 @@ def run(plan: Plan[Result]) -> Iterator[Result]:
             found = _find(scanner, plan.refiners, queries, runner)
             if number == 0 and not len(found.rows):
                 _explain_no_hits(plan)
-            found = plan.form.trim(found)
+            found = scanner.estimated(plan.form.trim(found), queries)
             hamming = scanner.hamming(found, queries, runner)
             for piece in plan.items.attach(found):
                 yield plan.form.result(piece, hamming, queries)
@@ -35,7 +35,9 @@ def _find(scanner: Scanner, refiners: Sequence[Refiner], queries: Queries, runne
     """Route, scan, merge and refine; and do so again for any queries that the scanner has a wider search for."""
     route = scanner.route(queries, runner)
     in_tasks, after_merge = _place_refiners(refiners, route, runner)
-    scanned = runner.run(scan, scan_tasks(route, queries, in_tasks), sticky=True)
+    scanned = (_IN_THIS_TASK if route.on_driver else runner).run(
+        scan, scan_tasks(route, queries, in_tasks), sticky=True
+    )
     found = merge(scanner, route, scanned)
     found = _refine(after_merge, found, queries, runner)
     if retry := scanner.retry(found):
@@ -66,7 +68,8 @@ def _place_refiners(
     refiners: Sequence[Refiner], route: Route, runner: Runner
 ) -> tuple[Sequence[Refiner], Sequence[Refiner]]:
     """A task that scans the whole index can refine its own candidates, which then never travel."""
-    if len(route.scanners) == 1 and all(refiner.fits_in_tasks(runner) for refiner in refiners):
+    is_whole = len(route.scanners) == 1 and not route.on_driver
+    if is_whole and all(refiner.fits_in_tasks(runner) for refiner in refiners):
         return refiners, ()
     return (), refiners
 

@@ -16,10 +16,11 @@ from distimvh.index.search.forms import Form, HitsForm, MatchesForm
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.refiners import Refiner, WithoutOwnRow
 from distimvh.index.search.rerank import Reranker
+from distimvh.index.spaces.base import Wish
 from distimvh.index.spaces.grouped import GroupScanner
 from distimvh.index.spaces.scanner import Scanner, share_out
 from distimvh.kernels.groups import Quota
-from distimvh.limits import check_result_size, whole_number
+from distimvh.limits import check_result_size, recall_target, whole_number
 from distimvh.results.hits import Hits, Matches, Result
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
@@ -62,6 +63,7 @@ def plan_nearest(
     rerank: int | None = None,
     probes: int | None = None,
     per: str | None = None,
+    recall: float | None = None,
 ) -> Plan[Hits]:
     snapshot, n_rows, k = handle.snapshot, handle.manifest.n_rows, whole_number("k", k)
     depth = k if rerank is None else whole_number("rerank", rerank)
@@ -69,21 +71,22 @@ def plan_nearest(
     if depth < k:
         raise InputError(f"rerank={rerank:,} gives fewer candidates than k={k:,}; raise it to at least k")
     check_result_size(1, depth)
+    are_stored = isinstance(request.queries, np.ndarray)
+    wish = Wish(k, depth, are_stored, request.view, probes, None if recall is None else recall_target(recall))
     if per is not None:
         from distimvh.index.rows.groups import make_grouping
 
         if (grouping := make_grouping(snapshot, per)) and n_rows:
-            return _plan_groups(handle, request, grouping, k, rerank=None if rerank is None else depth, probes=probes)
+            return _plan_groups(handle, request, grouping, wish, rerank=None if rerank is None else depth)
     with snapshot.reading():
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()
-        are_stored = isinstance(request.queries, np.ndarray)
         vectors = None if rerank is None else stored_vectors(handle, request)
-        scanner = handle.space.nearest(parts, handle.runner, depth=depth + are_stored, view=request.view, probes=probes)
+        scanner = handle.space.nearest(snapshot, parts, handle.runner, wish)
         refiners: list[Refiner] = [WithoutOwnRow(depth)] if are_stored else []
         if vectors:
-            refiners.append(Reranker(vectors, str(handle.manifest.settings.metric), k))
-        elif are_stored and scanner.reads_vectors:
+            refiners.append(Reranker(vectors, k))
+        elif _needs_source(handle, wish, scanner):
             vectors = stored_vectors(handle, request)
         batches = _batches(handle, request, depth, vectors)
         if isinstance(batches, RowBatches) and len(batches) > batches.size:
@@ -92,24 +95,23 @@ def plan_nearest(
 
 
 def _plan_groups(
-    handle: Handle, request: Request, grouping: "Grouping", k: int, *, rerank: int | None, probes: int | None
+    handle: Handle, request: Request, grouping: "Grouping", wish: Wish, *, rerank: int | None
 ) -> Plan[Hits]:
     """The best row of each of the k best groups. Knowing how few groups there are spares a search for more."""
     from distimvh.index.search.census import take_census
 
-    snapshot, runner, depth = handle.snapshot, handle.runner, rerank or k
+    snapshot, runner, k, depth = handle.snapshot, handle.runner, wish.k, wish.depth
     with snapshot.reading():
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()
-        are_stored = isinstance(request.queries, np.ndarray)
-        inner = handle.space.nearest(parts, runner, depth=depth + are_stored, view=request.view, probes=probes)
-        vectors = stored_vectors(handle, request) if rerank or (are_stored and inner.reads_vectors) else None
+        inner = handle.space.nearest(snapshot, parts, runner, wish)
+        vectors = stored_vectors(handle, request) if rerank or _needs_source(handle, wish, inner) else None
         census = take_census(parts, runner, grouping, limit=depth + 1)
         n_groups = max(1, min(depth, census.n_groups))
         quota, refiners = Quota(n_groups), []
         if rerank and vectors:
             quota = rerank_quota(rerank, handle.manifest.n_rows)
-            refiners.append(Collapse(Reranker(vectors, str(handle.manifest.settings.metric), k), n_groups))
+            refiners.append(Collapse(Reranker(vectors, k), n_groups))
         scanner = GroupScanner(inner.parts, inner, grouping, quota, n_needed=n_groups)
         batches = _batches(handle, request, quota.n_hits, vectors)
         k = min(k, census.fewest_for(batches.rows) if isinstance(batches, RowBatches) else census.n_groups)
@@ -143,13 +145,17 @@ def stored_vectors(handle: Handle, request: Request) -> StoredVectors:
     return handle.vectors()
 
 
+def _needs_source(handle: Handle, wish: Wish, scanner: Scanner) -> bool:
+    return wish.has_own_rows and scanner.reads_vectors and not handle.space.decodes_rows
+
+
 def _batches(handle: Handle, request: Request, depth: int, vectors: StoredVectors | None) -> SourceBatches | RowBatches:
     queries, n_bytes = request.queries, handle.manifest.settings.n_bytes
     if isinstance(queries, np.ndarray):
-        dim = handle.space.encoder().dim if vectors else n_bytes
-        return RowBatches(handle.snapshot, queries, batch_size(depth, dim), vectors)
+        dim = handle.space.encoder().dim if vectors or handle.space.decodes_rows else n_bytes
+        return RowBatches(handle.snapshot, handle.space, queries, batch_size(depth, dim, handle.space), vectors)
     handle.space.check_queries(queries, request.view)
-    return SourceBatches(queries, batch_size(depth, queries.dim), n_bytes)
+    return SourceBatches(queries, batch_size(depth, queries.dim, handle.space), n_bytes)
 
 
 def count_eligible(parts: Sequence[ShardPart], rows: np.ndarray) -> tuple[int, bool]:

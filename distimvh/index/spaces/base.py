@@ -1,19 +1,22 @@
 """What a kind of index must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.model import Model
+from distimvh.errors import InputError
+from distimvh.index.rows.columns import fetch_column
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.spaces.grouped import RowScanner
 from distimvh.index.spaces.lengths import LengthWatch, glimpse
 from distimvh.index.spaces.scanner import Scanner
+from distimvh.index.spaces.statistics import code_statistics
 from distimvh.kernels.rows import digests_of
 from distimvh.locations import Location
 from distimvh.metrics.relevance import Relevance
@@ -24,6 +27,7 @@ from distimvh.sources.codes import CodeSource
 from distimvh.storage.manifest import Settings
 from distimvh.storage.models import load_stored_model, no_model
 from distimvh.storage.segment import COLUMNS
+from distimvh.storage.snapshot import Snapshot
 
 
 class Effort(NamedTuple):
@@ -31,6 +35,17 @@ class Effort(NamedTuple):
 
     probes: int | None
     most_candidates: int | None
+
+
+class Wish(NamedTuple):
+    """A search for k hits, out of `depth` candidates. Stored rows as queries need one more, which is their own."""
+
+    k: int
+    depth: int
+    has_own_rows: bool
+    view: str | None
+    probes: int | None
+    recall: float | None
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,10 @@ class Space(ABC):
 
     columns: ClassVar[tuple[str, ...]]  # What it stores for each row, as named in `storage.segment.COLUMNS`.
     ranks_by_l2: ClassVar[bool] = False  # Whether a scan's scores estimate the Euclidean distance.
+
+    shard_bytes: ClassVar[int] = 8 << 20  # Of codes, in a shard of the largest default size.
+    batch_factor: ClassVar[int] = 1  # How much larger than usual its batches of queries are.
+    decodes_rows: ClassVar[bool] = False  # Whether stored rows can be queries without their source.
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # The watches stay on the driver.
@@ -79,6 +98,36 @@ class Space(ABC):
         codes, hashes = np.empty((stop - start, self.settings.n_bytes), np.uint8), np.empty(stop - start, np.uint64)
         extras = self.encoder().fill(source, start, codes, hashes)
         return {"codes": codes, "digests": digests_of(hashes)} | extras, hashes
+
+    def check_model(self, encoder: Any) -> None:  # noqa: B027
+        """Refuse a hash function that cannot serve these settings."""
+
+    def fetch(self, snapshot: Snapshot, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The `columns` of stored rows."""
+        return {kind: fetch_column(snapshot, rows, kind) for kind in self.columns}
+
+    def as_queries(self, snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The vectors or the codes that the index itself has for stored rows."""
+        return None, fetch_column(snapshot, rows, "codes")
+
+    def measure_recall(self, snapshot: Snapshot, runner: Runner, exact: Callable[[], Any]) -> bytes | None:
+        """A curve to store with a proposed version, if it uses one. `exact()` gives distances from the source."""
+        return None
+
+    def describe(self, snapshot: Snapshot) -> dict[str, Any]:
+        """What `info` says of its codes."""
+        return {"codes": code_statistics(snapshot) if snapshot.manifest.n_rows else {}}
+
+    def _refuse_recall(self, wish: Wish) -> None:
+        if wish.recall is not None:
+            raise InputError(
+                f"{self.root} cannot aim for a recall; leave out --recall (recall=), use `distimvh tune`, or run "
+                "`distimvh retrain --method nearest`"
+            )
+
+    @cached_property
+    def _warned(self) -> set[object]:
+        return set()
 
     def check_queries(self, queries: Source, view: str | None) -> None:
         """Refuse queries that this space cannot compare with its rows."""
@@ -114,9 +163,7 @@ class Space(ABC):
         """Refuse `use`, unless a code means something without the other columns."""
 
     @abstractmethod
-    def nearest(
-        self, parts: Sequence[ShardPart], runner: Runner, *, depth: int, view: str | None, probes: int | None
-    ) -> RowScanner:
+    def nearest(self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, wish: Wish) -> RowScanner:
         """A scanner for each query's `depth` best rows."""
 
     @abstractmethod

@@ -10,25 +10,23 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from distimvh.cache import CACHE
-from distimvh.encoding.model import ONLY_WITHIN_CELLS
 from distimvh.encoding.probing import Prober
-from distimvh.errors import InputError
 from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.rows.eligible import ShardPart
-from distimvh.index.spaces.base import Effort, Exam, Space
+from distimvh.index.spaces.anchored import AnchoredSpace
+from distimvh.index.spaces.base import Effort, Space, Wish
 from distimvh.index.spaces.cell_blocks import CellBlock, cell_blocks
 from distimvh.index.spaces.grouped import RowScanner
-from distimvh.index.spaces.scanner import Scanner, share_out
+from distimvh.index.spaces.scanner import share_out
 from distimvh.kernels.cells.scan import CellTopGroups, CellTopK, Rotated, Visits, residual_hamming
 from distimvh.kernels.groups import Pool
 from distimvh.kernels.hamming.topk import NO_HIT
 from distimvh.kernels.rerank import group_by_piece
 from distimvh.kernels.rows import hash_rows
 from distimvh.limits import max_magnitude, whole_number
-from distimvh.metrics.relevance import Relevance
-from distimvh.metrics.scores import Scores
 from distimvh.runners import Runner
 from distimvh.sources.memory import ArraySource
+from distimvh.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
@@ -112,27 +110,13 @@ def count_cells(blocks: Sequence[CellBlock], n_cells: int) -> np.ndarray:
     return sum((block.counts() for block in blocks), np.zeros(n_cells, np.int64))
 
 
-def count_relevant(parts: Sequence[ShardPart], relevance: Relevance) -> np.ndarray:
-    return np.sum([relevance.totals(part.rows()) for part in parts], axis=0)
-
-
-class CellSpace(Space):
+class CellSpace(AnchoredSpace):
     columns = ("codes", "cells", "norms")
     ranks_by_l2 = True
 
-    def _refusal(self, use: str) -> InputError:
-        return InputError(f"{use} needs one Hamming space, but {ONLY_WITHIN_CELLS}; build with itq for that")
-
-    def allow_bare_codes(self, use: str) -> None:
-        raise self._refusal(use)
-
-    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Scanner:
-        raise self._refusal("a radius lookup")
-
-    def nearest(
-        self, parts: Sequence[ShardPart], runner: Runner, *, depth: int, view: str | None, probes: int | None
-    ) -> RowScanner:
-        n_cells = self.encoder().n_cells
+    def nearest(self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, wish: Wish) -> RowScanner:
+        self._refuse_recall(wish)
+        n_cells, depth, probes = self.encoder().n_cells, wish.depth + wish.has_own_rows, wish.probes
         probes = max(_MIN_PROBES, n_cells // _CELLS_PER_PROBE) if probes is None else whole_number("probes", probes)
         blocks = cell_blocks(parts, n_cells)
 
@@ -146,17 +130,6 @@ class CellSpace(Space):
             live = [(part.shard.key, part.deletions) for part in parts]
             counts = CACHE.get(("counts", self.root.url, self.settings.model), count, version=live)
         return CellScanner(blocks, depth, self.settings.n_bytes, self, counts, probes)
-
-    def score(self, parts: Sequence[ShardPart], runner: Runner, exam: Exam) -> tuple[Scores, np.ndarray]:
-        """Cells have no common ranking, so every score takes a search."""
-        tasks = [
-            (group, exam.relevance.narrowed(slice(None), group[0].shard.start, group[-1].shard.stop))
-            for group in share_out(parts, runner.slots)
-        ]
-        n_relevant = np.sum(runner.run(count_relevant, tasks, sticky=True), axis=0)
-        ranked = f"{exam.n_rows:,} rows (no mAP or radius scores: codes compare only within a cell)"
-        n_without = int(np.count_nonzero(n_relevant == 0))
-        return Scores(f"{ranked}; relevant: {exam.relevant}", len(n_relevant), n_without, None, {}, {}), n_relevant
 
     def efforts(self, n_rows: int) -> list[Effort]:
         n_cells = self.encoder().n_cells

@@ -58,8 +58,8 @@ class GroupScanner(Scanner):
         return self.inner.prepare(queries)
 
     def route(self, queries: Queries, runner: Runner) -> Route:
-        ranges, scanners = self.inner.route(queries, runner)
-        return Route(ranges, [self._around(scanner) for scanner in scanners])
+        route = self.inner.route(queries, runner)
+        return route._replace(scanners=[self._around(scanner) for scanner in route.scanners])
 
     def scan(self, queries: Queries) -> Candidates:
         if not len(queries):
@@ -81,8 +81,11 @@ class GroupScanner(Scanner):
             return Retry(short, self._around(wider))
         return None
 
-    def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> np.ndarray:
+    def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> np.ndarray | None:
         return self.inner.hamming(found, queries, runner)
+
+    def estimated(self, found: Candidates, queries: Queries) -> Candidates:
+        return self.inner.estimated(found, queries)
 
     def _around(self, inner: Scanner) -> Self:
         assert isinstance(inner, RowScanner)

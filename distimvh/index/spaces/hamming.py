@@ -9,7 +9,7 @@ import numpy as np
 from distimvh.errors import InputError
 from distimvh.index.candidates import Queries
 from distimvh.index.rows.eligible import ShardPart
-from distimvh.index.spaces.base import Effort, Exam, Space
+from distimvh.index.spaces.base import Effort, Exam, Space, Wish
 from distimvh.index.spaces.grouped import RowScanner
 from distimvh.index.spaces.hamming_codes import eligible_codes, eligible_codes_and_groups, with_codes
 from distimvh.index.spaces.histograms import histograms
@@ -21,6 +21,7 @@ from distimvh.kernels.hamming.scan import TopGroups, TopK
 from distimvh.metrics.scores import Scores, score_counts
 from distimvh.runners import Runner
 from distimvh.sources.codes import CodeSource
+from distimvh.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
@@ -56,14 +57,13 @@ class HammingSpace(Space):
     def allow_bare_codes(self, use: str) -> None:
         """Codes are all that there is."""
 
-    def nearest(
-        self, parts: Sequence[ShardPart], runner: Runner, *, depth: int, view: str | None, probes: int | None
-    ) -> RowScanner:
-        if probes is not None:
+    def nearest(self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, wish: Wish) -> RowScanner:
+        self._refuse_recall(wish)
+        if wish.probes is not None:
             raise InputError(
-                f"{self.root} has no cells to probe; leave out --probes (probes=), or build with imh-cells"
+                f"{self.root} has no cells to probe; leave out --probes (probes=), or build with no --method"
             )
-        return HammingScanner(parts, depth, self.settings.n_bytes, self, view)
+        return HammingScanner(parts, wish.depth + wish.has_own_rows, self.settings.n_bytes, self, wish.view)
 
     def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Scanner:
         return RadiusScanner(parts, self, view, min(radius, self.settings.n_bits), max_matches)

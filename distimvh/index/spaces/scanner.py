@@ -23,6 +23,7 @@ class Route(NamedTuple):
 
     ranges: list[tuple[int, int]]
     scanners: Sequence["Scanner"]
+    on_driver: bool = False  # For a scanner that sends tasks of its own.
 
 
 class Retry(NamedTuple):
@@ -72,9 +73,13 @@ class Scanner(ABC):
         """What to search again, given the refined candidates from the whole index."""
         return None
 
-    def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> np.ndarray:
-        """The Hamming distance of each final hit."""
+    def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> np.ndarray | None:
+        """The Hamming distance of each final hit, if it has one."""
         return found.scores
+
+    def estimated(self, found: Candidates, queries: Queries) -> Candidates:
+        """The final hits, with estimates of their distances if it has any and they were not measured."""
+        return found
 
     def split(self, n_scanners: int) -> list[Self]:
         groups = share_out(self.parts, n_scanners)
@@ -113,19 +118,19 @@ class TopScanner(Scanner):
             return Candidates.none(len(queries))
         step = max(1, TASK_BYTES // (32 * (self.depth + self.n_bytes)))
         ranges = pairwise([*range(0, len(queries), step), len(queries)])
-        return Candidates.stacked([_unpacked(self.best_keys(queries.between(*span))) for span in ranges])
+        return Candidates.stacked([unpacked(self.best_keys(queries.between(*span))) for span in ranges])
 
     def merge(self, found: Sequence[Candidates]) -> Candidates:
         keys = np.hstack([part.grid(keys_of(part), NO_HIT) for part in found])
         keys.sort(axis=1)
-        return _unpacked(keys[:, : self.depth])
+        return unpacked(keys[:, : self.depth])
 
 
 def keys_of(found: Candidates) -> np.ndarray:
     return found.scores.astype(np.int64) << ROW_BITS | found.rows
 
 
-def _unpacked(keys: np.ndarray) -> Candidates:
+def unpacked(keys: np.ndarray) -> Candidates:
     n_queries, width = keys.shape
     if width and keys[:, -1].max() == NO_HIT:
         filled = keys != NO_HIT

@@ -15,11 +15,11 @@ from distimvh.results.spool import Spool
 
 
 def _records(handle: Handle) -> Iterator[Records]:
-    snapshot, columns = handle.snapshot, handle.space.columns
-    yield fetch_records(snapshot, np.empty(0, np.int64), columns)  # Gives the types, even if there are no rows.
+    snapshot, space, none = handle.snapshot, handle.space, np.empty(0, np.int64)
+    yield fetch_records(snapshot, none, space.fetch(snapshot, none))  # Gives the types, even if there are no rows.
     with snapshot.reading(), phase("export", snapshot.manifest.n_rows) as advance:
         for part in handle.parts:
-            yield (records := fetch_records(snapshot, part.rows(), columns))
+            yield (records := fetch_records(snapshot, part.rows(), space.fetch(snapshot, part.rows())))
             advance(len(records))
 
 

@@ -4,34 +4,14 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-import numpy as np
-
 from distimvh.index.rows.columns import count_live
 from distimvh.index.rows.eligible import shard_parts
+from distimvh.index.spaces import space_of
 from distimvh.index.write.drift import index_drift
 from distimvh.storage.commits import read_manifest
 from distimvh.storage.snapshot import Snapshot
 
-_SAMPLE_BITS = 1 << 27
-_SAMPLE_SHARDS = 64
 _VERSIONS = 20
-
-
-def _code_statistics(snapshot: Snapshot) -> dict[str, Any]:
-    """Of every live code or, in a large index, an even sample."""
-    n_bits, parts = snapshot.manifest.settings.n_bits, shard_parts(snapshot)
-    if snapshot.manifest.n_rows * n_bits > _SAMPLE_BITS:
-        parts = parts[:: -(-len(parts) // _SAMPLE_SHARDS)]
-    step = -(-sum(part.nbytes for part in parts) * 8 // _SAMPLE_BITS)
-    codes = np.concatenate([part.shard.column("codes")[part.positions()[::step]] for part in parts])
-    if not len(codes):
-        return {}
-    ones = np.unpackbits(codes, axis=1, count=n_bits).mean(axis=0)
-    return {
-        "rows_examined": len(codes),
-        "distinct_share": len(np.unique(codes.view(f"V{codes.shape[1]}"))) / len(codes),
-        "bit_balance": {"least": float(ones.min()), "mean": float(ones.mean()), "most": float(ones.max())},
-    }
 
 
 def summarise(snapshot: Snapshot) -> dict[str, Any]:
@@ -54,7 +34,7 @@ def summarise(snapshot: Snapshot) -> dict[str, Any]:
         "view": settings.view,
         "metric": settings.metric,
         "shards": len(snapshot.shards),
-        "codes": _code_statistics(snapshot) if manifest.n_rows else {},
+        **space_of(snapshot).describe(snapshot),
         "drift": drift and asdict(drift),
         "columns": columns,
         "versions": [

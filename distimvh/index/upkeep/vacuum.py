@@ -12,14 +12,15 @@ from datetime import timedelta
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.write.transaction import update
+from distimvh.storage.cell_files import read_layer
 from distimvh.storage.commits import read_manifest, top_path
 from distimvh.storage.ledger import page_path
-from distimvh.storage.manifest import Manifest, Page, SegmentRef
+from distimvh.storage.manifest import LayerRef, Manifest, Page, SegmentRef
 from distimvh.storage.segment import shard_file
 from distimvh.storage.snapshot import Snapshot
 from distimvh.storage.tombstones import tombstone_path
 
-_AREAS = ("segments", "ledgers", "tombstones", "derived", "staging")
+_AREAS = ("segments", "cells", "ledgers", "tombstones", "derived", "staging")
 
 
 def as_seconds(age: str | float | timedelta) -> float:
@@ -43,6 +44,8 @@ class _Kept:
         refs: set[SegmentRef] = set()
         pages: set[Page] = set()
         self._unused_shards: dict[str, set[str]] = {}  # By segment: the files of shards that no version refers to.
+        self._layers: set[LayerRef] = set()
+        self._cell_files: set[str] = set()
         manifest = newest.manifest
         while True:
             snapshot = Snapshot(newest.root, manifest)
@@ -51,7 +54,8 @@ class _Kept:
             for ref in set(replace(snapshot.segment_ledger, pages=unread)) - refs:
                 refs.add(ref)
                 self._keep_shards(snapshot, ref)
-            self.paths.update(map(page_path, (*manifest.segment_pages, *manifest.batch_pages)))
+            self.paths.update(map(page_path, manifest.pages))
+            self._keep_cells(snapshot, pages)
             self.paths.update(map(tombstone_path, manifest.tombstones))
             if manifest.time <= cutoff or manifest.version <= newest.manifest.oldest:
                 break
@@ -70,11 +74,23 @@ class _Kept:
         path = f"segments/{ref.name}"
         self._unused_shards[path] = self._unused_shards.get(path, unused) & unused
 
+    def _keep_cells(self, snapshot: Snapshot, pages: set[Page]) -> None:
+        unread = tuple(page for page in snapshot.manifest.layer_pages if page not in pages)
+        pages.update(unread)
+        paths = [snapshot.manifest.curve.path] if snapshot.manifest.curve else []
+        for layer in set(replace(snapshot.layers, pages=unread)) - self._layers:
+            self._layers.add(layer)
+            paths += [f"cells/{layer.name}/layer.json", *(file.path for file in read_layer(snapshot.root, layer))]
+        self._cell_files.update(paths)
+        self.paths.update(map(top_path, paths))
+
     def garbage_of(self, name: str) -> str | None:
         """The file or folder with which this file goes; None if it stays."""
         top = top_path(name)
         if name.partition("/")[0] in _AREAS and top not in self.paths:
             return top
+        if name.startswith("cells/") and "/receipts/" not in name and name not in self._cell_files:
+            return name
         return name if name.endswith(".partial") or name in self._unused_shards.get(top, ()) else None
 
 

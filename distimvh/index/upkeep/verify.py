@@ -8,8 +8,10 @@ from typing import Any
 from distimvh.errors import DamagedError
 from distimvh.index.handle import Handle
 from distimvh.index.upkeep.repair import repair_files
+from distimvh.index.upkeep.repair_cells import repair_cells
 from distimvh.locations import Location
 from distimvh.progress import phase
+from distimvh.storage.cell_files import layer_file, read_layer
 from distimvh.storage.commits import manifest_file, read_manifest
 from distimvh.storage.files import read_checked
 from distimvh.storage.ledger import page_path
@@ -51,9 +53,15 @@ def _damage(handle: Handle) -> tuple[int, dict[Location, str]]:
     for tombstones in manifest.tombstones:
         file = root / tombstone_path(tombstones)
         problems[file] = problems.get(file) or _problem(read_stored, root, tombstones)
-    for page in (*manifest.segment_pages, *manifest.batch_pages):
+    for page in manifest.pages:
         problems[root / page_path(page)] = _problem(read_checked, root / page_path(page), page.digest)
-    is_listed = not any(problems[root / page_path(page)] for page in manifest.segment_pages)
+    is_listed = not any(problems[root / page_path(page)] for page in manifest.pages)
+    if manifest.curve:
+        files.append((root / manifest.curve.path, manifest.curve.digest))
+    for layer in snapshot.layers if is_listed else ():
+        problem = problems[layer_file(root, layer)] = _problem(read_checked, layer_file(root, layer), layer.digest)
+        if not problem:
+            files += [(root / file.path, file.digest) for file in read_layer(root, layer)]
     for ref in snapshot.segments if is_listed else ():
         folder = snapshot.folder(ref)
         problem = problems[folder / "segment.json"] = _problem(read_checked, folder / "segment.json", ref.digest)
@@ -76,7 +84,7 @@ def verify(handle: Handle, repair: bool = False) -> Verified:
     with handle.snapshot.reading():
         if problems and repair:
             handle.snapshot.check_not_vacuumed()
-            refusals = repair_files(handle, damaged)
+            refusals = repair_files(handle, damaged) | repair_cells(handle, damaged)
             count, problems = _damage(handle)
             problems = {
                 file: f"{file}: is damaged, and cannot be repaired: {refusals.get(file, _NO_SOURCE)}"

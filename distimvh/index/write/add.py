@@ -8,6 +8,7 @@ from distimvh.index.handle import Handle
 from distimvh.index.links.content import open_like, read_content
 from distimvh.index.rows.columns import count_live, live_between
 from distimvh.index.spaces import space_of
+from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.drift import Added, Drift, count_fit, find_drift, recover_baseline
 from distimvh.index.write.encode import EncodedRows, NewRows
 from distimvh.index.write.folders import Comparison, Folder
@@ -56,7 +57,7 @@ def add(handle: Handle, data: Any, table: Any, options: AddOptions) -> Outcome:
     outcome = update(handle, attempt)
     if outcome.drift:
         log.warning("%s: %s", handle.root, outcome.drift.advice)
-    if source.origin is None and len(source) and handle.manifest.settings.model:
+    if source.origin is None and len(source) and handle.manifest.settings.model and not outcome.rows:
         handle.links.keep(contents[-1] if contents else read_content(source, handle.runner), source, copy=True)
     return outcome
 
@@ -119,6 +120,7 @@ class _Addition:
         self.replaced: Found | None = None
         self.encoded: EncodedRows | None = None
         self.n_dropped = 0
+        self.calibration = Calibration(transaction, handle.links)
         self.baseline = self.base.manifest.baseline
         self.drift: Drift | None = None
 
@@ -132,6 +134,8 @@ class _Addition:
             self._replaced(base, leaving)  # Fails before the encoding, if it must.
             self.encoded = rows.encode(self.transaction)
             self.content = self.encoded.contents.whole
+            if rows.source.origin is None and base.manifest.settings.model:
+                self.handle.links.keep(self.content, rows.source, copy=True)
             self.baseline = self.baseline or recover_baseline(self.handle, base)
             if self.folder:
                 self.folder.learn(self.comparison.lacking, self.encoded.contents.files)
@@ -162,11 +166,17 @@ class _Addition:
                 manifest,
                 latest_segments=(*manifest.latest_segments, self.encoded.segment(row)),
                 latest_batches=(*manifest.latest_batches, replace(self.encoded.batch(row, self.options.key), fit=fit)),
+                latest_layers=(
+                    *manifest.latest_layers,
+                    *self.encoded.written.layers_at(row, row + self.encoded.written.n_rows),
+                ),
                 baseline=baseline,
                 stored_rows=manifest.stored_rows + self.encoded.written.n_rows,
                 next_row=row + self.encoded.written.n_rows,
             )
-        return None if manifest is now.manifest else self.transaction.with_tombstones(manifest, added=leaving)
+        if manifest is now.manifest:
+            return None
+        return self.calibration.applied_to(self.transaction.with_tombstones(manifest, added=leaving))
 
     def _compare(self, snapshot: Snapshot) -> Comparison:
         return self.folder.compare(snapshot) if self.folder else Comparison([])

@@ -3,20 +3,22 @@
 import os
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from distimvh.encoding.model import Model
 from distimvh.errors import ExistsError, InputError, SourceChangedError
 from distimvh.index.handle import Handle
 from distimvh.index.links.content import read_content
+from distimvh.index.links.finding import Links
 from distimvh.index.spaces import Space, make_space
+from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.drift import make_baseline
 from distimvh.index.write.encode import EncodedRows, NewRows
 from distimvh.index.write.misfits import misfits_of
 from distimvh.index.write.transaction import Outcome, Transaction
 from distimvh.kernels.rerank import METRICS
 from distimvh.locations import Location
+from distimvh.progress import log
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
@@ -50,6 +52,18 @@ def existing(root: Location) -> Manifest | None:
     return None
 
 
+def items_in_source(source: Source, *, is_wanted: bool) -> str | None:
+    """The source as a table of items, if it is one and that is wanted."""
+    if not any(file.origin and file.origin.key for file in source.files()[:1]):
+        return None
+    from distimvh.index.write.new_items import own_items
+
+    if (table := own_items(source)) and not is_wanted:
+        log.warning("%s has an id column; to keep it and the other columns, pass it as --items (items=) too", table)
+        return None
+    return table
+
+
 def first_rows(space: Space, source: Source, items: Any, shard_rows: int | None, runner: Runner) -> NewRows:
     if items is not None:
         from distimvh.index.write.new_items import prepare_items
@@ -72,16 +86,24 @@ def build(
 ) -> tuple[Handle, Outcome]:
     """Encode `source` into a new index. Without a model, `source` holds codes."""
     settings = choose_settings(source, model, view, metric)
-    transaction = Transaction(root, runner, existing(root))
+    transaction, links = Transaction(root, runner, existing(root)), Links()
     rows = first_rows(make_space(root, settings, model), source, items, shard_rows, runner)
     if transaction.manifest and not overwrite:
         content, outcome = _check_rerun(Snapshot(root, transaction.manifest), rows, runner), Outcome(False)
     else:
         encoded = _encode(transaction, rows, model)
         content = encoded.contents.whole
-        outcome = encoded.outcome(transaction.commit("build", partial(_built, encoded, overwrite)))
+        if source.origin is None and model:
+            links.keep(content, source, copy=False)
+        calibration = Calibration(transaction, links)
+
+        def change(base: Manifest | None) -> Manifest | None:
+            built = _built(encoded, overwrite, base)
+            return built and calibration.applied_to(built)
+
+        outcome = encoded.outcome(transaction.commit("build", change))
     assert transaction.manifest
-    handle = Handle(Snapshot(root, transaction.manifest), runner)
+    handle = Handle(Snapshot(root, transaction.manifest), runner, links)
     handle.space.warn_of_rows(source)
     if source.origin is None and model:
         handle.links.keep(content, source, copy=len(source) * source.row_bytes <= _COPY_UP_TO)
@@ -104,10 +126,12 @@ def _withdraw(root: Location, folder: Location) -> None:
     if newest_version(root):
         return
     folder.delete()
+    (root / "cells" / folder.name).delete()
     if not (root / "segments").children():
         (root / "segments").delete()
         (root / "models").delete()
         (root / "staging").delete()
+        (root / "cells").delete()
         if root.is_local:
             with suppress(OSError):
                 os.rmdir(root.url)
@@ -131,6 +155,7 @@ def _built(encoded: EncodedRows, overwrite: bool, base: Manifest | None) -> Mani
         lineage=os.urandom(8).hex(),
         latest_segments=(segment,),
         latest_batches=(batch,),
+        latest_layers=encoded.written.layers_at(0, batch.n_rows),
         schema=encoded.rows.items.schema if encoded.rows.items else None,
         stored_rows=batch.n_rows,
         next_row=batch.n_rows,

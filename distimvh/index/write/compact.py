@@ -6,6 +6,8 @@ from itertools import groupby
 
 from distimvh.index.handle import Handle
 from distimvh.index.rows.eligible import ShardPart, shard_parts
+from distimvh.index.spaces import space_of
+from distimvh.index.write.compact_layers import compact_layers, deleted_shares
 from distimvh.index.write.copying import Run, rewrite
 from distimvh.index.write.producer import largest_shard
 from distimvh.index.write.transaction import Outcome, Update, update
@@ -20,12 +22,13 @@ from distimvh.storage.snapshot import Snapshot
 def _stretches(snapshot: Snapshot, shard_rows: int | None, min_deleted: float) -> Iterator[tuple[list[ShardPart], int]]:
     """Each stretch of neighbours that is worth rewriting, and the most rows that a new shard of it may have."""
     manifest, parts = snapshot.manifest, shard_parts(snapshot)
-    largest = shard_rows or largest_shard(manifest.settings)
+    largest = shard_rows or largest_shard(space_of(snapshot))
     n_settled = 0 if shard_rows else sum(part.shard.start < manifest.settled_row for part in parts)
     n_settled = n_settled if n_settled > 1 else 0  # A build of one shard was small, and chose no size.
+    shares = dict(zip((part.shard.key for part in parts), deleted_shares(snapshot, parts), strict=True))
 
     def is_worn(part: ShardPart) -> bool:
-        return part.n_deleted > 0 and part.n_deleted >= min_deleted * part.shard.record.n_rows
+        return part.n_deleted > 0 and shares[part.shard.key] >= min_deleted
 
     for worn, group in groupby(parts[:n_settled], is_worn):
         if worn:
@@ -80,13 +83,17 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
         old = [part.shard for parts, _ in stretches for part in parts]
         runs = [_run(parts, largest) for parts, largest in stretches if _n_live(parts)]
         new = rewrite(transaction, runs, [run.copier(base.manifest.schema) for run in runs])
+        old_layers, new_layers = compact_layers(
+            transaction, [parts for parts, _ in stretches], largest_shard(space_of(base)) // 2
+        )
         dropped = RowSet.union(RowSet.of(base.deleted.between(shard.start, shard.stop)) for shard in old)
         old_keys, n_dropped = {shard.key for shard in old}, len(dropped)
 
         def change(now: Snapshot) -> Manifest | None:
-            if not old:
+            if not old and not old_layers:
                 return None
-            if not old_keys <= {shard.key for shard in now.shards}:
+            layers = set(now.layers)
+            if not (old_keys <= {shard.key for shard in now.shards} and layers.issuperset(old_layers)):
                 raise StaleError(f"{now.root}: another writer has rewritten the same shards")
             refs = sorted([*_references_without(now, old_keys), *(ref for ref, _ in new)], key=lambda r: r.first_row)
             batches = now.batches.paged(now.manifest.epoch, transaction.written, as_one=True)
@@ -94,6 +101,10 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
                 transaction.with_tombstones(now.manifest, removed=dropped),
                 segment_pages=(),
                 latest_segments=tuple(refs),
+                layer_pages=(),
+                latest_layers=tuple(
+                    sorted([*layers.difference(old_layers), *new_layers], key=lambda ref: ref.first_row)
+                ),
                 batch_pages=batches.pages,
                 latest_batches=batches.latest,
                 stored_rows=now.manifest.stored_rows - n_dropped,

@@ -72,7 +72,7 @@ class NewRows:
         self.items_digest = items.digest if items else None
         self.parts = [unread_part(file) for file in source.files()]
         settings, chunk_rows = space.settings, source.chunks[0] if source.chunks and not source.is_mapped else 1
-        layout = choose_layout(len(source), settings, shard_rows, chunk_rows)
+        layout = choose_layout(len(source), space, shard_rows, chunk_rows)
         what = [plain(tuple(self.parts)), source.shape, source.dtype.str] if source.origin else os.urandom(16).hex()
         table = [items.digest, items.schema] if items else None
         recipe = digest_json(settings.model, settings.view, settings.n_bits, plain(layout), what, table)

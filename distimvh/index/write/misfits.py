@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from distimvh.cache import CACHE
-from distimvh.encoding.misfit import N_COLUMNS, Gauge
+from distimvh.encoding.misfit import N_COLUMNS, Gauge, make_gauge
 from distimvh.errors import InputError
 from distimvh.index.spaces import Space
 from distimvh.index.write.producer import WrittenSegment
@@ -19,7 +19,7 @@ BASELINE_ROWS, ADDED_ROWS = 1024, 256  # How many are measured of a build or a r
 
 
 def gauge_of(space: Space) -> Gauge:
-    return CACHE.get(("gauge", space.settings.model, space.settings.view), lambda: Gauge(space.encoder()))
+    return CACHE.get(("gauge", space.settings.model, space.settings.view), lambda: make_gauge(space.encoder()))
 
 
 def spread_rows(start: int, stop: int, share: float) -> np.ndarray:

@@ -1,22 +1,23 @@
 """A producer makes the columns of a new segment's shards. Storing them, and resuming, are the same for all."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from distimvh.errors import SourceChangedError
+from distimvh.index.spaces import Space
 from distimvh.limits import MAX_SHARD_ROWS, whole_number
 from distimvh.locations import Location
-from distimvh.storage.manifest import SegmentRef, Settings
-from distimvh.storage.segment import Layout, Receipt, Shard, finished_receipt, write_columns, write_receipt
+from distimvh.storage.cell_files import set_row_numbers, write_cell_file
+from distimvh.storage.manifest import LayerRef, SegmentRef
+from distimvh.storage.segment import BY_CELL, Layout, Receipt, Shard, finished_receipt, write_columns, write_receipt
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _MIN_SHARD_ROWS = 1 << 14
-_SHARD_BYTES = 8 << 20
 
 
 class OtherContentError(SourceChangedError):
@@ -68,6 +69,7 @@ class WrittenSegment:
     digest: str
     receipts: list[Receipt]
     n_reused: int
+    layer: LayerRef | None = None
 
     @property
     def n_rows(self) -> int:
@@ -75,6 +77,9 @@ class WrittenSegment:
 
     def at(self, first_row: int, stop_row: int) -> SegmentRef:
         return SegmentRef(self.name, self.digest, first_row, stop_row, self.n_rows)
+
+    def layers_at(self, first_row: int, stop_row: int) -> tuple[LayerRef, ...]:
+        return (replace(self.layer, first_row=first_row, stop_row=stop_row),) if self.layer else ()
 
 
 def write_shard(
@@ -88,33 +93,39 @@ def write_shard(
             raise OtherContentError(f"the source of {folder} changed while it was being read; run the command again")
         return receipt, True
     content = producer.produce(number, *inputs)
-    files = write_columns(folder, producer.layout, number, content.columns)
+    columns, by_cell = dict(content.columns), None
+    if (records := columns.pop(BY_CELL, None)) is not None:
+        set_row_numbers(records, content.start + columns.get("rows", np.arange(len(records))))
+        by_cell = write_cell_file(folder.parent.parent, folder.name, number, columns["cells"], records)
+    files = write_columns(folder, producer.layout, number, columns)
     if content.items is not None:
         from distimvh.storage.items import write_items
 
         files |= write_items(folder, number, content.items)
-    shard = Shard(len(content.columns["codes"]), content.start, content.stop, files)
-    receipt = Receipt(number, shard, tuple(f"{checksum:016x}" for checksum in content.checksums), content.misfits)
+    shard = Shard(len(next(iter(columns.values()))), content.start, content.stop, files)
+    receipt = Receipt(
+        number, shard, tuple(f"{checksum:016x}" for checksum in content.checksums), content.misfits, by_cell
+    )
     write_receipt(folder, receipt)
     return receipt, False
 
 
-def largest_shard(settings: Settings) -> int:
+def largest_shard(space: Space) -> int:
     """The most rows that a shard has by default."""
-    return _SHARD_BYTES // max(settings.n_bytes, 8)
+    return space.shard_bytes // max(space.settings.n_bytes, 8)
 
 
-def choose_layout(n_rows: int, settings: Settings, asked: int | None, chunk_rows: int = 1) -> Layout:
+def choose_layout(n_rows: int, space: Space, asked: int | None, chunk_rows: int = 1) -> Layout:
     """Shards of `asked` rows, or else sixteen, for balance, within sensible sizes and in whole source chunks.
 
     They are made equal, as Zarr pads the last. The runner plays no part, so that a rerun on another cluster finds its
     finished shards.
     """
     if asked is not None:
-        return Layout(min(n_rows, whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)), settings.n_bytes)
-    rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), largest_shard(settings)))
+        return Layout(min(n_rows, whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)), space.settings.n_bytes)
+    rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), largest_shard(space)))
     if (n_shards := -(-n_rows // rows)) > 1:
         rows = -(-n_rows // n_shards)
     if chunk_rows <= 4 * rows:
         rows = -(-rows // chunk_rows) * chunk_rows
-    return Layout(min(n_rows, rows), settings.n_bytes)
+    return Layout(min(n_rows, rows), space.settings.n_bytes)

@@ -14,6 +14,7 @@ from distimvh.index.handle import Handle
 from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.eligible import shard_parts
 from distimvh.index.spaces import Space, make_space, space_of
+from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.copying import Chosen, Run, ShardCopier, rewrite
 from distimvh.index.write.drift import make_baseline
 from distimvh.index.write.misfits import BASELINE_ROWS, measure, misfits_of, spread_rows
@@ -55,6 +56,7 @@ class _Retraining:
         self.written: list[tuple[SegmentRef, WrittenSegment]] = []
         self.seen: Snapshot | None = None
         self.lost = RowSet()
+        self.calibration = Calibration(transaction, handle.links)
 
     def change(self, now: Snapshot) -> Manifest | None:
         if now.manifest.settings == self.space.settings and not now.manifest.digests_from:
@@ -70,13 +72,18 @@ class _Retraining:
             settings=self.space.settings,
             segment_pages=(),
             latest_segments=refs,
+            layer_pages=(),
+            latest_layers=tuple(
+                layer for ref, segment in self.written for layer in segment.layers_at(ref.first_row, ref.stop_row)
+            ),
+            curve=None,
             tombstones=(),
             stored_rows=n_rows,
             baseline=make_baseline(self.space, misfits, n_rows, now.manifest.next_row),
             settled_row=refs[0].stop_row if refs else 0,
             digests_from=0,
         )
-        return self.transaction.with_tombstones(manifest, added=self.lost)
+        return self.calibration.applied_to(self.transaction.with_tombstones(manifest, added=self.lost))
 
     def _encode(self, now: Snapshot, since: int) -> None:
         """Write a segment of the live rows from `since` on."""
@@ -88,7 +95,7 @@ class _Retraining:
         vectors = self.handle.links.vectors(now, space_of(now), transaction.runner)
         if transaction.runner.is_remote and not vectors.is_stored:
             transaction.runner = ThreadRunner()
-        run = Run(parts, choose_layout(n_rows, self.space.settings, self.shard_rows))
+        run = Run(parts, choose_layout(n_rows, self.space, self.shard_rows))
         copier = run.copier(now.manifest.schema)
         recipe = digest_json(copier.recipe, self.space.settings.model, self.space.settings.view)
         share = BASELINE_ROWS / now.manifest.n_rows

@@ -1,6 +1,7 @@
 """The one way to change an index: write new files beside the old, then commit a manifest that refers to them."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TypeVar
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError, StorageTimeoutError
 from distimvh.index.handle import Handle
 from distimvh.index.write.drift import Drift
+from distimvh.index.write.layers import shuffle, write_layers
 from distimvh.index.write.producer import Job, Producer, WrittenSegment, write_shard
 from distimvh.locations import Location
 from distimvh.progress import log, phase
@@ -45,6 +47,7 @@ class Transaction:
         self.root, self.runner, self.manifest = root, runner, manifest
         self.epoch = manifest.epoch if manifest else 0
         self.written: set[str] = set()  # The paths that the commit will refer to, and a vacuum must not have taken.
+        self._spent: set[str] = set()  # Those that only a rerun would need.
         self._tombstones = TombstoneWriter(root, self.written)
 
     def folder(self, producer: Producer) -> Location:
@@ -81,7 +84,15 @@ class Transaction:
             receipts = [receipt for receipt, _ in done]
             digest = finish_segment(folder, producer.layout, [receipt.shard for receipt in receipts], own_files)
             segments.append(WrittenSegment(folder.name, digest, receipts, sum(reused for _, reused in done)))
-        return segments
+        return [self._with_layer(segment) for segment in segments]
+
+    def _with_layer(self, segment: WrittenSegment) -> WrittenSegment:
+        """Shuffle the records that its shards have stored by cell, if there are any."""
+        if not (runs := [receipt.by_cell for receipt in segment.receipts if receipt.by_cell]):
+            return segment
+        merge = shuffle(self.root, runs)
+        (self.written if merge.kept else self._spent).add(f"cells/{segment.name}")
+        return replace(segment, layer=write_layers(self.root, self.runner, self.epoch, [merge], self.written)[0])
 
     def _marker(self, folder: Location) -> Location:
         """A file by which a worker can tell that it sees this index."""
@@ -107,6 +118,9 @@ class Transaction:
 
         with phase("commit"):
             self.manifest, changed = commit(self.root, self.manifest, operation, stored, self.written)
+        with suppress(StorageError):  # A vacuum will free them.
+            for path in self._spent:
+                (self.root / path).delete()
         if changed and upgrades:
             log.warning("%s now has format %d; all who read it must upgrade distimvh", self.root, NEWEST_FORMAT)
         return changed
@@ -116,8 +130,11 @@ class Transaction:
         snapshot = Snapshot(self.root, manifest)
         segments = snapshot.segment_ledger.paged(manifest.epoch, self.written)
         batches = snapshot.batches.paged(manifest.epoch, self.written)
+        layers = snapshot.layers.paged(manifest.epoch, self.written)
         return replace(
             self.with_tombstones(manifest),
+            layer_pages=layers.pages,
+            latest_layers=layers.latest,
             segment_pages=segments.pages,
             latest_segments=segments.latest,
             batch_pages=batches.pages,

@@ -6,8 +6,9 @@ import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.cells.selection import ordered_bits, store_from_bits
+from distimvh.kernels.groups import Pool, add_hit, prefetch_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
-from distimvh.kernels.jit import step
+from distimvh.kernels.jit import kernel, step, step_by_state
 
 _DROPPED_BITS = 32 - (63 - ROW_BITS)
 _SORTED_UP_TO = 256  # More hits than this are kept as a heap.
@@ -28,10 +29,18 @@ class Best(NamedTuple):
         return keys.copy() if self.k <= _SORTED_UP_TO else np.sort(keys, axis=1)
 
 
-def make_best(n_queries: int, k: int, bounds: np.ndarray | None = None) -> Best:
+class BestGroups(NamedTuple):
+    """Takes the place of `Best` in a scan for the best groups. `groups` are those of the scanned tiles' slots."""
+
+    pool: Pool
+    groups: np.ndarray
+    bounds: np.ndarray
+
+
+def make_best(n_queries: int, k: int) -> Best:
     keys = np.full((n_queries, 1 + -(-k // _KEYS) * _KEYS), NO_HIT)
     keys[:, 0] = -1
-    return Best(k, keys, np.full(n_queries, UNBOUNDED) if bounds is None else np.array(bounds, np.float32))
+    return Best(k, keys, np.full(n_queries, UNBOUNDED))
 
 
 def estimates_of(scores: np.ndarray, *, upper: bool = False) -> np.ndarray:
@@ -76,11 +85,45 @@ def _insert_in_heap(keys: np.ndarray, at: int, k: int, key: int) -> int:
 
 
 @step
-def offer(best: Best, query: int, key: int) -> None:
+def _tighten(bounds: np.ndarray, query: int, worst: int) -> None:
+    """Bound a query by the largest estimate that has this key's score."""
+    if worst != NO_HIT:
+        store_from_bits(bounds, query, ((worst >> ROW_BITS) + 1 << _DROPPED_BITS) - 1)
+
+
+@step
+def _offer_row(best: Best, query: int, key: int, slot: int) -> None:
     at = query * best.keys.shape[1] + 1
     if best.k <= _SORTED_UP_TO:
-        worst = _insert_sorted(best.keys, at, best.k, key)
+        _tighten(best.bounds, query, _insert_sorted(best.keys, at, best.k, key))
     else:
-        worst = _insert_in_heap(best.keys, at, best.k, key)
-    if worst != NO_HIT:
-        store_from_bits(best.bounds, query, ((worst >> ROW_BITS) + 1 << _DROPPED_BITS) - 1)
+        _tighten(best.bounds, query, _insert_in_heap(best.keys, at, best.k, key))
+
+
+@step
+def _offer_group(best: BestGroups, query: int, key: int, slot: int) -> None:
+    _tighten(best.bounds, query, add_hit(best.pool, query, key, best.groups, slot))
+
+
+@step
+def _prefetch_rows(best: Best, query: int) -> None:
+    simd.prefetch(best.keys, query * best.keys.shape[1])
+    simd.prefetch(best.keys, query * best.keys.shape[1] + best.k)
+
+
+@step
+def _prefetch_groups(best: BestGroups, query: int) -> None:
+    prefetch_hits(best.pool, query)
+
+
+offer = step_by_state({Best: _offer_row, BestGroups: _offer_group})
+prefetch = step_by_state({Best: _prefetch_rows, BestGroups: _prefetch_groups})
+
+
+@kernel
+def offer_all(best: Best, queries: np.ndarray, keys: np.ndarray) -> None:
+    """Offer `queries[i]` the keys in `keys[i]`."""
+    for i in range(len(queries)):
+        for key in keys[i]:
+            if key != NO_HIT:
+                _offer_row(best, queries[i], key, 0)

@@ -40,8 +40,17 @@ def make_grid(dim: int, n_bits: int) -> Grid:
     bits[:dim] = n_bits // dim + (np.arange(dim) < n_bits % dim)
     steps = 256 >> bits
     halves, tops = steps // 2, 128 - np.maximum(steps // 2, 1)
-    floats = (frozen(values, np.float32) for values in (steps, 1 / steps, halves, tops))
-    return Grid(dim, n_bits, np.float32(np.interp(n_bits / dim, range(9), _RANGES)), *floats, frozen(halves, np.uint8))
+    floats = frozen([steps, 1 / steps, halves, tops], np.float32)
+    return Grid(
+        dim,
+        n_bits,
+        np.float32(np.interp(n_bits / dim, range(9), _RANGES)),
+        floats[0],
+        floats[1],
+        floats[2],
+        floats[3],
+        frozen(halves, np.uint8),
+    )
 
 
 @step
@@ -131,7 +140,9 @@ def _encode(
         _copy(scratch.code, 0, records, row * size + CODE_AT, size - CODE_AT)
 
 
-def encode_offsets(grid: Grid, rotated: np.ndarray, centres: np.ndarray, cells: np.ndarray, records: np.ndarray) -> None:
+def encode_offsets(
+    grid: Grid, rotated: np.ndarray, centres: np.ndarray, cells: np.ndarray, records: np.ndarray
+) -> None:
     """Fill all of each row's record but its number."""
     assert records.shape == (len(rotated), CODE_AT + -(-grid.n_bits // 8)) and cells.max(initial=0) < len(centres)
     _encode(grid, frozen(rotated, np.float32), centres, frozen(cells, np.int64), _scratch(grid), records)
@@ -214,6 +225,10 @@ def copy_included(source: Tiles, cells: np.ndarray, excluded: np.ndarray, target
                 to = target.starts[cell] * TILE + target.sizes[cell]
                 target.sizes[cell] += 1
                 if target.rows.size:
-                    target.rows[to], target.norms[to], target.factors[to] = row, source.norms[slot], source.factors[slot]
+                    target.rows[to], target.norms[to], target.factors[to] = (
+                        row,
+                        source.norms[slot],
+                        source.factors[slot],
+                    )
                     for i in range(depth):
                         target.codes[to >> 4, i, to & 15] = source.codes[slot >> 4, i, slot & 15]

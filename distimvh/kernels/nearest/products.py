@@ -117,7 +117,16 @@ class _Emitter:
 
 @intrinsic
 def multiply(
-    typer: Any, tiles: Any, first: Any, ahead: Any, n_tiles: Any, queries: Any, starts: Any, query: Any, n: Any, out: Any
+    typer: Any,
+    tiles: Any,
+    first: Any,
+    ahead: Any,
+    n_tiles: Any,
+    queries: Any,
+    starts: Any,
+    query: Any,
+    n: Any,
+    out: Any,
 ) -> Any:
     """Set `out[i, row]` to `starts[query + i]` plus the product of a row and `queries[query + i]`, for i < n.
 

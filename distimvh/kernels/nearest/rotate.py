@@ -90,7 +90,9 @@ def _mix_halves(frame: Frame, x: np.ndarray, at: int) -> None:
 
 
 @kernel
-def _rotate(frame: Frame, rows: Rows, out: np.ndarray, lengths: np.ndarray, keys: np.ndarray, hashes: np.ndarray) -> int:
+def _rotate(
+    frame: Frame, rows: Rows, out: np.ndarray, lengths: np.ndarray, keys: np.ndarray, hashes: np.ndarray
+) -> int:
     width = frame.mean.size
     for row in range(rows.n):
         at = row * width
@@ -116,6 +118,20 @@ def rotate(frame: Frame, matrix: np.ndarray, hashes: np.ndarray = NO_HASHES) -> 
     """The first unusable row or -1; the rows in the frame, padded with zeros; and their own lengths. Fills `hashes`."""
     out, lengths = aligned_zeros((len(matrix), frame.mean.size), np.float32), np.empty(len(matrix))
     return _rotate(frame, as_rows(matrix), out.reshape(-1), lengths, checksum_keys(frame.dim), hashes), out, lengths
+
+
+@kernel
+def _measure_lengths(rows: Rows, scratch: np.ndarray, lengths: np.ndarray) -> None:
+    for row in range(rows.n):
+        read_row(rows, row, scratch, 0)
+        lengths[row] = np.sqrt(features.squared_norm(scratch, 0, scratch.size))
+
+
+def row_lengths(matrix: np.ndarray) -> np.ndarray:
+    """The same on every CPU, and for a row alone or among others."""
+    lengths = np.empty(len(matrix))
+    _measure_lengths(as_rows(matrix), aligned_zeros((round_up(matrix.shape[1], LANES),), np.float32), lengths)
+    return lengths
 
 
 @kernel

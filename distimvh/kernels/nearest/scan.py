@@ -1,6 +1,6 @@
 """Scanning cells for a batch of queries. Each cell is read once, and multiplied by all the queries that visit it.
 
-Visits are a bitmap, uint64 [group of 64 queries, cell]. The anchors are ranked by the same scan, as the rows of one cell.
+Visits are a bitmap, uint64 [group of 64 queries, cell]. The same scan ranks the anchors, as the rows of one cell.
 """
 
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_MASK
 from distimvh.kernels.jit import frozen, kernel, step
-from distimvh.kernels.nearest.best import Best, key_of, offer
+from distimvh.kernels.nearest.best import Best, key_of, offer, prefetch
 from distimvh.kernels.nearest.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
 from distimvh.kernels.nearest.tiles import GROUP, Rounded, Tiles, estimate, first_lanes, round_query
 from distimvh.kernels.rows import LANES
@@ -50,7 +50,7 @@ def _offer_lanes(tiles: Tiles, tile: int, lanes: int, batch: Batch, rounded: Rou
         lanes &= lanes - 1
         row = simd.load_as(tiles.rows, tile * TILE + lane, np.int64)
         if not (batch.excluded.size and simd.load_as(batch.excluded, row >> 3, np.uint8) << (row & 7) & 0x80):
-            offer(best, query, key_of(rounded.estimates, lane, row))
+            offer(best, query, key_of(rounded.estimates, lane, row), tile * TILE + lane)
             lanes &= simd.lanes_at_most(simd.load(rounded.estimates, 0, PANEL), best.bounds[query])
 
 
@@ -95,7 +95,7 @@ def scan(tiles: Tiles, first_cell: int, batch: Batch, visits: np.ndarray, rounde
                 for i in range(0, width, LANES):
                     simd.prefetch(batch.queries, ahead * width + i)
                 query = rounded.numbers[slot]
-                simd.prefetch(best.keys, query * best.keys.shape[1])
+                prefetch(best, query)
                 round_query(batch.queries, query, batch.centres, first_cell + cell, batch.is_product, rounded, slot)
             if n:
                 _scan_cell(tiles, cell, batch, rounded, n, best)
@@ -108,6 +108,26 @@ def visit_listed(keys: np.ndarray, queries: np.ndarray, visits: np.ndarray) -> N
         for key in keys[i]:
             if key != NO_HIT:
                 visits[queries[i] // GROUP, key & ROW_MASK] |= np.uint64(1) << np.uint64(queries[i] % GROUP)
+
+
+@kernel
+def renumber(visits: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
+    """Give query i of `out` the visits of `numbers[i]`. They ascend, and include every query that has any."""
+    first = 0
+    for group in range(len(visits)):
+        members = np.uint64(0)
+        stop = first
+        while stop < len(numbers) and numbers[stop] // GROUP == group:
+            members |= np.uint64(1) << np.uint64(numbers[stop] % GROUP)
+            stop += 1
+        for cell in range(visits.shape[1]):
+            visiting = visits[group, cell]
+            while visiting:
+                earlier = (visiting - np.uint64(1)) & ~visiting
+                query = first + np.int64(simd.popcount(members & earlier))
+                out[query // GROUP, cell] |= np.uint64(1) << np.uint64(query % GROUP)
+                visiting &= visiting - np.uint64(1)
+        first = stop
 
 
 @kernel

@@ -89,7 +89,9 @@ def round_query(
     for i in range(0, width, LANES):
         y = simd.load(rounded.offset, i, LANES)
         shifted = simd.fma(y, scale, ROUNDER)
-        simd.store(rounded.values, (slot * width + i) >> 2, simd.convert(simd.reinterpret(shifted, np.uint32), np.uint8))
+        simd.store(
+            rounded.values, (slot * width + i) >> 2, simd.convert(simd.reinterpret(shifted, np.uint32), np.uint8)
+        )
         agreement, total = simd.fma(shifted - ROUNDER, y, agreement), total + (shifted - ROUNDER)
     squared = simd.total(energy)
     gain = squared / max(simd.total(agreement), np.float32(1e-30))

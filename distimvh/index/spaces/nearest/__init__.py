@@ -1,0 +1,1 @@
+"""The space of `nearest`: codes stored by cell, searched to a stated recall."""

@@ -1,0 +1,69 @@
+"""An index's measured recall under each rule, and the cheapest rule that reaches a target."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import log, sqrt
+
+import numpy as np
+
+from distimvh.index.spaces.nearest.rule import EVERY_CELL, Rule
+from distimvh.storage.files import load_checked
+from distimvh.storage.snapshot import Snapshot
+
+FIRST_CELLS = (1, 2, 4, 8)
+KS = (1, 2, 5, 10, 20, 50, 100)
+DEPTHS = (1, 2, 4, 100)  # Candidates that are re-ranked, as multiples of k. 1 is the same as no re-ranking.
+N_ALPHAS = 48
+_MARGIN = 0.025  # Times √(target·(1 − target)): about two standard errors of the measurement.
+_ROOM_TO_ADAPT = 0.01  # The first cells alone must fall this far short of the target.
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """`recalls` is [first cells, k, depth, α]. The αs ascend from −∞ to +∞."""
+
+    alphas: np.ndarray
+    recalls: np.ndarray
+
+    @classmethod
+    def parse(cls, data: np.ndarray) -> "Curve":
+        values = data.view("<f4").astype(np.float64)
+        return cls(values[:N_ALPHAS], values[N_ALPHAS:].reshape(len(FIRST_CELLS), len(KS), len(DEPTHS), N_ALPHAS))
+
+    def to_bytes(self) -> bytes:
+        return np.r_[self.alphas, self.recalls.ravel()].astype("<f4").tobytes()
+
+    def at(self, k: int, depth: int) -> np.ndarray:
+        """[first cells, α], rising with α. Past the largest k that was measured, that one's."""
+        place = float(np.interp(log(k), [log(each) for each in KS], range(len(KS))))
+        low, high = int(place), min(int(place) + 1, len(KS) - 1)
+        tables = self.recalls[:, :, sum(depth >= multiple * k for multiple in DEPTHS[1:-1]) + (depth >= 8 * k + 20)]
+        return np.maximum.accumulate(tables[:, low] + (place - low) * (tables[:, high] - tables[:, low]), axis=1)
+
+    def recall_of(self, rule: Rule, k: int) -> float:
+        """Without re-ranking."""
+        alphas = self.alphas.clip(-1e38, 1e38)
+        return float(np.interp(rule.alpha, alphas, self.at(k, k)[FIRST_CELLS.index(rule.first_cells)]))
+
+
+def load_curve(snapshot: Snapshot) -> Curve | None:
+    ref = snapshot.manifest.curve
+    return load_checked(snapshot.root / ref.path, ref.digest, Curve.parse) if ref else None
+
+
+@lru_cache(maxsize=256)
+def choose_rule(curve: Curve | None, target: float, k: int, depth: int) -> tuple[Rule, float]:
+    """The rule, and the most recall that any has. If that falls short, the rule is one that nearly has it."""
+    if curve is None:
+        return EVERY_CELL, 1.0
+    recalls = curve.at(k, depth)
+    ceiling = float(recalls[-1, -1])
+    aim = min(target + _MARGIN * sqrt(target * (1 - target)), ceiling - 0.1 * (1 - target))
+    row = max(0, int(np.count_nonzero(recalls[:, 0] <= aim - _ROOM_TO_ADAPT)) - 1)
+    reached = int(recalls[row].searchsorted(aim))
+    if target == 1 or reached >= N_ALPHAS - 1:
+        return EVERY_CELL, ceiling
+    if reached <= 1:
+        return Rule(FIRST_CELLS[row], float(curve.alphas[reached])), ceiling
+    between = slice(reached - 1, reached + 1)
+    return Rule(FIRST_CELLS[row], float(np.interp(aim, recalls[row, between], curve.alphas[between]))), ceiling

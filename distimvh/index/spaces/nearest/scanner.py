@@ -1,0 +1,96 @@
+"""Searching the cells of `nearest`."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.spaces.grouped import RowScanner
+from distimvh.index.spaces.nearest.collectors import Cells, GroupCollector, RowCollector
+from distimvh.index.spaces.nearest.rule import Rule, walk
+from distimvh.index.spaces.scanner import Route, unpacked
+from distimvh.kernels.groups import Pool
+from distimvh.kernels.nearest.best import estimates_of
+from distimvh.runners import Runner
+from distimvh.sources.memory import ArraySource
+
+if TYPE_CHECKING:
+    from distimvh.index.rows.groups import Grouping
+
+_SMALL_INDEX_BYTES = 16 << 20  # Every worker of a cluster may hold this much, and take a share of the queries.
+_THREAD_QUERIES = 64  # Fewer are not worth a thread.
+_TASK_BYTES = 96 << 20  # For the visits and the hits of the queries that pass over the cells together.
+
+
+@dataclass(frozen=True)
+class NearestScanner(RowScanner):
+    """A score is the top 26 bits of an estimate, in the model's frame. The `rank`-th hit decides a query's cells.
+
+    It has no parts. Threads split the queries. On a cluster it runs on the driver, and sends each query to the workers
+    that own its cells.
+    """
+
+    cells: Cells
+    rule: Rule
+    rank: int
+    cluster: Runner | None = None
+
+    @property
+    def reads_vectors(self) -> bool:
+        return True
+
+    @property
+    def query_bytes(self) -> int:
+        return self.cells.store.n_cells // 2 + 4 * self.cells.quantiser.dim
+
+    def prepare(self, queries: Queries) -> Queries:
+        return queries  # Their values are checked as they are rotated.
+
+    def route(self, queries: Queries, runner: Runner) -> Route:
+        n = len(queries)
+        if cluster := owners(self.cells, runner):
+            return Route([(0, n)], [replace(self, cluster=cluster)], on_driver=True)
+        step = max(_THREAD_QUERIES, -(-n // runner.slots))
+        return Route(list(pairwise([*range(0, max(n, 1), step), n])), [self])
+
+    def scan(self, queries: Queries) -> Candidates:
+        if not self.depth or not len(queries):
+            return Candidates.none(len(queries))
+        step = max(1, _TASK_BYTES // (self.query_bytes + 24 * self.depth))
+        ranges = pairwise([*range(0, len(queries), step), len(queries)])
+        return Candidates.stacked([unpacked(self.best_keys(queries.between(*span))) for span in ranges])
+
+    def best_keys(self, queries: Queries) -> np.ndarray:
+        collector = RowCollector(self.cells, self._rotated(queries), self.cluster, self.depth, self.rank)
+        walk(collector, self.rule)
+        return collector.found()
+
+    def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
+        walk(GroupCollector(self.cells, self._rotated(queries), self.cluster, pool, grouping), self.rule)
+
+    def _rotated(self, queries: Queries) -> np.ndarray:
+        assert queries.vectors is not None
+        bad, rotated = self.cells.quantiser.rotate_queries(queries.vectors)
+        if bad >= 0:
+            raise ArraySource(queries.vectors, queries.name).bad_row(queries.first + bad, queries.vectors[bad])
+        return rotated
+
+    def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> None:
+        return None
+
+    def estimated(self, found: Candidates, queries: Queries) -> Candidates:
+        if found.distances is not None:
+            return found
+        if not len(found.rows):
+            return replace(found, distances=np.empty(0))
+        assert queries.vectors is not None
+        distances = self.cells.quantiser.distances(estimates_of(found.scores), queries.vectors, found.counts)
+        return replace(found, distances=distances)
+
+
+def owners(cells: Cells, runner: Runner) -> Runner | None:
+    """The runner, if the cells are to be shared out among its workers."""
+    is_large = runner.is_remote and cells.store.n_rows * cells.quantiser.dim > _SMALL_INDEX_BYTES
+    return runner if is_large else None

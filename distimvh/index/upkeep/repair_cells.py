@@ -1,0 +1,60 @@
+"""Making damaged cell files again. Nothing is written unless it has the digest that the index records."""
+
+import numpy as np
+
+from distimvh.digests import digest_bytes
+from distimvh.errors import DamagedError, InputError, NotFoundError, SourceChangedError
+from distimvh.index.handle import Handle
+from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.rows.columns import shards_between
+from distimvh.locations import Location
+from distimvh.progress import phase
+from distimvh.runners import ThreadRunner
+from distimvh.sources.memory import ArraySource
+from distimvh.storage.cell_files import CellFile, file_content, layer_file, read_layer, set_row_numbers
+from distimvh.storage.manifest import LayerRef
+from distimvh.storage.segment import BY_CELL
+
+
+def repair_cell_file(vectors: StoredVectors, layer: LayerRef, file: CellFile) -> str | None:
+    """Encode again the layer's rows whose cells lie in the file's range. Returns why it could not be done."""
+    try:
+        rows = _rows_of(vectors, layer, file)
+        pieces = [
+            vectors.space.encode(ArraySource(matrix, "the stored rows"), 0, len(matrix))[0]
+            for _, matrix in vectors.in_blocks(rows)
+        ]
+    except (DamagedError, InputError, NotFoundError, SourceChangedError) as error:
+        return str(error)
+    cells, records = (np.concatenate([piece[kind] for piece in pieces]) for kind in ("cells", BY_CELL))
+    set_row_numbers(records, rows - layer.first_row)
+    content = file_content(cells, records)
+    if digest_bytes(*content) != file.digest:
+        return "its source now gives other codes; use `distimvh relink` if the original is elsewhere"
+    (vectors.snapshot.root / file.path).write(*content)
+    return None
+
+
+def _rows_of(vectors: StoredVectors, layer: LayerRef, file: CellFile) -> np.ndarray:
+    found = []
+    for shard in shards_between(vectors.snapshot, layer.first_row, layer.stop_row):
+        rows, cells = shard.rows(), shard.column("cells").astype(np.int64)
+        in_layer = (layer.first_row <= rows) & (rows < layer.stop_row)
+        found.append(rows[in_layer & (file.first_cell <= cells) & (cells < file.stop_cell)])
+    return np.concatenate(found)
+
+
+def repair_cells(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
+    """Repair what can be, and say why any file could not."""
+    root, snapshot = handle.root, handle.snapshot
+    if any(file.parent.name == "ledgers" or file.name == "segment.json" for file in damaged):
+        return {}
+    layers = [layer for layer in snapshot.layers if layer_file(root, layer) not in damaged]
+    files = [(layer, file) for layer in layers for file in read_layer(root, layer) if root / file.path in damaged]
+    if not files:
+        return {}
+    vectors = StoredVectors(snapshot, handle.space, tuple(handle.links.find(snapshot, handle.runner, prove=False)))
+    runner = ThreadRunner() if handle.runner.is_remote and not vectors.is_stored else handle.runner
+    with phase("repair", len(files), "files") as advance:
+        outcomes = runner.run(repair_cell_file, [(vectors, *each) for each in files], done=lambda number, _: advance(1))
+    return {root / file.path: why for (_, file), why in zip(files, outcomes, strict=True) if why}

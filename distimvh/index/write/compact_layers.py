@@ -1,0 +1,86 @@
+"""What compaction does to records that are stored by cell, once it has chosen the shards to rewrite.
+
+The rows that those shards drop must leave their cells too, so the files that hold any are rewritten. Layers are merged
+where their shards are, and large ones once they are alike in size, since a query reads its cells from every layer.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from distimvh.index.rows.columns import shards_between
+from distimvh.index.rows.eligible import ShardPart
+from distimvh.index.write.layers import Dropped, Input, Merge, even_ranges, write_layers
+from distimvh.index.write.transaction import Update
+from distimvh.storage.cell_files import read_layer
+from distimvh.storage.manifest import LayerRef
+from distimvh.storage.snapshot import Snapshot
+
+
+def deleted_shares(snapshot: Snapshot, parts: Sequence[ShardPart]) -> list[float]:
+    """The share of each shard that is deleted; or, since its rows lie all over its layer, the share of that."""
+    if not parts:
+        return []
+    firsts = [layer.first_row for layer in snapshot.layers]
+    units = np.searchsorted(firsts, [part.shard.start for part in parts], "right") if firsts else np.arange(len(parts))
+    deleted = np.bincount(units, [part.n_deleted for part in parts])
+    stored = np.bincount(units, [part.shard.record.n_rows for part in parts])
+    return (deleted[units] / stored[units]).tolist()
+
+
+def _groups(snapshot: Snapshot, stretches: Sequence[Sequence[ShardPart]], large: int) -> list[list[LayerRef]]:
+    stretch_of = {part.shard.key: number for number, parts in enumerate(stretches) for part in parts}
+    groups: list[list[LayerRef]] = []
+    before = None
+    for layer in snapshot.layers:
+        numbers = {stretch_of.get(shard.key) for shard in shards_between(snapshot, layer.first_row, layer.stop_row)}
+        number = numbers.pop() if len(numbers) == 1 else None
+        group = [*groups.pop(), layer] if number is not None and number == before else [layer]
+        while groups and large <= _n_rows(group) and _n_rows(groups[-1]) < 1.5 * _n_rows(group):
+            group = groups.pop() + group
+        groups.append(group)
+        before = number
+    return groups
+
+
+def _n_rows(layers: Sequence[LayerRef]) -> int:
+    return sum(layer.n_rows for layer in layers)
+
+
+def deleted_cells(part: ShardPart) -> np.ndarray:
+    live = part.eligible()
+    assert live is not None
+    return np.unique(part.shard.column("cells")[~live])
+
+
+def compact_layers(
+    transaction: Update, stretches: Sequence[Sequence[ShardPart]], large: int
+) -> tuple[list[LayerRef], list[LayerRef]]:
+    """The layers that go, and those that take their place."""
+    base, root = transaction.base, transaction.root
+    dropping = [part for parts in stretches for part in parts if part.n_deleted]
+    groups, merges = [], []
+    for group in _groups(base, stretches, large):
+        first_row, stop_row = group[0].first_row, group[-1].stop_row
+        parts = [part for part in dropping if part.shard.start < stop_row and first_row < part.shard.stop]
+        bounds = tuple(row for part in parts for row in (part.shard.start, part.shard.stop))
+        dropped = Dropped(base.manifest.tombstones, bounds, first_row) if parts else Dropped()
+        inputs = [Input(file, layer.first_row - first_row) for layer in group for file in read_layer(root, layer)]
+        if len(group) > 1:
+            merges.append(Merge(inputs, even_ranges(root, inputs), dropped))
+        elif parts:
+            cells = np.unique(np.concatenate(transaction.runner.run(deleted_cells, [(part,) for part in parts])))
+            worn = [each for each in inputs if ((each.file.first_cell <= cells) & (cells < each.file.stop_cell)).any()]
+            ranges = [(each.file.first_cell, each.file.stop_cell) for each in worn]
+            merges.append(Merge(worn, ranges, dropped, [each.file for each in inputs if each not in worn]))
+        else:
+            continue
+        groups.append(group)
+    written = write_layers(root, transaction.runner, transaction.epoch, merges, transaction.written)
+    new = [
+        replace(layer, first_row=group[0].first_row, stop_row=group[-1].stop_row)
+        for layer, group in zip(written, groups, strict=True)
+        if layer
+    ]
+    return [layer for group in groups for layer in group], new
