@@ -66,7 +66,7 @@ def _parts(location: Location) -> list[Location] | None:
     if location.is_file() or is_zarr(location):
         return None
     parts = find_parts(location)
-    if not parts and not location.exists():
+    if not parts and not location.exists() and not os.path.isdir(location.url):
         what = "nothing matches this pattern" if is_pattern(location) else "no such file or folder, or it is empty"
         raise NotFoundError(f"{location}: {what}; check the path")
     if any(part.name.isdigit() for part in parts):

@@ -1,11 +1,11 @@
 """Choosing a source for each part of an index: one that the user has offered, or else the recorded file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from distimvh.errors import InputError, NotFoundError, SourceChangedError
+from distimvh.errors import InputError, NotFoundError
 from distimvh.index.links.content import read_content, read_contents
 from distimvh.index.links.link import Link, Opened, reopen
 from distimvh.index.links.older_batches import parts_by_stamp
@@ -19,7 +19,7 @@ from distimvh.sources.memory import ArraySource
 from distimvh.storage.manifest import Batch, Part
 from distimvh.storage.snapshot import Snapshot
 
-_RECHECK_FILES = 256  # Of sources without digests, so many local files are looked at before each search.
+_WATCHED_FILES = 256  # A source without digests is listed at each read, unless it consists of more files than this.
 
 
 @dataclass
@@ -28,10 +28,11 @@ class Links:
 
     offered: list[Source] = field(default_factory=list)
     _at_hand: dict[str, tuple[Link, ...]] = field(default_factory=dict)  # By content, with rows counted from 0.
-    _proved: dict[Part, Link] = field(default_factory=dict)
+    _proved: dict[Part, str | None] = field(default_factory=dict)  # What `Link.proved` will hold.
     _older_parts: dict[Batch, tuple[Part, ...]] = field(default_factory=dict)
     _spill: Spill | None = None
     _vectors: StoredVectors | None = None
+    _has_failed = False  # Whether the last `find` could not prove some source, which may since have come back.
 
     def keep(self, content: str, source: Source, *, copy: bool) -> None:
         """Remember the rows of an array that has no file. Lazy and sparse arrays are never copied."""
@@ -41,52 +42,49 @@ class Links:
         self._at_hand[content] = (Link(0, len(source), content, held=Opened(source)),)
         self._vectors = None
 
+    def forget(self, contents: Iterable[str | None]) -> None:
+        """Read these contents from their recorded files from now on."""
+        self._at_hand = {content: self._at_hand[content] for content in self._at_hand.keys() - set(contents)}
+        self._vectors = None
+
     def vectors(self, snapshot: Snapshot, space: Space, runner: Runner) -> StoredVectors:
         vectors = self._vectors
-        if vectors is None or vectors.snapshot is not snapshot or self.offered or self._is_outdated(vectors):
+        if vectors is None or vectors.snapshot is not snapshot or self.offered or self._has_failed:
             vectors = self._vectors = StoredVectors(snapshot, space, tuple(self.find(snapshot, runner)))
         if runner.is_remote and vectors.is_stored and (main := vectors.main_source()):
             runner.check_reach(main.source.some_files())
         return vectors
 
-    def _is_outdated(self, vectors: StoredVectors) -> bool:
-        """Whether a source that has no digests to prove it has changed since it was proved, or may have come back."""
-        if not vectors.snapshot.manifest.digests_from:
-            return False
-        watched = [link for link in vectors.links if link.proved or link.problem][:_RECHECK_FILES]
-        for link in watched:
-            try:
-                if link.problem or link.open(vectors.space.settings).source.version() != link.proved:
-                    raise SourceChangedError
-            except (NotFoundError, InputError, SourceChangedError):
-                self._proved = {part: kept for part, kept in self._proved.items() if kept.origin != link.origin}
-                self._older_parts.clear()
-                return True
-        return False
-
     def find(self, snapshot: Snapshot, runner: Runner, *, prove: bool = True) -> Iterator[Link]:
         """Links to every live row, in order. Without `prove`: to every row, with sources taken on trust."""
         self._read_offered(runner)
+        self._has_failed = False
         for batch in snapshot.batches:
-            is_older = batch.first_row < snapshot.manifest.digests_from
             if batch.content in self._at_hand:
                 yield from self._offered(batch.content, batch.first_row)
-                continue
-            if not batch.parts:
-                if prove and not count_live(snapshot, batch.first_row, batch.stop_row):
-                    continue
-                try:
-                    batch = replace(batch, parts=self._parts_of_older(batch, snapshot, runner))
-                except (NotFoundError, InputError) as error:
-                    yield Link(batch.first_row, batch.n_rows, batch.content, problem=str(error))
-                    continue
-            for row, part in batch.placed_parts():
-                if part.content in self._at_hand:
-                    yield from self._offered(part.content, row)
-                elif not (is_older and prove and part.source):
-                    yield Link(row, part.n_rows, part.content, part.source, problem=_problem(batch, part))
-                elif count_live(snapshot, row, row + part.n_rows):
-                    yield replace(self._prove(part, snapshot, runner), first_row=row)
+            elif batch.parts or not prove or count_live(snapshot, batch.first_row, batch.stop_row):
+                yield from self._links_of(batch, snapshot, runner, prove=prove)
+
+    def _links_of(self, batch: Batch, snapshot: Snapshot, runner: Runner, *, prove: bool) -> Iterator[Link]:
+        try:
+            parts = batch.parts or self._parts_of_older(batch, snapshot, runner)
+        except (NotFoundError, InputError) as error:
+            yield self._failed(batch.first_row, batch.n_rows, error)
+            return
+        needs_proof = prove and batch.first_row < snapshot.manifest.digests_from
+        for row, part in replace(batch, parts=parts).placed_parts():
+            if part.content in self._at_hand:
+                yield from self._offered(part.content, row)
+            elif not (needs_proof and part.source):
+                yield Link(row, part.n_rows, part.content, part.source, problem=_problem(batch, part))
+            elif count_live(snapshot, row, row + part.n_rows):
+                yield self._prove(
+                    Link(row, part.n_rows, part.content, part.source, batch=batch), part, snapshot, runner
+                )
+
+    def _failed(self, first_row: int, n_rows: int, error: Exception) -> Link:
+        self._has_failed = True
+        return Link(first_row, n_rows, None, problem=str(error))
 
     def _offered(self, content: str, first_row: int) -> list[Link]:
         return [replace(link, first_row=first_row + link.first_row) for link in self._at_hand[content]]
@@ -113,20 +111,21 @@ class Links:
             self._older_parts[batch] = parts_by_stamp(batch, reopen(batch.source, snapshot.manifest.settings), runner)
         return self._older_parts[batch]
 
-    def _prove(self, part: Part, snapshot: Snapshot, runner: Runner) -> Link:
-        """A link to rows without digests. A file with another stamp than it had is read whole."""
+    def _prove(self, link: Link, part: Part, snapshot: Snapshot, runner: Runner) -> Link:
+        """The link to a part without digests, with its file's version. A file that has been written is read whole."""
         if part not in self._proved:
-            link = Link(0, part.n_rows, part.content, part.source)
             try:
                 source = link.read_header(snapshot.manifest.settings)
                 listing = source.listing()
-                if stamp_of(listing) != part.stamp and read_content(source, runner) != part.content:
+                is_untouched = stamp_of(listing) == part.stamp and part.version in (None, version_of(listing))
+                if not is_untouched and read_content(source, runner) != link.indexed_content(
+                    snapshot.manifest.settings
+                ):
                     raise InputError(f"{source.name} has changed since it was indexed")
             except (NotFoundError, InputError) as error:
-                return replace(link, origin=None, problem=str(error))
-            is_cheap = "://" not in str(part.source) and len(listing) <= _RECHECK_FILES
-            self._proved[part] = replace(link, proved=version_of(listing) if is_cheap else None)
-        return self._proved[part]
+                return self._failed(link.first_row, link.n_rows, error)
+            self._proved[part] = version_of(listing) if len(listing) <= _WATCHED_FILES else None
+        return replace(link, proved=self._proved[part])
 
 
 def _problem(batch: Batch, part: Part) -> str | None:

@@ -1,17 +1,21 @@
 """Where the vectors of a range of rows are."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from distimvh.cache import CACHE
 from distimvh.errors import InputError, SourceChangedError
-from distimvh.index.links.content import open_like
+from distimvh.index.links.content import open_like, read_content
+from distimvh.index.links.older_batches import parts_by_content
+from distimvh.runners import ThreadRunner
 from distimvh.locations import locate
 from distimvh.sources.base import Origin, Source
 from distimvh.sources.files import open_file
-from distimvh.storage.manifest import Settings
+from distimvh.storage.manifest import Batch, Settings
 
 _REMEDY = "if the same vectors are elsewhere, use `distimvh relink` or Index.open(..., sources=)"
 
@@ -38,6 +42,7 @@ class Link:
     held: Opened | None = None
     problem: str | None = None
     proved: str | None = None  # For rows without digests: the file's version when it was found to hold them.
+    batch: Batch | None = None  # For those rows too, since it may be all that tells their content.
 
     @cached_property
     def key(self) -> tuple[str, ...]:
@@ -57,12 +62,43 @@ class Link:
     def read_header(self, settings: Settings) -> Source:
         assert self.origin
         source = reopen(self.origin, settings)
-        if len(source) != self.n_rows or not (self.content or "").startswith(self._shape(source)):
+        has_width = self.content is None or self.content.startswith(f"{len(source)}x{source.dim}-")
+        if len(source) != self.n_rows or not has_width:
             raise InputError(f"{source.name} now has shape {source.shape}")
         return source
 
-    def _shape(self, source: Source) -> str:
-        return f"{len(source)}x{source.dim}-" if self.content else ""
+    def indexed_content(self, settings: Settings) -> str | None:
+        """Format 1 recorded only a whole folder's content. It gives each file's, as long as none has changed."""
+        if self.content or not (batch := self.batch):
+            return self.content
+
+        def by_row() -> dict[int, str | None]:
+            assert batch.source
+            parts = parts_by_content(batch, reopen(batch.source, settings), ThreadRunner(1))
+            if not parts:
+                raise InputError(f"files in {batch.source} have changed since it was indexed")
+            return {row: part.content for row, part in replace(batch, parts=parts).placed_parts()}
+
+        return CACHE.get(("contents", batch), by_row).get(self.first_row)
+
+    @contextmanager
+    def proving(self, opened: Opened, settings: Settings) -> Iterator[None]:
+        """Around a read of rows without digests: their file must hold what was indexed, from start to end."""
+        if not self.proved:
+            yield
+            return
+        source, version = opened.source, opened.source.version()
+        changed = InputError(f"{source.name} has changed since it was indexed")
+
+        def prove_again() -> None:
+            if read_content(source, ThreadRunner(1)) != self.indexed_content(settings):
+                raise changed
+
+        if version != self.proved:
+            CACHE.get(("proved", self.key, self.first_row), prove_again, version=(opened, version))
+        yield
+        if source.version() != version:
+            raise changed
 
     def unusable(self, cause: object = None) -> SourceChangedError:
         rows = f"rows {self.first_row:,} to {self.first_row + self.n_rows - 1:,}"

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.index.links.content import read_contents, unread_part
+from distimvh.index.links.content import read_content, read_contents, unread_part
 from distimvh.index.rows.columns import by_shard
 from distimvh.index.spaces import Space
 from distimvh.runners import Runner
@@ -59,13 +59,26 @@ def parts_by_stamp(batch: Batch, source: Source, runner: Runner) -> tuple[Part, 
 def parts_by_codes(batch: Batch, folder: Source, snapshot: Snapshot, space: Space, runner: Runner) -> tuple[Part, ...]:
     """The files whose codes the batch holds, and a part without a source for each stretch of rows between them."""
     stored, codes = _stored_codes(batch, snapshot)
-    parts, row = [], 0
+    is_free, found, following = np.ones(batch.n_rows, bool), {}, 0
+
+    def is_open(place: int, n_rows: int) -> bool:
+        """Whether no other file has these rows, and enough of their codes are left to tell."""
+        rows = slice(place, place + n_rows)
+        return bool(is_free[rows].all() and stored[rows].sum() * space.settings.n_bits >= _ENOUGH_BITS)
+
     for file in folder.files():
-        if (first := _find(file, stored[row:], codes[row:], space)) is not None:
-            parts += [Part(first, None)] if first else []
-            parts.append(replace(unread_part(file), content=read_contents(file, runner).whole))
-            row += first + len(file)
-    return (*parts, Part(batch.n_rows - row, None)) if row < batch.n_rows else tuple(parts)
+        if len(file) > batch.n_rows:
+            continue
+        part, own = unread_part(file), space.encode(file, 0, len(file))[0]["codes"]
+        places = (place for place in _places(own, stored, codes, following) if is_open(place, len(own)))
+        if (first := next(places, None)) is not None:
+            found[first], following = replace(part, content=read_content(file, runner)), first + len(own)
+            is_free[first:following] = False
+    parts, row = [], 0
+    for first, part in sorted(found.items()):
+        parts += [Part(first - row, None), part]
+        row = first + part.n_rows
+    return tuple(part for part in (*parts, Part(batch.n_rows - row, None)) if part.n_rows)
 
 
 def _stored_codes(batch: Batch, snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
@@ -79,20 +92,16 @@ def _stored_codes(batch: Batch, snapshot: Snapshot) -> tuple[np.ndarray, np.ndar
     return stored, codes
 
 
-def _find(file: Source, stored: np.ndarray, codes: np.ndarray, space: Space) -> int | None:
-    """The first place from which every stored code is the file's."""
-    places = np.arange(len(codes) - len(file) + 1)
-    if not len(places):
-        return None
-    own = space.encode(file, 0, len(file))[0]["codes"]
+def _places(own: np.ndarray, stored: np.ndarray, codes: np.ndarray, likeliest: int) -> Iterator[int]:
+    """Each place from which every stored code is a file's `own`, the likeliest first."""
 
     def fits(place: int) -> bool:
         known = stored[place : place + len(own)]
-        enough = known.sum() * space.settings.n_bits >= _ENOUGH_BITS
-        return bool(enough and np.array_equal(codes[place : place + len(own)][known], own[known]))
+        return len(known) == len(own) and np.array_equal(codes[place : place + len(own)][known], own[known])
 
-    if fits(0):
-        return 0
+    if fits(likeliest):
+        yield likeliest
+    places = np.arange(len(codes) - len(own) + 1)
     for row in np.linspace(0, len(own) - 1, _PROBES).astype(int).tolist():
         places = places[~stored[places + row] | (codes[places + row] == own[row]).all(axis=1)]
-    return next(filter(fits, places.tolist()), None)
+    yield from filter(fits, places.tolist())

@@ -1,7 +1,7 @@
 """Reading the vectors behind an index's rows. Each must be the one that was indexed, or the read fails.
 
-A row is checked against its digest whenever it is used. Rows from format 1 have none, so their file must be at the
-version that was proved, and some of them are encoded again and compared with their codes.
+A row is checked against its digest whenever it is used. Rows from format 1 have none, so their file is proved again
+whenever its version changes, and some of them are encoded again and compared with their codes.
 """
 
 from collections.abc import Callable, Iterator
@@ -123,11 +123,14 @@ class StoredVectors:
         link, opened, start, stop = block
         low, high = start - link.first_row, stop - link.first_row
 
+        lacks_digests = start < self.snapshot.manifest.digests_from
+
         def read() -> np.ndarray:
-            matrix = opened.source.read_scattered(low, high)
-            if start < self.snapshot.manifest.digests_from:
+            with link.proving(opened, self.space.settings):
+                matrix = opened.source.read_scattered(low, high)
+            if lacks_digests:
                 some = wanted[:: -(-len(wanted) // _ENCODED_AGAIN)]
-                self._check_without_digests(block, some, matrix[some - start])
+                self._check_codes(block, some, matrix[some - start])
             return matrix
 
         try:
@@ -137,16 +140,20 @@ class StoredVectors:
                 # A map of a file that has been cut short would kill the process, so a changed file is mapped again.
                 if (file := opened.source.mapped_file(low)) and file not in seen:
                     seen[file] = file.stat()
-                matrix = CACHE.get((link.key, start, stop), read, version=(opened, file and seen[file]))
+                matrix = CACHE.get((link.key, start, stop, lacks_digests), read, version=(opened, file and seen[file]))
         except (NotFoundError, InputError, SourceChangedError) as error:
             raise _Unusable(link, error) from error
         key, commit = ("digests", self.snapshot.root.url, start, stop), self.snapshot.manifest.commit
         return matrix, CACHE.get(key, lambda: digests_between(self.snapshot, start, stop), version=commit)
 
-    def _check_without_digests(self, block: Block, rows: np.ndarray, matrix: np.ndarray) -> None:
+    def check_maps(self, seen: dict[Location, Stat]) -> None:
+        """After a pass. A map shows what is written to its file, and rows without digests would not tell."""
+        for file, before in seen.items() if self.snapshot.manifest.digests_from else ():
+            if file.stat() != before:
+                raise SourceChangedError(f"{file} changed while it was being read; search again when it is complete")
+
+    def _check_codes(self, block: Block, rows: np.ndarray, matrix: np.ndarray) -> None:
         source = block.opened.source
-        if block.link.proved and source.version() != block.link.proved:
-            raise _Unusable(block.link, f"{source.name} has changed since it was indexed")
         columns, _ = self.space.encode(ArraySource(matrix, source.name), 0, len(matrix))
         if len(wrong := np.flatnonzero((columns["codes"] != fetch_column(self.snapshot, rows, "codes")).any(axis=1))):
             raise block.changed(int(rows[wrong[0]]))
@@ -163,11 +170,12 @@ class StoredVectors:
         link = self.links[self.firsts.searchsorted(rows[0], "right") - 1]
         block = Block(link, self._open(link), int(rows[0]), int(rows[-1]) + 1)
         try:
-            matrix = block.opened.source.take(rows - link.first_row)
+            with link.proving(block.opened, self.space.settings):
+                matrix = block.opened.source.take(rows - link.first_row)
         except (NotFoundError, InputError, SourceChangedError) as error:
             raise _Unusable(link, error) from error
         if block.start < self.snapshot.manifest.digests_from:
-            self._check_without_digests(block, rows, matrix)
+            self._check_codes(block, rows, matrix)
             return matrix
         found = digests_of(hash_rows(matrix)[1])
         if len(wrong := np.flatnonzero(found != fetch_column(self.snapshot, rows, "digests"))):

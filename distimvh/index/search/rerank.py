@@ -71,6 +71,7 @@ class Reranker(Refiner):
                 matrix, digests = vectors.load(block, pairs[:, 2], seen)
                 if (bad := measure(matrix, block.start, pairs, padded, self.metric, out, digests=digests)) >= 0:
                     raise block.changed(bad)
+            vectors.check_maps(seen)
             return out
 
         return vectors.checked(measure_all)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
-from distimvh.index.links.content import open_like, read_content
+from distimvh.index.links.content import Contents, open_like, read_content, read_contents
 from distimvh.index.rows.columns import count_live, live_between
 from distimvh.index.spaces import space_of
 from distimvh.index.write.encode import EncodedRows, NewRows
@@ -36,6 +36,9 @@ class AddOptions:
 def add(handle: Handle, data: Any, table: Any, options: AddOptions) -> Outcome:
     source, items = _open(handle, data, table)
     _check(handle, source, options)
+    if not len(source) and not options.sync:
+        handle.follow()
+        return Outcome(False)
     folder = None
     if source.is_folder or options.sync:
         folder = Folder(source, items, handle.runner, upsert=options.upsert, sync=options.sync)
@@ -113,17 +116,20 @@ class _Addition:
         base, rows = self.base, self.rows
         leaving = self._leaving(base, self.comparison)
         if rows and self._looks_familiar(rows):
-            self.content = read_content(rows.source, self.transaction.runner)
-        if rows and not self._is_held(base, leaving):
+            self._learn(read_contents(rows.source, self.transaction.runner))
+        if rows and not self._holder(base, leaving):
             self.replaced = Found(rows.items.find, base) if rows.items else None
             self._replaced(base, leaving)  # Fails before the encoding, if it must.
             self.encoded = rows.encode(self.transaction)
-            self.content = self.encoded.contents.whole
-            if self.folder:
-                self.folder.learn(self.comparison.lacking, self.encoded.contents.files)
+            self._learn(self.encoded.contents)
         changed = self.transaction.apply("add", self._change)
         outcome = self.encoded.outcome(changed) if self.encoded else Outcome(changed)
         return replace(outcome, dropped=self.n_dropped if changed else 0)
+
+    def _learn(self, contents: Contents) -> None:
+        self.content = contents.whole
+        if self.folder:
+            self.folder.learn(self.comparison.lacking, contents.files)
 
     def _change(self, now: Snapshot) -> Manifest | None:
         if _has_key(now, self.options.key):
@@ -131,12 +137,16 @@ class _Addition:
         comparison = self._compare(now)
         if comparison.lacking != self.comparison.lacking or now.manifest.settings != self.base.manifest.settings:
             raise StaleError(f"{now.root}: it has gained some of these files, or another model")
-        manifest, leaving = comparison.recorded_in(now.manifest, now), self._leaving(now, comparison)
+        leaving = self._leaving(now, comparison)
         self.n_dropped = len(leaving)
-        if self.rows and self._is_held(now, leaving):
+        if holder := self._holder(now, leaving):
             self.encoded = None
+            if self.rows and self.folder and len(holder.parts) <= 1 < len(comparison.lacking):
+                parts = self.folder.parts(comparison.lacking)  # The index must know them when more files come.
+                comparison.split[holder.first_row] = replace(holder, source=self.rows.source.origin, parts=parts)
         elif self.rows and not self.encoded:
             raise StaleError(f"{now.root}: rows that this add would have repeated have been deleted")
+        manifest = comparison.recorded_in(now.manifest, now)
         if self.encoded:
             row, leaving = manifest.next_row, leaving | self._replaced(now, leaving)
             manifest = replace(
@@ -165,7 +175,7 @@ class _Addition:
 
     def _looks_familiar(self, rows: NewRows) -> bool:
         """Whether this may be a retry, which is worth a pass over the source to find out before any other work."""
-        origin = rows.source.origin
+        origin = None if self.folder else rows.source.origin  # A folder's files have been compared already.
         clue = rows.items_digest or (origin and origin.url)
         if not clue or self.options.key:
             return False
@@ -175,17 +185,17 @@ class _Addition:
             for _, held in _whole_and_parts(batch)
         )
 
-    def _is_held(self, snapshot: Snapshot, leaving: RowSet) -> bool:
-        """Whether an earlier build or add, or a file of one, had these very rows and items, and they all live."""
+    def _holder(self, snapshot: Snapshot, leaving: RowSet) -> Batch | None:
+        """An earlier build or add that had these very rows and items, whole or in one file, if they all live."""
         if self.rows is None or self.content is None or self.options.key:
-            return False
+            return None
         for batch in snapshot.batches.mentioning([beginning(self.content)]):
             for row, held in _whole_and_parts(batch):
                 span = row, row + held.n_rows
                 is_equal = (held.content, held.items) == (self.content, self.rows.items_digest)
                 if is_equal and count_live(snapshot, *span) == held.n_rows and not len(leaving.between(*span)):
-                    return True
-        return False
+                    return batch
+        return None
 
     def _replaced(self, snapshot: Snapshot, leaving: RowSet) -> RowSet:
         """The rows that have the new ids, and would otherwise stay."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from distimvh.digests import digest_json
 from distimvh.errors import SourceChangedError
 from distimvh.index.links.content import Contents, Stretch, add_up, stretches, unread_part
+from distimvh.index.links.link import reopen
 from distimvh.index.spaces import Space
 from distimvh.index.write.producer import (
     Job,
@@ -19,7 +20,7 @@ from distimvh.index.write.producer import (
 from distimvh.index.write.transaction import Outcome, Transaction
 from distimvh.sources.base import Source
 from distimvh.storage.checked_json import plain
-from distimvh.storage.manifest import Batch, SegmentRef
+from distimvh.storage.manifest import Batch, Part, SegmentRef
 
 if TYPE_CHECKING:
     from distimvh.index.write.new_items import NewItems
@@ -75,12 +76,18 @@ class NewRows:
             self.producer = replace(self.producer, recipe=os.urandom(16).hex())
             segment = self._write(transaction)
         for file, part in zip(self.source.files(), self.parts, strict=True):
-            if file.origin and file.version() != part.version:
+            if file.origin and not self._is_unchanged(file, part):
                 raise SourceChangedError(
                     f"{file.name} changed while it was being read; run the command again when it is complete"
                 )
         checksums = [receipt.numbers for receipt in segment.receipts]
         return EncodedRows(self, segment, add_up(self.source, self.stretches, checksums), self._digests_by_file())
+
+    def _is_unchanged(self, file: Source, part: Part) -> bool:
+        """Its header is read again, as it was opened before its version was taken."""
+        assert file.origin
+        now = reopen(file.origin, self.space.settings)
+        return (now.shape, now.dtype, now.version()) == (file.shape, file.dtype, part.version)
 
     def _write(self, transaction: Transaction) -> WrittenSegment:
         is_remote = transaction.runner.is_remote

@@ -38,7 +38,7 @@ class Comparison:
     """What one version of an index lacks of a folder, and what else an add will change."""
 
     lacking: list[int]  # Numbers of the folder's files.
-    split: dict[int, Batch] = field(default_factory=dict)  # Batches of format 1 with their parts, by first row.
+    split: dict[int, Batch] = field(default_factory=dict)  # Batches whose files have been found, by first row.
     revised: dict[int, Part] = field(default_factory=dict)  # By first row.
     dropped: list[Recorded] = field(default_factory=list)
 
@@ -71,48 +71,68 @@ class Folder:
         for number, content in zip(numbers, contents, strict=True):
             self._parts[number] = replace(self._parts[number], content=content)
 
+    def parts(self, numbers: Collection[int]) -> tuple[Part, ...]:
+        return tuple(self._parts[number] for number in numbers)
+
     def compare(self, snapshot: Snapshot) -> Comparison:
         comparison = Comparison([], self._older.split(snapshot))
         related = self._related(snapshot, comparison)
-        unchanged = defaultdict(list)
-        for each in related:
-            unchanged[each.part.source, each.part.version, each.part.items].append(each.row)
-        claimed, doubtful = set(), []
-        for number, own in enumerate(self._parts):
-            rows = unchanged.get((own.source, own.version, own.items), [])
-            claimed.update(rows)
-            doubtful += [] if rows else [number]
+        claimed, doubtful = self._unchanged(related, snapshot)
         self._read_if_familiar(doubtful, related)
-        equal = defaultdict(list)
-        for each in self._recorded(snapshot, comparison, [self._parts[number].content for number in doubtful]):
-            equal[each.part.content].append(each)
+        twins = self._twins(doubtful, snapshot, comparison)
         # Files in their old places come first, so that no copy is taken for one that has moved.
         for match in (self._in_place, self._moved):
-            for number in list(doubtful):
-                own = self._parts[number]
-                twins = [each for each in equal[own.content] if _same(own, each.part) and each.row not in claimed]
-                if rows := match(own, twins, snapshot):
+            for number in list(twins):
+                own, unclaimed = self._parts[number], [each for each in twins[number] if each.row not in claimed]
+                if rows := match(own, unclaimed, snapshot):
                     claimed.update(rows)
                     comparison.revised |= dict.fromkeys(rows, own)
-                    doubtful.remove(number)
+                    del twins[number]
         if self._sync:
             comparison.dropped = [each for each in related if each.row not in claimed and self._has_left(each.part)]
             comparison.revised |= {each.row: Part(each.part.n_rows, None) for each in comparison.dropped}
         leaving = {each.row for each in comparison.dropped}
-        for number in doubtful:
-            own = self._parts[number]
-            copies = (each for each in equal[own.content] if _same(own, each.part) and each.row not in leaving)
-            if not any(each.is_whole(snapshot) for each in copies):
+        for number, copies in twins.items():
+            if not any(each.row not in leaving and each.is_whole(snapshot) for each in copies):
                 comparison.lacking.append(number)
         return comparison
 
     def _related(self, snapshot: Snapshot, comparison: Comparison) -> list[Recorded]:
         """The parts that a file may be, as far as can be told without reading it; for a sync, all of the folder's."""
-        clues = [fixed_prefix(self._url)] if self._sync else []
+        clues: list[str | None] = [fixed_prefix(self._url)] if self._sync else []
         for own in self._parts:
-            clues += [own.items] if own.items else [str(own.stamp), _place(own.source)[0]]
-        clues += [_place(own.source)[0] for own in self._parts if snapshot.manifest.digests_from and own.items]
+            clues += [own.items, own.version] if own.items else [own.stamp]
+            if not own.items or snapshot.manifest.digests_from:
+                clues.append(_place(own.source)[0])
         return self._recorded(snapshot, comparison, clues)
+
+    def _unchanged(self, related: list[Recorded], snapshot: Snapshot) -> tuple[set[int], list[int]]:
+        """The first rows of the parts whose files are as they were recorded, and the numbers of the other files.
+
+        If a file has been added with other items since, the rows that it gave with these must all live.
+        """
+        by_version = defaultdict(list)
+        for each in related:
+            by_version[each.part.source, each.part.version].append(each)
+        claimed: set[int] = set()
+        doubtful = []
+        for number, own in enumerate(self._parts):
+            taken = by_version[own.source, own.version]
+            alike = [each for each in taken if each.part.items == own.items]
+            if alike and (alike[-1] is taken[-1] or alike[-1].is_whole(snapshot)):
+                claimed.update(each.row for each in alike)
+            else:
+                doubtful.append(number)
+        return claimed, doubtful
+
+    def _twins(self, numbers: list[int], snapshot: Snapshot, comparison: Comparison) -> dict[int, list[Recorded]]:
+        """For each of these files, the parts that have its content and items."""
+        files, by_content = dict(zip(numbers, self.parts(numbers), strict=True)), defaultdict(list)
+        for each in self._recorded(snapshot, comparison, [own.content for own in files.values()]):
+            by_content[each.part.content].append(each)
+        return {
+            number: [each for each in by_content[own.content] if _same(own, each.part)] for number, own in files.items()
+        }
 
     def _recorded(self, snapshot: Snapshot, comparison: Comparison, clues: Collection[str | None]) -> list[Recorded]:
         found = snapshot.batches.mentioning({beginning(clue) for clue in clues if clue})

@@ -23,7 +23,7 @@ class _Offer:
             raise InputError("only files can be linked; for an array in memory use Index.open(..., sources=)")
         self.source, self._runner = source, runner
         unread, contents = [unread_part(file) for file in source.files()], read_contents(source, runner)
-        self._content = contents.whole
+        self.contents, self._content = [contents.whole, *contents.files], contents.whole
         self._parts = tuple(replace(part, content=own) for part, own in zip(unread, contents.files, strict=True))
 
     def linked(self, batches: Sequence[Batch]) -> tuple[list[Batch], int]:
@@ -80,4 +80,5 @@ def relink(handle: Handle, sources: Sequence[Source]) -> Outcome:
         return replace(now.manifest, batch_pages=(), latest_batches=tuple(batches))
 
     changed = update(handle, lambda transaction: transaction.apply("relink", change))
+    handle.links.forget(content for offer in offers for content in offer.contents)
     return Outcome(changed, n_linked)

@@ -41,12 +41,13 @@ class Transaction:
     def __init__(self, root: Location, runner: Runner, manifest: Manifest | None) -> None:
         self.root, self.runner, self.manifest = root, runner, manifest
         self.epoch = manifest.epoch if manifest else 0
+        self._newest_epoch = self.epoch  # A vacuum that this has seen commit may still be deleting older names.
         self.written: set[str] = set()  # The paths that the commit will refer to, and a vacuum must not have taken.
         self._tombstones = TombstoneWriter(root, self.written)
 
     def folder(self, producer: Producer) -> Location:
         """Named by what it will hold, so that a rerun finds its finished shards."""
-        return self.root / f"segments/{self.epoch}-{producer.recipe}"
+        return self.root / f"segments/{self._newest_epoch}-{producer.recipe}"
 
     def start_segment(self, producer: Producer, reads: Sequence[Location] = ()) -> Location:
         """Claim its folder, and make sure that the workers can reach it and `reads`."""
@@ -99,6 +100,7 @@ class Transaction:
         def stored(base: Manifest | None) -> Manifest | None:
             nonlocal upgrades
             upgrades = base is not None and base.format < NEWEST_FORMAT
+            self._newest_epoch = base.epoch if base else 0
             proposed = change(base)
             return proposed and self._in_newest_format(proposed)
 

@@ -1,34 +1,55 @@
 """Random histories against a plain dict, and writers that race."""
 
+import itertools
 import multiprocessing
+import os
 import shutil
 import tempfile
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
 import pytest
-from helpers import assert_hits, blobs, brute_force, hamming
+from format_1 import in_format
+from helpers import assert_hits, blobs, brute_force, hamming, true_distances
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from distimvh import ITQ, ConflictError, Index, InputError
+from distimvh import ITQ, ConflictError, Index, InputError, SourceChangedError
+from distimvh.index.write import id_tables
+from distimvh.storage import ledger, row_set
 
-POOL = blobs(200, 8)[0]
-HASHER = ITQ(10, random_state=0).fit(POOL)
+POOL = blobs(600, 8)[0]  # Arrays take their rows from the first 200, and files from the others, each row once.
+HASHER, OTHER_HASHER = ITQ(10, random_state=0).fit(POOL), ITQ(7, random_state=0).fit(POOL)
 CODES = HASHER.encode(POOL)
 
 
+@dataclass(eq=False)
+class Delivery:
+    """One content of a file in the inbox, and where and at which rows the index last saw it."""
+
+    batch: dict
+    seen_as: str | None = None
+    rows: range = range(0)
+    is_disturbed: bool = False  # Touched or renamed since the last add.
+
+
 class History(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, number):
         super().__init__()
-        self.folder = tempfile.mkdtemp()
-        self.live, self.batches, self.next_row = {}, [], 0  # Id → (row, vector); each add's content and rows.
-        first = {f"{n:03}": n for n in range(12)}
-        self.index = Index.build(
-            POOL[:12], f"{self.folder}/i", HASHER, items=self.items(first), shard_rows=5, n_threads=1
-        )
-        self.record(first)
+        self.folder = Path(tempfile.mkdtemp())
+        self.path, self.inbox = self.folder / "i", self.folder / "inbox"
+        self.live, self.batches, self.next_row = {}, [], 0  # Id → (row, vector); each array's content and rows.
+        self.files, self.taken, self.unused = {}, [], itertools.count(200)
+        self.codes, self.knows_files = CODES, number == 2
+        self.inbox.mkdir()
+        for n_rows in (30, 25):
+            self.deliver(n_rows)
+        Index.build(self.inbox, self.path, HASHER, items=self.inbox_items(), shard_rows=20)
+        self.take_files()
+        self.index = in_format(number, self.path, n_threads=1)
 
     def teardown(self):
         shutil.rmtree(self.folder)
@@ -39,8 +60,11 @@ class History(RuleBasedStateMachine):
     def record(self, batch):
         rows = range(self.next_row, self.next_row + len(batch))
         self.live |= {name: (row, vector) for row, (name, vector) in zip(rows, batch.items(), strict=True)}
-        self.batches.append((list(batch.items()), rows))
         self.next_row = rows.stop
+        return rows
+
+    def live_rows(self):
+        return {row for row, _ in self.live.values()}
 
     def try_add(self, batch, upsert, shard_rows):
         def add():
@@ -48,7 +72,7 @@ class History(RuleBasedStateMachine):
                 POOL[list(batch.values())], items=self.items(batch), upsert=upsert, shard_rows=shard_rows
             )
 
-        alive = {row for row, _ in self.live.values()}
+        alive = self.live_rows()
         if not batch or any(content == list(batch.items()) and alive >= set(rows) for content, rows in self.batches):
             assert add() == 0
         elif batch.keys() & self.live.keys() and not upsert:
@@ -56,7 +80,7 @@ class History(RuleBasedStateMachine):
                 add()
         else:
             assert add() == len(batch)
-            self.record(batch)
+            self.batches.append((list(batch.items()), self.record(batch)))
 
     @rule(
         batch=st.dictionaries(st.integers(0, 60).map("{:03}".format), st.integers(0, 199), max_size=9),
@@ -66,23 +90,116 @@ class History(RuleBasedStateMachine):
     def add(self, batch, upsert, shard_rows):
         self.try_add(batch, upsert, shard_rows)
 
+    @precondition(lambda self: self.batches)
     @rule(data=st.data(), upsert=st.booleans(), shard_rows=st.integers(2, 9))
     def retry(self, data, upsert, shard_rows):
         self.try_add(dict(data.draw(st.sampled_from(self.batches))[0]), upsert, shard_rows)
 
+    def deliver(self, n_rows, name=None, ids=None):
+        vectors = list(itertools.islice(self.unused, n_rows))
+        name = name or f"{vectors[0]}.npy"
+        self.files[name] = Delivery(dict(zip(ids or map("from {}".format, vectors), vectors, strict=True)))
+        np.save(self.inbox / name, POOL[vectors])
+
+    def disturb(self, kind, name):
+        delivery = self.files[name]
+        if kind == "rewrite":
+            self.deliver(len(delivery.batch), name, list(delivery.batch))
+        elif kind == "refill":
+            self.deliver(3, name)
+        elif kind in ("remove", "empty"):
+            for gone in [name] if kind == "remove" else list(self.files):
+                (self.inbox / gone).unlink()
+                del self.files[gone]
+        elif not delivery.is_disturbed:
+            delivery.is_disturbed = True
+            if kind == "touch":
+                os.utime(self.inbox / name)
+            else:
+                self.files[new_name := f"{next(self.unused)}.npy"] = self.files.pop(name)
+                (self.inbox / name).rename(self.inbox / new_name)
+
+    def inbox_items(self):
+        return self.items({id_: row for name in sorted(self.files) for id_, row in self.files[name].batch.items()})
+
+    def take_files(self):
+        for name, delivery in sorted(self.files.items()):
+            if delivery not in self.taken:
+                delivery.rows = self.record(delivery.batch)
+                self.taken.append(delivery)
+            delivery.seen_as, delivery.is_disturbed = name, False
+
+    @rule(
+        data=st.data(),
+        changes=st.lists(st.sampled_from(["rewrite", "refill", "remove", "empty", "touch", "rename"]), max_size=2),
+        new_files=st.lists(st.integers(1, 4), max_size=2),
+        then=st.sampled_from(["add", "sync", "careful sync", "nothing"]),
+    )
+    def night(self, data, changes, new_files, then):
+        """Format 1 did not record files, so at first they only come. Tests of their own cover those that go."""
+        for kind in changes:
+            if self.files and self.knows_files:
+                self.disturb(kind, data.draw(st.sampled_from(sorted(self.files))))
+        for n_rows in new_files:
+            self.deliver(n_rows)
+        if then != "nothing":
+            self.add_inbox(sync=then != "add", max_drop=0.5 if then == "careful sync" else 1)
+
+    def add_inbox(self, *, sync, max_drop):
+        def add():
+            items = self.inbox_items() if self.files else None
+            return self.index.add(self.inbox, items=items, upsert=True, sync=sync, max_drop=max_drop, shard_rows=4)
+
+        gone = [delivery for delivery in self.taken if sync and delivery not in self.files.values()]
+        leaving = {row for delivery in gone for row in delivery.rows} & self.live_rows()
+        if len(leaving) > max_drop * len(self.live):
+            with pytest.raises(InputError, match="--max-drop"):
+                add()
+            return
+        assert add() == sum(len(delivery.batch) for delivery in self.files.values() if delivery not in self.taken)
+        assert self.index._outcome.dropped == len(leaving)
+        self.live = {name: place for name, place in self.live.items() if place[0] not in leaving}
+        self.taken = [delivery for delivery in self.taken if delivery not in gone]
+        self.take_files()
+        self.knows_files = True
+
+    def has_sources(self):
+        moved = [delivery for delivery in self.taken if self.files.get(delivery.seen_as) is not delivery]
+        return self.live_rows().isdisjoint(row for delivery in moved for row in delivery.rows)
+
     @precondition(lambda self: self.live)
-    @rule(data=st.data(), by_row=st.booleans(), everything=st.integers(0, 9))
+    @rule(data=st.data(), by_row=st.booleans(), everything=st.integers(0, 19))
     def delete(self, data, by_row, everything):
-        names = (
-            list(self.live) if everything == 9 else data.draw(st.lists(st.sampled_from(sorted(self.live)), unique=True))
-        )
+        some = st.lists(st.sampled_from(sorted(self.live)), unique=True)
+        names = list(self.live) if everything == 19 else data.draw(some)
         rows = [self.live.pop(name)[0] for name in names]
         assert self.index.delete(**({"rows": rows} if by_row else {"ids": names})) == len(names)
 
-    @rule(shard_rows=st.integers(3, 30))
-    def compact(self, shard_rows):
-        self.index.compact(shard_rows=shard_rows)
-        assert not self.index._handle.manifest.tombstones
+    @rule(low=st.integers(0, 270), width=st.integers(1, 25))
+    def delete_where(self, low, width):
+        where = [f"vector>={low}", f"vector<{low + width}"]
+        names = [name for name, (_, vector) in self.live.items() if low <= vector < low + width]
+        assert self.index.get(where=where).rows.tolist() == sorted(self.live.pop(name)[0] for name in names)
+        assert self.index.delete(where=where) == len(names)
+
+    @rule(shard_rows=st.none() | st.integers(3, 30), min_deleted=st.sampled_from([0, 0, 0.1, 0.5]))
+    def compact(self, shard_rows, min_deleted):
+        self.index.compact(shard_rows=shard_rows, min_deleted=min_deleted)
+        for part in self.index._handle.parts:
+            assert not part.n_deleted or part.n_deleted < min_deleted * part.shard.record.n_rows
+
+    @rule(model=st.sampled_from([HASHER, OTHER_HASHER, None]), shard_rows=st.integers(9, 30))
+    def retrain(self, model, shard_rows):
+        if model is None and len(self.live) < 30:
+            return
+        version = self.index.version
+        try:
+            self.index.retrain(model, shard_rows=shard_rows)
+        except SourceChangedError:
+            assert not self.has_sources() and Index.open(self.path).version == version
+        else:
+            assert self.has_sources() or self.index.version == version
+            self.codes = (model or self.index.model).encode(POOL)
 
     @rule()
     def vacuum(self):
@@ -91,27 +208,48 @@ class History(RuleBasedStateMachine):
 
     @rule()
     def reopen(self):
-        self.index = Index.open(f"{self.folder}/i", n_threads=1)
+        arrays = [POOL[[vector for _, vector in content]] for content, _ in self.batches]
+        self.index = Index.open(self.path, sources=arrays, n_threads=1)
 
     @invariant()
     def answers_as_brute_force_does(self):
         names = sorted(self.live, key=self.live.get)
         rows, vectors = np.array([self.live[name] for name in names], int).reshape(-1, 2).T
-        hits = self.index.search(POOL[:4], 15)
+        hits, codes = self.index.search(POOL[:4], 15), self.codes
         assert len(self.index) == len(rows)
-        assert_hits(hits, brute_force(CODES[vectors], CODES[:4], 15, rows))
+        assert_hits(hits, brute_force(codes[vectors], codes[:4], 15, rows))
         assert [self.live[name][0] for name in hits.ids.ravel()] == hits.rows.ravel().tolist()
-        few = vectors < 60
+        few = vectors < 220
         assert_hits(
-            self.index.search(POOL[:4], 5, where=pc.field("vector") < 60),
-            brute_force(CODES[vectors[few]], CODES[:4], 5, rows[few]),
+            self.index.search(POOL[:4], 5, where=pc.field("vector") < 220),
+            brute_force(codes[vectors[few]], codes[:4], 5, rows[few]),
         )
-        assert sorted(self.index.within(POOL[0], 4).rows) == rows[hamming(CODES[vectors], CODES[:1])[0] <= 4].tolist()
-        np.testing.assert_array_equal(self.index.get(ids=names).codes, CODES[vectors])
+        assert sorted(self.index.within(POOL[0], 4).rows) == rows[hamming(codes[vectors], codes[:1])[0] <= 4].tolist()
+        np.testing.assert_array_equal(self.index.get(ids=names).codes, codes[vectors])
+        try:
+            measured = self.index.search(POOL[0], 1000, rerank=1000)
+        except SourceChangedError:
+            assert not self.has_sources()
+        else:
+            truth = true_distances(POOL[vectors], POOL[:1], "l2")[0]
+            np.testing.assert_allclose(measured.distances[0, np.argsort(measured.rows[0])], truth, 1e-5, 1e-6)
 
 
-TestHistory = History.TestCase
-TestHistory.settings = settings(max_examples=30, stateful_step_count=25, deadline=None, derandomize=True, database=None)
+@pytest.mark.parametrize("number", [1, 2], ids=["format 1", "format 2"])
+def test_random_histories(number, monkeypatch):
+    """With pieces so small that a few rows have several spans of tombstones, id table pieces and ledger pages."""
+    monkeypatch.setattr(row_set, "SPAN_ROWS", 64)
+    monkeypatch.setattr(id_tables, "PIECE_ENTRIES", 56)
+    monkeypatch.setattr(ledger, "_LATEST_BYTES", 400)
+    options = settings(
+        max_examples=int(os.environ.get("EXAMPLES", 15)),
+        stateful_step_count=25,
+        deadline=None,
+        derandomize=True,
+        database=None,
+    )
+    run_state_machine_as_test(lambda: History(number), settings=options)
+
 
 ROUNDS = 50
 

@@ -1,0 +1,69 @@
+"""Indexes as the first release wrote them, with sources that a test can change."""
+
+import json
+import shutil
+
+import numpy as np
+
+from distimvh import Index
+from distimvh.digests import digest_bytes, digest_json
+from distimvh.index.links.link import reopen
+from distimvh.index.rows.columns import count_live
+from distimvh.locations import locate
+from distimvh.storage.checked_json import plain
+
+
+def _write(file, body):
+    body = body | {"format": 1}
+    data = json.dumps(body | {"checksum": digest_json(body)}).encode()
+    file.write_bytes(data)
+    return digest_bytes(data)
+
+
+def _segment(path, snapshot, ref):
+    """A copy without digests, under a name that no later write will choose."""
+    name = f"0-{digest_json(ref.name, ref.first_row)}"
+    folder = path / "segments" / name
+    shutil.copytree(path / "segments" / ref.name, folder, ignore=shutil.ignore_patterns("digests", "receipts"))
+    body = plain(snapshot.segment(ref))
+    body["files"] = {file: digest for file, digest in body["files"].items() if file != "digests/zarr.json"}
+    for shard in body["shards"]:
+        shard["files"] = {kind: digest for kind, digest in shard["files"].items() if kind != "digests"}
+    rows = {"first_row": ref.first_row, "stop_row": ref.stop_row, "n_rows": ref.n_rows}
+    return rows | {"name": name, "digest": _write(folder / "segment.json", body)}
+
+
+def _batch(snapshot, batch):
+    body = plain(batch)
+    del body["parts"]
+    stamp = batch.source and reopen(batch.source, snapshot.manifest.settings).stamp()
+    return body | {"stamp": stamp, "n_deleted": batch.n_rows - count_live(snapshot, batch.first_row, batch.stop_row)}
+
+
+def _tombstones(path, snapshot):
+    rows = snapshot.deleted.between(0, snapshot.manifest.next_row).astype("<i8")
+    if not len(rows):
+        return None
+    digest = digest_bytes(rows)
+    locate(path / f"tombstones/0-{digest}").write(rows)
+    return {"name": f"0-{digest}", "digest": digest, "n_rows": len(rows)}
+
+
+def in_format(number, path, **options):
+    """Open a local index that has only had builds, adds and deletes. For format 1, it is first rewritten."""
+    if number == 1:
+        snapshot = Index.open(path)._handle.snapshot
+        manifest = plain(snapshot.manifest)
+        body = {name: manifest[name] for name in ("settings", "lineage", "schema", "next_row", "operation", "time")}
+        body |= {
+            "segments": [_segment(path, snapshot, ref) for ref in snapshot.segments],
+            "batches": [_batch(snapshot, batch) for batch in snapshot.batches],
+            "tombstones": _tombstones(path, snapshot),
+            "version": 1,
+            "commit": "0" * 32,
+        }
+        for old in ("latest", "manifests", "ledgers", *(f"segments/{ref.name}" for ref in snapshot.segments)):
+            locate(path / old).delete()
+        (path / "manifests").mkdir()
+        _write(path / "manifests/00000001.json", body)
+    return Index.open(path, **options)
