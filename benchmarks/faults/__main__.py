@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 
 from benchmarks.common import show
-from benchmarks.faults import crashes, damage, network, stores, workers
+from benchmarks.faults import crashes, damage, network, sources, stores, workers
 
 CASES = {
     "namespaces, TLS and S3; a worker cut off": network.separate_hosts,
@@ -19,6 +19,7 @@ CASES = {
     "S3 errors and cut-off reads": stores.flaky_s3,
     "a commit whose reply is lost": stores.lost_reply,
     "each file deleted, cut, flipped, swapped": damage.every_file,
+    "sources rewritten, renamed, swapped, cut": sources.changing_sources,
     "1,000 searches": workers.flat_memory,
 }
 

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 
 from benchmarks.faults.processes import CONTEXT, Cluster, start, wait_for
-from benchmarks.faults.scenario import STEPS, Scenario, X, perform
+from benchmarks.faults.scenario import ALL_STEPS, Scenario, X, perform
 from distimvh import IMH, DistimvhError, Index
 
 CLEAR_ERROR, CRASHED = 3, 9
@@ -43,14 +43,15 @@ def _start_driver(scenario: Scenario, step: str, cluster: Cluster) -> Any:
 
 
 def seeded_kills(folder: Path, n_kills: int = 200) -> str:
-    scenario, rng, kills, cluster = Scenario(folder), np.random.default_rng(0), Counter[str](), Cluster()
+    scenario = Scenario(folder, steps=ALL_STEPS)
+    rng, kills, cluster = np.random.default_rng(0), Counter[str](), Cluster()
     trials = [
         (step, victim)
-        for step in STEPS
+        for step in ALL_STEPS
         for victim in ("driver", "worker", "scheduler")
-        if victim == "driver" or step in ("build", "add", "compact")
+        if victim == "driver" or step in ("build", "add", "compact", "retrain")
     ]
-    seconds = dict.fromkeys(STEPS, 0.2)
+    seconds = dict.fromkeys(ALL_STEPS, 0.2)
     try:
         for step, victim in itertools.cycle(trials):
             scenario.rewind(step)
@@ -94,8 +95,8 @@ def _crash_at(number: int, step: str, folder: Path, path: Path) -> None:
 
 
 def crash_at_each_write(folder: Path, stride: int = 1) -> str:
-    scenario, crashes = Scenario(folder, 2000), 0
-    for step in STEPS:
+    scenario, crashes = Scenario(folder, 2000, ALL_STEPS), 0
+    for step in ALL_STEPS:
         for number in itertools.count(0, stride):
             scenario.rewind(step)
             (process := start(_crash_at, number, step, folder, scenario.path)).join()

@@ -9,13 +9,15 @@ import numpy as np
 from distimvh import Index, NotFoundError, train
 
 STEPS = ("build", "add", "delete", "compact", "vacuum")
+ALL_STEPS = (*STEPS, "sync", "retrain")
 X = np.random.default_rng(0).standard_normal((3000, 16), np.float32)
 
 
-def perform(step: str, folder: Path, path: Any, shard_rows: int = 250, **compute: Any) -> None:
-    def items(start: int, stop: int) -> dict[str, Any]:
-        return {"id": [f"item {n}" for n in range(start, stop)], "n": np.arange(start, stop)}
+def items(start: int, stop: int) -> dict[str, Any]:
+    return {"id": [f"item {n}" for n in range(start, stop)], "n": np.arange(start, stop)}
 
+
+def perform(step: str, folder: Path, path: Any, shard_rows: int = 250, **compute: Any) -> None:
     if step == "build":
         Index.build(
             folder / "a.npy", path, folder / "model.npz", items=items(0, 2000), shard_rows=shard_rows, **compute
@@ -26,6 +28,10 @@ def perform(step: str, folder: Path, path: Any, shard_rows: int = 250, **compute
         index.add(folder / "b.npy", items=items(1900, 2900), upsert=True, shard_rows=shard_rows)
     elif step == "delete":
         index.delete(ids=items(100, 400)["id"], missing_ok=True)
+    elif step == "sync":
+        index.add(folder / "inbox", items=items(3300, 3900), sync=True, shard_rows=shard_rows)
+    elif step == "retrain":
+        index.retrain(folder / "other.npz", shard_rows=shard_rows)
     else:
         index.compact(shard_rows=shard_rows) if step == "compact" else index.vacuum(0)
 
@@ -46,17 +52,30 @@ def state(path: Any) -> Any:
 
 
 class Scenario:
-    def __init__(self, folder: Path, shard_rows: int = 250) -> None:
+    def __init__(self, folder: Path, shard_rows: int = 250, steps: tuple[str, ...] = STEPS) -> None:
         self.folder, self.path, self.before, self.after = folder, folder / "index", {}, {}
         np.save(folder / "a.npy", X[:2000])
         np.save(folder / "b.npy", X[2000:])
         train(X, "itq", 32, output=folder / "model.npz")
         self.path.mkdir()
-        for step in STEPS:
+        for step in steps:
+            if step == "sync":
+                self._change_inbox()
+            elif step == "retrain":
+                train(X, "itq", 24, output=folder / "other.npz")
             shutil.copytree(self.path, folder / step)
             self.before[step] = state(self.path)
             perform(step, folder, self.path, shard_rows)
             self.after[step] = state(self.path)
+
+    def _change_inbox(self) -> None:
+        """Add a folder of two files. Then one of them goes, and another comes."""
+        (inbox := self.folder / "inbox").mkdir()
+        np.save(inbox / "1.npy", -X[:300])
+        np.save(inbox / "2.npy", -X[300:600])
+        Index.open(self.path).add(inbox, items=items(3000, 3600))
+        (inbox / "1.npy").unlink()
+        np.save(inbox / "3.npy", -X[600:900])
 
     def rewind(self, step: str) -> None:
         """Put a fresh copy, as it was before this step, at a path that no task of an earlier trial knows."""

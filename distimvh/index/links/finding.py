@@ -67,12 +67,12 @@ class Links:
 
     def _links_of(self, batch: Batch, snapshot: Snapshot, runner: Runner, *, prove: bool) -> Iterator[Link]:
         try:
-            parts = batch.parts or self._parts_of_older(batch, snapshot, runner)
+            batch = batch if batch.parts else replace(batch, parts=self._parts_of_older(batch, snapshot, runner))
         except (NotFoundError, InputError) as error:
             yield self._failed(batch.first_row, batch.n_rows, error)
             return
         needs_proof = prove and batch.first_row < snapshot.manifest.digests_from
-        for row, part in replace(batch, parts=parts).placed_parts():
+        for row, part in batch.placed_parts():
             if part.content in self._at_hand:
                 yield from self._offered(part.content, row)
             elif not (needs_proof and part.source):

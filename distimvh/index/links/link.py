@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from distimvh.cache import CACHE
 from distimvh.errors import InputError, SourceChangedError
-from distimvh.index.links.content import open_like, read_content
-from distimvh.index.links.older_batches import parts_by_content
+from distimvh.index.links.content import open_like, read_content, read_contents
 from distimvh.runners import ThreadRunner
 from distimvh.locations import locate
 from distimvh.sources.base import Origin, Source
 from distimvh.sources.files import open_file
+from distimvh.sources.parts import PartsSource
 from distimvh.storage.manifest import Batch, Settings
 
 _REMEDY = "if the same vectors are elsewhere, use `distimvh relink` or Index.open(..., sources=)"
@@ -42,7 +42,7 @@ class Link:
     held: Opened | None = None
     problem: str | None = None
     proved: str | None = None  # For rows without digests: the file's version when it was found to hold them.
-    batch: Batch | None = None  # For those rows too, since it may be all that tells their content.
+    batch: Batch | None = None  # For those rows too, with its parts, since it may be all that tells their content.
 
     @cached_property
     def key(self) -> tuple[str, ...]:
@@ -72,12 +72,12 @@ class Link:
         if self.content or not (batch := self.batch):
             return self.content
 
-        def by_row() -> dict[int, str | None]:
-            assert batch.source
-            parts = parts_by_content(batch, reopen(batch.source, settings), ThreadRunner(1))
-            if not parts:
+        def by_row() -> dict[int, str]:
+            files = PartsSource([reopen(part.source, settings) for part in batch.parts if part.source])
+            contents = read_contents(files, ThreadRunner(1))
+            if contents.whole != batch.content:
                 raise InputError(f"files in {batch.source} have changed since it was indexed")
-            return {row: part.content for row, part in replace(batch, parts=parts).placed_parts()}
+            return {row: content for (row, _), content in zip(batch.placed_parts(), contents.files, strict=True)}
 
         return CACHE.get(("contents", batch), by_row).get(self.first_row)
 

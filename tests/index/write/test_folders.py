@@ -71,6 +71,8 @@ def ids(*pieces):
 def test_a_new_file_disturbs_nothing_and_is_added_alone(built, inbox, path, compute):
     inbox.put(a=3, e=4)
     inbox.assert_holds(index := Index.open(path, **compute), [0, 1, 2])
+    os.utime(inbox.folder / "d.npy")
+    inbox.assert_holds(index, [0, 1, 2])
     assert [index.add(inbox.folder), index.add(inbox.folder)] == [2 * SIZE, 0]
     inbox.assert_holds(index, [0, 1, 2, 3, 4])
 
