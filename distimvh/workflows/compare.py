@@ -15,7 +15,7 @@ from distimvh.encoding.model import ONLY_VIEW
 from distimvh.errors import InputError, NotFoundError
 from distimvh.hashers.base import MultiViewHasher, aligned_views, one_of
 from distimvh.hashers.methods import METHODS, make_hasher
-from distimvh.index.rows.vectors import read_content
+from distimvh.index.links.content import read_content
 from distimvh.index.search.exact import exact_neighbors
 from distimvh.kernels.rerank import METRICS
 from distimvh.limits import MAX_BITS, whole_number
@@ -24,6 +24,7 @@ from distimvh.metrics.protocols import PROTOCOLS
 from distimvh.progress import log, phase
 from distimvh.results.comparison import Comparison
 from distimvh.runners import Runner, make_runner
+from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.vectors import as_vectors
 from distimvh.version import __version__
@@ -113,6 +114,7 @@ def _run(experiment: Experiment, trials: list[Trial], runner: Runner, output: Lo
     return [runs[number] for number in range(len(trials))]
 
 
+@obeys_deadline
 def compare(
     source: Any,
     *,

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, TypeVar
 
-from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError
+from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError, StorageTimeoutError
 from distimvh.index.handle import Handle
+from distimvh.index.write.drift import Drift
 from distimvh.index.write.producer import Job, Producer, WrittenSegment, write_shard
 from distimvh.locations import Location
 from distimvh.progress import log, phase
@@ -33,12 +34,14 @@ class Outcome:
     shards_done: int = 0
     shards_reused: int = 0
     dropped: int = 0  # Rows, by a sync.
+    drift: Drift | None = None  # Of an add's rows.
 
 
 class Transaction:
     """One attempt at a change. It starts from `manifest`, which a first build lacks, and ends at its commit's."""
 
     def __init__(self, root: Location, runner: Runner, manifest: Manifest | None) -> None:
+        root.check_commits()
         self.root, self.runner, self.manifest = root, runner, manifest
         self.epoch = manifest.epoch if manifest else 0
         self._newest_epoch = self.epoch  # A vacuum that this has seen commit may still be deleting older names.
@@ -157,6 +160,8 @@ def update(handle: Handle, attempt: Callable[[Update], T]) -> T:
             result = attempt(transaction)
         except StaleError:
             continue
+        except StorageTimeoutError:
+            raise
         except (DamagedError, NotFoundError, StorageError):
             if read_newest(handle.root).epoch == transaction.epoch:
                 raise
