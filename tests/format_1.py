@@ -3,8 +3,6 @@
 import json
 import shutil
 
-import numpy as np
-
 from distimvh import Index
 from distimvh.digests import digest_bytes, digest_json
 from distimvh.index.links.link import reopen
@@ -34,8 +32,7 @@ def _segment(path, snapshot, ref):
 
 
 def _batch(snapshot, batch):
-    body = plain(batch)
-    del body["parts"]
+    body = {name: plain(getattr(batch, name)) for name in ("first_row", "n_rows", "content", "items", "source", "key")}
     stamp = batch.source and reopen(batch.source, snapshot.manifest.settings).stamp()
     return body | {"stamp": stamp, "n_deleted": batch.n_rows - count_live(snapshot, batch.first_row, batch.stop_row)}
 

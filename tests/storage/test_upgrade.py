@@ -13,8 +13,6 @@ import pytest
 from format_1 import in_format
 from helpers import true_distances
 
-from distimvh import Index
-
 FIRST_RELEASE = "aa0cccb"
 WRITES = {
     "add": lambda index, Q: index.add(Q),

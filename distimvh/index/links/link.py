@@ -10,8 +10,8 @@ import numpy as np
 from distimvh.cache import CACHE
 from distimvh.errors import InputError, SourceChangedError
 from distimvh.index.links.content import open_like, read_content, read_contents
-from distimvh.runners import ThreadRunner
 from distimvh.locations import locate
+from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Origin, Source
 from distimvh.sources.files import open_file
 from distimvh.sources.parts import PartsSource

@@ -66,7 +66,8 @@ def test_damage_to_ledgers_and_tombstones_is_named(base, path, hasher, Q, monkey
     index = Index.build(base, path, hasher)
     index.delete(rows=[1, 600])
     index.delete(rows=[1400])
-    assert len(files := list((path / area).iterdir())) == 2
+    files = list((path / area).iterdir())
+    assert len(files) == 2
     for file in files:
         original = file.read_bytes()
         harm(file)

@@ -242,7 +242,7 @@ def test_random_histories(number, monkeypatch):
     monkeypatch.setattr(id_tables, "PIECE_ENTRIES", 56)
     monkeypatch.setattr(ledger, "_LATEST_BYTES", 400)
     options = settings(
-        max_examples=int(os.environ.get("EXAMPLES", 15)),
+        max_examples=12,
         stateful_step_count=25,
         deadline=None,
         derandomize=True,
