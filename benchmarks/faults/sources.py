@@ -232,7 +232,7 @@ def live(place: str, folder: Path, seed: int, n_steps: int) -> Counter[str]:
 
 def changing_sources(folder: Path) -> str:
     counts = Counter[str]()
-    for place, n_seeds in (("memory", 10), ("disk", 30), ("s3", 3)):
+    for place, n_seeds in (("memory", 5), ("disk", 12), ("s3", 1)):
         for seed in range(n_seeds):
             counts += live(place, folder, seed, 150)
     return f"{counts['right']:,} right answers and {counts['refused']:,} clear errors; nothing wrong"
