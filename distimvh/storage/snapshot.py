@@ -38,6 +38,13 @@ class Snapshot:
         """In row order."""
         return Ledger(self.root, Batch, self.manifest.batch_pages, self.manifest.latest_batches)
 
+    def all_batches(self) -> list[Batch]:
+        """In row order, and checked to cover every row."""
+        batches = list(self.batches)
+        if [0, *(batch.stop_row for batch in batches)] != [*(b.first_row for b in batches), self.manifest.next_row]:
+            raise checked_json.damaged(manifest_file(self.root, self.manifest.version), "has impossible batches")
+        return batches
+
     @cached_property
     def segments(self) -> list[SegmentRef]:
         """In row order."""

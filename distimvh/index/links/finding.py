@@ -59,7 +59,7 @@ class Links:
         """Links to every live row, in order. Without `prove`: to every row, with sources taken on trust."""
         self._read_offered(runner)
         self._has_failed = False
-        for batch in snapshot.batches:
+        for batch in snapshot.all_batches():
             if batch.content in self._at_hand:
                 yield from self._offered(batch.content, batch.first_row)
             elif batch.parts or not prove or count_live(snapshot, batch.first_row, batch.stop_row):
