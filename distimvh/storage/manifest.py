@@ -176,6 +176,8 @@ class Manifest:
     def __post_init__(self) -> None:
         if not self.n_deleted <= self.stored_rows <= self.next_row < MAX_ROWS:
             raise ValueError("its row counts are impossible")
+        if self.format > 1 and any(piece.span is None or piece.start >= piece.stop for piece in self.tombstones):
+            raise ValueError("its tombstones are impossible")
 
     @property
     def n_deleted(self) -> int:
