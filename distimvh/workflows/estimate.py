@@ -1,11 +1,13 @@
-"""What a build would take, found without training, encoding or writing."""
+"""What a build would take, found without training, encoding or touching the index."""
 
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from distimvh.encoding.model import as_model
 from distimvh.hashers.methods import make_hasher
 from distimvh.index.spaces import make_space, space_of_method
-from distimvh.index.write.build import choose_settings, existing, first_rows
+from distimvh.index.write.build import choose_settings, existing, first_items
+from distimvh.index.write.encode import NewRows
 from distimvh.locations import PathLike, locate
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source, WholeSource
@@ -37,12 +39,13 @@ def estimate_build(
     else:
         settings = choose_settings(source, model, view, "l2")
         space = make_space(root, settings, model)
-    rows = first_rows(space, source, items, shard_rows, ThreadRunner())
-    plan, n_shards = rows.producer, len(rows.stretches)
     item_bytes = 0
-    if rows.items:
-        some = rows.items.table.slice(0, min(len(source), _SAMPLE_ITEMS)).read()
-        item_bytes = len(source) * (some.nbytes + _ID_TABLE_BYTES * len(some)) // len(some)
+    with TemporaryDirectory() as scratch, first_items(items, source, ThreadRunner(), locate(scratch)) as prepared:
+        rows = NewRows(space, source, prepared, shard_rows)
+        if prepared:
+            some = prepared.table.slice(0, min(len(source), _SAMPLE_ITEMS)).read()
+            item_bytes = len(source) * (some.nbytes + _ID_TABLE_BYTES * len(some)) // len(some)
+    plan, n_shards = rows.producer, len(rows.stretches)
     shard_bytes = plan.layout.shard_rows * (space.row_bytes + (_DIGEST_BYTES if model or method else 0))
     block_bytes = min(source.block_rows, plan.layout.shard_rows) * (2 * source.row_bytes + 4 * source.dim)
     thread_bytes = block_bytes + 2 * (shard_bytes + item_bytes // n_shards)

@@ -1,5 +1,6 @@
 """Appending rows, on top of whatever other writers commit meanwhile."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +35,12 @@ class AddOptions:
 
 
 def add(handle: Handle, data: Any, table: Any, options: AddOptions) -> Outcome:
-    source, items = _open(handle, data, table)
+    source = _open(handle, data)
+    with _prepared(handle, source, table) as items:
+        return _add(handle, source, items, options)
+
+
+def _add(handle: Handle, source: Source, items: "NewItems | None", options: AddOptions) -> Outcome:
     _check(handle, source, options)
     folder = None
     if source.is_folder or options.sync:
@@ -56,21 +62,27 @@ def add(handle: Handle, data: Any, table: Any, options: AddOptions) -> Outcome:
     return outcome
 
 
-def _open(handle: Handle, data: Any, items: Any) -> tuple[Source, "NewItems | None"]:
-    """The rows and items to add, checked against the index."""
-    settings, schema = handle.manifest.settings, handle.manifest.schema
+def _open(handle: Handle, data: Any) -> Source:
+    """The rows to add, checked against the index."""
+    settings = handle.manifest.settings
     source = open_like(settings, data)
     if settings.model:
         handle.snapshot.model._encoder(settings.view).check_dim(source)
+    return source
+
+
+def _prepared(handle: Handle, source: Source, items: Any) -> AbstractContextManager["NewItems | None"]:
+    """The items to add, in the index's types."""
+    schema = handle.manifest.schema
     if items is None and (schema is None or not len(source)):
-        return source, None
+        return nullcontext()
     from distimvh.index.write.new_items import own_items, prepare_items
 
     items = own_items(source) if items is None else items
     if items is None or schema is None:
         needed = "has ids, so new rows need --items (items=)" if schema else "has no ids, so new rows cannot have items"
         raise InputError(f"{handle.root} {needed}; an index has ids on all rows or on none")
-    return source, prepare_items(items, source, handle.runner, schema)
+    return prepare_items(items, source, handle.runner, handle.root, schema)
 
 
 def _check(handle: Handle, source: Source, options: AddOptions) -> None:

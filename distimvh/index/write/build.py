@@ -1,16 +1,17 @@
 """Making an index, or replacing one."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distimvh.encoding.model import Model
 from distimvh.errors import ExistsError, InputError, SourceChangedError
 from distimvh.index.handle import Handle
 from distimvh.index.links.content import read_content
-from distimvh.index.spaces import Space, make_space
+from distimvh.index.spaces import make_space
 from distimvh.index.write.encode import EncodedRows, NewRows
 from distimvh.index.write.transaction import Outcome, Transaction
 from distimvh.kernels.rerank import METRICS
@@ -22,6 +23,9 @@ from distimvh.storage.commits import FOLDERS, newest_version, read_manifest
 from distimvh.storage.manifest import Manifest, Settings
 from distimvh.storage.models import store_model
 from distimvh.storage.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from distimvh.index.write.new_items import NewItems
 
 _COPY_UP_TO = 64 << 20  # Bytes. Copying a larger array would slow its build, so the handle refers to it instead.
 
@@ -48,12 +52,23 @@ def existing(root: Location) -> Manifest | None:
     return None
 
 
-def first_rows(space: Space, source: Source, items: Any, shard_rows: int | None, runner: Runner) -> NewRows:
-    if items is not None:
-        from distimvh.index.write.new_items import prepare_items
+@contextmanager
+def first_items(items: Any, source: Source, runner: Runner, root: Location) -> Iterator["NewItems | None"]:
+    """The items of a build. If it fails, the folders that were made only for their temporary pieces go too."""
+    if items is None:
+        yield None
+        return
+    from distimvh.index.write.new_items import prepare_items
 
-        items = prepare_items(items, source, runner)
-    return NewRows(space, source, items, shard_rows)
+    try:
+        with prepare_items(items, source, runner, root) as prepared:
+            yield prepared
+    except BaseException:
+        if root.is_local and root.children() == ["staging"]:
+            with suppress(OSError):
+                os.rmdir((root / "staging").url)
+                os.rmdir(root.url)
+        raise
 
 
 def build(
@@ -71,13 +86,14 @@ def build(
     """Encode `source` into a new index. Without a model, `source` holds codes."""
     settings = choose_settings(source, model, view, metric)
     transaction = Transaction(root, runner, existing(root))
-    rows = first_rows(make_space(root, settings, model), source, items, shard_rows, runner)
-    if transaction.manifest and not overwrite:
-        content, outcome = _check_rerun(Snapshot(root, transaction.manifest), rows, runner), Outcome(False)
-    else:
-        encoded = _encode(transaction, rows, model)
-        content = encoded.contents.whole
-        outcome = encoded.outcome(transaction.commit("build", partial(_built, encoded, overwrite)))
+    with first_items(items, source, runner, root) as prepared:
+        rows = NewRows(make_space(root, settings, model), source, prepared, shard_rows)
+        if transaction.manifest and not overwrite:
+            content, outcome = _check_rerun(Snapshot(root, transaction.manifest), rows, runner), Outcome(False)
+        else:
+            encoded = _encode(transaction, rows, model)
+            content = encoded.contents.whole
+            outcome = encoded.outcome(transaction.commit("build", partial(_built, encoded, overwrite)))
     assert transaction.manifest
     handle = Handle(Snapshot(root, transaction.manifest), runner)
     handle.space.warn_of_rows(source)

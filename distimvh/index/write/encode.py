@@ -79,6 +79,8 @@ class NewRows:
                 raise SourceChangedError(
                     f"{file.name} changed while it was being read; run the command again when it is complete"
                 )
+        if self.items:
+            self.items.check_unchanged()
         checksums = [receipt.numbers for receipt in segment.receipts]
         return EncodedRows(self, segment, add_up(self.source, self.stretches, checksums), self._digests_by_file())
 

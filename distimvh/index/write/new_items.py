@@ -1,6 +1,8 @@
 """The items of a build or an add. Tasks digest them and look their ids up, a bounded range each."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, pairwise
@@ -10,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from distimvh.digests import digest_bytes
-from distimvh.errors import InputError
+from distimvh.errors import InputError, StorageError
 from distimvh.index.rows.ids import Ids
 from distimvh.index.write.id_tables import TableIds, write_id_tables
 from distimvh.locations import Location, locate
@@ -18,11 +20,14 @@ from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source
 from distimvh.sources.formats.arrow import SUFFIXES, arrays
 from distimvh.sources.tables.item_table import ItemTable
-from distimvh.sources.tables.items import as_items
+from distimvh.sources.tables.items import open_items
+from distimvh.sources.tables.raw import Watched
+from distimvh.sources.tables.raw_files import HERE, T
 from distimvh.storage.items import dump_schema, parse_schema
 from distimvh.storage.row_set import RowSet
 from distimvh.storage.snapshot import Snapshot
 
+HELD_BYTES, HELD_ROWS = 32 << 20, 1 << 20  # A table in files past either is read by tasks.
 _DIGEST_ROWS = 1 << 16  # Stored digests depend on this.
 _TASK_ROWS = 8 * _DIGEST_ROWS
 
@@ -31,6 +36,7 @@ _TASK_ROWS = 8 * _DIGEST_ROWS
 class NewItems:
     table: ItemTable
     runner: Runner
+    files: tuple[Watched, ...] = ()  # Those that tasks read.
 
     @property
     def schema(self) -> str:
@@ -71,6 +77,10 @@ class NewItems:
                 )
         return written.files
 
+    def check_unchanged(self) -> None:
+        for file in self.files:
+            file.check()
+
     def _split(self, start: int, stop: int) -> list[tuple[int, ItemTable]]:
         spans = pairwise([*range(start, stop, _TASK_ROWS), stop])
         return [(low, self.table.slice(low, high)) for low, high in spans]
@@ -103,6 +113,39 @@ def own_items(source: Source) -> str | None:
     return None
 
 
-def prepare_items(data: Any, source: Source, runner: Runner, schema: str | None = None) -> NewItems:
-    table = ItemTable.held(as_items(data, source, None if schema is None else parse_schema(schema)))
-    return NewItems(table, ThreadRunner() if table.is_held and runner.is_remote else runner)
+class _Readers:
+    """This process for a small table. For a large one the runner's tasks, which keep temporary pieces in `staging`."""
+
+    def __init__(self, runner: Runner, n_rows: int, staging: Location) -> None:
+        self._runner, self._n_rows, self._staging = runner, n_rows, staging
+        self.is_large = False
+
+    def begin(self, n_bytes: int, some_files: Sequence[Location]) -> Location | None:
+        self.is_large = n_bytes > HELD_BYTES or self._n_rows > HELD_ROWS
+        if self.is_large and self._runner.is_remote:
+            marker = self._staging / "started"
+            marker.write(b"", durable=False)
+            self._runner.check_reach([marker, *some_files])
+        return self._staging if self.is_large else None
+
+    def run(self, function: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> list[T]:
+        return self._runner.run(function, tasks) if self.is_large else HERE.run(function, tasks)
+
+
+@contextmanager
+def prepare_items(
+    data: Any, source: Source, runner: Runner, root: Location, schema: str | None = None
+) -> Iterator[NewItems]:
+    """The items can be read until the block ends. Any temporary pieces are kept below `root` until then."""
+    staging = root / f"staging/{os.urandom(8).hex()}"
+    readers = _Readers(runner, len(source), staging)
+    try:
+        table, files = open_items(data, source, None if schema is None else parse_schema(schema), readers)
+        if readers.is_large:
+            yield NewItems(table, runner, files)
+        else:
+            yield NewItems(ItemTable.held(table.read()), ThreadRunner() if runner.is_remote else runner)
+    finally:
+        if readers.is_large:
+            with suppress(StorageError):  # The write's own outcome matters more, and a vacuum frees what is left.
+                staging.delete()

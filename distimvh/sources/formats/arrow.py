@@ -53,14 +53,19 @@ class _ArrowFile:
     """An Arrow file, in which each record batch is a group."""
 
     def __init__(self, file: Any) -> None:
-        self._file = pa.ipc.open_file(file)
+        self._raw, self._file = file, pa.ipc.open_file(file)
         self.schema = self._file.schema
+        self._narrow, self._included = self._file, list(range(len(self.schema)))  # A reader of the columns last used.
 
     def group_sizes(self) -> list[int]:
         return [len(self._file.get_batch(number)) for number in range(self._file.num_record_batches)]
 
     def batches(self, group: int, columns: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        return iter([self._file.get_batch(group).select(columns)])
+        wanted = [number for number, name in enumerate(self.schema.names) if name in columns]
+        if wanted != self._included:
+            self._narrow = pa.ipc.open_file(self._raw, options=pa.ipc.IpcReadOptions(included_fields=wanted))
+            self._included = wanted
+        return iter([self._narrow.get_batch(group).select(columns)])
 
 
 class _ArrowStream:
@@ -78,7 +83,7 @@ class _ArrowStream:
 
 
 @contextmanager
-def _opened(location: Location) -> Iterator[_Parquet | _ArrowFile | _ArrowStream]:
+def _opened(location: Location, mapped: bool = True) -> Iterator[_Parquet | _ArrowFile | _ArrowStream]:
     """The reader for this file. A failure to parse inside the block becomes an `InputError`."""
     is_parquet = location.suffix in SUFFIXES[:2]
     with location.open() as file, parsing(location, "a Parquet file" if is_parquet else "an Arrow file"):
@@ -164,15 +169,28 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
     return found
 
 
-def read_columns(location: Location, key: str = "", without: str = "") -> pa.Table:
-    """Every column but those of vectors, unless `key` asks for one."""
+def table_layout(location: Location, key: str = "", without: str = "") -> tuple[pa.Schema, np.ndarray]:
+    """Every column but those of vectors, unless `key` asks for one; and where each row group starts, and the end."""
     with _opened(location) as reader:
         vectors = [
             f.name for f in reader.schema if _is_matrix(f.type) and pa.types.is_floating(_storage(f.type).value_type)
         ]
         unwanted = {*vectors, without, "__index_level_0__"} - {key}
         schema = pa.schema(field for field in reader.schema if field.name not in unwanted)
-        groups = range(len(reader.group_sizes()))
-        return pa.Table.from_batches(
-            [b for group in groups for b in reader.batches(group, schema.names, 1 << 16)], schema
-        )
+        return schema, np.cumsum([0, *reader.group_sizes()])
+
+
+def table_batches(
+    location: Location, columns: list[str], groups: np.ndarray, start: int, stop: int
+) -> Iterator[pa.RecordBatch]:
+    """Some columns of a range of rows, from only the row groups that hold it."""
+    with _opened(location) as reader:
+        for group in range(int(groups.searchsorted(start, "right")) - 1, int(groups.searchsorted(stop))):
+            row = int(groups[group])
+            for batch in reader.batches(group, columns, 1 << 16):
+                if row + len(batch) > start:
+                    yield batch[max(start - row, 0) : stop - row]
+                if (row := row + len(batch)) >= stop:
+                    return
+            if row < groups[group + 1]:
+                raise InputError(f"{location}: ends at row {row:,}, before its footer says; copy or write it again")

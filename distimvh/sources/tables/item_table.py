@@ -1,4 +1,4 @@
-"""Items that have been checked, as pieces that whoever needs them reads for itself."""
+"""Items as pieces that whoever needs them reads for itself."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Piece(Protocol):
     def slice(self, start: int, stop: int) -> "Piece": ...
 
     def read(self, columns: Sequence[str]) -> pa.Table:
-        """These columns of its table's schema, in that schema's types."""
+        """These columns of its table's schema, in that schema's types. A bad value is an `InputError`."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,6 @@ class ItemTable:
 
     def __len__(self) -> int:
         return int(self._starts[-1])
-
-    @property
-    def is_held(self) -> bool:
-        """Whether its rows would have to travel to a worker."""
-        return any(isinstance(piece, HeldPiece) for piece in self.pieces)
 
     def slice(self, start: int, stop: int) -> "ItemTable":
         low, high = int(self._starts.searchsorted(start, "right")) - 1, int(self._starts.searchsorted(stop))
