@@ -91,7 +91,7 @@ def _opened(location: Location, mapped: bool = True) -> Iterator[_Parquet | _Arr
             yield _Parquet(file)
         else:
             kind = _ArrowFile if location.read(0, 6) == b"ARROW1" else _ArrowStream
-            yield kind(pa.BufferReader(location.view(0, location.size())) if location.is_local else file)
+            yield kind(pa.BufferReader(location.view(0, location.size())) if mapped and location.is_local else file)
 
 
 class _Column(FileSource):
@@ -181,10 +181,13 @@ def table_layout(location: Location, key: str = "", without: str = "") -> tuple[
 
 
 def table_batches(
-    location: Location, columns: list[str], groups: np.ndarray, start: int, stop: int
+    location: Location, columns: list[str], groups: np.ndarray, start: int, stop: int, *, mapped: bool = False
 ) -> Iterator[pa.RecordBatch]:
-    """Some columns of a range of rows, from only the row groups that hold it."""
-    with _opened(location) as reader:
+    """Some columns of a range of rows, from only the row groups that hold it.
+
+    If they are `mapped`, a long group takes no memory, but they change when the file does.
+    """
+    with _opened(location, mapped) as reader:
         for group in range(int(groups.searchsorted(start, "right")) - 1, int(groups.searchsorted(stop))):
             row = int(groups[group])
             for batch in reader.batches(group, columns, 1 << 16):

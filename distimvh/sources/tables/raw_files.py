@@ -93,7 +93,7 @@ def open_columnar_items(
         n_rows = int(groups[-1])
         if folder is None or np.diff(groups).max(initial=0) <= MAX_GROUP_ROWS:
             return [ColumnarPiece(schema, 0, n_rows, location, groups, watched)]
-        batches = arrow.table_batches(location, schema.names, groups, 0, n_rows)
+        batches = arrow.table_batches(location, schema.names, groups, 0, n_rows, mapped=True)
         blocks = (batch.slice(start, 1 << 16) for batch in batches for start in range(0, len(batch), 1 << 16))
         return _in_pieces((pa.Table.from_batches([block], schema) for block in blocks), schema, folder)
 

@@ -38,7 +38,7 @@ def _parse(location: Location, delimiter: str, skip_lines: int, width: int, bloc
     try:
         with location.open() as file:
             for batch in csv.open_csv(
-                pa.OSFile(location.url) if location.is_local else file,
+                file,
                 csv.ReadOptions(column_names=names, skip_rows=skip_lines, use_threads=False, block_size=block_bytes),
                 csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row),
                 csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),

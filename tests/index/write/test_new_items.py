@@ -14,6 +14,7 @@ from pyarrow import csv, feather
 from distimvh import ClusterError, Index, InputError, SourceChangedError
 from distimvh.index.write import new_items
 from distimvh.locations import locate
+from distimvh.locations.local import LocalPath
 from distimvh.runners import ThreadRunner
 from distimvh.sources.tables import raw_files, text_items
 from distimvh.sources.tables.item_table import HeldPiece
@@ -206,9 +207,23 @@ def test_build_and_upsert_on_every_runner(tmp_path, X, path, hasher, monkeypatch
 
 
 def test_workers_must_reach_the_items(tmp_path, base, path, hasher, monkeypatch, client):
+    file = save(TABLE, tmp_path / "items.csv")
+
+    def hide(name):
+        """From one worker, until it has been asked for."""
+        stat = LocalPath.stat
+
+        def stat_once(location):
+            if location.url == name:
+                LocalPath.stat, location = stat, location.parent / "absent"
+            return stat(location)
+
+        LocalPath.stat = stat_once
+
     read_by_tasks(monkeypatch)
-    with save(TABLE, tmp_path / "items.csv").open() as file, pytest.raises(ClusterError, match="every worker"):
-        Index.build(base, path, hasher, items=f"/dev/fd/{file.fileno()}", client=client)
+    client.run(hide, str(file))
+    with pytest.raises(ClusterError, match=r"cannot reach .*items\.csv"):
+        Index.build(base, path, hasher, items=file, client=client)
     assert not path.exists()
 
 
