@@ -84,6 +84,11 @@ class RowSet:
                 found.append(first + low + np.flatnonzero(mask[low % 8 :][: high - low]))
         return np.concatenate(found)
 
+    def within(self, start: int, stop: int) -> "RowSet":
+        """The members in a range, listing only a span of them at a time."""
+        ranges = ((max(start, span * SPAN_ROWS), min(stop, (span + 1) * SPAN_ROWS)) for span in spans_of(start, stop))
+        return RowSet.union(RowSet.of(self.between(*rows)) for rows in ranges)
+
     def in_pieces(self) -> Iterator[np.ndarray]:
         """All the members, ascending, a span at a time."""
         return (self.between(span * SPAN_ROWS, (span + 1) * SPAN_ROWS) for span in sorted(self.bitmaps))

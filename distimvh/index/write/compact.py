@@ -80,7 +80,7 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
         old = [part.shard for parts, _ in stretches for part in parts]
         runs = [_run(parts, largest) for parts, largest in stretches if _n_live(parts)]
         new = rewrite(transaction, runs, [run.copier(base.manifest.schema) for run in runs])
-        dropped = RowSet.union(RowSet.of(base.deleted.between(shard.start, shard.stop)) for shard in old)
+        dropped = RowSet.union(base.deleted.within(shard.start, shard.stop) for shard in old)
         old_keys, n_dropped = {shard.key for shard in old}, len(dropped)
 
         def change(now: Snapshot) -> Manifest | None:
