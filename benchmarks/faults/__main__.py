@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 
 from benchmarks.common import show
-from benchmarks.faults import crashes, damage, network, stores, workers
+from benchmarks.faults import crashes, damage, network, sources, stores, workers
 
 CASES = {
     "namespaces, TLS and S3; a worker cut off": network.separate_hosts,
@@ -25,6 +25,7 @@ CASES = {
     "a fork after S3 was used": stores.forked_child,
     "a commit whose reply is lost": stores.lost_reply,
     "each file deleted, cut, flipped, swapped": damage.every_file,
+    "sources rewritten, renamed, swapped, cut": sources.changing_sources,
     "1,000 searches": workers.flat_memory,
 }
 

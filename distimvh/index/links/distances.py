@@ -53,6 +53,7 @@ def _measure_grid(vectors: StoredVectors, grid: np.ndarray, rows: np.ndarray, qu
             matrix, digests = vectors.load(block, pairs[:, 2], seen)
             if (bad := measure(matrix, block.start, pairs, padded, metric, out, digests=digests)) >= 0:
                 raise block.changed(bad)
+        vectors.check_maps(seen)
         return out
 
     return vectors.checked(measure_all)

@@ -1,16 +1,18 @@
 """Making an index, or replacing one."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from distimvh.encoding.model import Model
 from distimvh.errors import ExistsError, InputError, SourceChangedError
 from distimvh.index.handle import Handle
 from distimvh.index.links.content import read_content
 from distimvh.index.links.finding import Links
-from distimvh.index.spaces import Space, make_space
+from distimvh.index.spaces import make_space
 from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.drift import make_baseline
 from distimvh.index.write.encode import EncodedRows, NewRows
@@ -26,6 +28,9 @@ from distimvh.storage.commits import FOLDERS, newest_version, read_manifest
 from distimvh.storage.manifest import Manifest, Settings
 from distimvh.storage.models import store_model
 from distimvh.storage.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from distimvh.index.write.new_items import NewItems
 
 _COPY_UP_TO = 64 << 20  # Bytes. Copying a larger array would slow its build, so the handle refers to it instead.
 
@@ -64,12 +69,23 @@ def items_in_source(source: Source, *, is_wanted: bool) -> str | None:
     return table
 
 
-def first_rows(space: Space, source: Source, items: Any, shard_rows: int | None, runner: Runner) -> NewRows:
-    if items is not None:
-        from distimvh.index.write.new_items import prepare_items
+@contextmanager
+def first_items(items: Any, source: Source, runner: Runner, root: Location) -> Iterator["NewItems | None"]:
+    """The items of a build. If it fails, the folders that were made only for their temporary pieces go too."""
+    if items is None:
+        yield None
+        return
+    from distimvh.index.write.new_items import prepare_items
 
-        items = prepare_items(items, source, runner)
-    return NewRows(space, source, items, shard_rows)
+    try:
+        with prepare_items(items, source, runner, root) as prepared:
+            yield prepared
+    except BaseException:
+        if root.is_local and root.children() == ["staging"]:
+            with suppress(OSError):
+                os.rmdir((root / "staging").url)
+                os.rmdir(root.url)
+        raise
 
 
 def build(
@@ -87,21 +103,17 @@ def build(
     """Encode `source` into a new index. Without a model, `source` holds codes."""
     settings = choose_settings(source, model, view, metric)
     transaction, links = Transaction(root, runner, existing(root)), Links()
-    rows = first_rows(make_space(root, settings, model), source, items, shard_rows, runner)
-    if transaction.manifest and not overwrite:
-        content, outcome = _check_rerun(Snapshot(root, transaction.manifest), rows, runner), Outcome(False)
-    else:
-        encoded = _encode(transaction, rows, model)
-        content = encoded.contents.whole
-        if source.origin is None and model:
-            links.keep(content, source, copy=False)
-        calibration = Calibration(transaction, links)
-
-        def change(base: Manifest | None) -> Manifest | None:
-            built = _built(encoded, overwrite, base)
-            return built and calibration.applied_to(built)
-
-        outcome = encoded.outcome(transaction.commit("build", change))
+    with first_items(items, source, runner, root) as prepared:
+        rows = NewRows(make_space(root, settings, model), source, prepared, shard_rows)
+        if transaction.manifest and not overwrite:
+            content, outcome = _check_rerun(Snapshot(root, transaction.manifest), rows, runner), Outcome(False)
+        else:
+            encoded = _encode(transaction, rows, model)
+            content = encoded.contents.whole
+            if source.origin is None and model:
+                links.keep(content, source, copy=False)
+            change = partial(_built, encoded, Calibration(transaction, links), overwrite)
+            outcome = encoded.outcome(transaction.commit("build", change))
     assert transaction.manifest
     handle = Handle(Snapshot(root, transaction.manifest), runner, links)
     handle.space.warn_of_rows(source)
@@ -147,7 +159,7 @@ def _check_rerun(base: Snapshot, rows: NewRows, runner: Runner) -> str:
     return first.content
 
 
-def _built(encoded: EncodedRows, overwrite: bool, base: Manifest | None) -> Manifest | None:
+def _built(encoded: EncodedRows, calibration: Calibration, overwrite: bool, base: Manifest | None) -> Manifest | None:
     """The manifest of the new index, or None if `base` is that index already."""
     space, segment, batch = encoded.rows.space, encoded.segment(0), encoded.batch(0)
     manifest = Manifest(
@@ -163,13 +175,13 @@ def _built(encoded: EncodedRows, overwrite: bool, base: Manifest | None) -> Mani
         baseline=make_baseline(space, misfits_of([encoded.written]), batch.n_rows, batch.n_rows),
     )
     if base is None:
-        return manifest
+        return calibration.applied_to(manifest)
     old = Snapshot(space.root, base)
     if overwrite:
         is_untouched = base.settings == space.settings and base.next_row == base.n_rows == batch.n_rows
         if is_untouched and (old.segments, old.batches.first()) == ([segment], batch):
             return None
-        return replace(manifest, epoch=base.epoch, oldest=base.oldest)
+        return calibration.applied_to(replace(manifest, epoch=base.epoch, oldest=base.oldest))
     first = old.batches.first()
     if (base.settings, first.content, first.items) != (space.settings, batch.content, batch.items):
         raise space.root.in_the_way()

@@ -86,7 +86,7 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
         old_layers, new_layers = compact_layers(
             transaction, [parts for parts, _ in stretches], largest_shard(space_of(base)) // 2
         )
-        dropped = RowSet.union(RowSet.of(base.deleted.between(shard.start, shard.stop)) for shard in old)
+        dropped = RowSet.union(base.deleted.within(shard.start, shard.stop) for shard in old)
         old_keys, n_dropped = {shard.key for shard in old}, len(dropped)
 
         def change(now: Snapshot) -> Manifest | None:

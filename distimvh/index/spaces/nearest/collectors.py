@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,7 +35,10 @@ class Cells:
     store: CellStore
     exclusion: Exclusion
 
-    @property
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in ("space", "store", "exclusion")}
+
+    @cached_property
     def quantiser(self) -> Quantiser:
         return self.space.quantiser()  # type: ignore[attr-defined]
 
