@@ -1,6 +1,6 @@
 """Scanning cells for a batch of queries. Each cell is read once, and multiplied by all the queries that visit it.
 
-Visits are a bitmap, uint64 [group of 64 queries, cell]. The same scan ranks the anchors, as the rows of one cell.
+Visits are a bitmap, uint64 [group of 64 queries, cell].
 """
 
 from typing import NamedTuple
@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.hamming.topk import NO_HIT, ROW_MASK
 from distimvh.kernels.jit import frozen, kernel, step
 from distimvh.kernels.nearest.best import Best, key_of, offer, prefetch
 from distimvh.kernels.nearest.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
@@ -102,15 +101,6 @@ def scan(tiles: Tiles, first_cell: int, batch: Batch, visits: np.ndarray, rounde
 
 
 @kernel
-def visit_listed(keys: np.ndarray, queries: np.ndarray, visits: np.ndarray) -> None:
-    """Have `queries[i]` visit the cells whose keys are in `keys[i]`."""
-    for i in range(len(keys)):
-        for key in keys[i]:
-            if key != NO_HIT:
-                visits[queries[i] // GROUP, key & ROW_MASK] |= np.uint64(1) << np.uint64(queries[i] % GROUP)
-
-
-@kernel
 def renumber(visits: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
     """Give query i of `out` the visits of `numbers[i]`. They ascend, and include every query that has any."""
     first = 0
@@ -128,26 +118,3 @@ def renumber(visits: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
                 out[query // GROUP, cell] |= np.uint64(1) << np.uint64(query % GROUP)
                 visiting &= visiting - np.uint64(1)
         first = stop
-
-
-@kernel
-def visit_within(
-    anchors: Tiles, batch: Batch, reaches: np.ndarray, limits: np.ndarray, rounded: Rounded, visits: np.ndarray
-) -> None:
-    """Have each query visit the cells whose anchor's estimate, less the cell's reach, is within its limit."""
-    for group in range(len(visits)):
-        n = min(GROUP, len(limits) - group * GROUP)
-        for slot in range(n):
-            round_query(batch.queries, group * GROUP + slot, batch.centres, 0, batch.is_product, rounded, slot)
-        for cell in range(0, anchors.sizes[0], PANEL):
-            tile, left = cell // TILE, anchors.sizes[0] - cell
-            n_tiles = min(PANEL_TILES, (left + TILE - 1) // TILE)
-            for first in range(0, n, QUERIES):
-                count = min(QUERIES, n - first)
-                multiply(anchors.codes, tile, tile, n_tiles, rounded.values, rounded.starts, first, count, rounded.sums)
-                for slot in range(first, first + count):
-                    values = estimate(anchors, tile, rounded, slot, slot - first) - simd.load(reaches, cell, PANEL)
-                    lanes = simd.lanes_at_most(values, limits[group * GROUP + slot]) & first_lanes(left)
-                    while lanes:
-                        visits[group, cell + simd.trailing_zeros(lanes)] |= np.uint64(1) << np.uint64(slot)
-                        lanes &= lanes - 1

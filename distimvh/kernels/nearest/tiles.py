@@ -9,6 +9,7 @@ The factor f makes the estimate unbiased, as in RaBitQ (Gao and Long, 2024). The
 that it visits, with a factor of the same kind.
 """
 
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ from distimvh.kernels.rows import LANES
 GROUP = 64  # Queries whose visits to a cell share a word.
 ROUNDER = 1.5 * 2**23  # A float32 sum with this has the nearest whole number in its low bits.
 _ROUNDED_AT_ONCE = 2 * GROUP
+_by_thread = threading.local()
 
 
 class Tiles(NamedTuple):
@@ -60,7 +62,14 @@ class Rounded(NamedTuple):
     estimates: np.ndarray
 
 
-def make_rounded(width: int) -> Rounded:
+def scratch_for(width: int) -> Rounded:
+    """This thread's own, which it keeps while the width stays the same."""
+    if getattr(_by_thread, "width", None) != width:
+        _by_thread.rounded, _by_thread.width = _new_rounded(width), width
+    return _by_thread.rounded
+
+
+def _new_rounded(width: int) -> Rounded:
     n = _ROUNDED_AT_ONCE
     floats = aligned_zeros((2 * n + width + PANEL,), np.float32)
     whole = aligned_zeros((QUERIES * PANEL + n + n * width // 4,), np.int32)

@@ -17,7 +17,7 @@ from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
 from distimvh.kernels.jit import frozen
 from distimvh.kernels.nearest.best import UNBOUNDED, BestGroups, estimates_of, make_best, offer_all
 from distimvh.kernels.nearest.scan import NONE_EXCLUDED, Batch, no_visits, renumber, scan, visitors
-from distimvh.kernels.nearest.tiles import make_rounded
+from distimvh.kernels.nearest.tiles import scratch_for
 from distimvh.runners import Runner
 
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ class RowCollector(Collector):
             n_visits = np.bitwise_count(visits[:, shelf.start : shelf.stop]).sum()
             if n_visits >= _GATHER_FROM_VISITS * np.count_nonzero(wanted):
                 tiles, batch = shelf.without(wanted, batch.excluded), batch._replace(excluded=NONE_EXCLUDED)
-        scan(tiles, shelf.start, batch, visits, make_rounded(batch.queries.shape[1]), self._best)
+        scan(tiles, shelf.start, batch, visits, scratch_for(batch.queries.shape[1]), self._best)
 
     def reach(self) -> np.ndarray:
         keys = self._best.sorted_keys()
@@ -179,7 +179,7 @@ class GroupCollector(Collector):
     def scan_shelf(self, shelf: Shelf, wanted: np.ndarray, batch: Batch, visits: np.ndarray) -> None:
         groups = shelf.groups(wanted, self.cells.exclusion.snapshot, self._grouping)
         best = BestGroups(self._pool, groups, self._bounds)
-        scan(shelf.tiles, shelf.start, batch, visits, make_rounded(batch.queries.shape[1]), best)
+        scan(shelf.tiles, shelf.start, batch, visits, scratch_for(batch.queries.shape[1]), best)
 
     def reach(self) -> np.ndarray:
         scores = cuts_of(self._pool) >> ROW_BITS

@@ -18,8 +18,9 @@ from distimvh.index.spaces.nearest.records import decoded_rows
 from distimvh.index.spaces.nearest.rule import EVERY_CELL, needs, walk
 from distimvh.kernels.hamming.topk import ROW_BITS, ROW_MASK
 from distimvh.kernels.nearest.best import estimates_of
+from distimvh.kernels.nearest.choose import visit_listed
 from distimvh.kernels.nearest.recall import count_found
-from distimvh.kernels.nearest.scan import no_visits, visit_listed
+from distimvh.kernels.nearest.scan import no_visits
 from distimvh.kernels.rerank import measure, pad_queries
 from distimvh.runners import Runner, ThreadRunner
 

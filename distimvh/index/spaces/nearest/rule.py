@@ -17,7 +17,8 @@ from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.spaces.nearest.collectors import Collector
 from distimvh.kernels.hamming.topk import ROW_BITS
 from distimvh.kernels.nearest.best import estimates_of
-from distimvh.kernels.nearest.scan import all_visits, no_visits, visit_listed
+from distimvh.kernels.nearest.choose import visit_listed
+from distimvh.kernels.nearest.scan import all_visits, no_visits
 
 _NEAREST_WEIGHT = np.float32(0.5)
 _RANKED_UP_TO = 4096  # A query that needs more first cells than this visits all.

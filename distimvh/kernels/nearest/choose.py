@@ -1,0 +1,95 @@
+"""Choosing among the anchors, which lie as the rows of one cell. A few queries at a time get the score of every one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distimvh.kernels import simd
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_MASK
+from distimvh.kernels.jit import kernel, step
+from distimvh.kernels.nearest.best import UNBOUNDED, Best, key_of, offer
+from distimvh.kernels.nearest.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
+from distimvh.kernels.nearest.tiles import GROUP, Rounded, Tiles, estimate, round_query
+
+
+class Ranking(NamedTuple):
+    """Anchors padded to whole panels with infinite norms; a zero centre; and room for a line of scores per query."""
+
+    tiles: Tiles
+    origin: np.ndarray
+    is_product: bool
+    rounded: Rounded
+    scores: np.ndarray
+
+
+@step
+def _score(ranking: Ranking, queries: np.ndarray, first: int, n: int) -> None:
+    tiles, rounded, width = ranking.tiles, ranking.rounded, ranking.scores.shape[1]
+    for line in range(n):
+        round_query(queries, first + line, ranking.origin, 0, ranking.is_product, rounded, line)
+    for tile in range(0, width // TILE, PANEL_TILES):
+        multiply(tiles.codes, tile, tile, PANEL_TILES, rounded.values, rounded.starts, 0, n, rounded.sums)
+        for line in range(n):
+            simd.store(ranking.scores, line * width + tile * TILE, estimate(tiles, tile, rounded, line, line))
+
+
+@step
+def _bound(ranking: Ranking, at: int, k: int) -> Any:
+    """A score that at least k anchors are within, and few more: the k-th smallest of each lane's least."""
+    least = simd.load(ranking.scores, at, PANEL)
+    for i in range(at + PANEL, at + ranking.scores.shape[1], PANEL):
+        least = simd.minimum(least, simd.load(ranking.scores, i, PANEL))
+    if k == 1:
+        return -simd.largest(least * -1.0)
+    simd.store(ranking.rounded.estimates, 0, least)
+    bound = UNBOUNDED
+    for lane in range(PANEL):
+        value = ranking.rounded.estimates[lane]
+        bound = min(bound, value if simd.popcount(simd.lanes_at_most(least, value)) >= k else UNBOUNDED)
+    return bound
+
+
+@kernel
+def rank_anchors(ranking: Ranking, queries: np.ndarray, best: Best) -> None:
+    width = ranking.scores.shape[1]
+    for first in range(0, len(queries), QUERIES):
+        n = min(QUERIES, len(queries) - first)
+        _score(ranking, queries, first, n)
+        for line in range(n):
+            query, at = first + line, line * width
+            bound = _bound(ranking, at, best.k)
+            for anchor in range(0, width, PANEL):
+                lanes = simd.lanes_at_most(simd.load(ranking.scores, at + anchor, PANEL), bound)
+                while lanes:
+                    number = anchor + simd.trailing_zeros(lanes)
+                    offer(best, query, key_of(ranking.scores, at + number, number), 0)
+                    lanes &= lanes - 1
+
+
+@kernel
+def visit_listed(keys: np.ndarray, queries: np.ndarray, visits: np.ndarray) -> None:
+    """Have `queries[i]` visit the cells whose keys are in `keys[i]`."""
+    for i in range(len(keys)):
+        for key in keys[i]:
+            if key != NO_HIT:
+                visits[queries[i] // GROUP, key & ROW_MASK] |= np.uint64(1) << np.uint64(queries[i] % GROUP)
+
+
+@kernel
+def visit_within(
+    ranking: Ranking, queries: np.ndarray, reaches: np.ndarray, limits: np.ndarray, visits: np.ndarray
+) -> None:
+    """Have each query visit the cells whose anchor's score, less the cell's reach, is within its limit."""
+    width = ranking.scores.shape[1]
+    for first in range(0, len(queries), QUERIES):
+        n = min(QUERIES, len(queries) - first)
+        _score(ranking, queries, first, n)
+        for query in range(first, first + n):
+            at, limit = (query - first) * width, min(limits[query], UNBOUNDED)
+            words, bit = visits[query // GROUP], np.uint64(1) << np.uint64(query % GROUP)
+            for cell in range(0, width, PANEL):
+                scores = simd.load(ranking.scores, at + cell, PANEL) - simd.load(reaches, cell, PANEL)
+                lanes = simd.lanes_at_most(scores, limit)
+                while lanes:
+                    words[np.uint64(cell + simd.trailing_zeros(lanes))] |= bit
+                    lanes &= lanes - 1
