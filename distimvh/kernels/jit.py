@@ -1,5 +1,6 @@
 """The one JIT policy: how kernels are compiled, for which CPU, and where they are cached."""
 
+import ctypes
 import hashlib
 import os
 import threading
@@ -73,8 +74,10 @@ def step_by_state(steps: dict[type, Any]) -> Any:
 
 def frozen(array: Any, dtype: Any) -> np.ndarray:
     """A contiguous, read-only view: any other layout of an argument would compile the kernel again."""
-    view = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
+    view = np.ascontiguousarray(array, dtype)
+    if view.flags.writeable:
+        view = view.view()
+        view.setflags(write=False)
     return view
 
 
@@ -84,7 +87,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     for length in shape:
         size *= length
     raw = np.zeros(size + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 

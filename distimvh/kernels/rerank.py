@@ -3,7 +3,7 @@
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
+from distimvh.kernels.jit import aligned_zeros, frozen, kernel, step
 from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, digest_of, read_row, row_hash
 
 METRICS = ("l2", "cosine", "ip")
@@ -11,12 +11,6 @@ _L2, _COSINE = 0, 1
 _INSERT_UP_TO = 256  # For a larger k, sorting beats insertion.
 NO_DIGESTS = frozen([], np.uint32)
 _AHEAD = 8  # Candidates being fetched while one is measured.
-
-
-def pad_queries(queries: np.ndarray) -> np.ndarray:
-    padded = aligned_zeros((len(queries), round_up(queries.shape[1], LANES)), np.float32)
-    padded[:, : queries.shape[1]] = queries
-    return frozen(padded, np.float32)
 
 
 @step
@@ -72,25 +66,22 @@ def _measure(
     return -1
 
 
-def measure(
-    matrix: np.ndarray,
-    first: int,
-    pairs: np.ndarray,
-    queries: np.ndarray,
-    metric: str,
-    out: np.ndarray,
-    *,
-    digests: np.ndarray = NO_DIGESTS,
-) -> int:
-    """For each (query, rank, row) set `out[query, rank]`; `matrix` holds the rows from `first` on.
+class Measurer:
+    """Fills `out[query, rank]` with distances from queries, one matrix of rows after another."""
 
-    Returns a row that is absent, unusable or unlike its digest; or -1. `digests` is read-only, and 0 where unknown.
-    """
-    assert queries.shape[1] == round_up(matrix.shape[1], LANES) and len(digests) in (0, len(matrix))
-    x, keys = aligned_zeros((queries.shape[1],), np.float32), checksum_keys(matrix.shape[1])
-    return _measure(
-        as_rows(matrix), first, digests, keys, frozen(pairs, np.int64), queries, METRICS.index(metric), x, out
-    )
+    def __init__(self, queries: np.ndarray, metric: str, out: np.ndarray) -> None:
+        self._dim, self._keys = queries.shape[1], checksum_keys(queries.shape[1])
+        padded = aligned_zeros((len(queries) + 1, self._keys.size), np.float32)
+        padded[:-1, : self._dim] = queries
+        self._rest = frozen(padded[:-1], np.float32), METRICS.index(metric), padded[-1], out
+
+    def measure(self, matrix: np.ndarray, first: int, pairs: np.ndarray, digests: np.ndarray = NO_DIGESTS) -> int:
+        """Each (query, rank, row) of `pairs`; `matrix` holds the rows from `first` on.
+
+        Returns a row that is absent, unusable or unlike its digest; or -1. `digests` is read-only, and 0 where unknown.
+        """
+        assert matrix.shape[1] == self._dim and len(digests) in (0, len(matrix))
+        return _measure(as_rows(matrix), first, digests, self._keys, frozen(pairs, np.int64), *self._rest)
 
 
 @step
@@ -128,7 +119,7 @@ def group_by_piece(candidates: np.ndarray, edges: np.ndarray) -> dict[int, np.nd
     guesses = edges.searchsorted(np.arange(edges[0], edges[-1], 1 << shift), "right") - 1
     pairs = np.empty((candidates.size, 3), np.int64)
     _group(frozen(candidates, np.int64), frozen(edges, np.int64), guesses, shift, ends, pairs)
-    starts = np.r_[0, ends[:-2]]
+    pairs, starts = frozen(pairs, np.int64), np.concatenate([[0], ends[:-2]])
     return {i: pairs[starts[i] : ends[i]] for i in np.flatnonzero(starts < ends[:-1]).tolist()}
 
 

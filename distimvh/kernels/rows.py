@@ -35,8 +35,10 @@ def as_rows(matrix: np.ndarray, limit: float = MAX_READ_MAGNITUDE) -> Rows:
         with np.errstate(all="ignore"):  # `read_row` reports what became infinite.
             matrix = matrix.astype(np.float32, order="C")
     size = matrix.itemsize
-    stride, remainder = divmod(matrix.strides[0], size)
-    if matrix.flags.c_contiguous or matrix.strides[1] != size or remainder or stride < dim or not matrix.flags.aligned:
+    (stride, remainder), flags = divmod(matrix.strides[0], size), matrix.flags
+    if flags.c_contiguous and flags.aligned:
+        flat, stride = matrix.reshape(-1), dim
+    elif matrix.strides[1] != size or remainder or stride < dim or not flags.aligned:
         flat, stride = np.require(matrix, requirements=["C", "A"]).reshape(-1), dim
     else:
         flat = as_strided(matrix, ((n - 1) * stride + dim,), (size,))

@@ -83,8 +83,18 @@ class Location(ABC):
         """A seekable reader of one version of the file."""
 
     @abstractmethod
-    def write(self, *parts: Any, durable: bool = True) -> None:
-        """Store the buffers, one after another, in place of any file."""
+    def write(self, *parts: Any, durable: bool = True, in_batch: bool = False) -> None:
+        """Store the buffers, one after another, in place of any file.
+
+        With `in_batch`, the file's name survives a power cut only after `flush_names` of a folder above it.
+        """
+
+    def flush_names(self) -> None:  # noqa: B027
+        """Finish the writes `in_batch` below this folder. One flush for many files is much quicker than one each."""
+
+    def fingerprint(self) -> Hashable:
+        """Changes when `stat` does, and is quicker."""
+        return self.stat()
 
     @abstractmethod
     def create(self, data: bytes) -> bool:

@@ -6,7 +6,7 @@ import mmap
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -115,7 +115,7 @@ class LocalPath(Location):
 
     @retried
     def stat(self) -> Stat:
-        try:  # Every search calls this for every shard, so it does without the context manager.
+        try:
             result = os.stat(self.url)
         except OSError as error:
             raise self._failure(error) from error
@@ -212,14 +212,33 @@ class LocalPath(Location):
             _sync(self.parent.url)
 
     @retried
-    def write(self, *parts: Any, durable: bool = True) -> None:
+    def write(self, *parts: Any, durable: bool = True, in_batch: bool = False) -> None:
+        if in_batch:
+            with self._explained("write"):
+                os.makedirs(self.parent.url, exist_ok=True)
         with self._staging() as staged:
             with staged.open("r+b") as file:  # Truncating would make ext4 flush on close.
                 file.writelines(parts)
-            if durable:
+            if durable and not in_batch:
                 self._publish(staged)
-            else:
-                os.replace(staged, self.url)
+                return
+            if durable:
+                _sync(staged)
+            os.replace(staged, self.url)
+
+    @retried
+    def flush_names(self) -> None:
+        with self._explained("write"):
+            for folder in (*(path for path, _, _ in os.walk(self.url)), self.parent.url, self.parent.parent.url):
+                _sync(folder)
+
+    def fingerprint(self) -> Hashable:
+        try:
+            result = os.stat(self.url)
+        except OSError:
+            self.stat()  # Which retries, or explains.
+            return self.fingerprint()
+        return result.st_size, result.st_mtime_ns, result.st_ino, result.st_ctime_ns
 
     @retried
     def create(self, data: bytes) -> bool:

@@ -146,7 +146,7 @@ class ObjectUrl(Location):
     def open(self) -> AbstractContextManager[IO[bytes]]:
         return buffered(_Reader(self.pinned()), 1 << 16)
 
-    def write(self, *parts: Any, durable: bool = True) -> None:
+    def write(self, *parts: Any, durable: bool = True, in_batch: bool = False) -> None:
         self._request("write", partial(obstore.put, file=b"".join(parts), use_multipart=False))
 
     def create(self, data: bytes) -> bool:

@@ -130,7 +130,7 @@ class Source(ABC):
         """Where the blocks of a range begin, and its end."""
         stop = len(self) if stop is None else stop
         rows = self.block_rows
-        return np.r_[start, np.arange(start - start % rows + rows, stop, rows), stop].astype(np.int64)
+        return np.array([start, *range(start - start % rows + rows, stop, rows), stop], np.int64)
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
         for first, last in pairwise(self.edges(start, stop).tolist()):

@@ -73,6 +73,7 @@ def _interpreting(location: object) -> Iterator[None]:
 
 
 _hints: Any = cache(get_type_hints)
+_is_record: Any = cache(is_dataclass)
 
 
 def _typed(kind: Any, value: Any) -> Any:
@@ -80,10 +81,10 @@ def _typed(kind: Any, value: Any) -> Any:
         if type(value) is not kind or (kind is int and not 0 <= value < 2**63):
             raise TypeError(f"{value!r:.40} is not a valid {kind.__name__}")
         return value
-    if is_dataclass(kind):
+    if _is_record(kind):
         if unknown := value.keys() - _hints(kind).keys():
             raise UnknownContentError(f"a field {min(unknown)!r}")
-        return kind(**{name: _typed(_hints(kind)[name], item) for name, item in value.items()})  # type: ignore[operator]
+        return kind(**{name: _typed(_hints(kind)[name], item) for name, item in value.items()})
     inner = get_args(kind)
     if isinstance(kind, UnionType):
         return None if value is None else _typed(inner[0], value)

@@ -39,7 +39,7 @@ def identity(location: Location, digest: str) -> Hashable:
     if not location.is_local:
         return location.url, digest
     try:
-        return location.url, digest, location.stat()
+        return location.url, digest, location.fingerprint()
     except NotFoundError:
         raise missing(location) from None
 
@@ -60,5 +60,6 @@ def load_checked(location: Location, digest: str, parse: Callable[[np.ndarray], 
 
 
 def write_file(location: Location, *parts: object) -> str:
-    location.write(*parts)
+    """Returns its digest. It is durable once the transaction has flushed its folder."""
+    location.write(*parts, in_batch=True)
     return digest_bytes(*parts)

@@ -5,6 +5,7 @@ pages. A table is never changed: it may name rows that have since been dropped.
 """
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,8 @@ _LOOKUPS_AT_ONCE = 1 << 16
 
 def hash_ids(ids: pa.Array) -> np.ndarray:
     raw = ids.view(pa.large_binary())
-    values = (value for start in range(0, len(raw), 1 << 16) for value in raw.slice(start, 1 << 16).to_pylist())
+    chunks = (raw.slice(start, 1 << 16).to_numpy(zero_copy_only=False) for start in range(0, len(raw), 1 << 16))
+    values = chain.from_iterable(chunks)
     return np.fromiter(map(xxh3_64_intdigest, values), np.uint64, len(raw))
 
 
@@ -34,6 +36,8 @@ def sorted_entries(hashes: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def cuts_by_piece(hashes: np.ndarray, n_pieces: int) -> list[int]:
     """Where each piece begins among ascending hashes, and their end. `n_pieces` is a power of two."""
+    if n_pieces == 1:
+        return [0, len(hashes)]
     firsts = np.array([piece * 2**64 // n_pieces for piece in range(n_pieces)], np.uint64)
     return [*hashes.searchsorted(firsts).tolist(), len(hashes)]
 
@@ -67,7 +71,7 @@ class IdTable:
         cuts, found = cuts_by_piece(hashes, n_pieces), [(np.empty(0, np.int64), np.empty(0, np.int64))]
         for piece in np.flatnonzero(np.diff(cuts)).tolist():
             table, wanted = self._open(_piece_name(piece, n_pieces)), hashes[cuts[piece] : cuts[piece + 1]]
-            if len(wanted) > table.n:  # Then it is less work to look the table's hashes up among these.
+            if 2 * len(wanted) > table.n:  # Then it is less work to look the table's hashes up among these.
                 positions, rows = _matches(wanted, flatten(table.take())[1].view(ENTRY))
                 found.append((cuts[piece] + positions, rows))
                 continue
@@ -89,6 +93,8 @@ def _in_buckets(table: Ragged, hashes: np.ndarray, n_pieces: int) -> tuple[np.nd
 
 def _matches(hashes: np.ndarray, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     firsts = hashes.searchsorted(entries["hash"])
+    found = np.flatnonzero(hashes.take(firsts, mode="clip") == entries["hash"])
+    entries, firsts = entries[found], firsts[found]
     counts = hashes.searchsorted(entries["hash"], "right") - firsts
     positions = np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
     return positions, np.repeat(entries["row"], counts)

@@ -67,7 +67,7 @@ class Ragged:
         if numbers is None:
             self._require(np.array([0]), np.array([self.nbytes]))
             return pa.Array.from_buffers(pa.large_binary(), self.n, buffers)
-        entries = 8 + 8 * np.r_[0, self.n - 1, numbers]  # Arrow looks at the first and last offsets.
+        entries = 8 + 8 * np.concatenate([[0, self.n - 1], numbers])  # Arrow looks at the first and last offsets.
         self._require(entries, entries + 16)
         self._require(self._start + self._offsets[numbers], self._start + self._offsets[numbers + 1])
         return pa.Array.from_buffers(pa.large_binary(), self.n, buffers).take(numbers)

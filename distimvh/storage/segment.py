@@ -168,7 +168,8 @@ def write_columns(folder: Location, layout: Layout, number: int, columns: dict[s
 
 
 def write_receipt(folder: Location, receipt: Receipt) -> None:
-    (folder / f"receipts/{receipt.number}.json").write(checked_json.dump(receipt), durable=False)  # Losing one is safe.
+    """Losing one is safe."""
+    (folder / f"receipts/{receipt.number}.json").write(checked_json.dump(receipt), durable=False, in_batch=True)
 
 
 def finished_receipt(folder: Location, number: int) -> Receipt | None:

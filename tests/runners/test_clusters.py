@@ -49,7 +49,7 @@ def test_a_worker_with_other_versions_is_named(index, path, Q, client, monkeypat
 
 def test_scheduler_files_and_bad_addresses(tmp_path, index, path, client):
     client.write_scheduler_file(tmp_path / "scheduler.json")
-    assert summary("verify", path, "--scheduler", tmp_path / "scheduler.json")["files"] == 8
+    assert summary("verify", path, "--scheduler", tmp_path / "scheduler.json")["files"] == 13
     assert "no such scheduler file" in run("verify", path, "--scheduler", tmp_path / "none.json", code=1).stderr
     assert "cannot connect" in run("verify", path, "--scheduler", "nonsense://127.0.0.1:1", code=1).stderr
 
@@ -102,7 +102,7 @@ def test_a_secret_in_a_url_is_refused_and_not_repeated(url):
 def test_repair_encodes_again_and_never_from_other_vectors(tmp_path, index, base, path, X, Q, compute):
     np.save(tmp_path / "more.npy", Q)
     index.add(tmp_path / "more.npy")
-    index.delete(rows=range(5, 900, 3))
+    index.delete(rows=[*range(5, 900, 3), 1400])
     index.compact(shard_rows=500)
     index.vacuum(0)
     expected, (segment,) = index.search(Q).rows, path.glob("segments/*")
@@ -123,4 +123,5 @@ def test_a_dry_run_writes_nothing_and_predicts_the_index(base, path):
     assert not path.exists() and plan["memory_per_worker_bytes"] > 0
     done = run(*command, "--json")
     assert "encode: 1,500/1,500 rows" in done.stderr and f'"shards_done": {plan["shards"]}' in done.stdout
-    assert plan["index_bytes"] == sum(file.stat().st_size - 4 for file in path.glob("segments/*/codes/c/*/0"))
+    chunks = [*path.glob("segments/*/codes/c/*/0"), *path.glob("segments/*/digests/c/*")]
+    assert plan["index_bytes"] == sum(file.stat().st_size - 4 for file in chunks)

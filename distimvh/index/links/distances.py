@@ -7,7 +7,7 @@ import numpy as np
 
 from distimvh.index.links.vectors import StoredVectors
 from distimvh.kernels.hamming.topk import ROW_MASK
-from distimvh.kernels.rerank import group_by_piece, measure, pad_queries
+from distimvh.kernels.rerank import Measurer, group_by_piece
 from distimvh.locations import Location, Stat
 from distimvh.runners import Runner, ThreadRunner
 
@@ -44,14 +44,15 @@ class Exact:
 
 
 def _measure_grid(vectors: StoredVectors, grid: np.ndarray, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    padded, metric = pad_queries(queries), str(vectors.space.settings.metric)
+    metric = str(vectors.space.settings.metric)
 
     def measure_all() -> np.ndarray:
         out, blocks, seen = np.full(grid.shape, np.inf), vectors.blocks(rows), dict[Location, Stat]()
+        measurer = Measurer(queries, metric, out)
         for number, pairs in group_by_piece(grid, blocks.edges).items():
             block = blocks[number]
             matrix, digests = vectors.load(block, pairs[:, 2], seen)
-            if (bad := measure(matrix, block.start, pairs, padded, metric, out, digests=digests)) >= 0:
+            if (bad := measurer.measure(matrix, block.start, pairs, digests)) >= 0:
                 raise block.changed(bad)
         vectors.check_maps(seen)
         return out

@@ -14,7 +14,7 @@ from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.search.plan import Request, stored_vectors
 from distimvh.kernels.hamming.topk import ROW_MASK
-from distimvh.kernels.rerank import measure, nearest_first, pad_queries
+from distimvh.kernels.rerank import Measurer, nearest_first
 from distimvh.limits import max_magnitude
 from distimvh.progress import phase
 from distimvh.runners import Runner, ThreadRunner
@@ -59,7 +59,7 @@ def _improve(best: Found, X: np.ndarray, rows: np.ndarray, Q: np.ndarray, metric
     shape = len(Q), ranks.max(initial=0) + 1
     new_rows, distances = np.full(shape, ROW_MASK), np.full(shape, np.inf)
     new_rows[queries, ranks] = rows[positions]
-    measure(X, 0, np.column_stack([queries, ranks, positions]), pad_queries(Q), metric, distances)
+    Measurer(Q, metric, distances).measure(X, 0, np.column_stack([queries, ranks, positions]))
     return nearest(np.hstack([best[0], new_rows]), np.hstack([best[1], distances]), k)
 
 

@@ -56,6 +56,7 @@ def repair_files(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
         for kind in COLUMNS:
             if folder / f"{kind}/zarr.json" in damaged:
                 write_metadata(folder, snapshot.segment(ref).layout, kind, snapshot.segment(ref).n_rows)
+                folder.flush_names()
         for shard in snapshot.shards_of(ref):
             if files := damaged & {shard.file(kind)[0] for kind in COLUMNS.keys() & shard.record.files.keys()}:
                 shards.append((shard, files))

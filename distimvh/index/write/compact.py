@@ -83,9 +83,8 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
         old = [part.shard for parts, _ in stretches for part in parts]
         runs = [_run(parts, largest) for parts, largest in stretches if _n_live(parts)]
         new = rewrite(transaction, runs, [run.copier(base.manifest.schema) for run in runs])
-        old_layers, new_layers = compact_layers(
-            transaction, [parts for parts, _ in stretches], largest_shard(space_of(base)) // 2
-        )
+        large = largest_shard(space_of(base)) // 2
+        old_layers, new_layers = compact_layers(transaction, [parts for parts, _ in stretches], large)
         dropped = RowSet.union(base.deleted.within(shard.start, shard.stop) for shard in old)
         old_keys, n_dropped = {shard.key for shard in old}, len(dropped)
 

@@ -104,7 +104,7 @@ def merge_range(
     if not len(records):
         return None
     file = write_cell_file(root, name, number, own_cells, records)
-    receipt.write(checked_json.dump(file), durable=False)
+    receipt.write(checked_json.dump(file), durable=False, in_batch=True)
     return file
 
 

@@ -109,14 +109,20 @@ class Transaction:
 
         It returns None if there is nothing left to do, and this then returns False.
         """
-        upgrades = False
+        upgrades, flushed = False, set[str]()
 
         def stored(base: Manifest | None) -> Manifest | None:
             nonlocal upgrades
             upgrades = base is not None and base.format < NEWEST_FORMAT
             self._newest_epoch = base.epoch if base else 0
             proposed = change(base)
-            return proposed and self._in_newest_format(proposed)
+            if proposed is None:
+                return None
+            for path in self.written - flushed:
+                if path.startswith(("segments/", "cells/")):
+                    (self.root / path).flush_names()
+            flushed.update(self.written)
+            return self._in_newest_format(proposed)
 
         with phase("commit"):
             self.manifest, changed = commit(self.root, self.manifest, operation, stored, self.written)

@@ -39,7 +39,7 @@ def scan_input(
     codes: np.ndarray, first: int = 0, offsets: np.ndarray | None = None, live: np.ndarray | None = None
 ) -> ScanInput:
     """A `ScanInput` with the array types that the kernels are compiled for. `codes` is uint8, (n, bytes)."""
-    assert all(extra is None or len(extra) == len(codes) for extra in (offsets, live))
+    assert (offsets is None or len(offsets) == len(codes)) and (live is None or len(live) == len(codes))
     return ScanInput(
         frozen(codes, np.uint8),
         first,

@@ -8,7 +8,7 @@ from distimvh.kernels import simd
 from distimvh.kernels.cells.selection import ordered_bits, store_from_bits
 from distimvh.kernels.groups import Pool, add_hit, prefetch_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
-from distimvh.kernels.jit import kernel, step, step_by_state
+from distimvh.kernels.jit import frozen, kernel, step, step_by_state
 
 _DROPPED_BITS = 32 - (63 - ROW_BITS)
 _SORTED_UP_TO = 256  # More hits than this are kept as a heap.
@@ -45,9 +45,18 @@ def make_best(n_queries: int, k: int) -> Best:
 
 def estimates_of(scores: np.ndarray, *, upper: bool = False) -> np.ndarray:
     """The middle, or the upper end, of the estimates that have these scores. NO_HIT's gives infinity."""
+    estimates = np.empty(scores.shape, np.float32)
     within = (1 << _DROPPED_BITS) - 1 if upper else 1 << _DROPPED_BITS - 1
-    bits = ((scores.astype(np.int64) << _DROPPED_BITS) + (within - 0x80000000)).astype(np.int32)
-    return np.fmin((bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32), np.float32(np.inf))
+    _fill_estimates(frozen(scores, np.int64).reshape(-1), within, estimates.reshape(-1))
+    return estimates
+
+
+@kernel
+def _fill_estimates(scores: np.ndarray, within: int, estimates: np.ndarray) -> None:
+    for i in range(len(scores)):
+        store_from_bits(estimates, i, (scores[i] << _DROPPED_BITS) + within)
+        if scores[i] == NO_HIT >> ROW_BITS:
+            estimates[i] = np.inf
 
 
 @step

@@ -21,7 +21,7 @@ from distimvh.kernels.nearest.best import estimates_of
 from distimvh.kernels.nearest.choose import visit_listed
 from distimvh.kernels.nearest.recall import count_found
 from distimvh.kernels.nearest.scan import no_visits
-from distimvh.kernels.rerank import measure, pad_queries
+from distimvh.kernels.rerank import Measurer
 from distimvh.runners import Runner, ThreadRunner
 
 FEWEST_ROWS = 500  # A smaller index has no curve, and a query visits all of it.
@@ -105,7 +105,7 @@ class _Exam:
         """Of each candidate's anchor, as `ranking` gives them but for its rounding."""
         quantiser, scores = self.quantiser, np.empty(self.rows.shape)
         pairs = np.column_stack([*np.indices(self.rows.shape).reshape(2, -1), self.their_cells.ravel()])
-        measure(quantiser.centres, 0, pairs, pad_queries(self.queries), "ip" if quantiser.is_product else "l2", scores)
+        Measurer(self.queries, "ip" if quantiser.is_product else "l2", scores).measure(quantiser.centres, 0, pairs)
         return scores - quantiser.bonuses[self.their_cells] if quantiser.is_product else np.square(scores)
 
 
