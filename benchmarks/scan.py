@@ -13,7 +13,7 @@ N = 1_000_000
 REPEATS = 9  # For every library, after one run to warm up.
 LEVELS = ("NONE", "AVX2", "AVX512", "AVX512_VPOPCNT", "AVX512_SPR")
 
-_AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+popcnt,+bmi,+bmi2,+lzcnt"}
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+popcnt,+bmi,+bmi2,+lzcnt"}
 
 
 class Case(NamedTuple):
@@ -106,7 +106,7 @@ def main() -> None:
         level: in_process(__spec__.name, "theirs", free if "512" in level else names, env={"FAISS_SIMD_LEVEL": level})
         for level in faiss_levels()
     }
-    results, rows = in_process(__spec__.name, "ours", free) | in_process(__spec__.name, "ours", held, env=_AVX2), []
+    results, rows = in_process(__spec__.name, "ours", free) | in_process(__spec__.name, "ours", held, env=AVX2), []
     for name in names:
         case, (seconds, fingerprint), work = CASES[name], results[name], 256 * N / 1e9
         (peer, answer, setting), level = min((found[name], level) for level, found in peers.items() if name in found)

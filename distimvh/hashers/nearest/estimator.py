@@ -10,15 +10,18 @@ from distimvh.encoding.quantiser import Quantiser, guide_rows
 from distimvh.errors import InputError
 from distimvh.hashers.base import SingleViewHasher
 from distimvh.hashers.nearest.kmeans import assign, cell_means, kmeans, spatial_order
-from distimvh.kernels.nearest.rotate import make_frame, n_rounds, rotate
+from distimvh.kernels.jit import aligned_zeros
+from distimvh.kernels.nearest.rotate import Frame, make_frame, n_rounds, rotate
 from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, MAX_READ_MAGNITUDE, whole_number
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source
+from distimvh.sources.memory import ArraySource
 from distimvh.sources.tables.labels import Labels
 
 _ROWS_PER_ANCHOR, _LEAST_ROWS_PER_ANCHOR = 64, 12
-_SAMPLE_BYTES = 96 << 20  # Past this, the sample grows only to give each anchor its least.
-_LOCATING_ROWS = 2000
+_SAMPLE_BYTES = 64 << 20  # Past this, the sample grows only to give each anchor its least.
+_LOCATING_ROWS = 1000
+_ROTATED_AT_ONCE = 256
 _OUTLIER_FROM = 8  # Times the length that 9 rows in 10 stay within.
 _SHARE_TOO_LONG = 0.001
 
@@ -78,6 +81,9 @@ class Nearest(SingleViewHasher):
 
     def _rows(self, source: Source, rows: np.ndarray | None = None) -> np.ndarray:
         """As they are, since the frame scales them. One row is enough."""
+        if rows is None and isinstance(source, ArraySource) and source.is_mapped:
+            source.checksum(0, len(source))  # Which checks the values, without a copy.
+            return source.array
         return source.take(np.arange(len(source)) if rows is None else rows)
 
     def _finish(self, encoders: dict[str, Any], views: dict[str, np.ndarray], labels: Labels | None) -> Self:
@@ -89,9 +95,9 @@ class Nearest(SingleViewHasher):
         dim, runner = X.shape[1], ThreadRunner(self._n_threads)
         scale, mean = _locate(X[rng.permutation(len(X))[:_LOCATING_ROWS]], self._metric)
         signs = rng.choice(np.array([-1, 1], np.int8), (n_rounds(dim), dim))
-        _, rows, lengths = rotate(make_frame(self._metric == "cosine", scale, mean, signs), X)
-        usual = rng.permutation(_usual(rows))
-        rows, lengths = rows[usual], lengths[usual] * scale
+        rows, lengths = _rotated(make_frame(self._metric == "cosine", scale, mean, signs), X, rng.permutation(len(X)))
+        if len(usual := _usual(rows)) < len(rows):
+            rows, lengths = rows[usual], lengths[usual]
         m = min(self._anchors_for(self._corpus_rows or len(X)), len(rows))
         m = m if self.n_anchors else max(1, min(m, len(rows) // 4))
         settings = self._metric, self._default_bits(dim), scale, mean, signs
@@ -119,6 +125,15 @@ def _locate(X: np.ndarray, metric: str) -> tuple[float, np.ndarray]:
     usual = np.median(lengths[lengths > floor]) if (lengths > floor).any() else np.linalg.norm(centre) or 1
     scale = 2.0 ** -np.clip(np.round(np.log2(usual)), -120, 120)
     return float(scale), centre * scale
+
+
+def _rotated(frame: Frame, X: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in this order and in the frame, and their scaled lengths."""
+    rows, lengths = aligned_zeros((len(X), frame.mean.size), np.float32), np.empty(len(X))
+    for start in range(0, len(X), _ROTATED_AT_ONCE):
+        span = slice(start, start + _ROTATED_AT_ONCE)
+        _, rows[span], lengths[span] = rotate(frame, X[order[span]])
+    return rows, lengths * float(frame.scale)
 
 
 def _usual(rows: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from distimvh.kernels.nearest.tiles import GROUP, Rounded, Tiles, estimate, firs
 from distimvh.kernels.rows import LANES
 
 NONE_EXCLUDED = frozen([], np.uint8)
+_OFFERS_AT_ONCE = 12
 
 
 class Batch(NamedTuple):
@@ -44,12 +45,15 @@ def visitors(visits: np.ndarray) -> np.ndarray:
 
 @step
 def _offer_lanes(tiles: Tiles, tile: int, lanes: int, batch: Batch, rounded: Rounded, query: int, best: Best) -> None:
+    """Waiting for the new bound after each hit would take longer than offering a few that it rules out."""
     while lanes:
-        lane = simd.trailing_zeros(lanes)
-        lanes &= lanes - 1
-        row = simd.load_as(tiles.rows, tile * TILE + lane, np.int64)
-        if not (batch.excluded.size and simd.load_as(batch.excluded, row >> 3, np.uint8) << (row & 7) & 0x80):
-            offer(best, query, key_of(rounded.estimates, lane, row), tile * TILE + lane)
+        for _ in range(min(simd.popcount(lanes), _OFFERS_AT_ONCE)):
+            slot = tile * TILE + simd.trailing_zeros(lanes)
+            lanes &= lanes - 1
+            row = simd.load_as(tiles.rows, slot, np.int64)
+            if not (batch.excluded.size and simd.load_as(batch.excluded, row >> 3, np.uint8) << (row & 7) & 0x80):
+                offer(best, query, key_of(rounded.estimates, slot - tile * TILE, row), slot)
+        if lanes:
             lanes &= simd.lanes_at_most(simd.load(rounded.estimates, 0, PANEL), best.bounds[query])
 
 
@@ -59,6 +63,10 @@ def _scan_cell(tiles: Tiles, cell: int, batch: Batch, rounded: Rounded, n: int, 
     tile, left = tiles.starts[cell], tiles.sizes[cell]
     while left > 0:
         n_tiles, present, ahead = min(PANEL_TILES, (left + TILE - 1) // TILE), first_lanes(left), 0
+        for row in range((tile + PANEL_TILES) * TILE, (tile + 2 * PANEL_TILES) * TILE, 8):
+            simd.prefetch(tiles.rows, row)
+            simd.prefetch(tiles.norms, row)
+            simd.prefetch(tiles.factors, row)
         for first in range(0, n, QUERIES):
             count = min(QUERIES, n - first)
             upcoming = tile + PANEL_TILES + ahead
