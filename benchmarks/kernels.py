@@ -10,10 +10,12 @@ from benchmarks.common import against, best_time, best_times, load, random_codes
 from distimvh import Index, hamming_search, train
 from distimvh.encoding.encoder import Encoder
 from distimvh.kernels import simd
+from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.jit import AVX512, aligned_zeros
+from distimvh.kernels.nearest.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
 from distimvh.sources.vectors import as_vectors
 
-N, ROUNDS = 1_000_000, 2_000_000
+N, ROUNDS, PRODUCT_ROUNDS = 1_000_000, 2_000_000, 100_000
 WORDS, FLOATS = (128, 256) if AVX512 else (32, 64)  # Enough independent registers to hide every latency.
 
 
@@ -31,6 +33,35 @@ def multiply_adds(floats: np.ndarray) -> None:
     for _ in range(ROUNDS):
         values = simd.fma(values, factor, factor)
     simd.store(floats, 0, values)
+
+
+@numba.njit
+def byte_products(tiles: np.ndarray, queries: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+    """The scan's inner loop alone, on one panel that stays in the first cache."""
+    for _ in range(PRODUCT_ROUNDS):
+        multiply(tiles, 0, 0, PANEL_TILES, queries, starts, 0, QUERIES, out)
+
+
+def nearest_share() -> dict[str, Any]:
+    """Of a whole search through `Index`, counting only the products with the rows of 32 cells, and with the anchors."""
+    shapes = (PANEL_TILES, 96, TILE), (QUERIES, 96), (QUERIES,), (QUERIES * PANEL,)
+    arrays, queries = [aligned_zeros(shape, np.int32) for shape in shapes], load(texmex("query"))[:4000]
+    with tempfile.TemporaryDirectory() as folder:
+        index = Index.build(texmex("base"), folder, n_threads=1)
+        model = index.model._encoder(None)
+        sizes = np.bincount(index.get(rows=np.arange(len(index))).cells, minlength=model.n_cells)
+        visited = model.ranking.best_keys(model.rotate_queries(queries)[1], 32) & ROW_MASK
+        alone, whole = best_times(lambda: byte_products(*arrays), lambda: index.search(queries, probes=32))
+    most, work = (
+        PRODUCT_ROUNDS * PANEL * QUERIES * 384 / alone,
+        (sizes[visited].sum() + len(queries) * len(sizes)) * 128,
+    )
+    return {
+        "kernel": "nearest on SIFT",
+        "limit": "8-bit products",
+        "limit_G/s": most / 1e9,
+        "share": work / whole / most,
+    }
 
 
 def shares() -> list[dict[str, Any]]:
@@ -101,5 +132,5 @@ def ratios() -> list[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    show("Shares of the limits, on one thread", shares())
+    show("Shares of the limits, on one thread", [*shares(), nearest_share()])
     show("Rates at 64 bits, 1M rows, 256 queries, k=100", ratios())

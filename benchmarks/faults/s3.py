@@ -52,6 +52,7 @@ class _Relay(BaseHTTPRequestHandler):
                 if (fault, name) != ("cut off unseen", "Content-Length"):
                     self.send_header(name, value)
             self.end_headers()
+            self.server.bytes_sent += len(data)
             self.wfile.write(data[: len(data) // 2] if fault in ("cut off", "cut off unseen") else data)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
@@ -72,6 +73,7 @@ class Proxy(ThreadingHTTPServer):
     def __init__(self, upstream: int) -> None:
         super().__init__(("127.0.0.1", 0), _Relay)
         self.upstream, self.requests = upstream, list[tuple[str, str]]()
+        self.bytes_sent = 0
         self.conditions: list[str | None] = []  # Each request's If-Match.
         self.ignored: set[str] = set()  # Headers, in lower case, that the store does not know.
         self.fault: Callable[[str, str], Fault] = lambda method, path: None
