@@ -73,3 +73,15 @@ def python(code, *args, env=None):
     result = subprocess.run([sys.executable, "-c", code, *map(str, args)], env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def recall(hits, X, Q, metric="l2", live=None):
+    """The share of hits that are as near as the true k-th, so that ties count. `live` lists the eligible rows."""
+    distances = true_distances(X, Q, metric)
+    kth = np.sort(distances if live is None else distances[:, live], axis=1)[:, hits.rows.shape[1] - 1, None]
+    return np.mean(np.take_along_axis(distances, hits.rows, axis=1) <= kth + 1e-9 * np.abs(kth))
+
+
+def assert_same(hits, expected):
+    np.testing.assert_array_equal(hits.rows, expected.rows)
+    np.testing.assert_array_equal(hits.distances, expected.distances)

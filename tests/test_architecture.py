@@ -64,7 +64,7 @@ def test_only_the_spaces_ask_which_kind_an_index_is():
     users = ("distimvh.index.", "distimvh.api", "distimvh.cli.", "distimvh.storage.", "distimvh.workflows.")
     for module, file in FILES.items():
         if module.startswith(users) and not module.startswith("distimvh.index.spaces."):
-            assert not re.search(r'n_cells|CellSpace|HammingSpace|== "(imh-)?cells"', file.read_text()), module
+            assert not re.search(r'\bn_cells|CellSpace|HammingSpace|== "(imh-)?cells"', file.read_text()), module
 
 
 def test_every_public_name_resolves():

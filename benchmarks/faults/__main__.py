@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 
 from benchmarks.common import show
-from benchmarks.faults import crashes, damage, network, sources, stores, workers
+from benchmarks.faults import crashes, damage, nearest, network, sources, stores, workers
 
 CASES = {
     "namespaces, TLS and S3; a worker cut off": network.separate_hosts,
@@ -27,6 +27,9 @@ CASES = {
     "each file deleted, cut, flipped, swapped": damage.every_file,
     "sources rewritten, renamed, swapped, cut": sources.changing_sources,
     "1,000 searches": workers.flat_memory,
+    "nearest: kill -9": nearest.kills_of_nearest,
+    "nearest: a crash at each write": nearest.crashes_of_nearest,
+    "nearest: each file harmed": nearest.damage_to_nearest,
 }
 
 if __name__ == "__main__":

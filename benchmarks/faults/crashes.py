@@ -42,8 +42,8 @@ def _start_driver(scenario: Scenario, step: str, cluster: Cluster) -> Any:
     return driver
 
 
-def seeded_kills(folder: Path, n_kills: int = 200) -> str:
-    scenario = Scenario(folder, steps=ALL_STEPS)
+def seeded_kills(folder: Path, n_kills: int = 200, method: str = "itq") -> str:
+    scenario = Scenario(folder, steps=ALL_STEPS, method=method)
     rng, kills, cluster = np.random.default_rng(0), Counter[str](), Cluster()
     trials = [
         (step, victim)
@@ -83,7 +83,7 @@ def seeded_kills(folder: Path, n_kills: int = 200) -> str:
     return f"{kills.total()} kills ({', '.join(f'{count} {victim}' for victim, count in kills.items())}); nothing lost"
 
 
-def _crash_at(number: int, step: str, folder: Path, path: Path) -> None:
+def _crash_at(number: int, step: str, folder: Path, path: Path, shard_rows: int) -> None:
     writes = itertools.count()
 
     def watch(event: str, args: Any) -> None:
@@ -91,18 +91,19 @@ def _crash_at(number: int, step: str, folder: Path, path: Path) -> None:
             os._exit(CRASHED)
 
     sys.addaudithook(watch)
-    perform(step, folder, path, 2000, n_threads=1)
+    perform(step, folder, path, shard_rows, n_threads=1)
 
 
-def crash_at_each_write(folder: Path, stride: int = 1) -> str:
-    scenario, crashes = Scenario(folder, 2000, ALL_STEPS), 0
+def crash_at_each_write(folder: Path, stride: int = 1, method: str = "itq") -> str:
+    shard_rows = 1000 if method == "nearest" else 2000  # Only several shards are shuffled.
+    scenario, crashes = Scenario(folder, shard_rows, ALL_STEPS, method), 0
     for step in ALL_STEPS:
         for number in itertools.count(0, stride):
             scenario.rewind(step)
-            (process := start(_crash_at, number, step, folder, scenario.path)).join()
+            (process := start(_crash_at, number, step, folder, scenario.path, shard_rows)).join()
             assert process.exitcode in (0, CRASHED)
             scenario.check_whole(step)
-            perform(step, folder, scenario.path, 2000)
+            perform(step, folder, scenario.path, shard_rows)
             scenario.check_done(step)
             if not process.exitcode:
                 break

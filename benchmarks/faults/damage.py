@@ -21,8 +21,8 @@ def _harmed(data: bytes, neighbor: bytes) -> dict[str, bytes | None]:
     }
 
 
-def every_file(folder: Path) -> str:
-    scenario = Scenario(folder, 1400)
+def every_file(folder: Path, method: str = "itq") -> str:
+    scenario = Scenario(folder, 1400, method=method)
     writer = Index.open(path := scenario.path)
     writer.add(folder / "b.npy", items={"id": [f"new {n}" for n in range(1000)], "n": range(1000)}, shard_rows=500)
     writer.delete(ids=["item 7"])

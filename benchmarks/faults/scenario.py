@@ -10,6 +10,7 @@ from distimvh import Index, NotFoundError, train
 
 STEPS = ("build", "add", "delete", "compact", "vacuum")
 ALL_STEPS = (*STEPS, "sync", "retrain")
+_BITS = {"itq": 32, "nearest": 128}
 X = np.random.default_rng(0).standard_normal((3000, 16), np.float32)
 
 
@@ -38,7 +39,8 @@ def perform(step: str, folder: Path, path: Any, shard_rows: int = 250, **compute
 
 def answers(index: Index) -> Any:
     hits = index.search(X[:2], 10**4, where="n>=0", columns="n")
-    return hits.to_table().to_pydict(), index.get(rows=hits.rows[0]).codes.tobytes()
+    nearest = index.search(X[:20]).rows.tolist()  # Unlike the above, this depends on a recall curve.
+    return hits.to_table().to_pydict(), nearest, index.get(rows=hits.rows[0]).codes.tobytes()
 
 
 def state(path: Any) -> Any:
@@ -52,17 +54,17 @@ def state(path: Any) -> Any:
 
 
 class Scenario:
-    def __init__(self, folder: Path, shard_rows: int = 250, steps: tuple[str, ...] = STEPS) -> None:
+    def __init__(self, folder: Path, shard_rows: int = 250, steps: tuple[str, ...] = STEPS, method: str = "itq") -> None:
         self.folder, self.path, self.before, self.after = folder, folder / "index", {}, {}
         np.save(folder / "a.npy", X[:2000])
         np.save(folder / "b.npy", X[2000:])
-        train(X, "itq", 32, output=folder / "model.npz")
+        train(X, method, _BITS[method], output=folder / "model.npz")
         self.path.mkdir()
         for step in steps:
             if step == "sync":
                 self._change_inbox()
             elif step == "retrain":
-                train(X, "itq", 24, output=folder / "other.npz")
+                train(X, method, _BITS[method] - 8, output=folder / "other.npz")
             shutil.copytree(self.path, folder / step)
             self.before[step] = state(self.path)
             perform(step, folder, self.path, shard_rows)

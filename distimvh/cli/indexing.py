@@ -57,10 +57,14 @@ def build(
 
     rows = reading.codes(source, training.bits) if packed else reading.open(source)
     if chosen.pop("dry_run"):
+        from distimvh.index.write.build import items_in_source
         from distimvh.workflows.estimate import estimate_build
 
         del chosen["overwrite"]
-        facts = estimate_build(rows, index, model=model, view=view, method=trained, n_bits=training.bits, **chosen)
+        if trained and not method:
+            chosen["items"] = chosen["items"] or items_in_source(rows, is_wanted=True)
+        chosen |= {"model": model, "view": view, "method": trained, "n_bits": training.bits, "metric": metric}
+        facts = estimate_build(rows, index, **chosen)
         return report.finish(facts, outline(facts))
     with compute.arguments() as runner:
         if packed:

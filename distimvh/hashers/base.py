@@ -10,6 +10,13 @@ Most need no more. It may also override:
     _uses_all_labelled_rows     with several views: which rows `fit` keeps
     _labels_can_be_a_view       with several views: whether its own `fit` also takes one view and labels
 
+A method whose encoder is not an `Encoder`, as `nearest`'s is not, has limits and steps of its own:
+
+    _metrics_of_its_own         those for which it trains another model than for l2
+    _sample_size(n_rows, dim)   in place of `_sample`, if that depends on the corpus
+    _check_bits, _largest_value the code lengths and the values that it takes
+    _rows, _finish              how the rows are read, and how the model is made
+
 The other private methods are the steps of `fit`, and are not overridden.
 
 For the cosine metric, `train` sets `_unit`. Then `_train` gets rows of unit length, and `fit` makes its encoders scale

@@ -14,7 +14,7 @@ from distimvh.digests import digest_bytes, digest_json
 from distimvh.encoding.model import ONLY_VIEW
 from distimvh.errors import InputError, NotFoundError
 from distimvh.hashers.base import MultiViewHasher, aligned_views, one_of
-from distimvh.hashers.methods import METHODS, make_hasher
+from distimvh.hashers.methods import METHODS, NEAREST, make_hasher
 from distimvh.index.links.content import read_content
 from distimvh.index.search.exact import exact_neighbors
 from distimvh.kernels.rerank import METRICS
@@ -37,7 +37,8 @@ def listed(values: Any) -> list[Any]:
 
 
 def _suitable(experiment: Experiment) -> list[str]:
-    hashers = {name: make_hasher(name) for name in METHODS}
+    """`nearest` runs only when named, since its codes are far longer than the others'."""
+    hashers = {name: make_hasher(name) for name in METHODS if name != NEAREST}
     return [
         name
         for name, hasher in hashers.items()
@@ -136,8 +137,9 @@ def compare(
     """Score methods on `source`, or on a dict of views, beside the exact scan of the raw vectors.
 
     Relevant rows share a label with the query. Without labels they are its own pair in the other view or, with one
-    view, its `n_neighbors` nearest. `methods` defaults to all that suit the data, and `protocol` to "imh" for one view
-    and "held-out" for several. `sweep` maps a setting to the values to try, and `sample` caps the training rows.
+    view, its `n_neighbors` nearest. `methods` defaults to all that suit the data but "nearest", and `protocol` to
+    "imh" for one view and "held-out" for several. `sweep` maps a setting to the values to try, and `sample` caps the
+    training rows.
     With `metric="cosine"` every model ignores length, as in `train`.
 
     The folder `output` gets results.json and results.csv, and keeps finished runs so that the comparison resumes.

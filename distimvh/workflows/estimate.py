@@ -27,6 +27,7 @@ def estimate_build(
     view: str | None,
     method: str | None,
     n_bits: int | None,
+    metric: str,
     items: Any,
     shard_rows: int | None,
 ) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def estimate_build(
         settings = Settings(n_bits or make_hasher(method)._default_bits(source.dim), None, None, None)
         space = space_of_method(root, settings, method)
     else:
-        settings = choose_settings(source, model, view, "l2")
+        settings = choose_settings(source, model, view, metric)
         space = make_space(root, settings, model)
     item_bytes = 0
     with TemporaryDirectory() as scratch, first_items(items, source, ThreadRunner(), locate(scratch)) as prepared:

@@ -12,7 +12,7 @@ import numpy as np
 from distimvh.encoding.model import ONLY_VIEW, Model
 from distimvh.errors import DistimvhError, InputError
 from distimvh.hashers.linalg import row_blocks, squared_distances, unit_rows
-from distimvh.hashers.methods import make_hasher
+from distimvh.hashers.methods import NEAREST, make_hasher
 from distimvh.index.rows.selection import Named
 from distimvh.index.spaces.base import Exam
 from distimvh.index.write.build import build
@@ -93,9 +93,10 @@ def _indexed(experiment: Experiment, model: Model, split: Split, relevance: Rele
         raise InputError(f"{model.method} takes one view")
     source = experiment.views[ONLY_VIEW]
     exam = Exam(as_vectors(source.take(split.queries)), None, relevance, experiment.relevant, KS, len(split.database))
+    metric = experiment.metric if model.method == NEAREST else "l2"  # Other codes rank alike in every metric.
     with tempfile.TemporaryDirectory() as folder, listening(None):
         started = time.perf_counter()
-        handle, _ = build(source, locate(folder), model, ThreadRunner(1))
+        handle, _ = build(source, locate(folder), model, ThreadRunner(1), metric=metric)
         speed = len(source) / (time.perf_counter() - started)
         delete(handle, Named(None, np.delete(np.arange(len(source)), split.database)), missing_ok=False)
         return {"scores": {"": score_index(handle, exam).to_dict()}, "encoded_per_second": speed}

@@ -14,6 +14,7 @@ import numpy as np
 from distimvh.errors import InputError
 from distimvh.hashers.base import one_of
 from distimvh.hashers.linalg import sample_rows
+from distimvh.hashers.methods import NEAREST
 from distimvh.index.handle import Handle
 from distimvh.index.search.exact import exact_neighbors
 from distimvh.index.search.pipeline import gather
@@ -32,6 +33,7 @@ from distimvh.workflows.compare import listed
 from distimvh.workflows.train import train_model
 
 _QUERIES = 1000
+_USUAL_BITS, _NEAREST_BITS_PER_VALUE = (128, 256, 512), (2, 4, 8)
 _SAME_SPEED = 1.05  # Timings this close are a tie, which the smaller index wins.
 _NO_REAL_QUERIES = (
     "No real queries were given, so this recall is that of rows held out of the corpus. Queries of another kind, such "
@@ -112,6 +114,12 @@ def _candidates(index: Handle, method: str, goal: _Goal) -> Iterator[Candidate]:
         deepest = rerank if met else deepest
 
 
+def _lengths(method: str, n_bits: int | Sequence[int], dim: int) -> list[int]:
+    if n_bits is _USUAL_BITS and str(method).lower() == NEAREST:
+        return [bits * dim for bits in _NEAREST_BITS_PER_VALUE]
+    return listed(n_bits)
+
+
 def _commands(source: Source, best: Candidate, k: int, metric: str, seed: int) -> tuple[str, str]:
     reading = source.origin.options if source.origin else None
     flags = [f"--{name.replace('_', '-')}" for name, value in vars(reading).items() if value] if reading else []
@@ -142,7 +150,7 @@ def tune(
     k: int = 10,
     queries: Any = None,
     methods: str | Sequence[str] = ("itq", "imh-cells"),
-    n_bits: int | Sequence[int] = (128, 256, 512),
+    n_bits: int | Sequence[int] = _USUAL_BITS,
     metric: str = "l2",
     max_rerank: int = 10_000,
     seed: int = 0,
@@ -154,7 +162,8 @@ def tune(
     """Find the method, bits and re-rank depth that reach `recall` of the true `k` nearest rows in the least time.
 
     Without `queries`, 1,000 rows serve, each held out of its own search. Trial indexes are built in `scratch`, a
-    temporary folder by default, which a cluster's workers must be able to reach.
+    temporary folder by default, which a cluster's workers must be able to reach. Unless `n_bits` is given, "nearest"
+    is tried at 2, 4 and 8 bits per dimension.
     """
     corpus, runner = as_vectors(source), make_runner(client, n_threads, deadline)
     if not isinstance(recall, int | float) or not 0 < recall <= 1:
@@ -170,7 +179,7 @@ def tune(
         raise InputError(f"{pool.name} has {pool.dim:,} columns, but {corpus.name} has {corpus.dim:,}")
     truth = _others(exact_neighbors(runner, [(corpus, 0, np.arange(len(corpus)))], vectors, k + 1, metric)[0], own)
     goal, candidates = _Goal(vectors, own, truth, recall, whole_number("max_rerank", max_rerank, k)), list[Candidate]()
-    trials = [(method, bits) for method in listed(methods) for bits in listed(n_bits)]
+    trials = [(method, bits) for method in listed(methods) for bits in _lengths(method, n_bits, corpus.dim)]
     root = locate(scratch or tempfile.gettempdir()) / f"distimvh-tune-{os.urandom(6).hex()}"
     measured_anyway = warnings.catch_warnings(action="ignore", category=LengthWarning)
     with phase("tune", len(trials), "indexes") as advance, listening(None), measured_anyway:

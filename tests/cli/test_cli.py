@@ -83,7 +83,7 @@ def test_a_failed_check_exits_1(index, path):
 @pytest.mark.parametrize(
     "args",
     [
-        "build base.npy x.idx",
+        "build base.npy x.idx --method itq --packed",
         "build base.npy x.idx --method itq --workers 1 --threads 1",
         "search x.idx q.npy --json",
         "train base.npy --method nothing -o m.npz",

@@ -34,6 +34,9 @@ def test_every_method_learns_and_encodes_only_direction(method):
     plain, model = (
         train(data.get("default", data), method, 6, metric="cosine", **settings) for data in (views, scaled)
     )
+    if method == "nearest":  # It has no real values.
+        assert np.mean(model.encode(scaled["default"]) == plain.encode(image)) > 0.95
+        return
     for name, X in views.items():
         expected = plain.embed(X, name)
         np.testing.assert_allclose(model.embed(scaled[name], name), expected, atol=1e-3 * np.abs(expected).max())

@@ -11,9 +11,9 @@ from distimvh.results.hits import join
 GROUPS = (np.arange(1500) % 75 == 0).astype(int)  # Twenty rows are in group 1.
 
 
-@pytest.fixture(scope="module", params=["itq", "imh-cells"])
+@pytest.fixture(scope="module", params=["itq", "imh-cells", "nearest"])
 def hasher(X, request):
-    return make_hasher(request.param, 16, random_state=0).fit(X)
+    return make_hasher(request.param, 192 if request.param == "nearest" else 16, random_state=0).fit(X)
 
 
 @pytest.fixture

@@ -17,13 +17,15 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
-from distimvh import ITQ, ConflictError, Index, InputError, SourceChangedError
-from distimvh.index.write import id_tables
+from distimvh import ITQ, ConflictError, Index, InputError, SourceChangedError, train
+from distimvh.index.spaces.nearest import exclusion
+from distimvh.index.write import id_tables, layers
 from distimvh.storage import ledger, row_set
 
 POOL = blobs(600, 8)[0]  # Arrays take their rows from the first 200, and files from the others, each row once.
 HASHER, OTHER_HASHER = ITQ(10, random_state=0).fit(POOL), ITQ(7, random_state=0).fit(POOL)
 CODES = HASHER.encode(POOL)
+NEAREST, OTHER_NEAREST = train(POOL, "nearest"), train(POOL, "nearest", 30)
 
 
 @dataclass(eq=False)
@@ -37,17 +39,19 @@ class Delivery:
 
 
 class History(RuleBasedStateMachine):
+    first_model = HASHER
+
     def __init__(self, number):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp())
         self.path, self.inbox = self.folder / "i", self.folder / "inbox"
         self.live, self.batches, self.next_row = {}, [], 0  # Id → (row, vector); each array's content and rows.
         self.files, self.taken, self.unused = {}, [], itertools.count(200)
-        self.codes, self.knows_files = CODES, number == 2
+        self.codes, self.knows_files = self.first_model.encode(POOL), number == 2
         self.inbox.mkdir()
         for n_rows in (30, 25):
             self.deliver(n_rows)
-        Index.build(self.inbox, self.path, HASHER, items=self.inbox_items(), shard_rows=20)
+        Index.build(self.inbox, self.path, self.first_model, items=self.inbox_items(), shard_rows=20)
         self.take_files()
         self.index = in_format(number, self.path, n_threads=1)
 
@@ -190,6 +194,9 @@ class History(RuleBasedStateMachine):
 
     @rule(model=st.sampled_from([HASHER, OTHER_HASHER, None]), shard_rows=st.integers(9, 30))
     def retrain(self, model, shard_rows):
+        self.try_retrain(model, shard_rows)
+
+    def try_retrain(self, model, shard_rows):
         if model is None and len(self.live) < 30:
             return
         version = self.index.version
@@ -211,21 +218,24 @@ class History(RuleBasedStateMachine):
         arrays = [POOL[[vector for _, vector in content]] for content, _ in self.batches]
         self.index = Index.open(self.path, sources=arrays, n_threads=1)
 
+    def check_hits(self, hits, k, rows, vectors):
+        assert_hits(hits, brute_force(self.codes[vectors], self.codes[:4], k, rows))
+
+    def check_radius(self, rows, vectors):
+        is_near = hamming(self.codes[vectors], self.codes[:1])[0] <= 4
+        assert sorted(self.index.within(POOL[0], 4).rows) == rows[is_near].tolist()
+
     @invariant()
     def answers_as_brute_force_does(self):
         names = sorted(self.live, key=self.live.get)
         rows, vectors = np.array([self.live[name] for name in names], int).reshape(-1, 2).T
-        hits, codes = self.index.search(POOL[:4], 15), self.codes
+        hits, few = self.index.search(POOL[:4], 15), vectors < 220
         assert len(self.index) == len(rows)
-        assert_hits(hits, brute_force(codes[vectors], codes[:4], 15, rows))
         assert [self.live[name][0] for name in hits.ids.ravel()] == hits.rows.ravel().tolist()
-        few = vectors < 220
-        assert_hits(
-            self.index.search(POOL[:4], 5, where=pc.field("vector") < 220),
-            brute_force(codes[vectors[few]], codes[:4], 5, rows[few]),
-        )
-        assert sorted(self.index.within(POOL[0], 4).rows) == rows[hamming(codes[vectors], codes[:1])[0] <= 4].tolist()
-        np.testing.assert_array_equal(self.index.get(ids=names).codes, codes[vectors])
+        self.check_hits(hits, 15, rows, vectors)
+        self.check_hits(self.index.search(POOL[:4], 5, where=pc.field("vector") < 220), 5, rows[few], vectors[few])
+        self.check_radius(rows, vectors)
+        np.testing.assert_array_equal(self.index.get(ids=names).codes, self.codes[vectors])
         try:
             measured = self.index.search(POOL[0], 1000, rerank=1000)
         except SourceChangedError:
@@ -235,20 +245,56 @@ class History(RuleBasedStateMachine):
             np.testing.assert_allclose(measured.distances[0, np.argsort(measured.rows[0])], truth, 1e-5, 1e-6)
 
 
-@pytest.mark.parametrize("number", [1, 2], ids=["format 1", "format 2"])
-def test_random_histories(number, monkeypatch):
+class NearestHistory(History):
+    """So small an index visits all its cells. Its twin is one search of a new index of the whole pool."""
+
+    first_model = NEAREST
+
+    @rule(model=st.sampled_from([NEAREST, OTHER_NEAREST, None]), shard_rows=st.integers(9, 30))
+    def retrain(self, model, shard_rows):
+        self.try_retrain(model, shard_rows)
+
+    def check_hits(self, hits, k, rows, vectors):
+        estimates = pool_estimates(self.index.model)[:, vectors]
+        np.testing.assert_array_equal(hits.distances, np.sort(estimates)[:, :k])
+        np.testing.assert_array_equal(hits.distances, np.take_along_axis(estimates, rows.searchsorted(hits.rows), 1))
+        assert np.isin(hits.rows, rows).all()
+
+    def check_radius(self, rows, vectors):
+        """It has no Hamming radius."""
+
+
+_ESTIMATES = {}
+
+
+def pool_estimates(model):
+    if model._digest not in _ESTIMATES:
+        with tempfile.TemporaryDirectory() as folder:
+            hits = Index.build(POOL, folder, model).search(POOL[:4], len(POOL))
+        _ESTIMATES[model._digest] = np.take_along_axis(hits.distances, hits.rows.argsort(axis=1), 1)
+    return _ESTIMATES[model._digest]
+
+
+@pytest.mark.parametrize(
+    ("kind", "number", "n_histories"),
+    [(History, 1, 12), (History, 2, 12), (NearestHistory, 2, int(os.environ.get("NH", 6)))],
+    ids=["format 1", "format 2", "nearest"],
+)
+def test_random_histories(kind, number, n_histories, monkeypatch):
     """With pieces so small that a few rows have several spans of tombstones, id table pieces and ledger pages."""
     monkeypatch.setattr(row_set, "SPAN_ROWS", 64)
+    monkeypatch.setattr(exclusion, "SPAN_ROWS", 64)
+    monkeypatch.setattr(layers, "_LEAST_FILE_BYTES", 500)
     monkeypatch.setattr(id_tables, "PIECE_ENTRIES", 56)
     monkeypatch.setattr(ledger, "_LATEST_BYTES", 400)
     options = settings(
-        max_examples=12,
+        max_examples=n_histories,
         stateful_step_count=25,
         deadline=None,
         derandomize=True,
         database=None,
     )
-    run_state_machine_as_test(lambda: History(number), settings=options)
+    run_state_machine_as_test(lambda: kind(number), settings=options)
 
 
 ROUNDS = 50

@@ -1,0 +1,175 @@
+"""The kernels of `nearest` against slow twins."""
+
+import os
+import platform
+
+import numpy as np
+import pytest
+from helpers import blobs, python
+
+from distimvh import train
+from distimvh.encoding.anchors import Anchors, rounded
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
+from distimvh.kernels.jit import frozen, round_up
+from distimvh.kernels.nearest import codes
+from distimvh.kernels.nearest.best import estimates_of, make_best
+from distimvh.kernels.nearest.recall import count_found
+from distimvh.kernels.nearest.rotate import make_frame, n_rounds, restored, rotate
+from distimvh.kernels.nearest.scan import NONE_EXCLUDED, Batch, no_visits, renumber, scan, visitors
+from distimvh.kernels.nearest.tiles import empty_tiles, scratch_for
+from distimvh.kernels.rows import LANES
+from distimvh.storage.cell_files import set_row_numbers
+
+DIMS = [1, 2, 3, 17, 64, 100, 384, 4096]
+
+
+def normal(n, dim, seed=0):
+    """Padded, as the kernels take rows."""
+    rows = np.zeros((n, round_up(dim, LANES)), np.float32)
+    rows[:, :dim] = np.random.default_rng(seed).normal(size=(n, dim))
+    return frozen(rows, np.float32)
+
+
+def as_visits(table):
+    """The bitmap of a boolean [query, cell]."""
+    visits = no_visits(*table.shape)
+    for query, line in enumerate(table):
+        visits[query // 64] |= line.astype(np.uint64) << np.uint64(query % 64)
+    return visits
+
+
+def encoded(grid, rows, centres, cells):
+    records = np.zeros((len(rows), codes.CODE_AT + -(-grid.n_bits // 8)), np.uint8)
+    codes.encode_offsets(grid, rows, centres, cells, records)
+    set_row_numbers(records, np.arange(len(rows)))
+    return records
+
+
+@pytest.mark.parametrize("dim", DIMS)
+def test_the_rotation_is_orthogonal_and_restored_inverts_it(dim):
+    X, mean = normal(20, dim)[:, :dim], normal(1, dim, 1)[0, :dim]
+    frame = make_frame(False, 0.25, mean, np.random.default_rng(0).choice([-1, 1], (n_rounds(dim), dim)))
+    bad, turned, lengths = rotate(frame, X)
+    centred = 0.25 * X.astype(np.float64) - mean
+    assert bad == -1 and not turned[:, dim:].any()
+    np.testing.assert_allclose(turned @ turned.T, centred @ centred.T, atol=1e-5 * dim)
+    np.testing.assert_allclose(lengths, np.linalg.norm(X, axis=1), 1e-5)
+    np.testing.assert_allclose(restored(frame, turned), X, atol=1e-4)
+
+
+@pytest.mark.parametrize("dim", [17, 64, 100, 384, 4096])
+def test_the_rotation_spreads_each_axis(dim):
+    frame = make_frame(False, 1, np.zeros(dim), np.random.default_rng(0).choice([-1, 1], (n_rounds(dim), dim)))
+    axes = np.eye(dim, dtype=np.float32)[:: max(1, dim // 100)]
+    assert np.abs(rotate(frame, axes)[1]).max() < min(0.9, 8 / dim**0.5)
+
+
+@pytest.mark.parametrize("dim", DIMS)
+def test_codes_of_any_length_hold_the_nearest_levels(dim):
+    rows, centres, cells = normal(5, dim), normal(2, dim, 1), np.arange(5) % 2
+    offsets = (rows - centres[cells])[:, :dim].astype(np.float64)
+    squared = np.square(offsets).sum(axis=1)
+    some = {1, 63, 64, 65, dim - 1, dim, dim + 1, 4 * dim + 7, 7 * dim, 8 * dim - 1, 8 * dim}
+    for n_bits in range(1, 8 * dim + 1) if dim <= 17 else some:
+        grid = codes.make_grid(dim, n_bits)
+        records = encoded(grid, rows, centres, cells)
+        bits = np.unpackbits(records[:, codes.CODE_AT :], axis=1, count=8 * dim, bitorder="little")
+        assert not bits[:, n_bits:].any()
+        steps = 256 >> n_bits // dim + (np.arange(dim) < n_bits % dim)
+        stored = np.einsum("rpv,p->rv", bits.reshape(5, 8, dim), 128 >> np.arange(8)) + steps // 2 - 128
+        np.testing.assert_array_equal(codes.decode_values(grid, records), np.pad(stored, ((0, 0), (0, -dim % LANES))))
+        reach = np.minimum(np.abs(offsets).max(axis=1), grid.range * np.sqrt(squared / dim))
+        top = 128 - np.maximum(steps // 2, 1)
+        assert (np.abs(stored - np.clip(127.49 * offsets / reach[:, None], -top, top)) <= steps / 2 + 1e-3).all()
+        np.testing.assert_allclose(codes.field(records, codes.NORM_AT), squared, 1e-5)
+        factors = squared / (stored * offsets).sum(axis=1)
+        np.testing.assert_allclose(codes.field(records, codes.FACTOR_AT), factors, 1e-4)
+
+
+def slow_estimates(grid, records, centres, cells, queries, is_product):
+    values = codes.decode_values(grid, records).astype(np.float64)
+    norms, factors = (codes.field(records, at) for at in (codes.NORM_AT, codes.FACTOR_AT))
+    estimates = np.empty((len(queries), len(records)))
+    for cell, centre in enumerate(centres):
+        own, y = cells == cell, queries if is_product else queries - centre
+        whole = np.rint(y.astype(np.float64) * (np.float32(127) / np.abs(y).max(axis=1, keepdims=True)))
+        squared = np.square(y, dtype=np.float64).sum(axis=1, keepdims=True)
+        products = squared / (whole * y).sum(axis=1, keepdims=True) * (whole @ values[own].T) * factors[own]
+        estimates[:, own] = -(y @ centre)[:, None] - products if is_product else squared + norms[own] - 2 * products
+    return estimates
+
+
+@pytest.mark.parametrize("is_product", [False, True])
+@pytest.mark.parametrize(
+    ("dim", "n_bits", "k"), [(1, 8, 3), (3, 5, 1), (17, 136, 256), (100, 333, 257), (384, 3072, 10), (4096, 32768, 600)]
+)
+def test_the_scan_keeps_the_least_estimates_of_the_visited_rows(dim, n_bits, k, is_product):
+    rng, sizes = np.random.default_rng(2), np.array([1, 0, 15, 16, 17, 33, 48, 64, 65, 200])
+    cells, grid = np.repeat(np.arange(10), sizes), codes.make_grid(dim, n_bits)
+    centres, queries = normal(10, dim, 1), normal(20 if dim > 400 else 200, dim, 2)
+    records, tiles = encoded(grid, normal(len(cells), dim), centres, cells), empty_tiles(sizes, dim)
+    codes.place(grid, records, np.arange(10), sizes, tiles, first_row=0, is_product=is_product)
+    visited, excluded = rng.random((len(queries), 10)) < np.linspace(0.05, 0.9, 10), rng.random(len(cells)) < 0.1
+    estimates = slow_estimates(grid, records, centres, cells, queries, is_product)
+    tolerance = 2e-5 * np.abs(estimates).max() + 1e-5 * dim
+    for bitmap, eligible in ((NONE_EXCLUDED, True), (frozen(np.packbits(excluded), np.uint8), ~excluded)):
+        best, batch = make_best(len(queries), k), Batch(queries, centres, is_product, bitmap)
+        scan(tiles, 0, batch, as_visits(visited), scratch_for(queries.shape[1]), best)
+        keys, open_to = best.sorted_keys(), np.where(visited[:, cells] & eligible, estimates, np.inf)
+        found, expected = estimates_of(keys >> ROW_BITS), np.sort(np.c_[open_to, np.full_like(open_to, np.inf)])[:, :k]
+        np.testing.assert_allclose(found, expected, atol=tolerance)
+        asked, places = np.nonzero(keys != NO_HIT)
+        np.testing.assert_allclose(found[asked, places], open_to[asked, keys[asked, places] & ROW_MASK], atol=tolerance)
+
+
+@pytest.mark.parametrize(("n", "k"), [(1, 1), (63, 63), (65, 8), (700, 1), (700, 65), (700, 300)])
+def test_anchors_are_ranked_by_distance(n, k):
+    values, steps = rounded(normal(n, 20)[:, :20])
+    anchors, rows = Anchors(values, steps), normal(70, 20, 1)
+    squared = np.square(rows[:, None, :20] - values * steps[:, None]).sum(axis=2)
+    keys = anchors.best_keys(rows, k)
+    np.testing.assert_allclose(np.take_along_axis(squared, keys & ROW_MASK, 1), np.sort(squared)[:, :k], atol=0.6)
+    within = anchors.within(rows, np.full(70, 30))
+    assert not (as_visits(squared < 29.5) & ~within).any() and not (within & as_visits(squared > 30.5)).any()
+
+
+def test_visits_are_renumbered_for_the_queries_that_have_any():
+    table = np.random.default_rng(0).random((300, 5)) < 0.15
+    numbers = visitors(as_visits(table))
+    renumber(as_visits(table), numbers, out := no_visits(len(numbers), 5))
+    np.testing.assert_array_equal(numbers, np.flatnonzero(table.any(axis=1)))
+    np.testing.assert_array_equal(out, as_visits(table[numbers]))
+
+
+def test_found_neighbours_are_counted_for_each_rule_and_depth():
+    rng, alphas, depths, k = np.random.default_rng(0), np.array([-np.inf, 0.2, 0.7, np.inf]), np.array([1, 2, 100]), 5
+    needs, ranks = rng.random((9, 40), np.float32), rng.permuted(np.tile(np.arange(40), (9, 1)), axis=1)
+    expected = [
+        [sum((own[need <= alpha][: depth * k] < k).sum() for need, own in zip(needs, ranks, strict=True)) for alpha in alphas]
+        for depth in depths
+    ]
+    np.testing.assert_array_equal(count_found(needs, ranks, alphas, k, depths), expected)
+
+
+ON_ANOTHER_CPU = """
+import hashlib, sys, tempfile, numpy as np, distimvh
+X = np.load(sys.argv[1])
+for metric, model in zip(sys.argv[2::2], sys.argv[3::2]):
+    with tempfile.TemporaryDirectory() as folder:
+        index = distimvh.Index.build(X, folder, model, metric=metric)
+        stored, hits = index.get(rows=range(len(X))), index.search(X[:100] + 1)
+        digests = (hashlib.sha256(each).hexdigest() for each in (stored.codes, hits.rows, hits.distances))
+        print(metric, index._handle.manifest.curve.digest, *digests)
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
+@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma,+popcnt,+bmi,+bmi2"), ("generic", "")])
+def test_the_same_codes_curve_and_answers_on_every_cpu(tmp_path, cpu, features):
+    np.save(tmp_path / "X.npy", X := blobs(3000, 37)[0])
+    arguments = [ON_ANOTHER_CPU, tmp_path / "X.npy"]
+    for metric, n_bits in {"l2": None, "cosine": 100, "ip": None}.items():
+        train(X, "nearest", n_bits, metric=metric, output=tmp_path / f"{metric}.npz")
+        arguments += metric, tmp_path / f"{metric}.npz"
+    held = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    assert python(*arguments, env=held) == python(*arguments)
