@@ -15,7 +15,7 @@ from distimvh.index.search.plan import Request, plan_nearest, plan_within
 from distimvh.index.upkeep.vacuum import vacuum
 from distimvh.index.upkeep.verify import Verified, verify
 from distimvh.index.write.add import AddOptions, add
-from distimvh.index.write.build import build, items_in_source
+from distimvh.index.write.build import build, items_in_source, offering_no_items
 from distimvh.index.write.compact import compact
 from distimvh.index.write.relink import relink
 from distimvh.index.write.transaction import Outcome
@@ -79,7 +79,7 @@ class Index:
         vectors, root, runner = as_vectors(source), locate(path), make_runner(client, n_threads, deadline)
         if model is not None and method is not None:
             raise InputError("give one of model and method, not both")
-        items = items_in_source(vectors, is_wanted=model is None and method is None) if items is None else items
+        own_items = items_in_source(vectors, is_wanted=model is None and method is None) if items is None else None
         if model is None:
             from distimvh.hashers.methods import NEAREST
             from distimvh.workflows.train import draw_sample, train_for_index
@@ -90,17 +90,18 @@ class Index:
             model = train_for_index(training, root, overwrite)
         elif unused := [*params, *_given(n_bits=n_bits, labels=labels, sample=sample)]:
             raise InputError(f"{unused[0]}= is no option of a build with a model; training options go with method=")
-        handle, outcome = build(
-            vectors,
-            root,
-            as_model(model),
-            runner,
-            view=view,
-            metric=metric,
-            items=items,
-            shard_rows=shard_rows,
-            overwrite=overwrite,
-        )
+        with offering_no_items(own_items):
+            handle, outcome = build(
+                vectors,
+                root,
+                as_model(model),
+                runner,
+                view=view,
+                metric=metric,
+                items=own_items or items,
+                shard_rows=shard_rows,
+                overwrite=overwrite,
+            )
         return cls(handle, outcome)
 
     @classmethod

@@ -9,6 +9,10 @@ class InputError(DistimvhError, ValueError):
     """A value, an argument or a file's content cannot be used."""
 
 
+class BadIdsError(InputError):
+    """The ids of a table of items cannot be used."""
+
+
 class NotFoundError(DistimvhError):
     """A path or URL does not exist."""
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from distimvh.encoding.model import Model
-from distimvh.errors import ExistsError, InputError, SourceChangedError
+from distimvh.errors import BadIdsError, ExistsError, InputError, SourceChangedError
 from distimvh.index.handle import Handle
 from distimvh.index.links.content import read_content
 from distimvh.index.links.finding import Links
@@ -67,6 +67,20 @@ def items_in_source(source: Source, *, is_wanted: bool) -> str | None:
         log.warning("%s has an id column; to keep it and the other columns, pass it as --items (items=) too", table)
         return None
     return table
+
+
+@contextmanager
+def offering_no_items(table: str | None) -> Iterator[None]:
+    """Nobody asked for the items of `table`, so if its ids are unusable, say how to build without them."""
+    try:
+        yield
+    except BadIdsError as error:
+        if table is None:
+            raise
+        raise InputError(
+            f"{error}. The columns of {table} become items when no method is named; to leave them out, pass "
+            '--method nearest (method="nearest")'
+        ) from None
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from distimvh.digests import digest_bytes
-from distimvh.errors import InputError, StorageError
+from distimvh.errors import BadIdsError, StorageError
 from distimvh.index.rows.ids import Ids
 from distimvh.index.write.id_tables import TableIds, write_id_tables
 from distimvh.locations import Location, locate
@@ -72,7 +72,7 @@ class NewItems:
         for row in written.suspects:
             name = self.table.slice(row, row + 1).read_ids()[0].as_py()
             if seen.setdefault(name, row) != row:
-                raise InputError(
+                raise BadIdsError(
                     f"the id {name!r} is repeated, in rows {seen[name]:,} and {row:,} of the items; make ids unique"
                 )
         return written.files

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from distimvh.errors import InputError
+from distimvh.errors import BadIdsError, InputError
 from distimvh.sources import text
 from distimvh.sources.base import Source
 from distimvh.sources.files import is_path, split_key
@@ -111,14 +111,14 @@ def _id_text(column: pa.ChunkedArray, name: str, first_row: int = 0) -> pa.Array
     """Ids as text. None may be empty."""
     ids = _plain(column)
     if len(ids) and not (is_text(ids.type) or pa.types.is_integer(ids.type) or is_bytes(ids.type)):
-        raise InputError(f"{name}: its ids are {ids.type}; give them as text or whole numbers")
+        raise BadIdsError(f"{name}: its ids are {ids.type}; give them as text or whole numbers")
     try:
         ids = ids.cast(pa.large_string())
     except ARROW_ERRORS:
-        raise InputError(f"{name}: its ids are not UTF-8 text; write binary ids in hexadecimal") from None
+        raise BadIdsError(f"{name}: its ids are not UTF-8 text; write binary ids in hexadecimal") from None
     empty = compute.fill_null(compute.or_(compute.equal(ids, ""), compute.ends_with(ids, "\0")), True)
     if (row := compute.index(empty, True).as_py()) >= 0:
-        raise InputError(
+        raise BadIdsError(
             f"{name}: row {first_row + row:,} has an empty id, or one that ends in NUL; give every row an id"
         )
     return ids

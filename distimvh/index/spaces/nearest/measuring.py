@@ -11,11 +11,11 @@ import numpy as np
 
 from distimvh.errors import SourceChangedError
 from distimvh.index.rows.columns import by_shard, fetch_column
-from distimvh.index.rows.eligible import nth_rows, shard_parts
 from distimvh.index.spaces.nearest.collectors import Cells, RowCollector
 from distimvh.index.spaces.nearest.curve import DEPTHS, FIRST_CELLS, KS, N_ALPHAS, Curve, load_curve
 from distimvh.index.spaces.nearest.records import decoded_rows
 from distimvh.index.spaces.nearest.rule import EVERY_CELL, needs, walk
+from distimvh.index.spaces.nearest.sampling import query_rows
 from distimvh.kernels.hamming.topk import ROW_BITS, ROW_MASK
 from distimvh.kernels.nearest.best import estimates_of
 from distimvh.kernels.nearest.choose import visit_listed
@@ -25,7 +25,6 @@ from distimvh.kernels.rerank import Measurer
 from distimvh.runners import Runner, ThreadRunner
 
 FEWEST_ROWS = 500  # A smaller index has no curve, and a query visits all of it.
-_QUERIES = 1000
 _FINE_BITS = (
     6  # From so many per value, estimates are near enough that few further candidates hold all true neighbours.
 )
@@ -43,10 +42,9 @@ class _Exam:
 
     def __init__(self, cells: Cells, runner: Runner, cluster: Runner | None, exact: ExactDistances | None) -> None:
         self.cells, self.runner, self.cluster, self.quantiser = cells, runner, cluster, cells.quantiser
-        self.snapshot, n_rows = cells.exclusion.snapshot, cells.exclusion.n_eligible
+        self.snapshot = cells.exclusion.snapshot
         is_fine = self.quantiser.n_bits >= _FINE_BITS * self.quantiser.dim
-        edges = np.linspace(0, n_rows, min(_QUERIES, n_rows) + 1).astype(np.int64)
-        self.own = nth_rows(shard_parts(self.snapshot), np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+        self.own = query_rows(self.snapshot, lambda rows: self._by_shard(fetch_column, rows, "digests"))
         # Fine codes give the rows closely enough, which spares a pass over the source.
         vectors = exact.take(self.own) if exact and not is_fine else self._by_shard(decoded_rows, self.own)
         self.queries = self.quantiser.rotate_queries(vectors)[1]

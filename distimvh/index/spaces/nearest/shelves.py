@@ -88,7 +88,8 @@ def cell_store(snapshot: Snapshot, quantiser: Quantiser) -> CellStore:
         key = digest_json(manifest.settings.model, [(layer.digest, layer.first_row) for layer in layers])
         return CellStore(snapshot.root, files, quantiser.n_cells, key)
 
-    return CACHE.get(("cell store", snapshot.root.url), load, version=(manifest.layer_pages, manifest.latest_layers))
+    version = manifest.settings.model, manifest.layer_pages, manifest.latest_layers
+    return CACHE.get(("cell store", snapshot.root.url), load, version=version)
 
 
 class _OncePerCell:

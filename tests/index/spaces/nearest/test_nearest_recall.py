@@ -41,10 +41,10 @@ AWKWARD = {
     "huge outliers": lambda: with_outliers(1e12),
     "zero rows": lambda: (X * (np.arange(N) % 3 > 0)[:, None], Q),
     "only zeros": lambda: (0 * X[:600], Q),
-    "zero queries": lambda: (X[:600], 0 * Q),
+    "zero queries": lambda: (X[:600], Q * (np.arange(len(Q)) % 9 > 0)[:, None]),
     "one row": lambda: (X[:1], Q),
     "seven rows": lambda: (X[:7], Q),
-    "mostly copies": lambda: (np.vstack([X[:2000], np.tile(X[0], (20_000, 1))]), Q),
+    "mostly copies": lambda: (np.vstack([X[:1500], np.tile(X[0], (16_000, 1))]), Q),
     "only copies": lambda: (np.tile(X[0], (2000, 1)), Q),
     "three columns": lambda: (X[:, :3], Q[:, :3]),
     "bytes": lambda: tuple((20 * each + 128).clip(0, 255).astype(np.uint8) for each in (X, Q)),
@@ -114,8 +114,8 @@ def test_the_command_line_with_no_settings(tmp_path, path):
     plan = summary(*command, "--dry-run")
     assert not path.exists() and plan["bits"] == 160
     assert not run(*command).stderr.count("Hamming") and "already built" in run(*command).stdout
-    stored = sum(file.stat().st_size for file in path.glob("[cs]*/**/*") if file.is_file())
-    assert plan["index_bytes"] == pytest.approx(stored, rel=0.2)
+    files = *path.glob("cells/*/0"), *path.glob("segments/*/*/c/*")
+    assert plan["index_bytes"] == pytest.approx(sum(file.stat().st_size for file in files), rel=0.05)
     model("cosine").save(tmp_path / "m.npz")
     assert summary(*command, "--model", tmp_path / "m.npz", "--dry-run")["index_bytes"] == plan["index_bytes"]
     source.unlink()

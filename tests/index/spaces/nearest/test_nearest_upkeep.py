@@ -168,7 +168,7 @@ def test_get_and_export(index, tmp_path):
     assert index.get(where="n<0").codes.shape == (0, 20)
     index.export(tmp_path / "codes.parquet")
     table = pq.read_table(tmp_path / "codes.parquet")
-    assert table["code"].to_pylist() == list(map(bytes, np.delete(codes, 2, axis=0)))
+    assert table["code"].to_pylist() == np.delete(codes, 2, axis=0).tolist()
     assert table["cell"].to_pylist() == index.get(where="n>=0").cells.tolist()
 
 
@@ -220,14 +220,14 @@ def test_an_interrupted_shuffle_resumes(tmp_path, path, source, monkeypatch):
 def test_evaluate_measures_the_search(index):
     for options in ({}, {"recall": 0.7}, {"probes": 2, "rerank": 20}):
         scores = evaluate(index, Q, k=10, **options)
-        assert scores.recall[10] == pytest.approx(recall(index.search(Q, **options), X, Q), abs=0.002)
+        assert scores.recall_at[10] == pytest.approx(recall(index.search(Q, **options), X, Q), abs=0.002)
 
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_compare(metric):
     comparison = compare(X[:1500], methods=["nearest"], n_bits=[160], seeds=[0], metric=metric)
     assert not comparison.failures
-    assert comparison.summary()[0]["map"] > 0.9
+    assert comparison.runs[0]["scores"][""]["recall_at"]["10"] > 0.92
 
 
 def test_tune_tries_bits_that_suit_the_dimension():
