@@ -92,7 +92,9 @@ def slow_estimates(grid, records, centres, cells, queries, is_product):
     estimates = np.empty((len(queries), len(records)))
     for cell, centre in enumerate(centres):
         own, y = cells == cell, queries if is_product else queries - centre
-        whole = np.rint(y.astype(np.float64) * (np.float32(127) / np.abs(y).max(axis=1, keepdims=True)))
+        pairs = np.add.reduceat(y, np.arange(0, y.shape[1], 2), axis=1)
+        peak = np.abs(np.hstack([y, pairs])).max(axis=1, keepdims=True)
+        whole = np.rint(y.astype(np.float64) * (np.float32(127) / peak))
         squared = np.square(y, dtype=np.float64).sum(axis=1, keepdims=True)
         products = squared / (whole * y).sum(axis=1, keepdims=True) * (whole @ values[own].T) * factors[own]
         estimates[:, own] = -(y @ centre)[:, None] - products if is_product else squared + norms[own] - 2 * products

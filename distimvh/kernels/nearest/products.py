@@ -1,7 +1,7 @@
-"""The 8-bit matrix product at the heart of `nearest`: up to 64 rows by up to 6 queries, summed in registers.
+"""The 8-bit matrix product at the heart of `nearest`: up to 64 rows by a few queries, summed in registers.
 
-Rows lie in tiles of 16, laid out [tile, four values, row], as bytes u that stand for u − 128. Queries are int8 from
-−127 to 127. The sums are exact, so every CPU gives the same.
+Rows lie in tiles of 16, laid out [tile, four values, row], as unsigned bytes. Queries are int8, and no pair of neighbouring
+values adds up to more than 128 in size. So AVX2's 16-bit step cannot overflow, and every CPU gives the same exact sums.
 """
 
 from itertools import product
@@ -17,8 +17,7 @@ from distimvh.kernels.jit import AVX2, VNNI
 TILE = 16
 PANEL_TILES = 4
 PANEL = PANEL_TILES * TILE
-QUERIES = 6
-UNCENTRED = 128 if VNNI else 0  # What each row's value is too large by, in the products. Callers start the sums lower.
+QUERIES = 6 if VNNI else 5  # As many as leave the loop enough registers.
 
 _LANES = 16 if VNNI else 8
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
@@ -43,16 +42,13 @@ def _add_products(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
     """To each lane add the four products of its row's bytes and the query's."""
     if VNNI:
         return _call(builder, "x86.avx512.vpdpbusd.512", _SUMS, sums, rows, query)
-    values = builder.xor(builder.bitcast(rows, _BYTES), ir.Constant(_BYTES, [0x80] * _BYTES.count))
-    query = builder.bitcast(query, _BYTES)
-    if AVX2:  # With the sign moved to the query, a pair of products cannot pass 16 bits.
-        sizes = _call(builder, "abs.v32i8", _BYTES, values, ir.IntType(1)(0))
-        signed = _call(builder, "x86.avx2.psign.b", _BYTES, query, values)
-        pairs = _call(builder, "x86.avx2.pmadd.ub.sw", _PAIRS, sizes, signed)
+    rows, query = builder.bitcast(rows, _BYTES), builder.bitcast(query, _BYTES)
+    if AVX2:
+        pairs = _call(builder, "x86.avx2.pmadd.ub.sw", _PAIRS, rows, query)
         ones = ir.Constant(_PAIRS, [1] * _PAIRS.count)
         return builder.add(sums, _call(builder, "x86.avx2.pmadd.wd", _SUMS, pairs, ones))
     wide = ir.VectorType(_I32, _BYTES.count)
-    products = builder.mul(builder.sext(values, wide), builder.sext(query, wide))
+    products = builder.mul(builder.zext(rows, wide), builder.sext(query, wide))
     for first in range(4):
         sums = builder.add(sums, _lanes(builder, products, range(first, wide.count, 4)))
     return sums
@@ -108,8 +104,7 @@ class _Emitter:
                 if VNNI:
                     self.loop(list(range(0, tiles * TILE, TILE)), queries)
                 else:
-                    for row in range((tiles - 1) * TILE, tiles * TILE, _LANES):
-                        self.loop([row], queries)
+                    self.loop(list(range((tiles - 1) * TILE, tiles * TILE, _LANES)), queries)
                 if VNNI or tiles == 1:
                     builder.branch(end)
         builder.position_at_end(end)

@@ -16,7 +16,7 @@ import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.jit import aligned_zeros, step
-from distimvh.kernels.nearest.products import PANEL, QUERIES, TILE, UNCENTRED
+from distimvh.kernels.nearest.products import PANEL, QUERIES, TILE
 from distimvh.kernels.rows import LANES
 
 GROUP = 64  # Queries whose visits to a cell share a word.
@@ -92,7 +92,8 @@ def round_query(
         else:
             y -= centre
         simd.store(rounded.offset, i, y)
-        energy, peak = simd.fma(y, y, energy), simd.maximum(peak, simd.absolute(y))
+        energy = simd.fma(y, y, energy)
+        peak = simd.maximum(peak, simd.maximum(simd.absolute(y), simd.absolute(y + simd.swap_lanes(y, 1))))
     scale = np.float32(127) / max(simd.largest(peak), np.float32(1e-30))
     agreement = total = simd.splat(np.float32(0), LANES)
     for i in range(0, width, LANES):
@@ -104,7 +105,7 @@ def round_query(
         agreement, total = simd.fma(shifted - ROUNDER, y, agreement), total + (shifted - ROUNDER)
     squared = simd.total(energy)
     gain = squared / max(simd.total(agreement), np.float32(1e-30))
-    rounded.starts[slot] = -UNCENTRED * np.int32(simd.total(total))
+    rounded.starts[slot] = -128 * np.int32(simd.total(total))  # A row's byte u stands for u − 128.
     rounded.gains[slot] = -gain if is_product else -gain - gain
     rounded.bases[slot] = -simd.total(product) if is_product else squared
 
