@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.links.content import open_like
 from distimvh.index.search import pipeline
-from distimvh.index.search.plan import Request, plan_nearest, plan_within
+from distimvh.index.search.joins import plan_near
+from distimvh.index.search.plan import Plan, Request, plan_nearest, plan_within
+from distimvh.index.search.query_ids import QueryIds
 from distimvh.index.upkeep.vacuum import vacuum
 from distimvh.index.upkeep.verify import Verified, verify
 from distimvh.index.write.add import AddOptions, add
@@ -19,9 +21,9 @@ from distimvh.index.write.build import build, items_in_source, offering_no_items
 from distimvh.index.write.compact import compact
 from distimvh.index.write.relink import relink
 from distimvh.index.write.transaction import Outcome
-from distimvh.limits import MAX_MATCHES, too_many_matches
+from distimvh.limits import MAX_MATCHES
 from distimvh.locations import PathLike, locate
-from distimvh.results.hits import Hits, Matches, join
+from distimvh.results.hits import Hits, Matches
 from distimvh.runners import make_runner
 from distimvh.runners.deadline import obeys_deadline, obeys_own_deadline
 from distimvh.sources.base import Source
@@ -174,7 +176,12 @@ class Index:
         self._handle.refresh()
         return self
 
-    @obeys_own_deadline
+    @overload
+    def search(self, queries: Any = None, k: int = 10, *, output: None = None, **options: Any) -> Hits: ...
+    @overload
+    def search(self, queries: Any = None, k: int = 10, *, output: PathLike, **options: Any) -> None: ...
+
+    @obeys_own_deadline  # type: ignore[misc]
     def search(
         self,
         queries: Any = None,
@@ -189,7 +196,11 @@ class Index:
         columns: str | Sequence[str] | None = None,
         ids: Any = None,
         rows: Any = None,
-    ) -> Hits:
+        codes: Any = None,
+        query_items: Any = None,
+        output: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> Hits | None:
         """The k nearest rows of each query, by (estimated or Hamming distance, row).
 
         Parameters
@@ -210,11 +221,19 @@ class Index:
         columns : names of item columns to return beside the ids
         ids, rows
             Stored items to use in place of `queries`. Each is left out of its own results.
+        codes
+            Queries that are codes already, as in `search_codes`.
+        query_items : a table with an `id` for each query, which the hits then carry
+        output : a file, or a folder that ends in "/"
+            Write the hits there instead of returning them. Tasks write a folder's Parquet parts, and a rerun resumes.
         """
-        request = Request(self._queries(queries=queries, ids=ids, rows=rows), view, where, columns)
-        return pipeline.gather(
-            plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, recall=recall, per=per)
-        )
+        asked = self._queries(queries=queries, ids=ids, rows=rows, codes=codes)
+        request, effort = _request(asked, view, where, columns, query_items), {"rerank": rerank, "probes": probes}
+        plan = plan_nearest(self._handle, request, k, **effort, recall=recall, per=per)
+        if output is None:
+            return pipeline.gather(plan)
+        self._write(plan, request, effort | {"k": k, "recall": recall, "per": per}, output, overwrite)
+        return None
 
     @obeys_own_deadline
     def iter_search(
@@ -232,12 +251,14 @@ class Index:
         ids: Any = None,
         rows: Any = None,
         codes: Any = None,
+        query_items: Any = None,
     ) -> Iterator[Hits]:
         """`search`, a batch of queries at a time and in order, so that memory does not grow with their number.
 
         All batches come from the version that the handle has now. `codes` are queries as in `search_codes`.
         """
-        request = Request(self._queries(queries=queries, ids=ids, rows=rows, codes=codes), view, where, columns)
+        asked = self._queries(queries=queries, ids=ids, rows=rows, codes=codes)
+        request = _request(asked, view, where, columns, query_items)
         return pipeline.run(
             plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, recall=recall, per=per)
         )
@@ -256,40 +277,41 @@ class Index:
         request = Request(as_codes(codes, self.n_bits), None, where, columns)
         return pipeline.gather(plan_nearest(self._handle, request, k, per=per))
 
+    @overload
+    def within(self, queries: Any = None, radius: int = 2, *, output: None = None, **options: Any) -> Matches: ...
+    @overload
+    def within(self, queries: Any = None, radius: int = 2, *, output: PathLike, **options: Any) -> None: ...
+
+    @obeys_own_deadline  # type: ignore[misc]
     def within(
         self,
         queries: Any = None,
         radius: int = 2,
         *,
+        max_distance: float | None = None,
         view: str | None = None,
         where: Any = None,
         columns: str | Sequence[str] | None = None,
         ids: Any = None,
         rows: Any = None,
         codes: Any = None,
+        query_items: Any = None,
         max_matches: int = MAX_MATCHES,
-    ) -> Matches:
+        output: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> Matches | None:
         """Every row at Hamming distance `radius` or less. More than `max_matches` in all is an error.
 
-        Queries are as in `search`, or `codes`. An index without a model takes `queries` as codes too.
+        For nearest, `max_distance` takes its place. Distances are confirmed in the source, so a row may be missed but
+        none is too far; without the source they are estimates. The other options are as in `search`. An index without
+        a model takes `queries` as codes too. With `output`, `max_matches` holds for each batch.
         """
-        found, n_matches = [], 0
-        for matches in self.iter_within(
-            queries,
-            radius,
-            view=view,
-            where=where,
-            columns=columns,
-            ids=ids,
-            rows=rows,
-            codes=codes,
-            max_matches=max_matches,
-        ):
-            found.append(matches)
-            n_matches += len(matches.rows)
-            if n_matches > max_matches:
-                raise too_many_matches(max_matches)
-        return join(found)
+        request = _request(self._lookup_queries(queries, ids, rows, codes), view, where, columns, query_items)
+        plan = self._plan_lookup(request, radius, max_distance, max_matches)
+        if output is None:
+            return pipeline.gather_matches(plan, max_matches)
+        self._write(plan, request, {"radius": radius, "max_distance": max_distance}, output, overwrite)
+        return None
 
     @obeys_own_deadline
     def iter_within(
@@ -297,19 +319,78 @@ class Index:
         queries: Any = None,
         radius: int = 2,
         *,
+        max_distance: float | None = None,
         view: str | None = None,
         where: Any = None,
         columns: str | Sequence[str] | None = None,
         ids: Any = None,
         rows: Any = None,
         codes: Any = None,
+        query_items: Any = None,
         max_matches: int = MAX_MATCHES,
     ) -> Iterator[Matches]:
         """`within`, a batch of queries at a time. `max_matches` holds for each batch."""
-        if codes is None and self._handle.manifest.settings.model is None:
-            queries, codes = None, queries
-        request = Request(self._queries(queries=queries, ids=ids, rows=rows, codes=codes), view, where, columns)
-        return pipeline.run(plan_within(self._handle, request, radius, max_matches))
+        request = _request(self._lookup_queries(queries, ids, rows, codes), view, where, columns, query_items)
+        return pipeline.run(self._plan_lookup(request, radius, max_distance, max_matches))
+
+    @overload
+    def graph(self, k: int = 15, *, output: None = None, **options: Any) -> Hits: ...
+    @overload
+    def graph(self, k: int = 15, *, output: PathLike, **options: Any) -> None: ...
+
+    @obeys_own_deadline  # type: ignore[misc]
+    def graph(
+        self,
+        k: int = 15,
+        *,
+        rerank: int | None = None,
+        probes: int | None = None,
+        recall: float | None = None,
+        where: Any = None,
+        output: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> Hits | None:
+        """Every live row's k nearest others, in row order. `query_rows` says whose they are, and `to_sparse` too.
+
+        `where` limits both the rows and their neighbours. The other options are as in `search`.
+        """
+        from distimvh.workflows.outputs import make_graph
+
+        effort = {"rerank": rerank, "probes": probes, "recall": recall}
+        return make_graph(self._handle, k, where, effort, output, overwrite)
+
+    @obeys_own_deadline
+    def duplicates(
+        self,
+        max_distance: float | None = None,
+        *,
+        radius: int | None = None,
+        where: Any = None,
+        since: int | None = None,
+        delete: bool = False,
+        output: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> Any:
+        """The rows that lie near a kept, earlier row: a pyarrow table of row, id, kept_row, kept_id and distance.
+
+        Parameters
+        ----------
+        max_distance : float
+            In the index's metric, for nearest. Distances are confirmed in the source; without it they are estimates.
+        radius : int
+            In bits, for codes in one Hamming space.
+        where : a filter as in `search`, which limits the rows
+        since : a version
+            Check only the rows that were added after it, and take all older live rows as kept.
+        delete : bool
+            Also delete the duplicates, in one commit.
+        output : a file, or a folder that ends in "/"
+            Write the table there, and return None.
+        """
+        from distimvh.workflows.duplicates import find_duplicates
+
+        limits = {"max_distance": max_distance, "radius": radius, "where": where, "since": since}
+        return find_duplicates(self._handle, **limits, delete=delete, output=output, overwrite=overwrite).table
 
     @obeys_own_deadline
     def get(self, *, ids: Any = None, rows: Any = None, where: Any = None) -> "Records":
@@ -426,6 +507,24 @@ class Index:
         with self._handle.snapshot.reading():
             return select(self._handle.runner, ids=ids, rows=rows, where=where).resolve(self._handle.snapshot)
 
+    def _lookup_queries(self, queries: Any, ids: Any, rows: Any, codes: Any) -> Source | np.ndarray:
+        if codes is None and self._handle.manifest.settings.model is None:
+            queries, codes = None, queries
+        return self._queries(queries=queries, ids=ids, rows=rows, codes=codes)
+
+    def _plan_lookup(
+        self, request: Request, radius: int, max_distance: float | None, max_matches: int
+    ) -> Plan[Matches]:
+        if max_distance is None:
+            return plan_within(self._handle, request, radius, max_matches)
+        return plan_near(self._handle, request, max_distance, max_matches)
+
+    def _write(self, plan: Plan[Any], request: Request, settings: Any, output: PathLike, overwrite: bool) -> None:
+        from distimvh.workflows.outputs import write_search
+
+        settings |= {"view": request.view, "where": request.where, "columns": request.columns}
+        self._outcome = Outcome(False, write_search(self._handle, plan, settings, output, overwrite))
+
     def _queries(self, **forms: Any) -> Source | np.ndarray:
         """A source or live row numbers, from whichever one of `forms` was given."""
         given = _given(**forms)
@@ -436,6 +535,10 @@ class Index:
         if "codes" in given:
             return as_codes(given["codes"], self.n_bits)
         return self._rows(given.get("ids"), given.get("rows"))
+
+
+def _request(queries: Source | np.ndarray, view: str | None, where: Any, columns: Any, query_items: Any) -> Request:
+    return Request(queries, view, where, columns, None if query_items is None else QueryIds.read(query_items, queries))
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

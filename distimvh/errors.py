@@ -13,6 +13,10 @@ class BadIdsError(InputError):
     """The ids of a table of items cannot be used."""
 
 
+class TooManyMatchesError(InputError):
+    """A lookup passed its limit."""
+
+
 class NotFoundError(DistimvhError):
     """A path or URL does not exist."""
 

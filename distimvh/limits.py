@@ -1,8 +1,9 @@
 """The stated limits, and the checks of numeric arguments."""
 
+from math import isfinite
 from numbers import Integral, Real
 
-from distimvh.errors import InputError
+from distimvh.errors import InputError, TooManyMatchesError
 
 MAX_BITS = 4096
 MAX_DIM = 1 << 20
@@ -39,6 +40,17 @@ def recall_target(value: object) -> float:
     raise InputError(f"the recall target must be above 0 and at most 1, not {value!r}")
 
 
+def distance_limit(value: object, metric: str | None) -> float:
+    """Only the inner product's, which is minus the product, can be negative."""
+    if not isinstance(value, Real) or isinstance(value, bool) or not isfinite(value):
+        raise InputError(f"--max-distance (max_distance=) must be a finite number, not {value!r}")
+    if value < 0 and metric != "ip":
+        raise InputError(
+            f"--max-distance (max_distance=) is {value}, but no {metric} distance is negative; give 0 or more"
+        )
+    return float(value)
+
+
 def share(name: str, value: object) -> float:
     """Return `value` as a float, or say that it must be a share."""
     if isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= 1:
@@ -62,7 +74,7 @@ def check_result_size(n_queries: int, k: int) -> None:
 
 
 def too_many_matches(limit: int) -> InputError:
-    return InputError(
-        f"there are more than {limit:,} matches; use a smaller radius or fewer queries at a time, or raise "
-        "--max-matches (max_matches=)"
+    return TooManyMatchesError(
+        f"there are more than {limit:,} matches; use a smaller radius or distance, or fewer queries at a time, or "
+        "raise --max-matches (max_matches=)"
     )

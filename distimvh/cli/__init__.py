@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from distimvh.cli import indexing, measuring, preparing, searching, upkeep
+from distimvh.cli import corpus, indexing, measuring, preparing, searching, upkeep
 from distimvh.errors import DistimvhError
 from distimvh.version import __version__
 
@@ -51,6 +51,8 @@ for _command in (
     preparing.train,
     indexing.build,
     searching.search,
+    corpus.graph,
+    corpus.duplicates,
     indexing.add,
     indexing.delete,
     indexing.retrain,

@@ -198,6 +198,9 @@ shard_rows = click.option(
     "--shard-rows", type=click.IntRange(1, MAX_SHARD_ROWS), metavar="N", help="Rows per shard and task."
 )
 packed = click.option("--packed", is_flag=True, help="The rows are codes made elsewhere, not vectors.")
+where = click.option(
+    "--where", multiple=True, metavar="COL=VALUE", help="Take only rows that pass; also != < <= > >= and 'COL in A,B'."
+)
 query_view = click.option("--view", metavar="NAME", help="The view of the queries.  [default: the index's own]")
 rerank = together(
     click.option("--rerank", type=POSITIVE, metavar="N", help="Order the top N by their true distances."),

@@ -16,16 +16,21 @@ from distimvh.limits import MAX_MATCHES
 @click.argument("queries", required=False)
 @click.option("-k", type=POSITIVE, help="Hits per query.  [default: 10]")
 @click.option("--radius", type=click.IntRange(0), help="Find every row within this Hamming distance instead.")
-@click.option("--max-matches", type=POSITIVE, default=MAX_MATCHES, help="The limit for --radius, per 8,192 queries.")
+@click.option("--max-distance", type=float, metavar="D", help="The same in the index's metric, for nearest.")
+@click.option("--max-matches", type=POSITIVE, default=MAX_MATCHES, help="Their limit, per batch of queries.")
 @click.option("--like", multiple=True, metavar="ID", help="Query with a stored item, and leave it out of its results.")
 @click.option("--like-row", multiple=True, type=click.IntRange(0), metavar="ROW", help="The same, by row number.")
 @options.together(options.packed, options.query_view, options.rerank)
 @click.option("--per", metavar="COLUMN", help="One row per value of this column; -k and --rerank then count values.")
-@click.option(
-    "--where", multiple=True, metavar="COL=VALUE", help="Rank only rows that pass; also != < <= > >= and 'COL in A,B'."
-)
+@options.where
+@click.option("--query-items", metavar="TABLE", help="An id for each query, to put in the results.")
 @click.option("--column", "--columns", "columns", multiple=True, metavar="NAME[,NAME]", help="Item columns to return.")
-@click.option("-o", "--output", metavar="FILE", help="Write a .csv, .jsonl, .parquet, .npz or .ivecs file.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE|FOLDER/",
+    help="A .csv, .jsonl, .parquet, .npz or .ivecs file, or a folder of parts.",
+)
 @click.option("--format", "kind", type=click.Choice(["csv", "jsonl"]), help="For standard output.  [default: csv]")
 @options.together(options.overwrite, options.reading, options.compute, options.reported)
 def search(
@@ -40,18 +45,20 @@ def search(
 ) -> None:
     """Find the nearest rows of each query. Queries and ranks count from 0."""
     queries, like, like_row, packed = map(chosen.pop, ("queries", "like", "like_row", "packed"))
-    k, rerank, probes, radius, max_matches = map(chosen.pop, ("k", "rerank", "probes", "radius", "max_matches"))
-    per = chosen.pop("per")
-    recall = chosen.pop("recall")
+    nearest = _given(chosen, "k", "rerank", "probes", "recall", "per")
+    within, max_matches = _given(chosen, "radius", "max_distance"), chosen.pop("max_matches")
     if bool(queries) + bool(like) + bool(like_row) != 1:
         raise click.UsageError("give one of QUERIES, --like and --like-row")
-    if radius is not None and (k or rerank or probes or recall or per is not None):
-        raise click.UsageError("--radius goes with none of -k, --rerank, --probes, --recall and --per")
+    if len(within) > 1 or (within and nearest):
+        raise click.UsageError(
+            "--radius goes with none of -k, --rerank, --probes, --recall and --per, and nor does --max-distance; "
+            "give only one of those two"
+        )
     if report.as_json and not output:
         raise click.UsageError("--json takes standard output, so the hits need -o FILE")
     if kind and output and not output.lower().endswith(f".{kind}"):
         raise click.UsageError(f"-o picks the format by extension, and {output} does not end in .{kind}")
-    from distimvh.results.writers import print_results, write_results
+    from distimvh.results.writers import print_results
 
     chosen["columns"] = [name for names in chosen["columns"] for name in names.split(",")]
     with compute.opened(index) as opened:
@@ -63,16 +70,20 @@ def search(
             chosen["queries"] = reading.open(queries)
         else:
             raise InputError(f"{index} holds codes made elsewhere and has no model; give it codes, with --packed")
-        results: Any
-        if radius is None:
-            results = opened.iter_search(k=k or 10, rerank=rerank, probes=probes, recall=recall, per=per, **chosen)
-        else:
-            results = opened.iter_within(radius=radius, max_matches=max_matches, **chosen)
+        chosen |= (within | {"max_matches": max_matches}) if within else nearest
         if not output:
-            return print_results(results, kind or "csv")
-        n_queries = write_results(results, output, overwrite)
+            return print_results(
+                opened.iter_within(**chosen) if within else opened.iter_search(**chosen), kind or "csv"
+            )
+        (opened.within if within else opened.search)(**chosen, output=output, overwrite=overwrite)
+        n_queries = opened._outcome.rows
     summary = {"output": output, "version": opened.version, "queries": n_queries}
     report.finish(summary, f"{output}: the hits of {n_queries:,} queries")
+
+
+def _given(chosen: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Take these options out of `chosen`, and return those that were given."""
+    return {name: value for name in names if (value := chosen.pop(name)) is not None}
 
 
 @click.command()

@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from distimvh.errors import InputError
+
 if TYPE_CHECKING:
     import pyarrow as pa
+
+ESTIMATED = {"distances": "estimates"}  # The metadata of a table whose distances should have been measured.
 
 
 class WithItems:
@@ -52,6 +56,8 @@ class Hits(WithItems):
         The id and the chosen columns of each hit, query by query.
     query_rows : int64, (n_queries,), or None
         The stored rows that served as the queries.
+    query_ids : strings, (n_queries,), or None
+        From `query_items`, or a graph's own.
     """
 
     rows: np.ndarray
@@ -60,6 +66,8 @@ class Hits(WithItems):
     items: "pa.Table | None" = field(default=None, repr=False)
     _first_query: int = field(default=0, repr=False)
     query_rows: np.ndarray | None = field(default=None, kw_only=True)
+    query_ids: np.ndarray | None = field(default=None, kw_only=True, repr=False)
+    _n_numbers: int | None = field(default=None, kw_only=True, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -72,22 +80,37 @@ class Hits(WithItems):
         """One row per hit: query, rank, row, id, hamming, distance and chosen columns, as far as they apply."""
         return _hit_table(self)
 
+    def to_sparse(self) -> Any:
+        """A graph as a CSR matrix of distances, square over row numbers. A row's entries ascend, and zeros are kept."""
+        from scipy.sparse import csr_matrix
+
+        values = self.hamming if self.distances is None else self.distances
+        if self._n_numbers is None or self.query_rows is None or values is None:
+            raise InputError("only the hits of a graph are square over row numbers; use Index.graph, or to_table")
+        counts = np.zeros(self._n_numbers + 1, np.int64)
+        counts[self.query_rows + 1] = self.rows.shape[1]
+        arrays = values.astype(np.float64).ravel(), self.rows.flatten(), np.cumsum(counts)
+        return csr_matrix(arrays, shape=(self._n_numbers, self._n_numbers))
+
 
 @dataclass(frozen=True, eq=False)
 class Matches(WithItems):
     """The rows within a radius. Query i has `rows[offsets[i]:offsets[i + 1]]`, ordered by (distance, row).
 
-    The other attributes are as in `Hits`, but flat.
+    The other attributes are as in `Hits`, but flat. A lookup by distance has `distances` in place of `hamming`, and
+    `are_estimates` says if no source was there to measure them.
     """
 
     rows: np.ndarray
-    hamming: np.ndarray
+    hamming: np.ndarray | None
     offsets: np.ndarray
     items: "pa.Table | None" = field(default=None, repr=False)
     _first_query: int = field(default=0, repr=False)
     query_rows: np.ndarray | None = field(default=None, kw_only=True)
-
-    distances = None
+    query_ids: np.ndarray | None = field(default=None, kw_only=True, repr=False)
+    _n_numbers: int | None = field(default=None, kw_only=True, repr=False)
+    distances: np.ndarray | None = field(default=None, kw_only=True)
+    are_estimates: bool = field(default=False, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -106,18 +129,30 @@ Result = TypeVar("Result", Hits, Matches)
 
 def _hit_table(result: Hits | Matches) -> "pa.Table":
     counts = result._counts
-    queries = np.repeat(np.arange(len(counts)) + result._first_query, counts)
+    numbers = np.arange(len(counts)) + result._first_query if result._n_numbers is None else result.query_rows
+    assert numbers is not None
+    queries = np.repeat(numbers, counts)
     ranks = np.arange(len(queries)) - np.repeat(np.cumsum(counts) - counts, counts)
     hamming = {} if result.hamming is None else {"hamming": result.hamming.ravel()}
     distances = {} if result.distances is None else {"distance": result.distances.ravel()}
-    return result._table({"query": queries, "rank": ranks}, hamming | distances)
+    before: dict[str, Any] = {"query": queries}
+    if result.query_ids is not None:
+        import pyarrow as pa
+
+        before["query_id"] = pa.array(result.query_ids, pa.large_string()).take(
+            np.repeat(np.arange(len(counts)), counts)
+        )
+    table = result._table(before | {"rank": ranks}, hamming | distances)
+    return table.replace_schema_metadata(ESTIMATED) if getattr(result, "are_estimates", False) else table
 
 
 def join(parts: Sequence[Result]) -> Result:
     first = parts[0]
     if len(parts) == 1:
         return first
-    names = [name for name in ("rows", "hamming", "distances", "query_rows") if getattr(first, name) is not None]
+    names = [
+        name for name in ("rows", "hamming", "distances", "query_rows", "query_ids") if getattr(first, name) is not None
+    ]
     joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     if isinstance(first, Matches):
         joined["offsets"] = np.r_[0, np.cumsum(np.concatenate([part._counts for part in parts]))]

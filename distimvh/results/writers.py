@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, Any
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.locations import PathLike, locate
+from distimvh.locations import Location, PathLike, locate
 from distimvh.results.hits import Hits, Matches
 from distimvh.results.spool import Spool
 
@@ -24,15 +24,15 @@ def _tables(batches: Batches) -> Iterator["pa.Table"]:
     return (batch.to_table() for batch in batches)
 
 
-def write_csv(batches: Batches, out: IO[bytes]) -> None:
+def _write_csv(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
     from distimvh.results.spreadsheet import write_csv_tables
 
-    write_csv_tables(_tables(batches), out)
+    write_csv_tables(tables, out)
 
 
-def write_jsonl(batches: Batches, out: IO[bytes]) -> None:
+def _write_jsonl(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
     encode = json.JSONEncoder(default=str).encode
-    for table in _tables(batches):
+    for table in tables:
         for part in table.to_batches(8192):
             out.write("".join(encode(_finite(hit)) + "\n" for hit in part.to_pylist()).encode())
 
@@ -64,7 +64,8 @@ def write_npz(batches: Batches, out: IO[bytes]) -> None:
         n_matches = 0
         for batch in batches:
             _no_columns(batch, ".npz")
-            arrays = {name: getattr(batch, name) for name in ("rows", "hamming", "distances", "ids")}
+            arrays = {name: getattr(batch, name) for name in ("rows", "hamming", "distances", "ids", "query_ids")}
+            arrays["query_rows"] = None if batch._n_numbers is None else batch.query_rows
             if isinstance(batch, Matches):
                 arrays["offsets"] = n_matches + batch.offsets[bool(spools) :]
                 n_matches += len(batch.rows)
@@ -88,12 +89,31 @@ def write_ivecs(batches: Batches, out: IO[bytes]) -> None:
 
 
 WRITERS: dict[str, Callable[[Batches, IO[bytes]], None]] = {
-    "csv": write_csv,
-    "jsonl": write_jsonl,
+    "csv": lambda batches, out: _write_csv(_tables(batches), out),
+    "jsonl": lambda batches, out: _write_jsonl(_tables(batches), out),
     "parquet": lambda batches, out: write_tables(_tables(batches), out),
     "npz": write_npz,
     "ivecs": write_ivecs,
 }
+
+
+def table_writer(location: Location) -> Callable[[Iterable["pa.Table"], IO[bytes]], None]:
+    writers = {".csv": _write_csv, ".jsonl": _write_jsonl, ".parquet": write_tables}
+    if location.suffix not in writers:
+        raise InputError(f"{location}: unknown extension for a table; use one of {', '.join(writers)}, or a FOLDER/")
+    return writers[location.suffix]
+
+
+def write_table_file(tables: Iterable["pa.Table"], location: Location, overwrite: bool) -> None:
+    """In the format of its extension, whole or not at all."""
+    with location.writing(overwrite) as staged, staged.open("wb") as out:
+        table_writer(location)(tables, out)
+
+
+def results_writer(location: Location) -> Callable[[Batches, IO[bytes]], None]:
+    if location.suffix[1:] not in WRITERS:
+        raise InputError(f"{location}: unknown extension for results; use one of .{', .'.join(WRITERS)}, or a FOLDER/")
+    return WRITERS[location.suffix[1:]]
 
 
 def print_results(batches: Batches, kind: str) -> None:
@@ -104,8 +124,7 @@ def print_results(batches: Batches, kind: str) -> None:
 def write_results(batches: Batches, path: PathLike, overwrite: bool) -> int:
     """Write a file in the format of its extension, whole or not at all. Returns the number of queries."""
     location, sizes = locate(path), []
-    if location.suffix[1:] not in WRITERS:
-        raise InputError(f"{location}: unknown extension for results; use one of .{', .'.join(WRITERS)}")
+    write = results_writer(location)
 
     def counted() -> Batches:
         for batch in batches:
@@ -113,5 +132,5 @@ def write_results(batches: Batches, path: PathLike, overwrite: bool) -> int:
             yield batch
 
     with location.writing(overwrite) as staged, staged.open("wb") as out:
-        WRITERS[location.suffix[1:]](counted(), out)
+        write(counted(), out)
     return sum(sizes)

@@ -15,10 +15,10 @@ import numpy as np
 from distimvh.cache import CACHE
 from distimvh.errors import InputError, NotFoundError, SourceChangedError
 from distimvh.index.links.link import Link, Opened
-from distimvh.index.rows.columns import digests_between, fetch_column
+from distimvh.index.rows.columns import count_live, digests_between, fetch_column
 from distimvh.index.spaces import Space
 from distimvh.kernels.rows import digests_of, hash_rows
-from distimvh.locations import Location, Stat
+from distimvh.locations import Location, Stat, locate
 from distimvh.sources.base import check_fits
 from distimvh.sources.memory import ArraySource
 from distimvh.storage.snapshot import Snapshot
@@ -88,6 +88,20 @@ class StoredVectors:
     @cached_property
     def _largest(self) -> Link:
         return max(self.links, key=lambda link: link.n_rows)
+
+    def live_links(self) -> list[Link]:
+        return [link for link in self.links if count_live(self.snapshot, link.first_row, link.first_row + link.n_rows)]
+
+    def first_problem(self) -> SourceChangedError | None:
+        """Why some live row's source cannot be opened, if that is so."""
+        for link in self.live_links():
+            try:
+                if link.origin and not locate(link.origin.url).exists():
+                    link.close()
+                self._open(link)
+            except SourceChangedError as error:
+                return error
+        return None
 
     def checked(self, read: Callable[[], T]) -> T:
         """Call `read`. A file that fails it is opened afresh, once: it may have been replaced by an equal one."""

@@ -1,7 +1,7 @@
 """Where queries come from: a source of vectors or codes, or the index's own rows. Either gives bounded batches."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from distimvh.index.spaces import Space
 from distimvh.kernels.hamming.radius import MAX_QUERIES
 from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
+from distimvh.sources.ranges import row_range
 from distimvh.storage.snapshot import Snapshot
 
 _BATCH_VALUES = 1 << 22
@@ -27,12 +28,21 @@ class SourceBatches:
     source: Source
     size: int
     n_bytes: int
+    first: int = 0  # The number of its first query.
 
     def __len__(self) -> int:
         return len(self.source)
 
+    def between(self, start: int, stop: int) -> "SourceBatches":
+        """Some of the queries, for a task. They keep their numbers."""
+        if isinstance(self.source, CodeSource):
+            return replace(
+                self, source=CodeSource(row_range(self.source.inner, start, stop), self.source.n_bits), first=start
+            )
+        return replace(self, source=row_range(self.source, start, stop), first=start)
+
     def __iter__(self) -> Iterator[Queries]:
-        name, first_of_file = self.source.name, 0
+        name, first_of_file = self.source.name, self.first
         if not len(self.source):
             yield Queries(name, 0, 0, codes=np.empty((0, self.n_bytes), np.uint8))
         for file in self.source.files():
@@ -69,9 +79,13 @@ class RowBatches:
     rows: np.ndarray
     size: int
     vectors: StoredVectors | None
+    first: int = 0
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def between(self, start: int, stop: int) -> "RowBatches":
+        return replace(self, rows=self.rows[start:stop], first=start)
 
     def __iter__(self) -> Iterator[Queries]:
         for first in range(0, max(len(self.rows), 1), self.size):
@@ -81,4 +95,4 @@ class RowBatches:
             else:
                 vectors, codes = self.space.as_queries(self.snapshot, rows)
             vectors = self.vectors.take(rows) if self.vectors and len(rows) else vectors
-            yield Queries("the stored rows", first, len(rows), vectors, codes, rows)
+            yield Queries("the stored rows", self.first + first, len(rows), vectors, codes, rows)

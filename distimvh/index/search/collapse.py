@@ -36,10 +36,10 @@ class Collapse(Refiner):
         found = self.reranker.measured(found, queries, runner)
         assert found.groups is not None and found.distances is not None
         nearest = nearest_of_groups(found.groups, found.distances, found.rows, found.offsets, self.n_groups)
-        return _by_distance(found.where(nearest))
+        return by_distance(found.where(nearest))
 
 
-def _by_distance(found: Candidates) -> Candidates:
+def by_distance(found: Candidates) -> Candidates:
     assert found.distances is not None
     rows, distances = found.grid(found.rows, np.iinfo(np.int64).max), found.grid(found.distances, np.inf)
     ranks = np.lexsort((rows, distances), axis=1)

@@ -32,6 +32,7 @@ class HitsForm:
     """Arrays are never padded, so they have the width of the query with the fewest hits, and at most `k`."""
 
     k: int
+    n_numbers: int | None = None  # For a graph: how many row numbers the index has given out.
 
     def trim(self, found: Candidates) -> Candidates:
         return found.best(int(found.counts.min(initial=self.k)))
@@ -40,13 +41,29 @@ class HitsForm:
         found, (hamming, fields) = piece.found, _shared(piece, hamming, queries)
         shape = len(found), len(found.rows) // len(found) if len(found) else self.k
         distances = None if found.distances is None else found.distances.reshape(shape)
-        return Hits(found.rows.reshape(shape), None if hamming is None else hamming.reshape(shape), distances, **fields)
+        return Hits(
+            found.rows.reshape(shape),
+            None if hamming is None else hamming.reshape(shape),
+            distances,
+            _n_numbers=self.n_numbers,
+            **fields,
+        )
 
 
+@dataclass(frozen=True)
 class MatchesForm:
+    are_estimates: bool = False
+
     def trim(self, found: Candidates) -> Candidates:
         return found
 
     def result(self, piece: Piece, hamming: np.ndarray | None, queries: Queries) -> Matches:
         hamming, fields = _shared(piece, hamming, queries)
-        return Matches(piece.found.rows, hamming, piece.found.offsets, **fields)
+        return Matches(
+            piece.found.rows,
+            hamming,
+            piece.found.offsets,
+            distances=piece.found.distances,
+            are_estimates=self.are_estimates,
+            **fields,
+        )

@@ -45,6 +45,13 @@ class ItemReader:
             piece = found.between(start, stop)
             yield Piece(piece, fetch_items(self._snapshot, piece.rows, self._fields), start, int(found.offsets[start]))
 
+    def ids_of(self, rows: np.ndarray) -> np.ndarray | None:
+        if not self._fields:
+            return None
+        from distimvh.index.rows.fetch import fetch_items
+
+        return fetch_items(self._snapshot, rows, self._fields[:1])["id"].to_numpy()
+
     def _cuts(self, found: Candidates) -> list[int]:
         from distimvh.index.rows.fetch import item_bytes
 

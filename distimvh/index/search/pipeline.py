@@ -1,15 +1,16 @@
 """The one pipeline that every search runs through."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.search.forms import HitsForm
 from distimvh.index.search.plan import Plan
 from distimvh.index.search.refiners import Refiner
 from distimvh.index.spaces.scanner import Route, Scanner
-from distimvh.limits import check_result_size
+from distimvh.limits import check_result_size, too_many_matches
 from distimvh.progress import phase
-from distimvh.results.hits import Hits, Result, join
+from distimvh.results.hits import Hits, Matches, Result, join
 from distimvh.runners import Runner, ThreadRunner
 
 _IN_THIS_TASK = ThreadRunner(1)
@@ -27,7 +28,7 @@ def run(plan: Plan[Result]) -> Iterator[Result]:
             found = scanner.estimated(plan.form.trim(found), queries)
             hamming = scanner.hamming(found, queries, runner)
             for piece in plan.items.attach(found):
-                yield plan.form.result(piece, hamming, queries)
+                yield _with_query_ids(plan, plan.form.result(piece, hamming, queries))
             advance(len(queries))
 
 
@@ -52,9 +53,27 @@ def gather(plan: Plan[Hits]) -> Hits:
     return join(list(run(plan)))
 
 
+def gather_matches(plan: Plan[Matches], max_matches: int) -> Matches:
+    found, n_matches = [], 0
+    for matches in run(plan):
+        found.append(matches)
+        n_matches += len(matches.rows)
+        if n_matches > max_matches:
+            raise too_many_matches(max_matches)
+    return join(found)
+
+
 def scan(scanner: Scanner, queries: Queries, refiners: Sequence[Refiner]) -> Candidates:
     """What one task does: scan its parts for its queries, and apply the refiners that were placed with it."""
     return _refine(refiners, scanner.scan(queries), queries, _IN_THIS_TASK)
+
+
+def _with_query_ids(plan: Plan[Result], result: Result) -> Result:
+    if plan.query_ids:
+        return replace(result, query_ids=plan.query_ids.of(result._first_query, len(result)))
+    if result._n_numbers is not None and result.query_rows is not None:  # A graph, whose queries are its rows.
+        return replace(result, query_ids=plan.items.ids_of(result.query_rows))
+    return result
 
 
 def _explain_no_hits(plan: Plan[Result]) -> None:

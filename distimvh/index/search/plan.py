@@ -14,6 +14,7 @@ from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size
 from distimvh.index.search.collapse import Collapse, rerank_quota
 from distimvh.index.search.forms import Form, HitsForm, MatchesForm
 from distimvh.index.search.items import ItemReader
+from distimvh.index.search.query_ids import QueryIds
 from distimvh.index.search.refiners import Refiner, WithoutOwnRow
 from distimvh.index.search.rerank import Reranker
 from distimvh.index.spaces.base import Wish
@@ -39,6 +40,7 @@ class Request:
     view: str | None = None
     where: Any = None
     columns: str | Sequence[str] | None = None
+    query_ids: QueryIds | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Plan(Generic[Result]):
     items: ItemReader
     form: Form[Result]
     where: Any = None  # The filter as it was given, to explain an empty result.
+    query_ids: QueryIds | None = None
 
 
 def plan_nearest(
@@ -88,10 +91,12 @@ def plan_nearest(
             refiners.append(Reranker(vectors, k))
         elif _needs_source(handle, wish, scanner):
             vectors = stored_vectors(handle, request)
-        batches = _batches(handle, request, depth, vectors)
+        batches = make_batches(handle, request, depth, vectors)
         if isinstance(batches, RowBatches) and len(batches) > batches.size:
             k = min(k, _fewest_others(parts, handle.runner, batches.rows))
-    return Plan(snapshot, handle.runner, batches, scanner, refiners, items, HitsForm(k), request.where)
+    return Plan(
+        snapshot, handle.runner, batches, scanner, refiners, items, HitsForm(k), request.where, request.query_ids
+    )
 
 
 def _plan_groups(
@@ -113,9 +118,9 @@ def _plan_groups(
             quota = rerank_quota(rerank, handle.manifest.n_rows)
             refiners.append(Collapse(Reranker(vectors, k), n_groups))
         scanner = GroupScanner(inner.parts, inner, grouping, quota, n_needed=n_groups)
-        batches = _batches(handle, request, quota.n_hits, vectors)
+        batches = make_batches(handle, request, quota.n_hits, vectors)
         k = min(k, census.fewest_for(batches.rows) if isinstance(batches, RowBatches) else census.n_groups)
-    return Plan(snapshot, runner, batches, scanner, refiners, items, HitsForm(k), request.where)
+    return Plan(snapshot, runner, batches, scanner, refiners, items, HitsForm(k), request.where, request.query_ids)
 
 
 def plan_within(handle: Handle, request: Request, radius: int, max_matches: int) -> Plan[Matches]:
@@ -128,8 +133,10 @@ def plan_within(handle: Handle, request: Request, radius: int, max_matches: int)
         items = ItemReader(snapshot, request.columns)
         handle.check_workers()
         refiners = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []
-        batches = _batches(handle, request, 1, None)
-    return Plan(snapshot, handle.runner, batches, scanner, refiners, items, MatchesForm(), request.where)
+        batches = make_batches(handle, request, 1, None)
+    return Plan(
+        snapshot, handle.runner, batches, scanner, refiners, items, MatchesForm(), request.where, request.query_ids
+    )
 
 
 def stored_vectors(handle: Handle, request: Request) -> StoredVectors:
@@ -149,7 +156,9 @@ def _needs_source(handle: Handle, wish: Wish, scanner: Scanner) -> bool:
     return wish.has_own_rows and scanner.reads_vectors and not handle.space.decodes_rows
 
 
-def _batches(handle: Handle, request: Request, depth: int, vectors: StoredVectors | None) -> SourceBatches | RowBatches:
+def make_batches(
+    handle: Handle, request: Request, depth: int, vectors: StoredVectors | None
+) -> SourceBatches | RowBatches:
     queries, n_bytes = request.queries, handle.manifest.settings.n_bytes
     if isinstance(queries, np.ndarray):
         dim = handle.space.encoder().dim if vectors or handle.space.decodes_rows else n_bytes

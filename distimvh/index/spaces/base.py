@@ -15,6 +15,8 @@ from distimvh.index.rows.columns import fetch_column
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.spaces.grouped import RowScanner
 from distimvh.index.spaces.lengths import LengthWatch, glimpse
+from distimvh.index.spaces.pairs import PairFinder, RadiusPairs
+from distimvh.index.spaces.row_groups import RowGroup, in_row_order
 from distimvh.index.spaces.scanner import Scanner
 from distimvh.index.spaces.statistics import code_statistics
 from distimvh.kernels.rows import digests_of
@@ -28,6 +30,8 @@ from distimvh.storage.manifest import Settings
 from distimvh.storage.models import load_stored_model, no_model
 from distimvh.storage.segment import COLUMNS
 from distimvh.storage.snapshot import Snapshot
+
+_MATCHES_AT_ONCE = 1 << 23
 
 
 class Effort(NamedTuple):
@@ -117,6 +121,43 @@ class Space(ABC):
     def describe(self, snapshot: Snapshot) -> dict[str, Any]:
         """What `info` says of its codes."""
         return {"codes": code_statistics(snapshot) if snapshot.manifest.n_rows else {}}
+
+    def row_groups(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, since: int = 0
+    ) -> list[RowGroup]:
+        """All eligible rows, or at least those from `since` on."""
+        return in_row_order(parts, since)
+
+    def radius_pairs(self, snapshot: Snapshot, parts: Sequence[ShardPart], radius: int) -> PairFinder:
+        return RadiusPairs(snapshot, self.within(parts, radius=radius, view=None, max_matches=_MATCHES_AT_ONCE))
+
+    def allow_distances(self) -> None:
+        """Refuse a limit on distances, unless the codes estimate them."""
+        raise self._no_distances()
+
+    def near(
+        self,
+        snapshot: Snapshot,
+        parts: Sequence[ShardPart],
+        runner: Runner,
+        max_distance: float,
+        max_matches: int,
+        *,
+        is_confirmed: bool,
+    ) -> Scanner:
+        """A scanner for the rows within a distance. If they will be confirmed, it adds those that may be."""
+        raise self._no_distances()
+
+    def near_pairs(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, max_distance: float, *, is_confirmed: bool
+    ) -> PairFinder:
+        raise self._no_distances()
+
+    def _no_distances(self) -> InputError:
+        return InputError(
+            f"--max-distance (max_distance=) needs an index of nearest; for {self.root} use --radius (radius=) if it "
+            "has one Hamming space, or run `distimvh retrain --method nearest`"
+        )
 
     def _refuse_recall(self, wish: Wish) -> None:
         if wish.recall is not None:

@@ -7,10 +7,11 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.cells.selection import ordered_bits, store_from_bits
 from distimvh.kernels.groups import Pool, add_hit, prefetch_hits
-from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.jit import frozen, kernel, step, step_by_state
 
-_DROPPED_BITS = 32 - (63 - ROW_BITS)
+_SCORE_BITS = 63 - ROW_BITS
+_DROPPED_BITS = 32 - _SCORE_BITS
 _SORTED_UP_TO = 256  # More hits than this are kept as a heap.
 _KEYS = 8  # In a vector.
 UNBOUNDED = np.finfo(np.float32).max
@@ -35,6 +36,24 @@ class BestGroups(NamedTuple):
     pool: Pool
     groups: np.ndarray
     bounds: np.ndarray
+
+
+class Earliest(NamedTuple):
+    """Takes the place of `Best` in a scan for the k earliest rows within a fixed bound. A key is row, then score.
+
+    A query wants only the rows before its limit: its own at first, and later the last of its k.
+    """
+
+    k: int
+    keys: np.ndarray
+    bounds: np.ndarray
+    limits: np.ndarray
+
+    def hits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """How many each query has, their rows and their estimates."""
+        keys = self.keys[:, 1 : self.k + 1]
+        found = keys[keys != NO_HIT]
+        return (keys != NO_HIT).sum(axis=1), found >> _SCORE_BITS, estimates_of(found & (1 << _SCORE_BITS) - 1)
 
 
 def make_best(n_queries: int, k: int) -> Best:
@@ -125,8 +144,27 @@ def _prefetch_groups(best: BestGroups, query: int) -> None:
     prefetch_hits(best.pool, query)
 
 
-offer = step_by_state({Best: _offer_row, BestGroups: _offer_group})
-prefetch = step_by_state({Best: _prefetch_rows, BestGroups: _prefetch_groups})
+@step
+def _offer_early_row(best: Earliest, query: int, key: int, slot: int) -> None:
+    if key & ROW_MASK < best.limits[query]:
+        at, turned = query * best.keys.shape[1] + 1, (key & ROW_MASK) << _SCORE_BITS | key >> ROW_BITS
+        best.limits[query] = min(best.limits[query], _insert_sorted(best.keys, at, best.k, turned) >> _SCORE_BITS)
+
+
+@step
+def _wants_any(best: Best | BestGroups, query: int, row: int) -> bool:
+    return True
+
+
+@step
+def _wants_early(best: Earliest, query: int, row: int) -> bool:
+    return row < best.limits[query]
+
+
+offer = step_by_state({Best: _offer_row, BestGroups: _offer_group, Earliest: _offer_early_row})
+prefetch = step_by_state({Best: _prefetch_rows, BestGroups: _prefetch_groups, Earliest: _prefetch_rows})
+# Whether a query has any use for rows from this one on. A cell's rows ascend.
+wants = step_by_state({Best: _wants_any, BestGroups: _wants_any, Earliest: _wants_early})
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The 8-bit matrix product at the heart of `nearest`: up to 64 rows by a few queries, summed in registers.
 
-Rows lie in tiles of 16, laid out [tile, four values, row], as unsigned bytes. Queries are int8, and no pair of neighbouring
-values adds up to more than 128 in size. So AVX2's 16-bit step cannot overflow, and every CPU gives the same exact sums.
+Rows lie in tiles of 16, laid out [tile, four values, row], as unsigned bytes. Queries are int8, and no pair of
+their values adds up to more than 128 in size. So AVX2's 16-bit step cannot overflow, and every CPU gives the same sums.
 """
 
 from itertools import product

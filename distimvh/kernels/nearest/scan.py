@@ -9,7 +9,7 @@ import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.jit import frozen, kernel, step
-from distimvh.kernels.nearest.best import Best, key_of, offer, prefetch
+from distimvh.kernels.nearest.best import Best, key_of, offer, prefetch, wants
 from distimvh.kernels.nearest.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
 from distimvh.kernels.nearest.tiles import GROUP, Rounded, Tiles, estimate, first_lanes, round_query
 from distimvh.kernels.rows import LANES
@@ -69,13 +69,19 @@ def _scan_cell(tiles: Tiles, cell: int, batch: Batch, rounded: Rounded, n: int, 
             simd.prefetch(tiles.factors, row)
         for first in range(0, n, QUERIES):
             count = min(QUERIES, n - first)
+            is_wanted = False
+            for slot in range(first, first + count):
+                is_wanted |= wants(best, rounded.numbers[slot], tiles.rows[tile * TILE])
+            if not is_wanted:
+                continue
             upcoming = tile + PANEL_TILES + ahead
             multiply(tiles.codes, tile, upcoming, n_tiles, rounded.values, rounded.starts, first, count, rounded.sums)
             ahead = PANEL_TILES // 2
             for line in range(count):
                 query = simd.load_as(rounded.numbers, first + line, np.uint64)
                 values = estimate(tiles, tile, rounded, np.uint64(first + line), line)
-                if simd.lanes_at_most(simd.fold_minimum(values, TILE), best.bounds[query]):
+                is_near = simd.lanes_at_most(simd.fold_minimum(values, TILE), best.bounds[query])
+                if is_near and wants(best, query, tiles.rows[tile * TILE]):
                     simd.store(rounded.estimates, 0, values)
                     lanes = simd.lanes_at_most(values, best.bounds[query]) & present
                     _offer_lanes(tiles, tile, lanes, batch, rounded, np.int64(query), best)
@@ -95,7 +101,7 @@ def scan(tiles: Tiles, first_cell: int, batch: Batch, visits: np.ndarray, rounde
                 while visiting:
                     rounded.numbers[n] = group * GROUP + simd.trailing_zeros(visiting)
                     visiting &= visiting - 1
-                    n += 1
+                    n += wants(best, rounded.numbers[n], tiles.rows[tiles.starts[cell] * TILE])
                 group += 1
             for slot in range(n):
                 ahead = rounded.numbers[min(slot + 2, n - 1)]

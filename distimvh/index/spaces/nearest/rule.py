@@ -34,19 +34,36 @@ class Rule(NamedTuple):
 EVERY_CELL = Rule(8, np.inf)
 
 
-def take_first_cells(collector: Collector, first_cells: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def first_cells(quantiser: Quantiser, queries: np.ndarray, chosen: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The visits of the `chosen` queries to their n nearest cells, and the score of each one's nearest anchor."""
+    ranking, width = quantiser.ranking, n + quantiser.is_product  # Its last cell comes first, and is nearly empty.
+    keys = ranking.best_keys(queries if len(chosen) == len(queries) else queries[chosen], min(width, len(ranking)))
+    visits = no_visits(len(queries), len(ranking))
+    visit_listed(keys, chosen, visits)
+    return visits, estimates_of(keys[:, 0] >> ROW_BITS)
+
+
+def cells_within(
+    quantiser: Quantiser, queries: np.ndarray, alpha: float, reach: np.ndarray, nearest: np.ndarray
+) -> np.ndarray:
+    """The visits to every cell whose need is at most α."""
+    if np.isinf(alpha):
+        return all_visits(np.full(len(queries), alpha > 0), quantiser.n_cells)
+    if quantiser.is_product:
+        return quantiser.ranking.within(queries, reach, np.float32(alpha) * quantiser.spreads)
+    return quantiser.ranking.within(queries, _NEAREST_WEIGHT * nearest + np.float32(alpha) * np.clip(reach, 0, 1e30))
+
+
+def _take_first_cells(collector: Collector, n_first: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Returns the visits made, each query's reach, and the score of its nearest anchor."""
-    queries, ranking = collector.queries, collector.quantiser.ranking
-    seen, pending = no_visits(len(queries), len(ranking)), np.arange(len(queries))
-    nearest, n_cells = np.zeros(len(queries), np.float32), first_cells
+    queries, quantiser = collector.queries, collector.quantiser
+    seen, pending = no_visits(len(queries), quantiser.n_cells), np.arange(len(queries))
+    nearest, n_cells = np.zeros(len(queries), np.float32), n_first
     while True:
-        width = n_cells + collector.quantiser.is_product  # Its last cell comes first, and is nearly empty.
-        if is_last := width >= len(ranking) or (n_cells > max(first_cells, _RANKED_UP_TO)):
-            visits = all_visits(np.isin(np.arange(len(queries)), pending), len(ranking))
+        if is_last := n_cells + quantiser.is_product >= quantiser.n_cells or n_cells > max(n_first, _RANKED_UP_TO):
+            visits = all_visits(np.isin(np.arange(len(queries)), pending), quantiser.n_cells)
         else:
-            keys = ranking.best_keys(queries if len(pending) == len(queries) else queries[pending], width)
-            nearest[pending], visits = estimates_of(keys[:, 0] >> ROW_BITS), np.zeros_like(seen)
-            visit_listed(keys, pending, visits)
+            visits, nearest[pending] = first_cells(quantiser, queries, pending, n_cells)
         collector.visit(visits & ~seen)
         seen |= visits
         reach = collector.reach()
@@ -56,18 +73,9 @@ def take_first_cells(collector: Collector, first_cells: int) -> tuple[np.ndarray
 
 
 def walk(collector: Collector, rule: Rule) -> None:
-    quantiser, queries = collector.quantiser, collector.queries
-    seen, reach, nearest = take_first_cells(collector, rule.first_cells)
-    if rule.alpha == -np.inf:
-        return
-    alpha = np.float32(rule.alpha)
-    if rule.alpha == np.inf:
-        visits = all_visits(np.ones(len(queries), bool), quantiser.n_cells)
-    elif quantiser.is_product:
-        visits = quantiser.ranking.within(queries, reach, alpha * quantiser.spreads)
-    else:
-        visits = quantiser.ranking.within(queries, _NEAREST_WEIGHT * nearest + alpha * np.clip(reach, 0, 1e30))
-    collector.visit(visits & ~seen)
+    seen, reach, nearest = _take_first_cells(collector, rule.first_cells)
+    if rule.alpha > -np.inf:
+        collector.visit(cells_within(collector.quantiser, collector.queries, rule.alpha, reach, nearest) & ~seen)
 
 
 def needs(

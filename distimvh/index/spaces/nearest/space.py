@@ -11,14 +11,19 @@ from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.spaces.anchored import AnchoredSpace
 from distimvh.index.spaces.base import Effort, Wish
 from distimvh.index.spaces.grouped import RowScanner
+from distimvh.index.spaces.nearest.cell_groups import by_cell
 from distimvh.index.spaces.nearest.collectors import Cells
 from distimvh.index.spaces.nearest.curve import KS, choose_rule, load_curve
 from distimvh.index.spaces.nearest.exclusion import Exclusion, exclusion_of
 from distimvh.index.spaces.nearest.measuring import FEWEST_ROWS, measure_curve
+from distimvh.index.spaces.nearest.near import Limit, NearPairs, NearScanner
 from distimvh.index.spaces.nearest.records import decoded_rows, fetch_records
-from distimvh.index.spaces.nearest.rule import Rule
+from distimvh.index.spaces.nearest.rule import EVERY_CELL, Rule
 from distimvh.index.spaces.nearest.scanner import NearestScanner
 from distimvh.index.spaces.nearest.shelves import cell_store
+from distimvh.index.spaces.pairs import PairFinder
+from distimvh.index.spaces.row_groups import RowGroup
+from distimvh.index.spaces.scanner import Scanner
 from distimvh.kernels.nearest.codes import CODE_AT, NORM_AT, field
 from distimvh.kernels.rows import digests_of
 from distimvh.limits import DEFAULT_RECALL, whole_number
@@ -28,6 +33,7 @@ from distimvh.sources.base import Source
 from distimvh.storage.segment import BY_CELL
 from distimvh.storage.snapshot import Snapshot
 
+_NEAR_RECALL = 0.99
 _SHOWN_TARGETS = (0.8, 0.9, 0.95, 0.99)
 
 
@@ -70,7 +76,7 @@ class NearestSpace(AnchoredSpace):
         """Its codes serve their metric at any length."""
 
     def nearest(self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, wish: Wish) -> RowScanner:
-        cells = Cells(self, cell_store(snapshot, self.quantiser()), exclusion_of(snapshot, parts, runner))
+        cells = self._cells(snapshot, parts, runner)
         depth = min(wish.depth + wish.has_own_rows, cells.exclusion.n_eligible)
         rank = min(wish.k + wish.has_own_rows, depth)
         return NearestScanner((), depth, self.settings.n_bytes, cells, self._rule(snapshot, wish), rank)
@@ -88,6 +94,42 @@ class NearestSpace(AnchoredSpace):
                 ", or retrain with more --bits" if self.settings.n_bits < 8 * self.quantiser().dim else "",
             )
         return rule
+
+    def _cells(self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner) -> Cells:
+        return Cells(self, cell_store(snapshot, self.quantiser()), exclusion_of(snapshot, parts, runner))
+
+    def _near_rule(self, snapshot: Snapshot) -> Rule:
+        """The one that finds nearly all of a query's ten nearest, if the codes lose none."""
+        return choose_rule(load_curve(snapshot), _NEAR_RECALL, 10, 1000)[0]._replace(first_cells=EVERY_CELL.first_cells)
+
+    def allow_distances(self) -> None:
+        """Its codes estimate them."""
+
+    def near(
+        self,
+        snapshot: Snapshot,
+        parts: Sequence[ShardPart],
+        runner: Runner,
+        max_distance: float,
+        max_matches: int,
+        *,
+        is_confirmed: bool,
+    ) -> Scanner:
+        cells, rule = self._cells(snapshot, parts, runner), self._near_rule(snapshot)
+        limit = Limit(max_distance, is_confirmed)
+        return NearScanner((), 1, self.settings.n_bytes, cells, rule, 1, limit=limit, max_matches=max_matches)
+
+    def near_pairs(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, max_distance: float, *, is_confirmed: bool
+    ) -> PairFinder:
+        return NearPairs(
+            self._cells(snapshot, parts, runner), self._near_rule(snapshot), Limit(max_distance, is_confirmed)
+        )
+
+    def row_groups(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, since: int = 0
+    ) -> list[RowGroup]:
+        return by_cell(self._cells(snapshot, parts, runner), since)
 
     def measure_recall(self, snapshot: Snapshot, runner: Runner, exact: Callable[[], Any]) -> bytes | None:
         if snapshot.manifest.n_rows < FEWEST_ROWS:

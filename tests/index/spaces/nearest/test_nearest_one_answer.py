@@ -70,7 +70,9 @@ def test_a_query_goes_only_to_the_owners_of_its_cells(source, path, client, monk
 
 def test_a_cold_query_reads_only_its_cells(path, monkeypatch):
     stored, sizes, read = build(path).get(rows=range(N)), [], cell_files._read
-    monkeypatch.setattr(cell_files, "_read", lambda file, start, stop: sizes.append(stop - start) or read(file, start, stop))
+    monkeypatch.setattr(
+        cell_files, "_read", lambda file, start, stop: sizes.append(stop - start) or read(file, start, stop)
+    )
     CACHE.clear()
     index = Index.open(path)
     hit = index.search(Q[0], 1, probes=1).rows.item()

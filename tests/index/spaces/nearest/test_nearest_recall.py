@@ -127,7 +127,9 @@ def test_the_command_line_with_no_settings(tmp_path, path):
         run(*search, "-o", tmp_path / f"hits.{suffix}")
     assert pq.read_table(tmp_path / "hits.parquet") == hits.to_table()
     assert json.loads((tmp_path / "hits.jsonl").read_text().splitlines()[0]) == hits.to_table().to_pylist()[0]
-    np.testing.assert_allclose(np.loadtxt(tmp_path / "hits.csv", delimiter=",", skiprows=1)[:, 3], hits.distances.ravel())
+    np.testing.assert_allclose(
+        np.loadtxt(tmp_path / "hits.csv", delimiter=",", skiprows=1)[:, 3], hits.distances.ravel()
+    )
     np.testing.assert_array_equal(np.fromfile(tmp_path / "hits.ivecs", "<i4").reshape(5, 4)[:, 1:], hits.rows)
     with np.load(tmp_path / "hits.npz") as saved:
         assert sorted(saved) == ["distances", "rows"] and np.array_equal(saved["distances"], hits.distances)

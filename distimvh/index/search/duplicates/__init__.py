@@ -1,0 +1,1 @@
+"""Finding duplicates: candidate pairs, their exact distances, and the rule that keeps or drops each row."""

@@ -1,0 +1,83 @@
+"""The stages of a search for duplicates. Each leaves files, by which a rerun resumes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from distimvh.index.handle import Handle
+from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.rows.eligible import filtered
+from distimvh.index.search.duplicates.pairs import find_pairs, measure_pairs, row_ranges, send_vectors
+from distimvh.index.search.duplicates.rule import apply_rule
+from distimvh.index.search.duplicates.slices import run_stage
+from distimvh.locations import Location
+from distimvh.progress import phase
+from distimvh.results.folder import PartsFolder
+from distimvh.runners import ThreadRunner
+from distimvh.storage.row_set import RowSet
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """One of `max_distance` and `radius`. Only rows from `since` on may be dropped."""
+
+    max_distance: float | None
+    radius: int | None
+    where: Any
+    since: int
+
+
+class DuplicateSearch:
+    """Without `vectors`, a search by distance gives estimates."""
+
+    def __init__(self, handle: Handle, criterion: Criterion, vectors: StoredVectors | None) -> None:
+        self._handle, self._criterion, self._vectors = handle, criterion, vectors
+        self.are_estimates = criterion.radius is None and vectors is None
+        self.edges = row_ranges(handle.manifest.next_row, vectors)
+
+    def run(self, folder: PartsFolder) -> Iterator[pa.Table]:
+        """Write each missing part, and yield the rows and kept rows of every one."""
+        snapshot, runner, ranges = self._handle.snapshot, self._handle.runner, list(pairwise(self.edges.tolist()))
+        missing, dropped = folder.missing(len(ranges)), RowSet()
+        with snapshot.reading():
+            found = self._pairs(folder) if missing else []
+            with phase("keep or drop", len(ranges), "parts") as advance:
+                for number, rows in enumerate(ranges):  # Each depends on those before.
+                    if number in missing:
+                        task = folder.part(number), snapshot, found[number], rows, dropped, self.are_estimates
+                        runner.run(apply_rule, [task])
+                    table = read_part(folder.part(number), ["row", "kept_row"])
+                    dropped |= RowSet.of(table["row"].to_numpy())
+                    advance(1)
+                    yield table
+        folder.finish()
+
+    def _pairs(self, folder: PartsFolder) -> list[tuple[list[Location], int]]:
+        """For each range, the files that hold its pairs within the limit, and its slice of them."""
+        handle, criterion, vectors, edges = self._handle, self._criterion, self._vectors, self.edges
+        snapshot, space, runner, numbers = handle.snapshot, handle.space, handle.runner, range(len(edges) - 1)
+        parts = filtered(snapshot, handle.parts, criterion.where)
+        if runner.is_remote:
+            runner.check_reach([folder.marker])
+        if criterion.max_distance is None:
+            finder = space.radius_pairs(snapshot, parts, criterion.radius or 0)
+        else:
+            finder = space.near_pairs(snapshot, parts, runner, criterion.max_distance, is_confirmed=bool(vectors))
+        groups, side = space.row_groups(snapshot, parts, runner, criterion.since), "other" if vectors else "row"
+        tasks = [(finder, group, criterion.since, side, edges) for group in groups]
+        found = run_stage(runner, "find pairs", folder.work / "found", find_pairs, tasks)
+        if vectors is None:
+            return [(found, number) for number in numbers]
+        runner = ThreadRunner() if runner.is_remote and not vectors.is_stored else runner
+        sending = [(vectors, found, number, edges) for number in numbers]
+        sent = run_stage(runner, "read vectors", folder.work / "sent", send_vectors, sending)
+        measuring = [(vectors, sent[: number + 1], number, criterion.max_distance) for number in numbers]
+        return [([file], 0) for file in run_stage(runner, "measure", folder.work / "near", measure_pairs, measuring)]
+
+
+def read_part(file: Location, columns: list[str] | None = None) -> pa.Table:
+    return parquet.ParquetFile(pa.BufferReader(file.read())).read(columns, use_threads=False)

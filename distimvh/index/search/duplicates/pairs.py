@@ -1,0 +1,82 @@
+"""Finding candidate pairs and measuring them, in tasks that pass their results through files.
+
+Rows are cut into ranges of whole source blocks. One task for each range reads the vectors of the pairs' earlier rows,
+and sends them to the range of the later row, whose task reads its own and measures. So a block is read twice at most.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.search.duplicates.slices import read_slice, write_slices
+from distimvh.index.spaces.pairs import PAIR, PairFinder, joined
+from distimvh.kernels.rerank import Measurer
+from distimvh.locations import Location
+
+_RANGE_BYTES = 48 << 20
+_MOST_RANGE_ROWS = 1 << 19
+
+
+def row_ranges(next_row: int, vectors: StoredVectors | None) -> np.ndarray:
+    """Their edges."""
+    if vectors is None or not vectors.live_links():
+        return np.array([*range(0, max(next_row, 1), _MOST_RANGE_ROWS), next_row])
+    size, edges = min(_MOST_RANGE_ROWS, max(1, _RANGE_BYTES // (4 * vectors.space.encoder().dim))), [0]
+    blocks = vectors.blocks(np.array([link.first_row for link in vectors.live_links()])).edges.tolist()
+    for edge, following in pairwise([*blocks, next_row]):
+        if following - edges[-1] > size and edges[-1] < edge < next_row:
+            edges.append(edge)
+    return np.array([*edges, next_row])
+
+
+def _by_range(pairs: np.ndarray, side: str, edges: np.ndarray) -> list[np.ndarray]:
+    pairs = pairs[np.argsort(pairs[side], kind="stable")]
+    return np.split(pairs, pairs[side].searchsorted(edges[1:-1]))
+
+
+def read_pairs(files: Sequence[Location], number: int) -> np.ndarray:
+    return joined([np.frombuffer(read_slice(file, number), PAIR) for file in files])
+
+
+def find_pairs(
+    file: Location, finder: PairFinder, group: Callable[[], np.ndarray], since: int, side: str, edges: np.ndarray
+) -> None:
+    """The pairs of a group's rows from `since` on, sliced by the range of one side."""
+    rows = group()
+    write_slices(file, [[pairs] for pairs in _by_range(finder.pairs(rows[rows >= since]), side, edges)])
+
+
+def send_vectors(
+    file: Location, vectors: StoredVectors, found: Sequence[Location], number: int, edges: np.ndarray
+) -> None:
+    """For each range of later rows: how many pairs it has with this range, those, and their earlier rows' vectors."""
+    pairs = read_pairs(found, number)
+    others, slices = np.unique(pairs["other"]), []
+    matrix = vectors.take(others) if len(others) else np.empty(0)
+    for own in _by_range(pairs, "row", edges):
+        slices.append(
+            [np.array([len(own)], "<i8"), own, matrix[others.searchsorted(np.unique(own["other"]))]] if len(own) else []
+        )
+    write_slices(file, slices)
+
+
+def measure_pairs(
+    file: Location, vectors: StoredVectors, found: Sequence[Location], number: int, max_distance: float
+) -> None:
+    """Keep those of a range's pairs that are within the distance."""
+    sent = [np.frombuffer(raw, np.uint8) for each in found if (raw := read_slice(each, number))]
+    stops = [8 + PAIR.itemsize * int(data[:8].view("<i8")[0]) for data in sent]
+    slices = [data[8:stop].view(PAIR).copy() for data, stop in zip(sent, stops, strict=True)]
+    if len(rows := np.unique(joined(slices)["row"])):
+        own, metric = vectors.take(rows), str(vectors.space.settings.metric)
+        for pairs, data, stop in zip(slices, sent, stops, strict=True):
+            asked, places = np.unique(pairs["row"], return_inverse=True)
+            ranks = np.arange(len(pairs)) - places.searchsorted(places)
+            distances = np.empty((len(asked), ranks.max() + 1))
+            triples = np.column_stack([places, ranks, np.unique(pairs["other"], return_inverse=True)[1]])
+            others = data[stop:].view("<f4").reshape(-1, own.shape[1])
+            Measurer(own[rows.searchsorted(asked)], metric, distances).measure(others, 0, triples)
+            pairs["distance"] = distances[places, ranks]
+    write_slices(file, [[pairs[pairs["distance"] <= max_distance] for pairs in slices]])

@@ -1,0 +1,94 @@
+"""A search in pieces, each of which one task runs through the whole pipeline. Queries never pass through the driver."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distimvh.errors import SourceChangedError
+from distimvh.index.search import pipeline
+from distimvh.index.search.batches import RowBatches, SourceBatches
+from distimvh.index.search.plan import Plan
+from distimvh.index.search.refiners import Refiner
+from distimvh.locations import Location
+from distimvh.progress import listening, phase
+from distimvh.results.folder import PartsFolder
+from distimvh.results.hits import Hits, Matches, join
+from distimvh.results.writers import write_tables
+from distimvh.runners import Runner, ThreadRunner
+
+_PIECE_QUERIES = 1 << 16
+
+
+class Piece(NamedTuple):
+    """A range of a source of queries; or what gives some stored rows."""
+
+    queries: tuple[int, int] | Callable[[], np.ndarray]
+    size: int
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan[Any]  # With a runner for within a task.
+    runner: Runner
+
+    @classmethod
+    def of(cls, plan: Plan[Any]) -> "Job":
+        """Arrays that only this process holds keep the work on its threads."""
+        stays_here = plan.runner.is_remote and not all(_travels(refiner) for refiner in plan.refiners)
+        return cls(replace(plan, runner=ThreadRunner(1), where=None), ThreadRunner() if stays_here else plan.runner)
+
+    def pieces_of_queries(self) -> list[Piece]:
+        batches = self.plan.batches
+        spans = pairwise([*range(0, max(len(batches), 1), _PIECE_QUERIES), len(batches)])
+        return [Piece(span, span[1] - span[0]) for span in spans]
+
+    def gather(self, pieces: Sequence[Piece]) -> list[Hits | Matches]:
+        with phase("search", sum(piece.size for piece in pieces), "queries") as advance:
+            tasks = [(self._for(piece), piece) for piece in pieces]
+            return self.runner.run(answer_piece, tasks, done=lambda number, _: advance(pieces[number].size))
+
+    def write(self, pieces: Sequence[Piece], folder: PartsFolder) -> None:
+        """A part for each piece that lacks one."""
+        numbers = folder.missing(len(pieces))
+        source = self.plan.batches.source if isinstance(self.plan.batches, SourceBatches) else None
+        version = source.version() if source and source.origin else None
+        self.runner.check_reach(
+            [folder.marker, *(source.some_files() if source else [])] if self.runner.is_remote else []
+        )
+        with phase("search", sum(pieces[number].size for number in numbers), "queries") as advance:
+            tasks = [(self._for(pieces[number]), pieces[number], folder.part(number)) for number in numbers]
+            self.runner.run(write_piece, tasks, done=lambda i, _: advance(pieces[numbers[i]].size))
+        if source and version and source.version() != version:
+            raise SourceChangedError(f"{source.name} changed while it was being read; search again with --overwrite")
+        folder.finish()
+
+    def _for(self, piece: Piece) -> Plan[Any]:
+        if not isinstance(piece.queries, tuple):
+            return self.plan
+        query_ids = self.plan.query_ids and self.plan.query_ids.between(*piece.queries)
+        return replace(self.plan, batches=self.plan.batches.between(*piece.queries), query_ids=query_ids)
+
+
+def _travels(refiner: Refiner) -> bool:
+    vectors = getattr(getattr(refiner, "reranker", refiner), "vectors", None)
+    return vectors is None or vectors.is_stored
+
+
+def _results(plan: Plan[Any], piece: Piece) -> Iterator[Hits | Matches]:
+    if not isinstance(piece.queries, tuple):
+        assert isinstance(plan.batches, RowBatches)
+        plan = replace(plan, batches=replace(plan.batches, rows=piece.queries()))
+    with listening(None):
+        yield from pipeline.run(plan)
+
+
+def answer_piece(plan: Plan[Any], piece: Piece) -> Hits | Matches:
+    return join(list(_results(plan, piece)))  # type: ignore[type-var]
+
+
+def write_piece(plan: Plan[Any], piece: Piece, file: Location) -> None:
+    with file.writing(overwrite=True) as staged, staged.open("wb") as out:
+        write_tables((result.to_table() for result in _results(plan, piece)), out)

@@ -1,0 +1,69 @@
+"""Every row within a distance of each query, and the stage that confirms them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.handle import Handle
+from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.rows.eligible import filtered
+from distimvh.index.search.collapse import by_distance
+from distimvh.index.search.forms import MatchesForm
+from distimvh.index.search.items import ItemReader
+from distimvh.index.search.plan import Plan, Request, make_batches
+from distimvh.index.search.refiners import Refiner, WithoutOwnRow
+from distimvh.index.search.rerank import Reranker
+from distimvh.limits import distance_limit, whole_number
+from distimvh.progress import log
+from distimvh.results.hits import Matches
+from distimvh.runners import Runner
+
+_GRID_CELLS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Confirm(Refiner):
+    """Measures the candidates, and keeps those within the distance, by (distance, row)."""
+
+    reranker: Reranker
+    max_distance: float
+
+    def fits_in_tasks(self, runner: Runner) -> bool:
+        return self.reranker.fits_in_tasks(runner)
+
+    def refine(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
+        if not len(found.rows):
+            return replace(found, distances=np.empty(0))
+        if len(found) > 1 and len(found) * found.counts.max() > _GRID_CELLS:  # A few queries have most of the hits.
+            halves = (0, len(found) // 2), (len(found) // 2, len(found))
+            return Candidates.stacked([self.refine(found.between(*h), queries.between(*h), runner) for h in halves])
+        found = self.reranker.measured(found, queries, runner)
+        assert found.distances is not None
+        return by_distance(found.where(found.distances <= self.max_distance))
+
+
+def vectors_if_at_hand(handle: Handle) -> StoredVectors | None:
+    """None, with a warning, if the source of any live row has gone."""
+    vectors = handle.vectors()
+    if (problem := vectors.first_problem()) is None:
+        return vectors
+    log.warning("the distances are estimates, since %s", problem)
+    return None
+
+
+def plan_near(handle: Handle, request: Request, max_distance: float, max_matches: int) -> Plan[Matches]:
+    """`max_matches` holds for each batch of queries."""
+    snapshot, space, max_matches = handle.snapshot, handle.space, whole_number("max_matches", max_matches)
+    space.allow_distances()
+    max_distance = distance_limit(max_distance, space.settings.metric)
+    with snapshot.reading():
+        parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
+        handle.check_workers()
+        vectors = vectors_if_at_hand(handle)
+        scanner = space.near(snapshot, parts, handle.runner, max_distance, max_matches, is_confirmed=bool(vectors))
+        refiners: list[Refiner] = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []
+        refiners += [Confirm(Reranker(vectors, 0), max_distance)] if vectors else []
+        batches = make_batches(handle, request, 1, vectors)
+    form = MatchesForm(are_estimates=not vectors)
+    return Plan(snapshot, handle.runner, batches, scanner, refiners, items, form, request.where, request.query_ids)

@@ -1,0 +1,77 @@
+"""Pairs of a stored row and an earlier one that may lie near it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distimvh.errors import TooManyMatchesError
+from distimvh.index.candidates import Queries
+from distimvh.index.rows.columns import fetch_column
+from distimvh.index.spaces.scanner import Scanner
+from distimvh.kernels.hamming.radius import MAX_QUERIES
+from distimvh.storage.snapshot import Snapshot
+
+PAIR = np.dtype([("row", "<i8"), ("other", "<i8"), ("distance", "<f8")])
+
+
+def make_pairs(rows: np.ndarray, others: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    pairs = np.empty(len(rows), PAIR)
+    pairs["row"], pairs["other"], pairs["distance"] = rows, others, distances
+    return pairs
+
+
+def joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty(0, PAIR), *pieces])
+
+
+class PairFinder(ABC):
+    """It is pickled into tasks. What it finds for one row must not depend on the others."""
+
+    is_exact: bool  # Otherwise its distances are estimates.
+
+    @abstractmethod
+    def pairs(self, rows: np.ndarray) -> np.ndarray:
+        """Of these eligible rows with earlier eligible ones."""
+
+
+@dataclass(frozen=True)
+class RadiusPairs(PairFinder):
+    """Every pair within a Hamming radius, except those whose earlier row has the code of a still earlier one.
+
+    Such a row is never the earliest kept. So many copies of one code cost one lookup for each batch, and few pairs.
+    """
+
+    snapshot: Snapshot
+    scanner: Scanner
+
+    is_exact = True
+
+    def pairs(self, rows: np.ndarray) -> np.ndarray:
+        return joined([self._batch(rows[first : first + MAX_QUERIES]) for first in range(0, len(rows), MAX_QUERIES)])
+
+    def _batch(self, rows: np.ndarray) -> np.ndarray:
+        codes = fetch_column(self.snapshot, rows, "codes")
+        _, firsts, own_code = np.unique(_as_scalars(codes), return_index=True, return_inverse=True)
+        try:
+            found = self.scanner.scan(Queries("the stored rows", 0, len(firsts), codes=codes[firsts]))
+        except TooManyMatchesError:
+            if len(rows) == 1:
+                raise
+            return joined([self._batch(half) for half in np.array_split(rows, 2)])
+        # Equal codes are equally far from a query, and so come in row order.
+        numbers = np.unique(_as_scalars(fetch_column(self.snapshot, found.rows, "codes")), return_inverse=True)[1]
+        is_first = np.zeros(len(numbers), bool)
+        is_first[
+            np.unique(np.repeat(np.arange(len(found)), found.counts) * len(numbers) + numbers, return_index=True)[1]
+        ] = True
+        found = found.where(is_first)
+        counts = found.counts[own_code]
+        hits = np.arange(counts.sum()) + np.repeat(found.offsets[own_code] - (np.cumsum(counts) - counts), counts)
+        pairs = make_pairs(np.repeat(rows, counts), found.rows[hits], found.scores[hits])
+        return pairs[pairs["other"] < pairs["row"]]
+
+
+def _as_scalars(codes: np.ndarray) -> np.ndarray:
+    return codes.view(np.uint64 if codes.shape[1] == 8 else f"V{codes.shape[1]}")[:, 0]

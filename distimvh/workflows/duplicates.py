@@ -1,0 +1,179 @@
+"""Finding an index's duplicates, saying what was found, and deleting them."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from distimvh.errors import ConflictError, InputError
+from distimvh.index.handle import Handle
+from distimvh.index.rows.eligible import filtered
+from distimvh.index.search.duplicates.job import Criterion, DuplicateSearch, read_part
+from distimvh.index.search.items import ItemReader
+from distimvh.index.search.joins import vectors_if_at_hand
+from distimvh.index.write.rebase import rows_lost
+from distimvh.index.write.transaction import Outcome, update
+from distimvh.limits import distance_limit, whole_number
+from distimvh.locations import PathLike, locate
+from distimvh.results.folder import PartsFolder, is_folder
+from distimvh.results.writers import table_writer, write_table_file
+from distimvh.storage.commits import read_manifest
+from distimvh.storage.manifest import Manifest
+from distimvh.storage.row_set import RowSet
+from distimvh.storage.snapshot import Snapshot
+from distimvh.workflows.nearness import histogram, nearest_distances, plot_histogram
+from distimvh.workflows.outputs import job_record
+from distimvh.workflows.plots import require_matplotlib
+
+_LARGEST_GROUPS = 5
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """`table` is None if it went to an output. `groups` are the kept rows that stand for most, with their counts."""
+
+    table: pa.Table | None
+    n_dropped: int
+    groups: list[tuple[int, int]]
+    are_estimates: bool
+    outcome: Outcome
+
+
+def _criterion(handle: Handle, max_distance: Any, radius: Any, where: Any, since: Any) -> Criterion:
+    if (max_distance is None) == (radius is None):
+        raise InputError("give one of --max-distance (max_distance=) and --radius (radius=)")
+    if radius is not None:
+        handle.space.allow_bare_codes("--radius")
+        radius = whole_number("radius", radius, 0)
+    else:
+        handle.space.allow_distances()
+        if handle.space.settings.metric == "ip":
+            raise InputError(f"{handle.root} uses ip, which is no distance; for duplicates, build with cosine or l2")
+        max_distance = distance_limit(max_distance, handle.space.settings.metric)
+    filtered(handle.snapshot, [], where)  # A wrong filter fails before any output is made.
+    if since is None:
+        return Criterion(max_distance, radius, where, 0)
+    earlier = read_manifest(handle.root, whole_number("since, which is a version,", since, 1, handle.manifest.version))
+    if earlier.lineage != handle.manifest.lineage:
+        raise InputError(f"{handle.root} has been rebuilt since version {since}; leave out --since (since=)")
+    return Criterion(max_distance, radius, where, earlier.next_row)
+
+
+@contextmanager
+def _temporary_folder(handle: Handle) -> Iterator[PartsFolder]:
+    """Workers may share no disk but the index's."""
+    name = os.urandom(8).hex()
+    location = handle.root / f"staging/{name}" if handle.runner.is_remote else locate(tempfile.gettempdir()) / name
+    try:
+        yield PartsFolder.claim(location, {}, overwrite=False)
+    finally:
+        location.delete()
+
+
+class _Tally:
+    """What the parts hold, in a bit for each row and a count for each group."""
+
+    def __init__(self) -> None:
+        self.dropped, self._kept, self._counts = RowSet(), np.empty(0, np.int64), np.empty(0, np.int64)
+
+    def add(self, table: pa.Table) -> None:
+        self.dropped |= RowSet.of(table["row"].to_numpy())
+        kept, counts = np.unique(table["kept_row"].to_numpy(), return_counts=True)
+        self._kept, groups = np.unique(np.r_[self._kept, kept], return_inverse=True)
+        self._counts = np.bincount(groups, np.r_[self._counts, counts]).astype(np.int64)
+
+    @property
+    def kept(self) -> RowSet:
+        return RowSet.of(self._kept)
+
+    def largest(self) -> list[tuple[int, int]]:
+        chosen = np.argsort(-self._counts, kind="stable")[:_LARGEST_GROUPS]
+        return list(zip(self._kept[chosen].tolist(), self._counts[chosen].tolist(), strict=True))
+
+
+def _delete(handle: Handle, tally: _Tally) -> Outcome:
+    """In one commit, and only while every row that stands for others lives."""
+    searched, kept, n_deleted = handle.snapshot, tally.kept, 0
+
+    def attempt(transaction: Any) -> bool:
+        def change(now: Snapshot) -> Manifest | None:
+            nonlocal n_deleted
+            lost = rows_lost(searched, now)
+            rows = tally.dropped - lost
+            if (n_deleted := len(rows)) and len(kept - lost) < len(kept):
+                raise ConflictError(f"{now.root}: another writer has deleted rows that were to be kept; run this again")
+            return transaction.with_tombstones(now.manifest, added=rows) if n_deleted else None
+
+        return bool(transaction.apply("delete", change))
+
+    return Outcome(update(handle, attempt), n_deleted)
+
+
+def find_duplicates(
+    handle: Handle,
+    *,
+    max_distance: float | None,
+    radius: int | None,
+    where: Any,
+    since: int | None,
+    delete: bool,
+    output: PathLike | None,
+    overwrite: bool,
+) -> Duplicates:
+    criterion = _criterion(handle, max_distance, radius, where, since)
+    to_folder = output is not None and is_folder(output)
+    if output is not None and not to_folder:
+        table_writer(locate(output))  # Refuses an unknown extension before the work.
+    handle.check_workers()
+    search = DuplicateSearch(handle, criterion, None if radius is not None else vectors_if_at_hand(handle))
+    if delete and search.are_estimates:
+        raise InputError(f"--delete needs exact distances, and so the source of {handle.root}; restore or relink it")
+    tally, table = _Tally(), None
+    if output is not None and to_folder:
+        settings = vars(replace(criterion, where=str(where))) | {"ranges": search.edges.tolist()}
+        record = job_record(handle, "duplicates", settings | {"estimates": search.are_estimates})
+        for part in search.run(PartsFolder.claim(output, record, overwrite)):
+            tally.add(part)
+    else:
+        with _temporary_folder(handle) as folder:
+            for part in search.run(folder):
+                tally.add(part)
+            tables = (read_part(folder.part(number)) for number in range(len(search.edges) - 1))
+            if output is None:
+                table = pa.concat_tables(tables)
+            else:
+                write_table_file(tables, locate(output), overwrite)
+    outcome = _delete(handle, tally) if delete else Outcome(False)
+    return Duplicates(table, len(tally.dropped), tally.largest(), search.are_estimates, outcome)
+
+
+def report_duplicates(handle: Handle, *, plots: PathLike | None, **options: Any) -> dict[str, Any]:
+    """`find_duplicates`, and the facts that the command prints."""
+    if plots:
+        require_matplotlib()
+    searched = replace(handle)  # It stays at this version if the duplicates are deleted.
+    found = find_duplicates(handle, **options)
+    since = read_manifest(handle.root, options["since"]).next_row if options["since"] else 0
+    distances, n_rows = nearest_distances(searched, options["where"], since)
+    bins, rows = histogram(distances), np.array([row for row, _ in found.groups], np.int64)
+    if plots and bins:
+        plot_histogram(bins, locate(plots))
+    ids = ItemReader(searched.snapshot, None).ids_of(rows)
+    return {
+        "version": handle.manifest.version,
+        "rows": n_rows,
+        "dropped": found.n_dropped,
+        "share_dropped": found.n_dropped / max(n_rows, 1),
+        "deleted": found.outcome.rows,
+        "distances_are_estimates": found.are_estimates,
+        "largest_groups": [
+            {"kept_row": row, "kept_id": None if ids is None else ids[number], "duplicates": count}
+            for number, (row, count) in enumerate(found.groups)
+        ],
+        "histogram": bins,
+    }
