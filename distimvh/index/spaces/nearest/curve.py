@@ -20,18 +20,22 @@ _ROOM_TO_ADAPT = 0.01  # The first cells alone must fall this far short of the t
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """`recalls` is [first cells, k, depth, α]. The αs ascend from −∞ to +∞."""
+    """`recalls` is [first cells, k, depth, α]. The αs ascend from −∞ to +∞.
+
+    For each k, `fars` has an estimate that is beyond the k-th of nearly every query that was measured.
+    """
 
     alphas: np.ndarray
+    fars: np.ndarray
     recalls: np.ndarray
 
     @classmethod
     def parse(cls, data: np.ndarray) -> "Curve":
-        values = data.view("<f4").astype(np.float64)
-        return cls(values[:N_ALPHAS], values[N_ALPHAS:].reshape(len(FIRST_CELLS), len(KS), len(DEPTHS), N_ALPHAS))
+        alphas, fars, recalls = np.split(data.view("<f4").astype(np.float64), [N_ALPHAS, N_ALPHAS + len(KS)])
+        return cls(alphas, fars, recalls.reshape(len(FIRST_CELLS), len(KS), len(DEPTHS), N_ALPHAS))
 
     def to_bytes(self) -> bytes:
-        return np.r_[self.alphas, self.recalls.ravel()].astype("<f4").tobytes()
+        return np.r_[self.alphas, self.fars, self.recalls.ravel()].astype("<f4").tobytes()
 
     def at(self, k: int, depth: int) -> np.ndarray:
         """[first cells, α], rising with α. Past the largest k that was measured, that one's."""
@@ -63,7 +67,6 @@ def choose_rule(curve: Curve | None, target: float, k: int, depth: int) -> tuple
     reached = int(recalls[row].searchsorted(aim))
     if target == 1 or reached >= N_ALPHAS - 1:
         return EVERY_CELL, ceiling
-    if reached <= 1:
-        return Rule(FIRST_CELLS[row], float(curve.alphas[reached])), ceiling
     between = slice(reached - 1, reached + 1)
-    return Rule(FIRST_CELLS[row], float(np.interp(aim, recalls[row, between], curve.alphas[between]))), ceiling
+    alpha = curve.alphas[reached] if reached <= 1 else np.interp(aim, recalls[row, between], curve.alphas[between])
+    return Rule(FIRST_CELLS[row], float(alpha), float(np.interp(k, KS, curve.fars))), ceiling

@@ -49,7 +49,8 @@ class _Exam:
         vectors = exact.take(self.own) if exact and not is_fine else self._by_shard(decoded_rows, self.own)
         self.queries = self.quantiser.rotate_queries(vectors)[1]
         n_candidates = _CANDIDATES if is_fine else _COARSE_CANDIDATES
-        self.rows = self._without_own(self._scan_all(n_candidates + 1)) & ROW_MASK
+        keys = self._without_own(self._scan_all(n_candidates + 1))
+        self.rows, self.fars = keys & ROW_MASK, _fars(keys)
         self.true_ranks = np.tile(np.arange(n_candidates), (len(self.own), 1))
         if exact:
             order = np.lexsort((self.rows, exact.distances(self.rows, self.rows.ravel(), vectors)), axis=1)
@@ -107,6 +108,12 @@ class _Exam:
         return scores - quantiser.bonuses[self.their_cells] if quantiser.is_product else np.square(scores)
 
 
+def _fars(keys: np.ndarray) -> np.ndarray:
+    """For each k, as far beyond the 98th percentile of the k-th estimates as that is beyond their median."""
+    usual, rare = np.quantile(estimates_of(keys[:, np.array(KS) - 1] >> ROW_BITS), [0.5, 0.98], axis=0, method="lower")
+    return rare + (rare - usual)
+
+
 def _alphas(all_needs: np.ndarray, true_ranks: np.ndarray) -> np.ndarray:
     """Quantiles of the true neighbours' needs, ever closer together towards the largest."""
     some = np.concatenate([all_needs[row, column][true_ranks < KS[column]] for row in (0, -1) for column in (0, 3, 4)])
@@ -130,4 +137,4 @@ def measure_curve(cells: Cells, runner: Runner, cluster: Runner | None, exact: C
     for row, column in np.ndindex(recalls.shape[:2]):
         found = count_found(all_needs[row, column], exam.true_ranks, alphas, KS[column], np.array(DEPTHS))
         recalls[row, column] = found / (len(exam.own) * KS[column]) * loss[column, :, None]
-    return Curve(alphas, recalls)
+    return Curve(alphas, exam.fars, recalls)

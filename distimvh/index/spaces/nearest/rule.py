@@ -6,7 +6,9 @@ estimate D found there is frozen. It then visits each other cell whose need is a
     (|q − c|² − ½|q − c₁|²) / D    where c₁ is its nearest anchor
     (the cell's score − D) / its spread    for the inner product
 
-So a query that lies far from every row, or whose filter leaves few, takes more cells by itself.
+So a query that lies far from every row, or whose filter leaves few, takes more cells by itself. Among well separated
+clusters that is not enough, since the rows that α was measured on never had to look beyond their own. So a query whose
+D is beyond any of theirs takes an α that suits any data, if that is larger.
 """
 
 from typing import NamedTuple
@@ -21,6 +23,7 @@ from distimvh.kernels.nearest.choose import visit_listed
 from distimvh.kernels.nearest.scan import all_visits, no_visits
 
 _NEAREST_WEIGHT = np.float32(0.5)
+_FAR_ALPHA, _FAR_PRODUCT_ALPHA = np.float32(1.1), np.float32(1)
 _RANKED_UP_TO = 4096  # A query that needs more first cells than this visits all.
 
 
@@ -29,6 +32,7 @@ class Rule(NamedTuple):
 
     first_cells: int
     alpha: float
+    far: float = np.inf  # Past this D, α was not measured.
 
 
 EVERY_CELL = Rule(8, np.inf)
@@ -58,15 +62,22 @@ def take_first_cells(collector: Collector, first_cells: int) -> tuple[np.ndarray
 def walk(collector: Collector, rule: Rule) -> None:
     quantiser, queries = collector.quantiser, collector.queries
     seen, reach, nearest = take_first_cells(collector, rule.first_cells)
-    if rule.alpha == -np.inf:
+    is_far = reach > rule.far
+    if rule.alpha == -np.inf and not is_far.any():
         return
-    alpha = np.float32(rule.alpha)
+    alpha = np.float32(0 if rule.alpha == -np.inf else rule.alpha)
     if rule.alpha == np.inf:
         visits = all_visits(np.ones(len(queries), bool), quantiser.n_cells)
     elif quantiser.is_product:
         visits = quantiser.ranking.within(queries, reach, alpha * quantiser.spreads)
+        if alpha < _FAR_PRODUCT_ALPHA and is_far.any():
+            limits = np.where(is_far, reach, -np.inf)
+            visits |= quantiser.ranking.within(queries, limits, _FAR_PRODUCT_ALPHA * quantiser.spreads)
     else:
-        visits = quantiser.ranking.within(queries, _NEAREST_WEIGHT * nearest + alpha * np.clip(reach, 0, 1e30))
+        alphas = np.where(is_far, max(alpha, _FAR_ALPHA), alpha)
+        visits = quantiser.ranking.within(queries, _NEAREST_WEIGHT * nearest + alphas * np.clip(reach, 0, 1e30))
+    if rule.alpha == -np.inf:
+        visits &= all_visits(is_far, 1)
     collector.visit(visits & ~seen)
 
 

@@ -72,6 +72,17 @@ def test_more_anchors_are_asked_for_than_there_are_rows(path, metric):
     assert recall(Index.build(X[:40], path, metric=metric, n_anchors=100).search(Q), X[:40], Q, metric) > 0.95
 
 
+@pytest.mark.parametrize("metric", METRICS)
+def test_queries_that_must_look_beyond_one_of_many_separate_clusters(path, metric):
+    rows, queries = np.split(blobs(8100, 48, n_classes=50, spread=0.4)[0], [8000])
+    shares, strangers = np.random.default_rng(0).random(8000), np.random.default_rng(1).normal(size=(100, 48))
+    index = Index.build(rows, path, metric=metric, items={"id": range(8000), "share": shares})
+    assert recall(index.search(strangers), rows, strangers, metric) > 0.93
+    assert recall(index.search(queries, 400), rows, queries, metric) > 0.93
+    for share in (0.1, 0.03, 0.005):
+        assert recall(index.search(queries, where=f"share<{share}"), rows, queries, metric, shares < share) > 0.93
+
+
 def test_recall_is_the_setting_and_probes_override_it(path):
     index = build(path)
     for target, slack in {0.7: 0.15, 0.9: 0.06, 0.99: 0.01}.items():
