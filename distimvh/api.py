@@ -357,6 +357,7 @@ class Index:
         """Drop deleted rows and merge small shards. No answer changes; `vacuum` then frees the space.
 
         A shard is kept as it is unless at least `min_deleted` of its rows are deleted, and one or more.
+        For nearest the share is that of all the rows whose cells are stored together, such as one build's.
         """
         self._outcome = compact(self._handle, shard_rows, min_deleted)
 

@@ -54,7 +54,9 @@ def state(path: Any) -> Any:
 
 
 class Scenario:
-    def __init__(self, folder: Path, shard_rows: int = 250, steps: tuple[str, ...] = STEPS, method: str = "itq") -> None:
+    def __init__(
+        self, folder: Path, shard_rows: int = 250, steps: tuple[str, ...] = STEPS, method: str = "itq"
+    ) -> None:
         self.folder, self.path, self.before, self.after = folder, folder / "index", {}, {}
         np.save(folder / "a.npy", X[:2000])
         np.save(folder / "b.npy", X[2000:])

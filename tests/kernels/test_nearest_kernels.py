@@ -145,7 +145,10 @@ def test_found_neighbours_are_counted_for_each_rule_and_depth():
     rng, alphas, depths, k = np.random.default_rng(0), np.array([-np.inf, 0.2, 0.7, np.inf]), np.array([1, 2, 100]), 5
     needs, ranks = rng.random((9, 40), np.float32), rng.permuted(np.tile(np.arange(40), (9, 1)), axis=1)
     expected = [
-        [sum((own[need <= alpha][: depth * k] < k).sum() for need, own in zip(needs, ranks, strict=True)) for alpha in alphas]
+        [
+            sum((own[need <= alpha][: depth * k] < k).sum() for need, own in zip(needs, ranks, strict=True))
+            for alpha in alphas
+        ]
         for depth in depths
     ]
     np.testing.assert_array_equal(count_found(needs, ranks, alphas, k, depths), expected)

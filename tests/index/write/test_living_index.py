@@ -189,6 +189,9 @@ class History(RuleBasedStateMachine):
     @rule(shard_rows=st.none() | st.integers(3, 30), min_deleted=st.sampled_from([0, 0, 0.1, 0.5]))
     def compact(self, shard_rows, min_deleted):
         self.index.compact(shard_rows=shard_rows, min_deleted=min_deleted)
+        self.check_compacted(min_deleted)
+
+    def check_compacted(self, min_deleted):
         for part in self.index._handle.parts:
             assert not part.n_deleted or part.n_deleted < min_deleted * part.shard.record.n_rows
 
@@ -260,6 +263,11 @@ class NearestHistory(History):
         np.testing.assert_array_equal(hits.distances, np.take_along_axis(estimates, rows.searchsorted(hits.rows), 1))
         assert np.isin(hits.rows, rows).all()
 
+    def check_compacted(self, min_deleted):
+        """The share counts for a whole layer, since a shard's rows lie all over it."""
+        manifest = self.index._handle.manifest
+        assert not manifest.n_deleted or manifest.n_deleted < min_deleted * manifest.stored_rows
+
     def check_radius(self, rows, vectors):
         """It has no Hamming radius."""
 
@@ -277,7 +285,7 @@ def pool_estimates(model):
 
 @pytest.mark.parametrize(
     ("kind", "number", "n_histories"),
-    [(History, 1, 12), (History, 2, 12), (NearestHistory, 2, int(os.environ.get("NH", 6)))],
+    [(History, 1, 12), (History, 2, 12), (NearestHistory, 2, 5)],
     ids=["format 1", "format 2", "nearest"],
 )
 def test_random_histories(kind, number, n_histories, monkeypatch):

@@ -27,7 +27,9 @@ def source(tmp_path):
     return tmp_path / "x.npy"
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    ("compute", "metric"), [("one thread", "l2"), ("three threads", "cosine"), ("dask", "ip")], indirect=["compute"]
+)
 def test_any_runner_sharding_and_files(tmp_path, source, path, metric, compute, monkeypatch):
     expected = build(tmp_path / "plain", source, metric, shard_rows=N, n_threads=1)
     monkeypatch.setattr(layers, "_LEAST_FILE_BYTES", 30_000)
@@ -70,7 +72,9 @@ def test_a_query_goes_only_to_the_owners_of_its_cells(source, path, client, monk
 
 def test_a_cold_query_reads_only_its_cells(path, monkeypatch):
     stored, sizes, read = build(path).get(rows=range(N)), [], cell_files._read
-    monkeypatch.setattr(cell_files, "_read", lambda file, start, stop: sizes.append(stop - start) or read(file, start, stop))
+    monkeypatch.setattr(
+        cell_files, "_read", lambda file, start, stop: sizes.append(stop - start) or read(file, start, stop)
+    )
     CACHE.clear()
     index = Index.open(path)
     hit = index.search(Q[0], 1, probes=1).rows.item()

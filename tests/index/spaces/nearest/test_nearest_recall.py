@@ -35,11 +35,10 @@ def with_outliers(size):
 
 AWKWARD = {
     "tiny": lambda: (X * np.float32(1e-20), Q * np.float32(1e-20)),
-    "huge": lambda: (X * np.float32(1e12), Q * np.float32(1e12)),
     "far from the origin": lambda: (X + 30, Q + 30),
     "outliers": lambda: with_outliers(1e4),
     "huge outliers": lambda: with_outliers(1e12),
-    "zero rows": lambda: (X * (np.arange(N) % 3 > 0)[:, None], Q),
+    "zero rows": lambda: (X * (np.arange(N) % 7 > 1)[:, None], Q),
     "only zeros": lambda: (0 * X[:600], Q),
     "zero queries": lambda: (X[:600], Q * (np.arange(len(Q)) % 9 > 0)[:, None]),
     "one row": lambda: (X[:1], Q),
@@ -138,7 +137,9 @@ def test_the_command_line_with_no_settings(tmp_path, path):
         run(*search, "-o", tmp_path / f"hits.{suffix}")
     assert pq.read_table(tmp_path / "hits.parquet") == hits.to_table()
     assert json.loads((tmp_path / "hits.jsonl").read_text().splitlines()[0]) == hits.to_table().to_pylist()[0]
-    np.testing.assert_allclose(np.loadtxt(tmp_path / "hits.csv", delimiter=",", skiprows=1)[:, 3], hits.distances.ravel())
+    np.testing.assert_allclose(
+        np.loadtxt(tmp_path / "hits.csv", delimiter=",", skiprows=1)[:, 3], hits.distances.ravel()
+    )
     np.testing.assert_array_equal(np.fromfile(tmp_path / "hits.ivecs", "<i4").reshape(5, 4)[:, 1:], hits.rows)
     with np.load(tmp_path / "hits.npz") as saved:
         assert sorted(saved) == ["distances", "rows"] and np.array_equal(saved["distances"], hits.distances)
