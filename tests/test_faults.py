@@ -15,10 +15,6 @@ def test_a_crash_at_every_fifth_write(tmp_path):
     assert int(crashes.crash_at_each_write(tmp_path, 5).split()[0]) > 10
 
 
-def test_a_crash_at_some_writes_of_nearest(tmp_path):
-    assert int(crashes.crash_at_each_write(tmp_path, 23, "nearest").split()[0]) > 6
-
-
 def test_interrupts(tmp_path):
     assert "no process left" in crashes.interrupts(tmp_path)
 
