@@ -8,7 +8,7 @@ from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.spaces.nearest.collectors import Cells, EarliestCollector, RowCollector
 from distimvh.index.spaces.nearest.records import decoded_rows
-from distimvh.index.spaces.nearest.rule import Rule, cells_within, first_cells
+from distimvh.index.spaces.nearest.rule import Rule, first_cells, further_cells
 from distimvh.index.spaces.nearest.scanner import NearestScanner
 from distimvh.index.spaces.pairs import PairFinder, joined, make_pairs
 from distimvh.index.spaces.scanner import unpacked
@@ -90,7 +90,7 @@ def _visits(collector: RowCollector | EarliestCollector, vectors: np.ndarray, li
     quantiser, queries = collector.quantiser, collector.queries
     first, nearest = first_cells(quantiser, queries, np.arange(len(queries)), rule.first_cells)
     collector.bounds[:] = limit.bounds(quantiser, vectors, nearest)
-    return first | cells_within(quantiser, queries, rule.alpha, collector.bounds, nearest)
+    return first | further_cells(quantiser, queries, rule, collector.bounds, nearest)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,9 @@ estimate D found there is frozen. It then visits each other cell whose need is a
     (|q − c|² − ½|q − c₁|²) / D    where c₁ is its nearest anchor
     (the cell's score − D) / its spread    for the inner product
 
-So a query that lies far from every row, or whose filter leaves few, takes more cells by itself.
+So a query that lies far from every row, or whose filter leaves few, takes more cells by itself. Among well separated
+clusters that is not enough, since the rows that α was measured on never had to look beyond their own. So a query whose
+D is beyond any of theirs takes an α that suits any data, if that is larger.
 """
 
 from typing import NamedTuple
@@ -21,6 +23,7 @@ from distimvh.kernels.nearest.choose import visit_listed
 from distimvh.kernels.nearest.scan import all_visits, no_visits
 
 _NEAREST_WEIGHT = np.float32(0.5)
+_FAR_ALPHA, _FAR_PRODUCT_ALPHA = 1.1, 1.0
 _RANKED_UP_TO = 4096  # A query that needs more first cells than this visits all.
 
 
@@ -29,6 +32,7 @@ class Rule(NamedTuple):
 
     first_cells: int
     alpha: float
+    far: float = np.inf  # Past this D, α was not measured.
 
 
 EVERY_CELL = Rule(8, np.inf)
@@ -43,7 +47,18 @@ def first_cells(quantiser: Quantiser, queries: np.ndarray, chosen: np.ndarray, n
     return visits, estimates_of(keys[:, 0] >> ROW_BITS)
 
 
-def cells_within(
+def further_cells(
+    quantiser: Quantiser, queries: np.ndarray, rule: Rule, reach: np.ndarray, nearest: np.ndarray
+) -> np.ndarray:
+    """The visits that a rule asks for beyond the first cells, given each query's D."""
+    visits = _cells_within(quantiser, queries, rule.alpha, reach, nearest)
+    far_alpha = _FAR_PRODUCT_ALPHA if quantiser.is_product else _FAR_ALPHA
+    if rule.alpha < far_alpha and (is_far := reach > rule.far).any():
+        visits |= _cells_within(quantiser, queries, far_alpha, reach, nearest) & all_visits(is_far, quantiser.n_cells)
+    return visits
+
+
+def _cells_within(
     quantiser: Quantiser, queries: np.ndarray, alpha: float, reach: np.ndarray, nearest: np.ndarray
 ) -> np.ndarray:
     """The visits to every cell whose need is at most α."""
@@ -74,8 +89,8 @@ def _take_first_cells(collector: Collector, n_first: int) -> tuple[np.ndarray, n
 
 def walk(collector: Collector, rule: Rule) -> None:
     seen, reach, nearest = _take_first_cells(collector, rule.first_cells)
-    if rule.alpha > -np.inf:
-        collector.visit(cells_within(collector.quantiser, collector.queries, rule.alpha, reach, nearest) & ~seen)
+    if rule.alpha > -np.inf or (reach > rule.far).any():
+        collector.visit(further_cells(collector.quantiser, collector.queries, rule, reach, nearest) & ~seen)
 
 
 def needs(

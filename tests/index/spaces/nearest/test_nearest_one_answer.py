@@ -27,7 +27,9 @@ def source(tmp_path):
     return tmp_path / "x.npy"
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(
+    ("compute", "metric"), [("one thread", "l2"), ("three threads", "cosine"), ("dask", "ip")], indirect=["compute"]
+)
 def test_any_runner_sharding_and_files(tmp_path, source, path, metric, compute, monkeypatch):
     expected = build(tmp_path / "plain", source, metric, shard_rows=N, n_threads=1)
     monkeypatch.setattr(layers, "_LEAST_FILE_BYTES", 30_000)

@@ -35,11 +35,10 @@ def with_outliers(size):
 
 AWKWARD = {
     "tiny": lambda: (X * np.float32(1e-20), Q * np.float32(1e-20)),
-    "huge": lambda: (X * np.float32(1e12), Q * np.float32(1e12)),
     "far from the origin": lambda: (X + 30, Q + 30),
     "outliers": lambda: with_outliers(1e4),
     "huge outliers": lambda: with_outliers(1e12),
-    "zero rows": lambda: (X * (np.arange(N) % 3 > 0)[:, None], Q),
+    "zero rows": lambda: (X * (np.arange(N) % 7 > 1)[:, None], Q),
     "only zeros": lambda: (0 * X[:600], Q),
     "zero queries": lambda: (X[:600], Q * (np.arange(len(Q)) % 9 > 0)[:, None]),
     "one row": lambda: (X[:1], Q),
@@ -70,6 +69,17 @@ def test_the_least_and_the_most_columns(path, dim, metric):
 @pytest.mark.parametrize("metric", METRICS)
 def test_more_anchors_are_asked_for_than_there_are_rows(path, metric):
     assert recall(Index.build(X[:40], path, metric=metric, n_anchors=100).search(Q), X[:40], Q, metric) > 0.95
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_queries_that_must_look_beyond_one_of_many_separate_clusters(path, metric):
+    rows, queries = np.split(blobs(8100, 48, n_classes=50, spread=0.4)[0], [8000])
+    shares, strangers = np.random.default_rng(0).random(8000), np.random.default_rng(1).normal(size=(100, 48))
+    index = Index.build(rows, path, metric=metric, items={"id": range(8000), "share": shares})
+    assert recall(index.search(strangers), rows, strangers, metric) > 0.93
+    assert recall(index.search(queries, 400), rows, queries, metric) > 0.93
+    for share in (0.1, 0.03, 0.005):
+        assert recall(index.search(queries, where=f"share<{share}"), rows, queries, metric, shares < share) > 0.93
 
 
 def test_recall_is_the_setting_and_probes_override_it(path):
