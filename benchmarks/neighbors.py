@@ -1,7 +1,7 @@
 """Recall@10 against queries/s on one thread: `nearest` and imh-cells, beside FAISS's inverted files and SymphonyQG.
 
-`nearest` runs with its defaults. Each other index is swept, and keeps its fastest setting that reaches 0.95 on the test
-queries. The winners then take turns in one process.
+Each index is swept, and keeps its fastest setting that reaches 0.95 on the test queries. The winners then take turns in
+one process, with `nearest` at its defaults beside them.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from benchmarks.scan import AVX2, faiss_levels
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 SWEPT_QUERIES, SINGLE_QUERIES = 1000, 200
+UNTUNED = "no settings"
 
 
 class Contest(NamedTuple):
@@ -75,7 +76,8 @@ def race(folder: str, metric: str, specs: list[list[str]]) -> tuple[list[dict[st
         points += [point for point, _ in own]
         reaching = [pair for pair in own if pair[0]["recall"] >= TARGET]
         fastest = sorted(reaching, key=lambda pair: -pair[0]["queries/s"])[:2]
-        finalists += [pair for pair in own if not pair[0]["setting"]] or fastest
+        untuned = [(point | {"index": UNTUNED}, search) for point, search in own if not point["setting"]]
+        finalists += fastest + untuned
 
     def singly(search: Callable[..., Any]) -> None:
         for number in range(SINGLE_QUERIES):
@@ -110,14 +112,17 @@ def run_contest(name: str, folder: str) -> list[dict[str, Any]]:
     levels = [env | {"FAISS_SIMD_LEVEL": level} for level in faiss_levels() if level != "NONE"] or [env]
     env = min(levels, key=lambda env: in_process(__spec__.name, "faiss_time", folder, inverted[-1], env=env))
     points, results = in_process(__spec__.name, "race", folder, metric, specs, env=env)
-    results = [each | builds[each["index"]] for each in results]
+    results = [each | builds.get(each["index"], builds["nearest"]) for each in results]
     show(f"{name}: the fastest setting with recall@10 of {TARGET}", results[::-1])
-    ours, theirs = best(results, "nearest"), best(results, "FAISS")
+    ours, untuned, theirs = best(results, "nearest"), best(results, UNTUNED), best(results, "FAISS")
     held = ONE_THREAD | AVX2 | {"FAISS_SIMD_LEVEL": "AVX2", "OPENBLAS_CORETYPE": "Haswell"}
     rival = ["faiss", theirs["index"].split()[1]]
     narrow = in_process(__spec__.name, "race", folder, metric, [specs[0], rival], env=held)[1]
     ratios = {
-        "recall with no settings": against(ours["recall"], TARGET),
+        "recall with no settings": against(untuned["recall"], TARGET),
+        "queries/s over FAISS, with no settings": against(
+            untuned["queries/s"] / theirs["queries/s"], contest.over_faiss
+        ),
         "queries/s over FAISS": against(ours["queries/s"] / theirs["queries/s"], contest.over_faiss),
         "the same on AVX2": against(best(narrow, "nearest")["queries/s"] / best(narrow, "FAISS")["queries/s"], 1.5),
         "build time over that FAISS index's": against(ours["build_s"] / theirs["build_s"], ceiling=0.5),

@@ -52,10 +52,11 @@ class Ours:
         return self.index.search(queries, 10, **setting).rows
 
     def settings(self, queries: np.ndarray, truth: np.ndarray) -> Iterator[Setting]:
-        """Nothing is tuned for `nearest`: the others are there to draw its curve."""
+        """`nearest` has one setting to sweep. With none, it aims a little past the target."""
         if self.method != "nearest":
             return probes_and_depths(self.search, queries, truth)
-        return iter([{"recall": 0.8}, {"recall": 0.9}, {}, {"recall": 0.97}, {"recall": 0.99, "rerank": 20}])
+        swept = [{"recall": target} for target in (0.8, 0.9, 0.93, 0.935, 0.94, 0.945, 0.96, 0.97)]
+        return iter([{}, *swept, {"recall": 0.99, "rerank": 20}])
 
 
 class Faiss:

@@ -14,8 +14,7 @@ FIRST_CELLS = (1, 2, 4, 8)
 KS = (1, 2, 5, 10, 20, 50, 100)
 DEPTHS = (1, 2, 4, 100)  # Candidates that are re-ranked, as multiples of k. 1 is the same as no re-ranking.
 N_ALPHAS = 48
-_MARGIN = 0.025  # Times √(target·(1 − target)): about two standard errors of the measurement.
-_ROOM_TO_ADAPT = 0.01  # The first cells alone must fall this far short of the target.
+_MARGIN = 0.04  # Times √(target·(1 − target)): about three standard errors of the measurement.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +54,14 @@ def load_curve(snapshot: Snapshot) -> Curve | None:
     return load_checked(snapshot.root / ref.path, ref.digest, Curve.parse) if ref else None
 
 
+def _room_to_adapt(target: float) -> float:
+    """How far short of the target the first cells alone must fall.
+
+    They are the same for every query, so only the rest adapts to queries unlike the rows. Low targets need more room.
+    """
+    return 0.01 + 4 * max(0.0, 0.95 - target)
+
+
 @lru_cache(maxsize=256)
 def choose_rule(curve: Curve | None, target: float, k: int, depth: int) -> tuple[Rule, float]:
     """The rule, and the most recall that any has. If that falls short, the rule is one that nearly has it."""
@@ -63,7 +70,7 @@ def choose_rule(curve: Curve | None, target: float, k: int, depth: int) -> tuple
     recalls = curve.at(k, depth)
     ceiling = float(recalls[-1, -1])
     aim = min(target + _MARGIN * sqrt(target * (1 - target)), ceiling - 0.1 * (1 - target))
-    row = max(0, int(np.count_nonzero(recalls[:, 0] <= aim - _ROOM_TO_ADAPT)) - 1)
+    row = max(0, int(np.count_nonzero(recalls[:, 0] <= aim - _room_to_adapt(target))) - 1)
     reached = int(recalls[row].searchsorted(aim))
     if target == 1 or reached >= N_ALPHAS - 1:
         return EVERY_CELL, ceiling
