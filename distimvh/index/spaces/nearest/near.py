@@ -8,7 +8,7 @@ from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.spaces.nearest.collectors import Cells, EarliestCollector, RowCollector
 from distimvh.index.spaces.nearest.records import decoded_rows
-from distimvh.index.spaces.nearest.rule import Rule, first_cells, further_cells
+from distimvh.index.spaces.nearest.rule import Rule, first_cells, further_cells, score_limits
 from distimvh.index.spaces.nearest.scanner import NearestScanner
 from distimvh.index.spaces.pairs import PairFinder, joined, make_pairs
 from distimvh.index.spaces.scanner import unpacked
@@ -18,11 +18,11 @@ from distimvh.limits import too_many_matches
 # By bits per value: the length of a code's error, as a share of its offset's.
 _ERRORS = (4.0, 0.8, 0.4, 0.22, 0.125, 0.07, 0.04, 0.022, 0.012)
 _DEVIATIONS = 6
+_SHIFT = 0.5  # Times r·|q − c₁|. With it 0.99 of the duplicates among sentence embeddings are found.
 _FIRST_DEPTH, _DEEPENING = 16, 8
 _HITS_AT_ONCE = 1 << 22
-_EARLIEST = (
-    8  # A row is missed as a duplicate if so many earlier rows near it are all dropped, and a later one is kept.
-)
+# A row is missed as a duplicate if so many earlier rows near it are all dropped, and a later one is kept.
+_EARLIEST = 8
 _VALUES_AT_ONCE = 1 << 22
 
 
@@ -86,11 +86,19 @@ class NearScanner(NearestScanner):
 
 
 def _visits(collector: RowCollector | EarliestCollector, vectors: np.ndarray, limit: Limit, rule: Rule) -> np.ndarray:
-    """Set each query's bound, and choose its cells as if its k-th hit had been found there."""
+    """Set each query's bound, and choose its cells as if its k-th hit had been found there.
+
+    A row at distance r may also lie in any cell whose score is near the best: a step of r changes the difference of
+    two scores in proportion to r and to the distance between their anchors, for which |q − c₁| stands.
+    """
     quantiser, queries = collector.quantiser, collector.queries
     first, nearest = first_cells(quantiser, queries, np.arange(len(queries)), rule.first_cells)
     collector.bounds[:] = limit.bounds(quantiser, vectors, nearest)
-    return first | further_cells(quantiser, queries, rule, collector.bounds, nearest)
+    if quantiser.is_product or rule.alpha == np.inf:
+        return first | further_cells(quantiser, queries, rule, collector.bounds, nearest)
+    shifts = _SHIFT * np.sqrt(collector.bounds.clip(0, 1e30)) * np.sqrt(nearest.clip(0))
+    limits = np.maximum(score_limits(rule, collector.bounds, nearest), nearest + shifts)
+    return first | quantiser.ranking.within(queries, limits)
 
 
 @dataclass(frozen=True)

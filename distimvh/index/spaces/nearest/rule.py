@@ -51,22 +51,23 @@ def further_cells(
     quantiser: Quantiser, queries: np.ndarray, rule: Rule, reach: np.ndarray, nearest: np.ndarray
 ) -> np.ndarray:
     """The visits that a rule asks for beyond the first cells, given each query's D."""
-    visits = _cells_within(quantiser, queries, rule.alpha, reach, nearest)
-    far_alpha = _FAR_PRODUCT_ALPHA if quantiser.is_product else _FAR_ALPHA
-    if rule.alpha < far_alpha and (is_far := reach > rule.far).any():
-        visits |= _cells_within(quantiser, queries, far_alpha, reach, nearest) & all_visits(is_far, quantiser.n_cells)
+    ranking = quantiser.ranking
+    if rule.alpha == np.inf:
+        return all_visits(np.ones(len(queries), bool), quantiser.n_cells)
+    if not quantiser.is_product:
+        return ranking.within(queries, score_limits(rule, reach, nearest))
+    visits = no_visits(len(queries), quantiser.n_cells)
+    if rule.alpha > -np.inf:
+        visits |= ranking.within(queries, reach, np.float32(rule.alpha) * quantiser.spreads)
+    if rule.alpha < _FAR_PRODUCT_ALPHA and (is_far := reach > rule.far).any():
+        visits |= ranking.within(queries, np.where(is_far, reach, -np.inf), _FAR_PRODUCT_ALPHA * quantiser.spreads)
     return visits
 
 
-def _cells_within(
-    quantiser: Quantiser, queries: np.ndarray, alpha: float, reach: np.ndarray, nearest: np.ndarray
-) -> np.ndarray:
-    """The visits to every cell whose need is at most α."""
-    if np.isinf(alpha):
-        return all_visits(np.full(len(queries), alpha > 0), quantiser.n_cells)
-    if quantiser.is_product:
-        return quantiser.ranking.within(queries, reach, np.float32(alpha) * quantiser.spreads)
-    return quantiser.ranking.within(queries, _NEAREST_WEIGHT * nearest + np.float32(alpha) * np.clip(reach, 0, 1e30))
+def score_limits(rule: Rule, reach: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    """For each query, the largest |q − c|² of a cell whose need is at most α."""
+    alphas = np.where(reach > rule.far, np.float32(max(rule.alpha, _FAR_ALPHA)), np.float32(rule.alpha))
+    return _NEAREST_WEIGHT * nearest + alphas * np.clip(reach, 1e-30, 1e30)
 
 
 def _take_first_cells(collector: Collector, n_first: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
