@@ -13,9 +13,10 @@ from distimvh.encoding.model import Model
 from distimvh.errors import InputError
 from distimvh.index.rows.columns import fetch_column
 from distimvh.index.rows.eligible import ShardPart
+from distimvh.index.spaces.block_pairs import by_block, is_worth_sorting
 from distimvh.index.spaces.grouped import RowScanner
 from distimvh.index.spaces.lengths import LengthWatch, glimpse
-from distimvh.index.spaces.pairs import PairFinder, RadiusPairs
+from distimvh.index.spaces.pairs import PairFinder, PairSource, RadiusPairs
 from distimvh.index.spaces.row_groups import RowGroup, in_row_order
 from distimvh.index.spaces.scanner import Scanner
 from distimvh.index.spaces.statistics import code_statistics
@@ -128,8 +129,12 @@ class Space(ABC):
         """All eligible rows, or at least those from `since` on."""
         return in_row_order(parts, since)
 
-    def radius_pairs(self, snapshot: Snapshot, parts: Sequence[ShardPart], radius: int) -> PairFinder:
-        return RadiusPairs(snapshot, self.within(parts, radius=radius, view=None, max_matches=_MATCHES_AT_ONCE))
+    def radius_pairs(self, snapshot: Snapshot, parts: Sequence[ShardPart], radius: int, since: int) -> list[PairSource]:
+        """Each row from `since` on, with the earlier rows within a Hamming radius."""
+        if is_worth_sorting(snapshot, self.settings.n_bits, radius, since):
+            return by_block(snapshot, parts, self.settings.n_bits, radius, since)
+        scanner = self.within(parts, radius=radius, view=None, max_matches=_MATCHES_AT_ONCE)
+        return RadiusPairs(snapshot, scanner).by_group(in_row_order(parts, since), since)
 
     def allow_distances(self) -> None:
         """Refuse a limit on distances, unless the codes estimate them."""

@@ -1,19 +1,22 @@
 """Pairs of a stored row and an earlier one that may lie near it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from distimvh.errors import TooManyMatchesError
 from distimvh.index.candidates import Queries
 from distimvh.index.rows.columns import fetch_column
+from distimvh.index.spaces.row_groups import RowGroup
 from distimvh.index.spaces.scanner import Scanner
 from distimvh.kernels.hamming.radius import MAX_QUERIES
 from distimvh.storage.snapshot import Snapshot
 
 PAIR = np.dtype([("row", "<i8"), ("other", "<i8"), ("distance", "<f8")])
+PairSource = Callable[[], np.ndarray]  # A task calls it for its share of the pairs.
 
 
 def make_pairs(rows: np.ndarray, others: np.ndarray, distances: np.ndarray) -> np.ndarray:
@@ -29,11 +32,17 @@ def joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
 class PairFinder(ABC):
     """It is pickled into tasks. What it finds for one row must not depend on the others."""
 
-    is_exact: bool  # Otherwise its distances are estimates.
-
     @abstractmethod
     def pairs(self, rows: np.ndarray) -> np.ndarray:
         """Of these eligible rows with earlier eligible ones."""
+
+    def by_group(self, groups: Sequence[RowGroup], since: int) -> list[PairSource]:
+        """Only rows from `since` on get pairs."""
+        return [partial(self._of_group, group, since) for group in groups]
+
+    def _of_group(self, group: RowGroup, since: int) -> np.ndarray:
+        rows = group()
+        return self.pairs(rows[rows >= since])
 
 
 @dataclass(frozen=True)
@@ -45,8 +54,6 @@ class RadiusPairs(PairFinder):
 
     snapshot: Snapshot
     scanner: Scanner
-
-    is_exact = True
 
     def pairs(self, rows: np.ndarray) -> np.ndarray:
         return joined([self._batch(rows[first : first + MAX_QUERIES]) for first in range(0, len(rows), MAX_QUERIES)])

@@ -64,11 +64,11 @@ class DuplicateSearch:
         if runner.is_remote:
             runner.check_reach([folder.marker])
         if criterion.max_distance is None:
-            finder = space.radius_pairs(snapshot, parts, criterion.radius or 0)
+            sources = space.radius_pairs(snapshot, parts, criterion.radius or 0, criterion.since)
         else:
             finder = space.near_pairs(snapshot, parts, runner, criterion.max_distance, is_confirmed=bool(vectors))
-        groups, side = space.row_groups(snapshot, parts, runner, criterion.since), "other" if vectors else "row"
-        tasks = [(finder, group, criterion.since, side, edges) for group in groups]
+            sources = finder.by_group(space.row_groups(snapshot, parts, runner, criterion.since), criterion.since)
+        tasks = [(source, "other" if vectors else "row", edges) for source in sources]
         found = run_stage(runner, "find pairs", folder.work / "found", find_pairs, tasks)
         if vectors is None:
             return [(found, number) for number in numbers]

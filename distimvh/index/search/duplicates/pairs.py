@@ -4,14 +4,14 @@ Rows are cut into ranges of whole source blocks. One task for each range reads t
 and sends them to the range of the later row, whose task reads its own and measures. So a block is read twice at most.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
 from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.search.duplicates.slices import read_slice, write_slices
-from distimvh.index.spaces.pairs import PAIR, PairFinder, joined
+from distimvh.index.spaces.pairs import PAIR, PairSource, joined
 from distimvh.kernels.rerank import Measurer
 from distimvh.locations import Location
 
@@ -40,12 +40,9 @@ def read_pairs(files: Sequence[Location], number: int) -> np.ndarray:
     return joined([np.frombuffer(read_slice(file, number), PAIR) for file in files])
 
 
-def find_pairs(
-    file: Location, finder: PairFinder, group: Callable[[], np.ndarray], since: int, side: str, edges: np.ndarray
-) -> None:
-    """The pairs of a group's rows from `since` on, sliced by the range of one side."""
-    rows = group()
-    write_slices(file, [[pairs] for pairs in _by_range(finder.pairs(rows[rows >= since]), side, edges)])
+def find_pairs(file: Location, source: PairSource, side: str, edges: np.ndarray) -> None:
+    """Write some of the pairs, sliced by the range of one side."""
+    write_slices(file, [[pairs] for pairs in _by_range(source(), side, edges)])
 
 
 def send_vectors(

@@ -109,8 +109,6 @@ class NearPairs(PairFinder):
     rule: Rule
     limit: Limit
 
-    is_exact = False
-
     def pairs(self, rows: np.ndarray) -> np.ndarray:
         step = max(
             64, min(_VALUES_AT_ONCE // self.cells.quantiser.dim, 64 * _VALUES_AT_ONCE // self.cells.store.n_cells)

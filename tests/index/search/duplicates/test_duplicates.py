@@ -9,6 +9,7 @@ from helpers import hamming, random_codes, run, summary, true_distances
 
 from distimvh import ConflictError, Index, InputError, SourceChangedError
 from distimvh.index.search.duplicates import job, pairs
+from distimvh.index.spaces import block_pairs
 from distimvh.index.spaces.nearest import cell_groups
 from distimvh.sources import base as sources
 from distimvh.sources.formats import zarr_arrays
@@ -120,7 +121,7 @@ def test_a_block_of_the_source_is_read_twice_at_most(rows, tmp_path, path, monke
     assert max(reads.values()) == 2
 
 
-@pytest.mark.parametrize("radius", [0, 3])
+@pytest.mark.parametrize("radius", [0, 3, 5])  # The last is too wide for sorting by blocks, and is looked up.
 def test_hamming_codes_follow_the_rule_exactly(path, compute, radius):
     rng, codes = np.random.default_rng(0), random_codes(900, 24, 0)
     flips = np.packbits(rng.random((600, 24)) < 0.08, axis=1)
@@ -129,6 +130,19 @@ def test_hamming_codes_follow_the_rule_exactly(path, compute, radius):
     distances = hamming(codes, codes)
     assert kept_rows(table) == by_the_rule(distances, radius)
     assert table["distance"].to_pylist() == distances[table["row"], table["kept_row"]].tolist()
+
+
+@pytest.mark.parametrize(("n_bits", "n_new"), [(40, 400), (64, 10), (136, 400)])
+def test_hamming_duplicates_among_new_and_live_rows(path, monkeypatch, n_bits, n_new):
+    monkeypatch.setattr(block_pairs, "_TASK_BYTES", 20_000)
+    rng = np.random.default_rng(1)
+    flips = np.packbits(rng.random((1200, n_bits)) < 1.5 / n_bits, axis=1)
+    codes = random_codes(200, n_bits, 0)[rng.integers(200, size=1200)] ^ flips
+    index = Index.from_codes(codes[:-n_new], path, shard_rows=300)
+    index.add(codes[-n_new:])
+    index.delete(rows=range(0, 1200, 7))
+    expected = by_the_rule(hamming(codes, codes), 3, np.flatnonzero(np.arange(1200) % 7), 1200 - n_new)
+    assert expected and kept_rows(index.duplicates(radius=3, since=1)) == expected
 
 
 def test_an_interrupted_folder_redoes_only_what_is_missing(nearest, tmp_path, monkeypatch):
