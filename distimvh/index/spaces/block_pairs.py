@@ -36,7 +36,8 @@ class _BlockShare:
     def __call__(self) -> np.ndarray:
         row_pieces, word_pieces = zip(*(self._own(part.rows()) for part in self.parts), strict=True)
         rows, words = np.concatenate(row_pieces), np.concatenate(word_pieces)
-        places, others, distances = pairs_sharing_block(words, self.masks, self.block, rows.searchsorted(self.since)).T
+        first_new = int(rows.searchsorted(self.since))
+        places, others, distances = pairs_sharing_block(words, self.masks, self.block, first_new).T
         return make_pairs(rows[places], rows[others], distances)
 
     def _own(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
