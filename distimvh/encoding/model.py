@@ -25,7 +25,7 @@ from distimvh.sources.vectors import as_queries, as_vectors
 NEWEST_FORMAT = 2
 ONLY_VIEW = "default"
 ONLY_WITHIN_CELLS = (
-    "the codes of nearest and imh-cells hash a row's offset from its anchor, and compare only in one cell"
+    "the codes of nearest and imh-cells hash a row's offset from its anchor, and compare only within one cell"
 )
 HEADER = "distimvh_model"
 _KINDS: dict[str, Any] = dict.fromkeys(FEATURES, Encoder) | {"offsets": Quantiser}  # By a view's features.

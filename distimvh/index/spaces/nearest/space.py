@@ -79,13 +79,15 @@ class NearestSpace(AnchoredSpace):
         cells = self._cells(snapshot, parts, runner)
         depth = min(wish.depth + wish.has_own_rows, cells.exclusion.n_eligible)
         rank = min(wish.k + wish.has_own_rows, depth)
-        return NearestScanner((), depth, self.settings.n_bytes, cells, self._rule(snapshot, wish), rank)
+        return NearestScanner((), depth, self.settings.n_bytes, cells, self._rule(cells.exclusion, wish), rank)
 
-    def _rule(self, snapshot: Snapshot, wish: Wish) -> Rule:
+    def _rule(self, exclusion: Exclusion, wish: Wish) -> Rule:
         if wish.probes is not None:
             return Rule(whole_number("probes", wish.probes), -np.inf)
         target = DEFAULT_RECALL if wish.recall is None else wish.recall
-        rule, ceiling = choose_rule(load_curve(snapshot), target, max(wish.k, 1), max(wish.depth, 1))
+        curve, measured = load_curve(exclusion.snapshot), exclusion.snapshot.manifest.curve
+        thinning = max(1, round(measured.n_rows / max(exclusion.n_eligible, 1))) if measured else 1
+        rule, ceiling = choose_rule(curve, target, max(wish.k, 1), max(wish.depth, 1), thinning)
         if ceiling < target and (warning := (target, wish.k, wish.depth)) not in self._warned:
             self._warned.add(warning)
             log.warning(
