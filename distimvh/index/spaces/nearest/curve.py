@@ -63,15 +63,12 @@ def _room_to_adapt(target: float) -> float:
 
 
 @lru_cache(maxsize=256)
-def choose_rule(curve: Curve | None, target: float, k: int, depth: int, thinning: int = 1) -> tuple[Rule, float]:
-    """The rule, and the most recall that any has. If that falls short, the rule is one that nearly has it.
-
-    Where only one row in `thinning` counts, the k nearest lie as far out as `thinning` times as many did.
-    """
+def choose_rule(curve: Curve | None, target: float, k: int, depth: int) -> tuple[Rule, float]:
+    """The rule, and the most recall that any has. If that falls short, the rule is one that nearly has it."""
     if curve is None:
         return EVERY_CELL, 1.0
-    recalls, ceiling = curve.at(k * thinning, depth * thinning), float(curve.at(k, depth)[-1, -1])
-    recalls = recalls * (ceiling / max(recalls[-1, -1], 1e-9))
+    recalls = curve.at(k, depth)
+    ceiling = float(recalls[-1, -1])
     aim = min(target + _MARGIN * sqrt(target * (1 - target)), ceiling - 0.1 * (1 - target))
     row = max(0, int(np.count_nonzero(recalls[:, 0] <= aim - _room_to_adapt(target))) - 1)
     reached = int(recalls[row].searchsorted(aim))

@@ -87,7 +87,11 @@ class NearestSpace(AnchoredSpace):
         target = DEFAULT_RECALL if wish.recall is None else wish.recall
         curve, measured = load_curve(exclusion.snapshot), exclusion.snapshot.manifest.curve
         thinning = max(1, round(measured.n_rows / max(exclusion.n_eligible, 1))) if measured else 1
-        rule, ceiling = choose_rule(curve, target, max(wish.k, 1), max(wish.depth, 1), thinning)
+        k, depth = max(wish.k, 1), max(wish.depth, 1)
+        rule, ceiling = choose_rule(curve, target, k, depth)
+        if thinning > 1:  # The k nearest of one row in t lie as far out as t·k of all the rows.
+            wider = choose_rule(curve, target, thinning * k, thinning * depth)[0]
+            rule = Rule(max(rule.first_cells, wider.first_cells), max(rule.alpha, wider.alpha), rule.far)
         if ceiling < target and (warning := (target, wish.k, wish.depth)) not in self._warned:
             self._warned.add(warning)
             log.warning(
