@@ -30,6 +30,7 @@ from distimvh.sources.base import Source
 _CHUNK_BYTES = 1 << 19  # Of rows that go through every stage together, in the cache.
 _LENGTH_WEIGHT = 0.35  # In a guide, a doubling of the length counts as this much distance between directions.
 _FIRST_REACH = 2.5  # Standard deviations of a random offset's product, by which a query's first cells are chosen.
+_DECODED_VALUES = 1 << 16  # At a time, so that the steps between stay in the cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,6 +197,11 @@ class Quantiser:
 
     def decode(self, cells: np.ndarray, records: np.ndarray) -> np.ndarray:
         """About the rows that have these records; for cosine, their directions."""
+        step = max(1, _DECODED_VALUES // self.dim)
+        spans = [slice(start, start + step) for start in range(0, max(len(cells), 1), step)]
+        return np.concatenate([self._decode_block(cells[span], records[span]) for span in spans])
+
+    def _decode_block(self, cells: np.ndarray, records: np.ndarray) -> np.ndarray:
         values, factors = decode_values(self.grid, records), field(records, FACTOR_AT).astype(np.float64)
         squared = np.square(values, dtype=np.float64).sum(axis=1)  # Whole numbers, so their order cannot matter.
         lengths = np.minimum(factors, np.sqrt(field(records, NORM_AT) / np.maximum(squared, 1)))
