@@ -107,12 +107,20 @@ class Reading:
     allow_missing_chunks: bool
     by_column: bool
     header: bool | None
+    read_as: str | None
+    skip_columns: tuple[str, ...]
 
     @property
     def options(self) -> "Options":
-        from distimvh.sources.base import Options
+        from distimvh.sources.vectors import reading_options
 
-        return Options(**vars(self))
+        return reading_options(
+            by_column=self.by_column,
+            header=self.header,
+            allow_missing_chunks=self.allow_missing_chunks,
+            format=self.read_as,
+            skip_columns=self.skip_columns,
+        )
 
     def open(self, path: str) -> "Source":
         from distimvh.sources.vectors import as_array
@@ -135,6 +143,19 @@ reading = _bundled(
     click.option("--by-column", is_flag=True, help="The files hold one vector per column."),
     click.option("--header/--no-header", default=None, help="Whether a CSV's first row of numbers is a header."),
     click.option("--allow-missing-chunks", is_flag=True, help="Read absent Zarr or HDF5 chunks as the fill value."),
+    click.option(
+        "--as",
+        "read_as",
+        metavar="FORMAT",
+        help="The format, if the file's name does not give it; or a reading of text: glove, bits, decimal, hex.",
+    ),
+    click.option(
+        "--skip-column",
+        "skip_columns",
+        multiple=True,
+        metavar="COLUMN",
+        help="Leave this column out of the vectors: a heading, or a number from 0. May be repeated.",
+    ),
 )
 
 

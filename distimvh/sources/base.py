@@ -29,6 +29,8 @@ class Options:
     allow_missing_chunks: bool = False
     by_column: bool = False
     header: bool | None = None
+    format: str | None = None  # In place of the one that the file's name gives; or one reading of ambiguous text.
+    skip_columns: tuple[str, ...] = ()  # Left out of the vectors: headings, or numbers from 0.
 
 
 @dataclass(frozen=True)

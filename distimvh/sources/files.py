@@ -6,24 +6,13 @@ from importlib import import_module
 
 from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location, PathLike, locate
-from distimvh.sources import text
 from distimvh.sources.base import Options, Origin, Source
+from distimvh.sources.format_names import READERS, format_of
 from distimvh.sources.formats import zarr_arrays
 from distimvh.sources.formats.raw import RawSource
 from distimvh.sources.parts import PartsSource, find_parts, is_pattern, is_zarr
 
-# Extension → the module and function that list a file's arrays. A reader is imported when it is needed.
-READERS = {
-    ".npy": ("npy", "npy_arrays"),
-    ".npz": ("npy", "npz_arrays"),
-    **dict.fromkeys((".fvecs", ".bvecs", ".ivecs"), ("vecs", "vecs_arrays")),
-    **dict.fromkeys((".fbin", ".u8bin", ".i8bin", ".ibin"), ("vecs", "bin_arrays")),
-    **dict.fromkeys((".h5", ".hdf5"), ("hdf5", "arrays")),
-    ".mat": ("matlab", "arrays"),
-    **dict.fromkeys((".parquet", ".pq", ".arrow", ".feather"), ("arrow", "arrays")),
-    **dict.fromkeys(text.SUFFIXES, ("text_vectors", "arrays")),
-}
-_HEADERLESS = (".fvecs", ".bvecs", ".ivecs", *text.SUFFIXES)  # With no rows, these have no bytes.
+_HEADERLESS = ("fvecs", "bvecs", "ivecs", "csv", "tsv", "txt", "tab", "list")  # With no rows, these have no bytes.
 _MAX_CHOICES = 40
 
 
@@ -44,21 +33,21 @@ def split_key(path: PathLike) -> tuple[Location, str]:
     head, colon, key = written.rpartition(":")
     if colon and head and not key.startswith("//") and not whole.exists():
         location = locate(head)
-        if location.exists() or location.suffix in READERS:
+        if location.exists() or format_of(location) in READERS:
             return _pinned_if_file(location), key
     return _pinned_if_file(whole), ""
 
 
 def _in_file(location: Location, options: Options) -> dict[str, Source]:
     """One file's arrays by key, from the reader for its extension."""
-    if location.suffix not in READERS:
-        raise InputError(f"{location}: unknown extension; use a Zarr array or one of {', '.join(READERS)}")
+    if (kind := format_of(location, options.format)) not in READERS:
+        raise InputError(f"{location}: unknown extension; use a Zarr array or one of .{', .'.join(READERS)}")
     location = location.pinned()  # The sources keep it, so all their reads are of the version whose header was read.
     if not location.size():
-        if location.suffix in _HEADERLESS:
+        if kind in _HEADERLESS:
             return {"": RawSource(location, (0, 0), "f4", 0)}
         raise InputError(f"{location}: is empty; copy or write it again")
-    module, function = READERS[location.suffix]
+    module, function = READERS[kind]
     return getattr(import_module(f"distimvh.sources.formats.{module}"), function)(location, options)
 
 

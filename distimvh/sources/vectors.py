@@ -1,16 +1,24 @@
 """The one check of anything that is passed as vectors."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from distimvh.errors import InputError
 from distimvh.limits import MAX_DIM
 from distimvh.sources.base import Options, Source
 from distimvh.sources.files import is_path, open_file, split_key
+from distimvh.sources.format_names import CODE_READINGS, READERS
 from distimvh.sources.memory import ArraySource, comes_from, from_memory
 
 
 def open_vectors(
-    path: Any, *, by_column: bool = False, header: bool | None = None, allow_missing_chunks: bool = False
+    path: Any,
+    *,
+    by_column: bool = False,
+    header: bool | None = None,
+    allow_missing_chunks: bool = False,
+    format: str | None = None,
+    skip_columns: str | int | Sequence[str | int] = (),
 ) -> Source:
     """Open a file with reading options. The result goes wherever vectors do; a plain path needs no such call.
 
@@ -22,9 +30,44 @@ def open_vectors(
         Whether a CSV file's first row of numbers is a header. Needed only where that is ambiguous.
     allow_missing_chunks
         Read an absent Zarr or HDF5 chunk as the fill value. Zarr does not store chunks that hold nothing else.
+    format
+        The format, where the file's name does not give it, such as "parquet"; or one reading of ambiguous text:
+        "glove" for a word and its numbers on each line, and "bits", "decimal" or "hex" for codes.
+    skip_columns
+        A table's columns that are not part of the vectors, by heading or by number from 0.
     """
-    return as_array(
-        path, options=Options(bool(allow_missing_chunks), bool(by_column), None if header is None else bool(header))
+    options = reading_options(
+        by_column=by_column,
+        header=header,
+        allow_missing_chunks=allow_missing_chunks,
+        format=format,
+        skip_columns=skip_columns,
+    )
+    return as_array(path, options=options)
+
+
+def reading_options(
+    *,
+    by_column: bool,
+    header: bool | None,
+    allow_missing_chunks: bool,
+    format: str | None,
+    skip_columns: str | int | Sequence[str | int],
+) -> Options:
+    """The user's options, checked, and in the plain types that an index stores."""
+    if format is not None:
+        format = str(format).lower().removeprefix(".")
+        if format not in READERS and format not in CODE_READINGS:
+            known = ", ".join([*READERS, *CODE_READINGS])
+            raise InputError(f"there is no format {format!r}; give --as (format=) one of {known}")
+    if isinstance(skip_columns, str | int):
+        skip_columns = [skip_columns]
+    return Options(
+        allow_missing_chunks=bool(allow_missing_chunks),
+        by_column=bool(by_column),
+        header=None if header is None else bool(header),
+        format=format,
+        skip_columns=tuple(map(str, skip_columns)),
     )
 
 
