@@ -1,8 +1,10 @@
-"""Which format a file has: the one that the user names, or else the one that its extension gives."""
+"""Which format a file has: the one that the user names, or else the one that its name or its bytes give."""
 
 from pathlib import PurePosixPath
 
+from distimvh.errors import NotFoundError
 from distimvh.locations import Location
+from distimvh.sources.signatures import format_by_content
 
 # Format → the module in `formats` and its function that lists a file's arrays. A reader is imported when needed.
 READERS = {
@@ -19,11 +21,29 @@ CODE_READINGS = ("bits", "decimal", "hex")  # These say how cells spell codes, a
 COMPRESSIONS = (".gz", ".bz2", ".zst", ".lz4")
 
 
-def format_of(location: Location, named: str | None = None) -> str:
-    """In lower case, without a dot. It need not be a format that we read."""
-    if named and named not in CODE_READINGS:
-        return named
+def is_compressed(location: Location) -> bool:
+    return location.suffix in COMPRESSIONS
+
+
+def extension_of(location: Location) -> str:
+    """In lower case, without a dot, and under any extension of compression."""
     name = PurePosixPath(location.name.lower())
-    if name.suffix in COMPRESSIONS:
+    if is_compressed(location):
         name = name.with_suffix("")
     return name.suffix.removeprefix(".")
+
+
+def format_of(location: Location, named: str | None = None) -> str:
+    """In lower case, without a dot. It need not be a format that we read.
+
+    The file is looked into only if its extension is not one of ours. If that settles nothing, the extension is given.
+    """
+    if named and named not in CODE_READINGS:
+        return named
+    extension = extension_of(location)
+    if extension in READERS or is_compressed(location):
+        return extension
+    try:
+        return format_by_content(location) or extension
+    except NotFoundError:
+        return extension
