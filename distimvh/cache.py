@@ -49,6 +49,9 @@ class Cache:
     def nbytes(self) -> int:
         return self._bytes
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._by_use
+
     def get(self, key: Hashable, load: Callable[[], T], version: Any = None) -> T:
         """`key` and `version` together must name all that the value depends on. A new version replaces the old."""
         with self._lock:

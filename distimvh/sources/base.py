@@ -17,9 +17,11 @@ from distimvh.errors import DistimvhError, InputError
 from distimvh.kernels.rows import checksum_of, hash_rows
 from distimvh.limits import MAX_MAGNITUDE, MAX_READ_MAGNITUDE
 from distimvh.locations import Location, Stat, locate
+from distimvh.sources.fetching import is_worth_fetching, overlapped
 
 BLOCK_BYTES = 16 << 20
 _MAX_BLOCK_BYTES = 96 << 20
+_FETCHED_TOGETHER = 1024
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Source(ABC):
     is_secondary = False  # Not meant when a container is named without a key.
     is_folder = False  # Whether it is a folder or a pattern, to which files may come.
     is_mapped = False  # Whether scattered rows can be read without decoding or fetching their neighbours.
+    fetches_rows = False  # Whether it lies in an object store, from which `fetch_row` takes just that row's bytes.
 
     def __len__(self) -> int:
         return self.shape[0] if self.shape else 1
@@ -78,6 +81,10 @@ class Source(ABC):
     def read_scattered(self, start: int, stop: int) -> np.ndarray:
         """The same, when few of the rows will be touched."""
         return self.read(start, stop)
+
+    def fetch_row(self, row: int) -> np.ndarray:
+        """One row's values, (dim,)."""
+        return self.read(row, row + 1)[0]
 
     def transposed(self) -> "Source":
         """With one sample per column. The source that is asked may be changed."""
@@ -152,17 +159,26 @@ class Source(ABC):
         """Ascending rows, as checked float32."""
         check_fits(f"{len(rows):,} rows of {self.name}", 4 * len(rows) * self.dim, "take a smaller sample")
         out = np.empty((len(rows), self.dim), np.float32)
-        cuts = np.searchsorted(rows, self.edges()).tolist()
-        for low, high in pairwise(cuts):
-            if low < high:
-                first, last = int(rows[low]), int(rows[high - 1]) + 1
-                read = self.read_scattered if (high - low) * 64 < last - first else self.read
-                block = read(first, last)
-                block = block if len(block) == high - low else block[rows[low:high] - first]
-                if (bad := hash_rows(block, limit)[0]) >= 0:
-                    raise self.bad_row(int(rows[low + bad]), block[bad])
-                out[low:high] = block
+        for places, values in self._pick(rows):
+            if (bad := hash_rows(values, limit)[0]) >= 0:
+                raise self.bad_row(int(rows[places][bad]), values[bad])
+            out[places] = values
         return out
+
+    def _pick(self, rows: np.ndarray) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
+        """Places in the ascending `rows`, and the values of the rows there, about a block at a time."""
+        lone: list[int] = []
+        for low, high in pairwise(np.unique(np.searchsorted(rows, self.edges())).tolist()):
+            first, last = int(rows[low]), int(rows[high - 1]) + 1
+            if self.fetches_rows and (high - low == 1 or is_worth_fetching(high - low, last - first)):
+                lone.extend(range(low, high))
+                continue
+            read = self.read_scattered if (high - low) * 64 < last - first else self.read
+            block = read(first, last)
+            yield slice(low, high), block if len(block) == high - low else block[rows[low:high] - first]
+        for start in range(0, len(lone), _FETCHED_TOGETHER):
+            places = np.array(lone[start : start + _FETCHED_TOGETHER])
+            yield places, np.stack(overlapped(self.fetch_row, rows[places].tolist()))
 
     def checksum(self, start: int, stop: int) -> int:
         """Check the values of a range, and return its share of the content checksum."""

@@ -49,11 +49,19 @@ def _measure_grid(vectors: StoredVectors, grid: np.ndarray, rows: np.ndarray, qu
     def measure_all() -> np.ndarray:
         out, blocks, seen = np.full(grid.shape, np.inf), vectors.blocks(rows), dict[Location, Stat]()
         measurer = Measurer(queries, metric, out)
+        lone = []
         for number, pairs in group_by_piece(grid, blocks.edges).items():
             block = blocks[number]
+            if block.takes_singly(pairs[:, 2]):
+                lone.append(pairs)
+                continue
             matrix, digests = vectors.load(block, pairs[:, 2], seen)
             if (bad := measurer.measure(matrix, block.start, pairs, digests)) >= 0:
                 raise block.changed(bad)
+        if lone:
+            pairs = np.vstack(lone)
+            distinct, pairs[:, 2] = np.unique(pairs[:, 2], return_inverse=True)
+            measurer.measure(vectors.fetch(distinct), 0, pairs)
         vectors.check_maps(seen)
         return out
 

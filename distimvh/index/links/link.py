@@ -1,8 +1,9 @@
 """Where the vectors of a range of rows are."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +26,7 @@ class Opened:
     """One opening of a source. What was read through it is cached only as long as it is."""
 
     source: Source
+    fetched: Counter[int] = field(default_factory=Counter)  # By a block's first row: its rows fetched one by one.
 
     @cached_property
     def edges(self) -> np.ndarray:
@@ -47,6 +49,14 @@ class Link:
     @cached_property
     def key(self) -> tuple[str, ...]:
         return "opened", repr(self.origin), str(self.content), str(self.proved), str(self.n_rows)
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return self.origin is not None and not locate(self.origin.url).is_local
+
+    @property
+    def is_open(self) -> bool:
+        return self.key in CACHE
 
     def open(self, settings: Settings) -> Opened:
         if self.held:

@@ -20,6 +20,7 @@ from distimvh.index.spaces import Space
 from distimvh.kernels.rows import digests_of, hash_rows
 from distimvh.locations import Location, Stat, locate
 from distimvh.sources.base import check_fits
+from distimvh.sources.fetching import is_worth_fetching, overlapped
 from distimvh.sources.memory import ArraySource
 from distimvh.storage.snapshot import Snapshot
 
@@ -42,6 +43,13 @@ class Block(NamedTuple):
     opened: Opened
     start: int
     stop: int
+
+    def takes_singly(self, rows: np.ndarray) -> bool:
+        """Decide whether to fetch these rows one by one. Once that has cost as much as the block, the block is kept."""
+        if not self.opened.source.fetches_rows:
+            return False
+        self.opened.fetched[self.start] += len(np.unique(rows))
+        return is_worth_fetching(self.opened.fetched[self.start], self.stop - self.start)
 
     def changed(self, row: int) -> SourceChangedError:
         name = self.opened.source.name
@@ -121,6 +129,8 @@ class StoredVectors:
         if len(touched) > 1:
             counts = np.bincount(self.firsts.searchsorted(rows, "right") - 1)
             touched = tuple(self.links[number] for number in np.flatnonzero(counts).tolist())
+        if len(touched) > 1 and any(link.is_remote and not link.is_open for link in touched):
+            return Blocks(list(zip(touched, overlapped(self._open, touched), strict=True)))
         return Blocks([(link, self._open(link)) for link in touched])
 
     def _open(self, link: Link) -> Opened:
@@ -178,6 +188,11 @@ class StoredVectors:
             return
         for low, high in pairwise(np.unique(rows.searchsorted(self.blocks(rows).edges)).tolist()):
             yield rows[low:high], self.checked(lambda some=rows[low:high]: self._take(some))  # type: ignore[misc]
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        """The checked vectors of a few ascending rows, from all their files at once. Call it within `checked`."""
+        by_link = np.split(rows, rows.searchsorted(self.firsts))
+        return np.vstack(overlapped(self._take, [some for some in by_link if len(some)]))
 
     def _take(self, rows: np.ndarray) -> np.ndarray:
         """Of rows that lie in one link."""

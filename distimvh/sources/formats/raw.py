@@ -26,6 +26,7 @@ class RawSource(FileSource):
         self.fortran = fortran and self.dim > 1 and len(self) > 1
         native = self.dtype in (np.dtype(np.float32), np.dtype(np.uint8))
         self.is_mapped = location.is_local and native and not self.fortran
+        self.fetches_rows = not location.is_local and not self.fortran
 
     @property
     def end(self) -> int:
