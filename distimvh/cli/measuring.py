@@ -53,16 +53,16 @@ def evaluate(
         scores = evaluate(opened, reading.rows_for(opened, queries), k=k or None, **arguments)
     summary = scores.to_dict()
     curves = zip(*(summary[f"{name}_by_radius"] or [] for name in ("precision", "recall", "retrieved")), strict=True)
-    facts = {
+    at_k = [{"k": k, "precision": scores.precision_at[k], "recall": scores.recall_at[k]} for k in scores.recall_at]
+    if scores.recall_with_ties_at:
+        at_k = [row | {"recall with ties": scores.recall_with_ties_at[int(row["k"])]} for row in at_k]
+    facts = {  # The headline comes last, where a terminal leaves it in sight.
+        "by radius": [{"radius": r, "precision": p, "recall": c, "retrieved": n} for r, (p, c, n) in enumerate(curves)],
         "protocol": scores.protocol,
         "queries": scores.n_queries,
         "queries with nothing relevant": scores.n_without_relevant,
+        "at k": at_k,
         "mAP": scores.map,
-        "at k": [
-            {"k": size, "precision": value, "recall": scores.recall_at[size]}
-            for size, value in scores.precision_at.items()
-        ],
-        "by radius": [{"radius": r, "precision": p, "recall": c, "retrieved": n} for r, (p, c, n) in enumerate(curves)],
     }
     report.finish(summary, outline(facts))
 

@@ -25,6 +25,9 @@ class Scores:
     precision_at, recall_at : dict from k to float
     precision_by_radius, recall_by_radius, retrieved_by_radius : arrays of n_bits + 1
         For the rows within each Hamming distance. A query that retrieves nothing has precision 0.
+    recall_with_ties_at : dict from k to float, or None
+        As ann-benchmarks counts recall: a hit that is no farther than the last true neighbour is right. It is given
+        for an index of codes, and for a real search of vectors whose source is at hand.
     """
 
     protocol: str
@@ -36,6 +39,7 @@ class Scores:
     precision_by_radius: np.ndarray | None = None
     recall_by_radius: np.ndarray | None = None
     retrieved_by_radius: np.ndarray | None = None
+    recall_with_ties_at: dict[int, float] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as JSON can hold it."""
@@ -68,4 +72,5 @@ def score_counts(
     n_relevant, average = np.concatenate(totals), np.concatenate(precisions)
     tops = at_k(np.vstack(found), n_relevant, n_rows, ks)
     sizes = len(n_relevant), len(n_relevant) - len(average)
-    return Scores(protocol, *sizes, float(average.mean()), *tops, *(curves / len(average))), n_relevant
+    precision, recall, retrieved = curves / len(average)
+    return Scores(protocol, *sizes, float(average.mean()), *tops, precision, recall, retrieved), n_relevant

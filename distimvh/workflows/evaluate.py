@@ -24,6 +24,7 @@ from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.tables.labels import in_common
 from distimvh.sources.vectors import as_array, as_queries, as_vectors
 from distimvh.workflows.plots import plot_scores, require_matplotlib
+from distimvh.workflows.tied_recall import tie_judge
 
 DEFAULT_KS = (1, 10, 100, 1000)
 
@@ -67,6 +68,11 @@ def _relevance(
         return Listed(rows), f"the first {rows.shape[1]} listed neighbours"
     if view not in (None, manifest.settings.view):
         raise InputError("queries from another view have no true neighbours; give --labels and --query-labels")
+    if manifest.settings.model is None:
+        raise InputError(
+            f"{handle.root}: holds codes without vectors, so true neighbours cannot be computed; give --truth "
+            "(truth=), or --labels and --query-labels"
+        )
     check_result_size(len(queries), n_neighbors or 10)
     rows = true_neighbors(handle, queries, n_neighbors or 10)
     return Listed(rows), f"the {rows.shape[1]} exact {manifest.settings.metric} neighbours"
@@ -116,9 +122,8 @@ def evaluate(
     relevance, relevant = _relevance(
         handle, source, view, labels=labels, query_labels=query_labels, truth=truth, n_neighbors=n_neighbors
     )
-    scores = score_index(
-        handle, Exam(source, view, relevance, relevant, ks, n_rows), rerank=depth, probes=probes, recall=recall
-    )
+    exam = Exam(source, view, relevance, relevant, ks, n_rows)
+    scores = score_index(handle, exam, rerank=depth, probes=probes, recall=recall, with_ties=True)
     if plots:
         plot_scores(
             scores.to_dict(),
@@ -130,21 +135,37 @@ def evaluate(
 
 
 def score_index(
-    handle: Handle, exam: Exam, *, rerank: int | None = None, probes: int | None = None, recall: float | None = None
+    handle: Handle,
+    exam: Exam,
+    *,
+    rerank: int | None = None,
+    probes: int | None = None,
+    recall: float | None = None,
+    with_ties: bool = False,
 ) -> Scores:
     """The space's own scores. Those at k come from a real search if it has none, or if settings of one are given."""
     handle.check_workers()
     with handle.snapshot.reading():
         scores, n_relevant = handle.space.score(handle.parts, handle.runner, exam)
-    if scores.recall_at and not rerank and not probes and recall is None:
+    needs_search = not scores.recall_at or rerank or probes or recall is not None
+    holds_codes = handle.manifest.settings.model is None
+    judge = tie_judge(handle, exam) if with_ties and (needs_search or holds_codes) else None
+    if not needs_search and not judge:
         return scores
     plan = plan_nearest(
         handle, Request(exam.queries, exam.view), exam.ks[-1], rerank=rerank, probes=probes, recall=recall
     )
-    found = [
-        np.cumsum(exam.relevance.holds(hits.rows, hits._first_query), axis=1)[:, np.minimum(exam.ks, exam.n_rows) - 1]
-        for hits in pipeline.run(plan)
-    ]
+    last_ranks = np.minimum(exam.ks, exam.n_rows) - 1
+    found, found_with_ties = [], []
+    for hits in pipeline.run(plan):
+        found.append(np.cumsum(exam.relevance.holds(hits.rows, hits._first_query), axis=1)[:, last_ranks])
+        if judge:
+            found_with_ties.append(np.cumsum(judge.holds(hits.rows, hits._first_query), axis=1)[:, last_ranks])
+    if judge:
+        counts = np.minimum(np.vstack(found_with_ties), n_relevant[:, None])
+        scores = replace(scores, recall_with_ties_at=at_k(counts, n_relevant, exam.n_rows, exam.ks)[1])
+    if not needs_search:
+        return scores
     precision_at, recall_at = at_k(np.vstack(found), n_relevant, exam.n_rows, exam.ks)
     protocol = scores.protocol + (f"; at k: after re-ranking {rerank:,}" if rerank else "")
     return replace(scores, protocol=protocol, precision_at=precision_at, recall_at=recall_at)

@@ -94,3 +94,23 @@ def test_neighbour_scores_from_a_file_or_computed(tmp_path, index, path, X, Q, h
 def test_bad_truth(index, Q, arguments, message):
     with pytest.raises(InputError, match=message):
         evaluate(index, Q, **arguments)
+
+
+def test_recall_with_ties_counts_any_row_as_near_as_the_last_true_neighbour(path):
+    rng = np.random.default_rng(0)
+    codes, queries = rng.random((2000, 64)) > 0.5, rng.random((20, 64)) > 0.5
+    truth = (queries[:, None] != codes).sum(axis=2).argsort(axis=1, kind="stable")[:, :100]
+    index = Index.from_codes(codes, path)
+    scores = evaluate(index, queries, truth=truth, k=[5, 10])
+    assert scores.recall_with_ties_at == {5: 0.5, 10: 1.0}
+    assert 0.7 < scores.recall_at[10] < 0.95
+    with pytest.raises(InputError, match="give --truth"):
+        evaluate(index, queries)
+
+
+def test_recall_with_ties_forgives_copies_but_not_misses(path, X, Q, hasher):
+    index = Index.build(np.vstack([X, X]), path, hasher)
+    later_copies = np.square(Q[:, None] - X).sum(axis=2).argmin(axis=1)[:, None] + len(X)
+    exact = evaluate(index, Q, truth=later_copies, k=1, rerank=len(index))
+    assert (exact.recall_at, exact.recall_with_ties_at) == ({1: 0.0}, {1: 1.0})
+    assert evaluate(index, Q, truth=later_copies, k=1, rerank=1).recall_with_ties_at[1] < 0.5
