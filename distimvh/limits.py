@@ -20,7 +20,9 @@ DEFAULT_RECALL = 0.95
 MAX_K = 1 << 24
 MAX_HITS = 1 << 28  # In one result that is held in memory.
 MAX_MATCHES = 20_000_000  # The default for one radius lookup.
+MAX_JSON_ROW_BYTES = 1 << 26
 MAX_SHARD_ROWS = 1 << 24
+MAX_EXPANSION = 100  # Of compressed text, beyond its first 32 MiB.
 MAX_ROWS = 1 << 37  # A row number shares a 64-bit sort key with its distance and its query.
 
 
