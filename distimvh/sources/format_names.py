@@ -16,6 +16,7 @@ READERS = {
     "mat": ("matlab", "arrays"),
     **dict.fromkeys(("parquet", "pq", "arrow", "feather"), ("arrow", "arrays")),
     **dict.fromkeys(("csv", "tsv", "txt", "tab", "list"), ("text_vectors", "arrays")),
+    **dict.fromkeys(("glove", "vec"), ("word_vectors", "arrays")),
 }
 CODE_READINGS = ("bits", "decimal", "hex")  # These say how cells spell codes, and leave the file's format open.
 COMPRESSIONS = (".gz", ".bz2", ".zst", ".lz4")

@@ -5,10 +5,14 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import IO
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
+from distimvh.sources.compressed import is_compressed, open_compressed
+from distimvh.sources.format_names import format_of
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".list")
 DELIMITERS = ",;\t"
@@ -42,18 +46,23 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
-def decode(data: bytes, location: Location) -> str:
+def decode(data: bytes, location: Location, first_line: int = 1) -> str:
     """UTF-8 text without its byte-order mark, or an error that names the line."""
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = data.count(b"\n", 0, error.start) + first_line
         raise InputError(f"{location}: line {line:,} is not UTF-8 text; save the file as UTF-8") from None
+
+
+def open_text(location: Location) -> AbstractContextManager[IO[bytes]]:
+    """A reader of the text's bytes. A compressed file is expanded on the way, up to the limit, and cannot seek."""
+    return open_compressed(location) if is_compressed(location) else location.open()
 
 
 def head(location: Location) -> bytes:
     """The first whole lines: enough to see the layout, however wide the rows are."""
-    with location.open() as file:
+    with open_text(location) as file:
         return file.read(_HEAD_BYTES) + b"".join(file.readline(1 << 26) for _ in range(8))
 
 
@@ -90,7 +99,7 @@ def find_delimiter(text: str, location: Location, spaces: bool = False) -> str:
     """
     if hint := re.match(r'"?sep=(.)"?[\r\n]', text):  # Excel's own way to say.
         return hint[1]
-    if location.suffix in (".tsv", ".tab") and "\t" in text:
+    if format_of(location) in ("tsv", "tab") and "\t" in text:
         return "\t"
 
     def regularity(delimiter: str) -> int:

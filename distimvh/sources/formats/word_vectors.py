@@ -1,0 +1,96 @@
+"""A word and its numbers on each line, as GloVe writes them. word2vec and node2vec put "ROWS DIM" on a line above."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import compute
+
+from distimvh.errors import InputError
+from distimvh.locations import Location
+from distimvh.sources import text
+from distimvh.sources.base import Options, Source
+from distimvh.sources.formats.vector_cells import as_numbers
+from distimvh.sources.text_blocks import Block, TextSource, blocks
+
+_COUNTS = re.compile(rb"\s*(\d{1,18})[ \t]+(\d{1,7})\s*")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The last `dim` words of a line are its vector. What comes before them is its word, which may hold spaces."""
+
+    dim: int
+    first_line: int
+    n_rows: int | None  # If the file says.
+    quoted_after = ""
+
+    def split(self, block: Block, location: Location) -> tuple[pa.Array, pa.Array, np.ndarray]:
+        """The words, their numbers as text, and their lines."""
+        text.decode(block.data, location, block.line)
+        lines = compute.ascii_rtrim_whitespace(pa.array(block.data.splitlines(), pa.large_string()))
+        filled = np.flatnonzero(compute.binary_length(lines).to_numpy())
+        parts = compute.ascii_split_whitespace(lines.take(filled), max_splits=self.dim, reverse=True)
+        words = compute.list_element(parts, 0)
+        is_short = compute.list_value_length(parts).to_numpy() <= self.dim
+        is_long = compute.match_substring_regex(words, r"\s[+-]?\d*\.\d+(e[+-]?\d+)?$").to_numpy(False)
+        if len(odd := filled[is_short | is_long]):
+            raise InputError(
+                f"{location}: line {block.line + odd[0]:,} has {len(lines[odd[0]].as_py().split()) - 1:,} values "
+                f"after its word, not {self.dim:,}; remove that line, or correct it"
+            )
+        is_number = np.arange(len(words) * (self.dim + 1)) % (self.dim + 1) > 0
+        return words, parts.flatten().filter(is_number), block.line + filled
+
+    def parse(self, block: Block, location: Location) -> np.ndarray:
+        _, numbers, lines = self.split(block, location)
+        return as_numbers(numbers, self.dim, lambda row, what: InputError(f"{location}: line {lines[row]:,} {what}"))
+
+
+def _top_lines(top: bytes) -> list[tuple[int, bytes]]:
+    """The first lines that are not blank, after their numbers."""
+    lines = enumerate(top.removeprefix(b"\xef\xbb\xbf").splitlines(), 1)
+    return [(number, line) for number, line in lines if line.strip()][: text.TOP_ROWS]
+
+
+def _layout(top: bytes) -> _Layout:
+    lines = _top_lines(top)
+    counts = _COUNTS.fullmatch(lines[0][1]) if lines else None
+    widths = Counter(len(line.split()) for _, line in lines[bool(counts) :])
+    width = max(sorted(widths), key=widths.__getitem__, default=0)
+    if counts and int(counts[2]) and (width != 2 or int(counts[2]) == 1):
+        return _Layout(int(counts[2]), lines[0][0] + 1, int(counts[1]))
+    return _Layout(max(width - 1, 1), 1, None)
+
+
+def announces_its_size(top: bytes) -> bool:
+    """Whether the text starts with word2vec's line of counts, and goes on as that says."""
+    layout, lines = _layout(top), _top_lines(top)
+    return layout.n_rows is not None and layout.dim > 1 and len(lines) > 1 and len(lines[1][1].split()) > layout.dim
+
+
+def arrays(location: Location, options: Options) -> dict[str, Source]:
+    """The file's one matrix."""
+    layout = _layout(text.head(location))
+
+    def checked() -> Iterator[tuple[Block, np.ndarray]]:
+        for block in blocks(location, layout.first_line):
+            yield block, layout.parse(block, location)
+
+    source = TextSource(location, layout, checked())
+    if layout.n_rows not in (None, len(source)):
+        raise InputError(
+            f"{location}: has {len(source):,} vectors, but its first line says {layout.n_rows:,}; copy the file "
+            "again if it was cut off, or else correct that line"
+        )
+    return {"": source}
+
+
+def read_words(location: Location) -> pa.Array:
+    """Each vector's word, as large strings."""
+    layout = _layout(text.head(location))
+    words = [layout.split(block, location)[0] for block in blocks(location, layout.first_line)]
+    return pa.concat_arrays([pa.array([], pa.large_string()), *words])
