@@ -4,6 +4,8 @@ A method subclasses `SingleViewHasher` or `MultiViewHasher`, names itself in `_m
 Most need no more. It may also override:
 
     _sample                     how many rows `train` draws
+    _copies                     how many times the size of its rows training holds beside them, at most
+    _working_bytes(n_rows, dim) in place of `_copies`, if it also holds large matrices of another shape
     _needs_labels               whether `_train` gets labels
     _default_bits(dim)          if `n_bits=None` stands for a length that depends on the data
     _given_sample(size, n_rows) if a setting depends on the size of the sample or of the corpus
@@ -41,11 +43,12 @@ from distimvh.errors import DistimvhError, InputError
 from distimvh.hashers.diagnosis import warn_if_spoiled
 from distimvh.hashers.linalg import sample_rows, unit_rows
 from distimvh.hashers.scoring import self_retrieval
+from distimvh.kernels.rows import hash_rows
 from distimvh.limits import MAX_BITS, max_magnitude, whole_number
 from distimvh.locations import PathLike
-from distimvh.sources.base import Source
+from distimvh.sources.base import Source, check_fits
 from distimvh.sources.files import is_path
-from distimvh.sources.memory import comes_from
+from distimvh.sources.memory import ArraySource, comes_from
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.tables.labels import Labels
 from distimvh.sources.vectors import as_vectors
@@ -59,6 +62,7 @@ class Hasher(BaseEstimator, ABC):
     """A scikit-learn estimator whose `fit` leaves a `Model` in `model_`."""
 
     _sample = 100_000
+    _copies = 1.5
     _metric = "l2"  # The one that the model is to serve.
     _metrics_of_its_own: tuple[str, ...] = ("cosine",)  # Those for which it trains another model than for l2.
     _n_threads: int | None = None  # For training that runs its own threads.
@@ -108,6 +112,19 @@ class Hasher(BaseEstimator, ABC):
         """The rows that `train` draws from such a corpus unless told otherwise."""
         return self._sample
 
+    def _working_bytes(self, n_rows: int, dim: int) -> int:
+        """The most that training holds beside `n_rows` float32 rows. With several views, `dim` is their sum."""
+        return int(self._copies * 4 * n_rows * dim)
+
+    def _needed_bytes(self, n_rows: int, dim: int) -> int:
+        """What `_working_bytes` counts, the rows themselves, and any copy of them at unit length."""
+        return self._working_bytes(n_rows, dim) + 4 * n_rows * dim * (2 if self._unit else 1)
+
+    def _check_memory(self, n_rows: int, dim: int, are_read: bool) -> None:
+        """Refuse training that cannot fit, counting the rows too unless they `are_read` already."""
+        needed = self._working_bytes(n_rows, dim) if are_read else self._needed_bytes(n_rows, dim)
+        check_fits(f"training {self._method} on {n_rows:,} × {dim:,} values", needed, "take a smaller sample")
+
     def _plain_params(self) -> dict[str, Any]:
         return {name: _plain(value) for name, value in self.get_params(deep=False).items()}
 
@@ -132,10 +149,10 @@ class Hasher(BaseEstimator, ABC):
         return np.random.default_rng(whole_number("random_state", self.random_state, 0))
 
     def _rows(self, source: Source, rows: np.ndarray | None = None) -> np.ndarray:
-        """A checked float32 copy of these rows, or of all, as `_train` takes them."""
+        """These rows, or all, as `_train` takes them: checked, and float32. They may be the caller's own array."""
         if len(source) < 2:
             raise InputError(f"{source.name}: has 1 sample; training needs at least two rows")
-        X = source.take(np.arange(len(source)) if rows is None else rows, self._largest_value())
+        X = float_rows(source, rows, self._largest_value())
         return unit_rows(X) if self._unit else X
 
     def _labels(self, labels: Any, n_rows: int) -> Labels:
@@ -172,6 +189,7 @@ class SingleViewHasher(TransformerMixin, Hasher):
         X = self._rows(as_vectors(self._validated(X, reset=True), "X"))
         self.n_features_in_ = X.shape[1]
         self._check_bits(X.shape[1])
+        self._check_memory(*X.shape, are_read=True)
         labels = self._labels(y, len(X)) if self._needs_labels else None
         return self._finish({ONLY_VIEW: self._train(X, labels, rng)}, {ONLY_VIEW: X}, labels)
 
@@ -239,6 +257,7 @@ class MultiViewHasher(Hasher):
         else:
             rows = sample_rows(n_rows, self._sample, rng)
         matrices = {name: self._rows(source, rows) for name, source in sources.items()}
+        self._check_memory(len(rows), sum(X.shape[1] for X in matrices.values()), are_read=True)
         for name, X in matrices.items():
             if not np.ptp(X, axis=0).any():
                 raise InputError(
@@ -262,6 +281,16 @@ class MultiViewHasher(Hasher):
         -------
         An Encoder for each view, in order, from (n, that view's dim) to (n, n_bits)
         """
+
+
+def float_rows(source: Source, rows: np.ndarray | None, limit: float) -> np.ndarray:
+    """Ascending rows, or all, as checked float32. An array that already is just that is not copied."""
+    is_whole = rows is None or len(rows) == len(source)
+    if is_whole and isinstance(source, ArraySource) and source.is_mapped and source.dtype == np.float32:
+        if (bad := hash_rows(source.array, limit)[0]) >= 0:
+            raise source.bad_row(bad, source.array[bad])
+        return np.asarray(source.array)
+    return source.take(np.arange(len(source)) if rows is None else rows, limit)
 
 
 def aligned_views(views: Any) -> dict[str, Source]:

@@ -94,6 +94,7 @@ def draw_sample(
     size = hasher._sample_size(len(first), first.dim) if sample is None else whole_number("the sample size", sample, 2)
     rows = sample_rows(len(first), size, np.random.default_rng(seed))
     hasher._given_sample(len(rows), len(first))
+    hasher._check_memory(len(rows), sum(view.dim for view in sources.values()), are_read=False)
     with phase("sample"):
         views = {name: view.take(rows, hasher._largest_value()) for name, view in sources.items()}
     return Training(hasher, views, found and found.take(rows))

@@ -18,6 +18,7 @@ class AGH(SingleViewHasher):
     """The leading non-trivial eigenvectors of the anchor graph ZΛ⁻¹Zᵀ, where Λ = diag(Zᵀ1)."""
 
     _method = "agh"
+    _copies = 3.5
 
     def __init__(
         self, n_bits: int = 64, *, n_anchors: int = 300, n_neighbors: int = 2, random_state: Any = None

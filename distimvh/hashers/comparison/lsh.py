@@ -4,9 +4,6 @@ import numpy as np
 
 from distimvh.encoding.encoder import Encoder
 from distimvh.hashers.base import SingleViewHasher
-from distimvh.hashers.linalg import (
-    centred,
-)
 from distimvh.sources.tables.labels import Labels
 
 
@@ -14,7 +11,8 @@ class LSH(SingleViewHasher):
     """A bit differs between two centred rows with probability angle/π."""
 
     _method = "lsh"
+    _copies = 0.25
     _sample = 10_000
 
     def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:
-        return Encoder(centred(X)[1], rng.standard_normal((X.shape[1], self.n_bits)))
+        return Encoder(X.mean(axis=0, dtype=np.float64), rng.standard_normal((X.shape[1], self.n_bits)))

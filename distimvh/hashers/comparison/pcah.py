@@ -19,7 +19,7 @@ class PCAH(SingleViewHasher):
 
     def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:
         X, mean = centred(X)
-        X = np.ldexp(X, -np.frexp(root_mean_square(X))[1])  # Keeps the squares in range, and rounds nothing.
+        np.ldexp(X, -np.frexp(root_mean_square(X))[1], out=X)  # Keeps the squares in range, and rounds nothing.
         axes = principal_axes(X, min(self.n_bits, len(X) - 1), rng)
         too_many_bits(
             "pcah", self.n_bits, axes.shape[1], f"one per dimension (n_features = {X.shape[1]}) and row; use itq"

@@ -19,6 +19,7 @@ class SpH(SingleViewHasher):
     """
 
     _method = "sph"
+    _copies = 2.5
     _sample = 20_000
 
     def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:

@@ -40,6 +40,7 @@ class STH(SingleViewHasher):
     """Spectral codes for at most 5,000 rows, and a linear SVM per bit to extend them."""
 
     _method = "sth"
+    _copies = 9.0
     _sample = 5000
 
     def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:

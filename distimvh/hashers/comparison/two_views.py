@@ -10,6 +10,7 @@ from distimvh.errors import InputError
 from distimvh.hashers.base import MultiViewHasher
 from distimvh.hashers.imvh.energy import Similarity
 from distimvh.hashers.imvh.regression import prepare
+from distimvh.limits import MAX_LINEAR_DIM
 from distimvh.sources.tables.labels import Labels
 
 
@@ -17,6 +18,11 @@ class TwoViewHasher(MultiViewHasher):
     """A linear method for exactly two views. It writes `_project` in place of `_train`."""
 
     _sample = 5000
+
+    def _working_bytes(self, n_rows: int, dim: int) -> int:
+        """Copies of the rows, float64 covariances and their factors, and the similarity of every pair of rows."""
+        n_pairs = min(n_rows, TwoViewHasher._sample) ** 2
+        return 12 * n_rows * dim + 40 * min(dim, 2 * MAX_LINEAR_DIM) ** 2 + 14 * n_pairs
 
     def _train(self, views: dict[str, np.ndarray], labels: Any, rng: np.random.Generator) -> list[Encoder]:
         if len(views) != 2:

@@ -32,6 +32,7 @@ class IMHCells(SingleViewHasher):
     """
 
     _method = "imh-cells"
+    _copies = 4.5
     _corpus_rows = 0
 
     def __init__(self, n_bits: Any = None, *, n_anchors: int | None = None, random_state: Any = None) -> None:

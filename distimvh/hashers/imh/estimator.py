@@ -50,6 +50,8 @@ class IMH(SingleViewHasher):
     True
     """
 
+    _copies = 3.5
+
     def __init__(
         self,
         n_bits: int = 64,

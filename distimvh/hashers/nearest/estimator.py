@@ -70,6 +70,10 @@ class Nearest(SingleViewHasher):
         m = self._anchors_for(n_rows)
         return max(_LOCATING_ROWS, _LEAST_ROWS_PER_ANCHOR * m, min(_ROWS_PER_ANCHOR * m, _SAMPLE_BYTES // (4 * dim)))
 
+    def _working_bytes(self, n_rows: int, dim: int) -> int:
+        copies = 5 if self._metric == "ip" else 2.5
+        return int(copies * 4 * n_rows * dim)
+
     def _given_sample(self, size: int, n_rows: int) -> None:
         self._corpus_rows = n_rows
 
