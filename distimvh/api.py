@@ -17,7 +17,7 @@ from distimvh.index.search.query_ids import QueryIds
 from distimvh.index.upkeep.vacuum import vacuum
 from distimvh.index.upkeep.verify import Verified, verify
 from distimvh.index.write.add import AddOptions, add
-from distimvh.index.write.build import build, items_in_source, offering_no_items
+from distimvh.index.write.build import build, items_in_source, offering_no_items, vectors_beside
 from distimvh.index.write.compact import compact
 from distimvh.index.write.relink import relink
 from distimvh.index.write.transaction import Outcome
@@ -78,7 +78,8 @@ class Index:
         and a model that is trained for "cosine" ignores length.
         `items` is a table with one row per vector: an `id` column and any others.
         """
-        vectors, root, runner = as_vectors(source), locate(path), make_runner(client, n_threads, deadline)
+        vectors = as_vectors(vectors_beside(source, items))
+        root, runner = locate(path), make_runner(client, n_threads, deadline)
         if model is not None and method is not None:
             raise InputError("give one of model and method, not both")
         own_items = items_in_source(vectors, is_wanted=model is None and method is None) if items is None else None

@@ -54,10 +54,10 @@ def build(
     if not trained and (training.sample or training.labels or training.params or (training.bits and model)):
         raise click.UsageError("--bits, --sample, --labels and --set go with --method")
     from distimvh.api import Index
+    from distimvh.index.write.build import items_in_source, vectors_beside
 
-    rows = reading.codes(source, training.bits) if packed else reading.open(source)
+    rows = reading.codes(source, training.bits) if packed else vectors_beside(source, chosen["items"], reading.options)
     if chosen.pop("dry_run"):
-        from distimvh.index.write.build import items_in_source
         from distimvh.workflows.estimate import estimate_build
 
         del chosen["overwrite"]
@@ -88,10 +88,15 @@ def add(
     index: str, source: str, packed: bool, reading: Reading, compute: Compute, report: Report, **chosen: Any
 ) -> None:
     """Append SOURCE, encoded by the index's own model. A retry adds its rows once, and a folder only its new files."""
+    from distimvh.index.write.build import vectors_beside
+
     with compute.opened(index) as opened:
         if packed and opened.model:
             raise InputError(f"{index} has a model, so it takes vectors; codes made elsewhere would not be comparable")
-        rows = reading.rows_for(opened, source)
+        if opened.model:
+            rows = vectors_beside(source, chosen["items"], reading.options)
+        else:
+            rows = reading.codes(source, opened.n_bits)
         opened.add(rows, **chosen)
     done = "added {rows:,} rows and dropped {dropped:,}" if chosen["sync"] else "added {rows:,} rows"
     finish(report, index, opened, done, "already added" if len(rows) else "no new rows")

@@ -10,14 +10,19 @@ import pyarrow as pa
 from pyarrow import compute, csv
 
 from distimvh.progress import log
+from distimvh.sources.tables.casts import uuid_text
+from distimvh.sources.tables.kinds import is_uuid
+from distimvh.sources.tables.values import python_values
 
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     kind = column.type
+    if is_uuid(kind):
+        return pa.chunked_array(map(uuid_text, column.chunks), pa.large_string())
     if pa.types.is_nested(kind) or "binary" in str(kind) or isinstance(kind, pa.BaseExtensionType):
-        values = (value if value is None else json.dumps(value, default=str) for value in column.to_pylist())
+        values = (value if value is None else json.dumps(value, default=str) for value in python_values(column))
         return pa.chunked_array([pa.array(values, pa.large_string())])
     return column
 

@@ -31,10 +31,14 @@ def _write_csv(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
 
 
 def _write_jsonl(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
+    from distimvh.sources.tables.values import python_values
+
     encode = json.JSONEncoder(default=str).encode
     for table in tables:
+        names = table.column_names
         for part in table.to_batches(8192):
-            out.write("".join(encode(_finite(hit)) + "\n" for hit in part.to_pylist()).encode())
+            rows = zip(*map(python_values, part.columns), strict=True)
+            out.write("".join(encode(_finite(dict(zip(names, row, strict=True)))) + "\n" for row in rows).encode())
 
 
 def _finite(hit: dict[str, Any]) -> dict[str, Any]:

@@ -1,14 +1,17 @@
 """A shard's items: ids in a ragged file, so that a search reads only its hits', and other columns in Parquet."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from distimvh.cache import CACHE
 from distimvh.locations import Location
 from distimvh.sources.base import parsing
-from distimvh.storage.files import load_checked, write_file
+from distimvh.storage.files import identity, load_checked, write_file
 from distimvh.storage.ragged import SUMS, flatten, open_ragged, write_ragged
 from distimvh.storage.segment import StoredShard, shard_file
 
@@ -36,24 +39,54 @@ def write_items(folder: Location, number: int, items: pa.Table) -> dict[str, str
     return files
 
 
-def read_column(shard: StoredShard, field: pa.Field, positions: np.ndarray | None) -> pa.Array:
-    if field.name == "id":
-        return open_ragged(shard.file("ids"), shard.file(f"ids{SUMS}")).take(positions).view(pa.large_string())
+class _StoredColumns:
+    """A shard's columns, each cached by itself. Its Parquet file is opened once, and only if one is not cached."""
 
-    def parse(data: np.ndarray) -> pa.Array:
+    def __init__(self, shard: StoredShard) -> None:
+        self._shard = shard
+
+    def read(self, field: pa.Field, positions: np.ndarray | None) -> pa.Array:
+        shard = self._shard
+        if field.name == "id":
+            return open_ragged(shard.file("ids"), shard.file(f"ids{SUMS}")).take(positions).view(pa.large_string())
+        column = CACHE.get((self._key, field.name, str(field.type)), lambda: self._decode(field))
+        return column if positions is None else column.take(positions)
+
+    @cached_property
+    def _key(self) -> Hashable:
+        return items_key(self._shard)
+
+    @cached_property
+    def _file(self) -> Any:
         from pyarrow import parquet
 
-        table = parquet.ParquetFile(pa.BufferReader(pa.py_buffer(data))).read([field.name], use_threads=False)
-        return table[field.name].combine_chunks().cast(field.type)  # Parquet lacks some types, such as seconds.
+        data = load_checked(*self._shard.file("items"), lambda data: data)
+        return parquet.ParquetFile(pa.BufferReader(pa.py_buffer(data)))
 
-    column = load_checked(*shard.file("items"), parse, aspect=field.name)
-    return column if positions is None else column.take(positions)
+    @cached_property
+    def _names(self) -> set[str]:
+        return set(self._file.schema_arrow.names) if "items" in self._shard.record.files else set()
+
+    def _decode(self, field: pa.Field) -> pa.Array:
+        if field.name not in self._names:  # A later table has added it.
+            return pa.nulls(self._shard.record.n_rows, field.type)
+        column = self._file.read([field.name], use_threads=False)[field.name]
+        return column.combine_chunks().cast(field.type)  # Parquet lacks some types, such as seconds.
+
+
+def items_key(shard: StoredShard) -> Hashable:
+    """Names a shard's columns in a cache."""
+    return identity(*shard.file("items")) if "items" in shard.record.files else ("no items", shard.record.n_rows)
+
+
+def read_column(shard: StoredShard, field: pa.Field, positions: np.ndarray | None) -> pa.Array:
+    return _StoredColumns(shard).read(field, positions)
 
 
 def item_sizes(shard: StoredShard, fields: Sequence[pa.Field], positions: np.ndarray) -> np.ndarray:
     """The bytes of these positions' values: exact for text, and the shard's mean for other types."""
-    sizes = np.zeros(len(positions), np.int64)
-    for column in (read_column(shard, field, None) for field in fields):
+    sizes, stored = np.zeros(len(positions), np.int64), _StoredColumns(shard)
+    for column in (stored.read(field, None) for field in fields):
         if column.type in (pa.large_string(), pa.large_binary()):
             offsets = np.frombuffer(column.buffers()[1], np.int64)[column.offset :]
             sizes += offsets[positions + 1] - offsets[positions]
@@ -63,4 +96,5 @@ def item_sizes(shard: StoredShard, fields: Sequence[pa.Field], positions: np.nda
 
 
 def read_items(shard: StoredShard, fields: Sequence[pa.Field], positions: np.ndarray | None = None) -> pa.Table:
-    return pa.table([read_column(shard, field, positions) for field in fields], schema=pa.schema(fields))
+    stored = _StoredColumns(shard)
+    return pa.table([stored.read(field, positions) for field in fields], schema=pa.schema(fields))

@@ -18,17 +18,23 @@ def item_schema(snapshot: Snapshot) -> pa.Schema:
     return parse_schema(snapshot.manifest.schema)
 
 
+def find_fields(schema: pa.Schema, names: Sequence[str]) -> list[pa.Field]:
+    """By name in any letter case."""
+    numbers = {name.casefold(): number for number, name in enumerate(schema.names)}
+    for name in names:
+        if str(name).casefold() not in numbers:
+            raise InputError(f"the index has no column {name!r}; it has {', '.join(schema.names)}")
+    return [schema.field(numbers[str(name).casefold()]) for name in names]
+
+
 def find_field(schema: pa.Schema, name: str) -> pa.Field:
-    for field in schema:
-        if field.name.casefold() == str(name).casefold():
-            return field
-    raise InputError(f"the index has no column {name!r}; it has {', '.join(schema.names)}")
+    return find_fields(schema, [name])[0]
 
 
 def chosen_fields(snapshot: Snapshot, columns: str | Sequence[str] | None) -> list[pa.Field]:
     """The id, then these columns."""
     schema, names = item_schema(snapshot), [columns] if isinstance(columns, str) else columns or []
-    return list({field.name: field for field in (find_field(schema, name) for name in ("id", *names))}.values())
+    return list({field.name: field for field in find_fields(schema, ["id", *names])}.values())
 
 
 def fetch_items(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field]) -> pa.Table:

@@ -14,7 +14,7 @@ from distimvh.index.rows.eligible import ShardPart, filtered, shard_parts
 from distimvh.index.rows.fetch import find_field, item_schema
 from distimvh.progress import log
 from distimvh.runners import Runner
-from distimvh.sources.tables.casts import is_text
+from distimvh.sources.tables.kinds import is_text
 from distimvh.storage.items import read_column
 from distimvh.storage.snapshot import Snapshot
 

@@ -1,8 +1,14 @@
-"""Filters on item columns. A null never passes a comparison, as in SQL."""
+"""Filters on item columns. A null never passes a comparison, as in SQL.
+
+Ids are stored as text. Where a filter compares them with numbers, they are read as the integers that they spell.
+"""
 
 import re
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import reduce
+from math import ceil, floor
 from operator import and_
 from typing import Any
 
@@ -13,33 +19,65 @@ from pyarrow import acero, compute
 from distimvh.errors import InputError
 from distimvh.index.rows.conditions import OPERATORS, read_condition, respelled, suggestion
 from distimvh.index.rows.fetch import find_field, item_schema
-from distimvh.sources.tables.casts import ARROW_ERRORS, is_text
+from distimvh.index.rows.filter_values import column_of, scalar_of
+from distimvh.sources.tables.casts import ARROW_ERRORS
+from distimvh.sources.tables.kinds import is_text
 from distimvh.storage.items import read_items
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
 
 _ISO_DATE = r"^\d{4}-\d\d"
+_INTEGER = r"^(0|-?[1-9]\d{0,37})$"
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?")
+_ID_TYPES = (pa.int64(), pa.uint64(), pa.decimal128(38))
+_LARGEST_ID = 10**38 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class _Test:
+    """One condition. It has an expression for the columns as they are, or one for ids as numbers, or both."""
+
+    fields: tuple[pa.Field, ...]
+    expression: compute.Expression | None
+    on_numbers: compute.Expression | None = None
+    shape: str | None = None  # A pattern that all values of a text column must have for `expression` to order them.
+
+    def passed(self, shard: StoredShard) -> pa.ChunkedArray:
+        items = read_items(shard, self.fields)
+        odd = _first_unlike(items[0], self.shape) if self.shape else None
+        if self.expression is not None and odd is None:
+            return _evaluate(self.expression, items)
+        if self.on_numbers is not None and (odd := _first_unlike(items["id"], _INTEGER)) is None:
+            return _with_ids_as_numbers(self.on_numbers, items)
+        if self.expression is None:
+            raise InputError(
+                f"the filter cannot be applied: it takes the ids for numbers, and {odd!r} is none; "
+                "compare them with text"
+            )
+        raise InputError(
+            f"column {self.fields[0].name!r} holds text, such as {odd!r}, that < and > would not order as numbers "
+            "or dates; store plain numbers, or dates as 2024-01-31"
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Filter:
-    expression: compute.Expression
-    fields: tuple[pa.Field, ...]
-    shapes: tuple[tuple[str, str], ...] = ()  # Text columns, and a pattern that all their values must have.
+    tests: tuple[_Test, ...]
 
     def mask(self, shard: StoredShard) -> np.ndarray:
-        items = read_items(shard, self.fields)
-        for name, pattern in self.shapes:
-            if len(odd := items[name].filter(compute.invert(compute.match_substring_regex(items[name], pattern)))):
-                raise InputError(
-                    f"column {name!r} holds text, such as {odd[0].as_py()!r}, that < and > would not order as numbers "
-                    "or dates; store plain numbers, or dates as 2024-01-31"
-                )
-        try:
-            passed = _evaluate(self.expression, items)
-        except ARROW_ERRORS as error:
-            raise _unusable(error, self.fields) from None
-        return passed.combine_chunks().fill_null(False).to_numpy(zero_copy_only=False)
+        masks = []
+        for test in self.tests:
+            try:
+                passed = test.passed(shard)
+            except ARROW_ERRORS as error:
+                raise _unusable(error, test.fields) from None
+            masks.append(passed.combine_chunks().fill_null(False).to_numpy(zero_copy_only=False))
+        return reduce(and_, masks)
+
+
+def _first_unlike(texts: pa.ChunkedArray, pattern: str) -> str | None:
+    row = compute.index(compute.match_substring_regex(texts, pattern), False).as_py()
+    return texts[row].as_py() if row >= 0 else None
 
 
 def _evaluate(expression: compute.Expression, table: pa.Table) -> pa.ChunkedArray:
@@ -47,15 +85,21 @@ def _evaluate(expression: compute.Expression, table: pa.Table) -> pa.ChunkedArra
     return acero.Declaration("project", acero.ProjectNodeOptions([expression]), [source]).to_table(use_threads=False)[0]
 
 
+def _with_ids_as_numbers(expression: compute.Expression, items: pa.Table) -> pa.ChunkedArray:
+    """In the first type that holds both the ids and the numbers that they meet."""
+
+    def evaluate(kind: pa.DataType) -> pa.ChunkedArray:
+        return _evaluate(expression, items.set_column(items.column_names.index("id"), "id", items["id"].cast(kind)))
+
+    for kind in _ID_TYPES[:-1]:
+        with suppress(*ARROW_ERRORS):
+            return evaluate(kind)
+    return evaluate(_ID_TYPES[-1])
+
+
 def _unusable(error: Exception, fields: Any) -> InputError:
     columns = ", ".join(f"{field.name} ({field.type})" for field in fields)
     return InputError(f"the filter cannot be applied: {str(error).splitlines()[0]}; the columns are {columns}")
-
-
-def _scalar(field: pa.Field, value: str) -> pa.Scalar:
-    """A value in the column's type, except that integers may be compared with a fraction."""
-    is_fraction = pa.types.is_integer(field.type) and not re.fullmatch(r"-?\d+", value)
-    return pa.scalar(value).cast(pa.float64() if is_fraction else field.type)
 
 
 def _not_a_value(text: str, value: str, field: pa.Field, schema: pa.Schema) -> InputError:
@@ -64,25 +108,54 @@ def _not_a_value(text: str, value: str, field: pa.Field, schema: pa.Schema) -> I
     return InputError(f"column {field.name!r} holds {field.type} values, and {value!r} is not one; {remedy}")
 
 
-def _parse(text: Any, schema: pa.Schema, shapes: list[tuple[str, str]]) -> compute.Expression:
-    if isinstance(text, compute.Expression):
-        return text
+def _from_text(text: Any, schema: pa.Schema) -> _Test:
     column, operator, values = read_condition(text, schema.names)
     field, scalars = find_field(schema, column), []
+    kind = getattr(field.type, "storage_type", field.type)
     for value in values:
         try:
-            scalar = _scalar(field, value)
-            scalars.append(scalar.cast(field.type) if operator == "in" else scalar)
+            scalar = scalar_of(field, value)
+            scalars.append(scalar.cast(kind) if operator == "in" else scalar)
         except ARROW_ERRORS:
             raise _not_a_value(text, value, field, schema) from None
     if operator == "in":
-        return compute.field(field.name).isin(pa.array(scalars, field.type))
+        return _checked(_Test((field,), column_of(field).isin(pa.array(scalars, kind))))
     (value,) = values
-    if is_text(field.type) and operator[0] in "<>" and re.match(r"[-+.]?\d", value):
-        # Alphabetical order is right only for ISO dates, and for digits that are padded to one length.
-        digits = rf"^\d{{{len(value)}}}$" if value.isdecimal() else r"^\b$"
-        shapes.append((field.name, _ISO_DATE if re.match(_ISO_DATE, value) else digits))
-    return OPERATORS[operator](compute.field(field.name), scalars[0])
+    test = _checked(_Test((field,), OPERATORS[operator](column_of(field), scalars[0])))
+    if not (is_text(field.type) and operator[0] in "<>" and re.match(r"[-+.]?\d", value)):
+        return test
+    if field.name == "id" and _NUMBER.fullmatch(value):
+        test = replace(test, on_numbers=_id_comparison(operator, Decimal(value)))
+    # Alphabetical order is right only for ISO dates, and for digits that are padded to one length.
+    digits = rf"^\d{{{len(value)}}}$" if value.isdecimal() else r"^\b$"
+    return replace(test, shape=_ISO_DATE if re.match(_ISO_DATE, value) else digits)
+
+
+def _id_comparison(operator: str, value: Decimal) -> compute.Expression:
+    """With a whole number that the same ids pass, so that none is rounded to a float."""
+    bound = ceil(value) if operator in ("<", ">=") else floor(value)
+    bound = max(-_LARGEST_ID, min(bound, _LARGEST_ID))
+    kind = pa.int64() if abs(bound) < 2**63 else _ID_TYPES[-1]
+    return OPERATORS[operator](compute.field("id"), pa.scalar(bound, kind))
+
+
+def _from_expression(expression: compute.Expression, schema: pa.Schema) -> _Test:
+    """An expression does not list its columns. It needs those without which it does not bind."""
+    printed = str(expression)
+    named = [field for field in schema if field.name in printed]
+    for fields in (named, list(schema)):
+        for id_type in (pa.large_string(), *_ID_TYPES):
+            typed = [field.with_type(id_type) if field.name == "id" else field for field in fields]
+            if _binds(expression, typed):
+                needed = [
+                    field
+                    for number, field in enumerate(fields)
+                    if not _binds(expression, typed[:number] + typed[number + 1 :])
+                ]
+                _checked(_Test(tuple(typed), expression))
+                chosen = tuple(needed) or (schema.field("id"),)
+                return _Test(chosen, expression) if is_text(id_type) else _Test(chosen, None, expression)
+    return _checked(_Test(tuple(schema), expression))  # Says why it does not bind.
 
 
 def _binds(expression: compute.Expression, fields: list[pa.Field]) -> bool:
@@ -93,19 +166,20 @@ def _binds(expression: compute.Expression, fields: list[pa.Field]) -> bool:
     return True
 
 
-def make_filter(snapshot: Snapshot, where: Any) -> Filter:
-    """From a pyarrow expression, a condition as text, or a list of them that must all hold."""
-    schema, shapes = item_schema(snapshot), list[tuple[str, str]]()
-    expression = reduce(
-        and_, (_parse(part, schema, shapes) for part in (where if isinstance(where, list | tuple) else [where]))
-    )
+def _checked(test: _Test) -> _Test:
     try:
-        kind = _evaluate(expression, schema.empty_table()).type
+        kind = _evaluate(test.expression, pa.schema(test.fields).empty_table()).type
     except ARROW_ERRORS as error:
-        raise _unusable(error, schema) from None
+        raise _unusable(error, test.fields) from None
     if not pa.types.is_boolean(kind):
         raise InputError(f"the filter gives {kind} values, not true or false; compare it with something")
-    # An expression does not list its columns. It needs those without which it does not bind.
-    fields = list(schema)
-    needed = [field for field in fields if not _binds(expression, [other for other in fields if other is not field])]
-    return Filter(expression, tuple(needed or fields[-1:]), tuple(shapes))
+    return test
+
+
+def make_filter(snapshot: Snapshot, where: Any) -> Filter:
+    """From a pyarrow expression, a condition as text, or a list of them that must all hold."""
+    schema, tests = item_schema(snapshot), []
+    for part in where if isinstance(where, list | tuple) else [where]:
+        read = _from_expression if isinstance(part, compute.Expression) else _from_text
+        tests.append(read(part, schema))
+    return Filter(tuple(tests))

@@ -14,8 +14,7 @@ from distimvh.cache import CACHE
 from distimvh.errors import InputError
 from distimvh.index.rows.fetch import find_field, item_schema
 from distimvh.kernels.jit import frozen
-from distimvh.storage.files import identity
-from distimvh.storage.items import read_column
+from distimvh.storage.items import items_key, read_column
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
 
@@ -30,7 +29,7 @@ class Grouping:
 
     def key(self, shard: StoredShard) -> tuple[object, ...]:
         """Names a shard's groups in a cache."""
-        return "groups", self.field.name, shard.key, identity(*shard.file("items"))
+        return "groups", self.field.name, shard.key, items_key(shard)
 
     def of(self, shard: StoredShard) -> np.ndarray:
         """The group at each of a shard's positions: int64, (n, 2)."""

@@ -9,6 +9,7 @@ from distimvh.index.handle import Handle
 from distimvh.index.links.content import Contents, open_like, read_content, read_contents
 from distimvh.index.rows.columns import count_live, live_between
 from distimvh.index.spaces import space_of
+from distimvh.index.write.build import vectors_beside
 from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.drift import Added, Drift, count_fit, find_drift, recover_baseline
 from distimvh.index.write.encode import EncodedRows, NewRows
@@ -38,10 +39,21 @@ class AddOptions:
     max_drop: float
 
 
+class _ColumnTakenError(Exception):
+    """Another writer has added one of the items' new columns, in another type or spelling."""
+
+    def __init__(self, schema: str) -> None:
+        self.schema = schema
+
+
 def add(handle: Handle, data: Any, table: Any, options: AddOptions) -> Outcome:
-    source = _open(handle, data)
-    with _prepared(handle, source, table) as items:
-        return _add(handle, source, items, options)
+    source, schema = _open(handle, data, table), handle.manifest.schema
+    while True:  # Each round settles a column for good.
+        try:
+            with _prepared(handle, source, table, schema) as items:
+                return _add(handle, source, items, options)
+        except _ColumnTakenError as taken:
+            schema = taken.schema
 
 
 def _add(handle: Handle, source: Source, items: "NewItems | None", options: AddOptions) -> Outcome:
@@ -71,21 +83,23 @@ def _add(handle: Handle, source: Source, items: "NewItems | None", options: AddO
     return outcome
 
 
-def _open(handle: Handle, data: Any) -> Source:
+def _open(handle: Handle, data: Any, items: Any) -> Source:
     """The rows to add, checked against the index."""
     settings = handle.manifest.settings
-    source = open_like(settings, data)
+    source = open_like(settings, vectors_beside(data, items) if settings.model else data)
     if settings.model:
         handle.snapshot.model._encoder(settings.view).check_dim(source)
     return source
 
 
-def _prepared(handle: Handle, source: Source, items: Any) -> AbstractContextManager["NewItems | None"]:
+def _prepared(
+    handle: Handle, source: Source, items: Any, schema: str | None
+) -> AbstractContextManager["NewItems | None"]:
     """The items to add, in the index's types."""
-    schema = handle.manifest.schema
     if items is None and (schema is None or not len(source)):
         return nullcontext()
-    from distimvh.index.write.new_items import own_items, prepare_items
+    from distimvh.index.write.new_items import prepare_items
+    from distimvh.sources.tables.own_ids import own_items
 
     items = own_items(source) if items is None else items
     if items is None or schema is None:
@@ -142,6 +156,7 @@ class _Addition:
     def run(self) -> Outcome:
         base, rows = self.base, self.rows
         leaving = self._leaving(base, self.comparison)
+        self._schema(base)  # Fails before the encoding, if it must.
         if rows and self._looks_familiar(rows):
             self._learn(read_contents(rows.source, self.transaction.runner))
         if rows and not self._holder(base, leaving):
@@ -166,7 +181,7 @@ class _Addition:
     def _change(self, now: Snapshot) -> Manifest | None:
         if _has_key(now, self.options.key):
             return None
-        comparison = self._compare(now)
+        schema, comparison = self._schema(now), self._compare(now)
         if comparison.lacking != self.comparison.lacking or now.manifest.settings != self.base.manifest.settings:
             raise StaleError(f"{now.root}: it has gained some of these files, or another model")
         leaving = self._leaving(now, comparison)
@@ -193,12 +208,22 @@ class _Addition:
                     *self.encoded.written.layers_at(row, row + self.encoded.written.n_rows),
                 ),
                 baseline=baseline,
+                schema=schema,
                 stored_rows=manifest.stored_rows + self.encoded.written.n_rows,
                 next_row=row + self.encoded.written.n_rows,
             )
         if manifest is now.manifest:
             return None
         return self.calibration.applied_to(self.transaction.with_tombstones(manifest, added=leaving))
+
+    def _schema(self, snapshot: Snapshot) -> str | None:
+        """The snapshot's item schema, with any columns that the new rows add."""
+        schema = snapshot.manifest.schema
+        if not (schema and self.rows and self.rows.items):
+            return schema
+        if (grown := self.rows.items.added_to(schema)) is None:
+            raise _ColumnTakenError(schema)
+        return grown
 
     def _compare(self, snapshot: Snapshot) -> Comparison:
         return self.folder.compare(snapshot) if self.folder else Comparison([])

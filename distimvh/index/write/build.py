@@ -19,11 +19,15 @@ from distimvh.index.write.encode import EncodedRows, NewRows
 from distimvh.index.write.misfits import misfits_of
 from distimvh.index.write.transaction import Outcome, Transaction
 from distimvh.kernels.rerank import METRICS
-from distimvh.locations import Location
+from distimvh.locations import Location, locate
 from distimvh.progress import log
 from distimvh.runners import Runner
-from distimvh.sources.base import Source
+from distimvh.sources.base import Options, Source
 from distimvh.sources.codes import CodeSource
+from distimvh.sources.files import is_path
+from distimvh.sources.format_names import format_of
+from distimvh.sources.tables.formats import TABLE_FORMATS
+from distimvh.sources.vectors import as_array
 from distimvh.storage.commits import FOLDERS, newest_version, read_manifest
 from distimvh.storage.manifest import Manifest, Settings
 from distimvh.storage.models import store_model
@@ -57,11 +61,21 @@ def existing(root: Location) -> Manifest | None:
     return None
 
 
+def vectors_beside(data: Any, items: Any, options: Options | None = None) -> Any:
+    """The vectors of a build or an add. A column that `items` names as its ids is no dimension of them."""
+    if not is_path(items):
+        return as_array(data, options=options) if options else data
+    from distimvh.sources.tables.own_ids import open_beside
+
+    return open_beside(data, items, options)
+
+
 def items_in_source(source: Source, *, is_wanted: bool) -> str | None:
     """The source as a table of items, if it is one and that is wanted."""
-    if not any(file.origin and file.origin.key for file in source.files()[:1]):
-        return None
-    from distimvh.index.write.new_items import own_items
+    origin = next((file.origin for file in source.files()), None)
+    if not origin or format_of(locate(origin.url), origin.options.format) not in TABLE_FORMATS:
+        return None  # The build of an array does not import pyarrow.
+    from distimvh.sources.tables.own_ids import own_items
 
     if (table := own_items(source)) and not is_wanted:
         log.warning("%s has an id column; to keep it and the other columns, pass it as --items (items=) too", table)

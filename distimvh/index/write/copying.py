@@ -77,7 +77,7 @@ class Run(NamedTuple):
         shards = [[part.shard.folder.name, part.shard.number, part.shard.start, part.deletions] for part in self.parts]
         kinds = {kind for part in self.parts for kind in part.shard.record.files} & COLUMNS.keys() - {"rows"}
         has_gaps = sum(part.n_live for part in self.parts) < self.stop_row - self.first_row
-        recipe = digest_json(shards, plain(self.layout))
+        recipe = digest_json(shards, plain(self.layout), schema)  # With an added column, the files differ.
         return ShardCopier(self.layout, recipe, self.first_row, has_gaps, schema, tuple(sorted(kinds)))
 
     def jobs(self) -> list[Job]:

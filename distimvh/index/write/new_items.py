@@ -15,14 +15,15 @@ from distimvh.digests import digest_bytes
 from distimvh.errors import BadIdsError, StorageError
 from distimvh.index.rows.ids import Ids
 from distimvh.index.write.id_tables import TableIds, write_id_tables
-from distimvh.locations import Location, locate
+from distimvh.locations import Location
 from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source
-from distimvh.sources.formats.arrow import SUFFIXES, arrays
 from distimvh.sources.tables.item_table import ItemTable
 from distimvh.sources.tables.items import open_items
+from distimvh.sources.tables.later_columns import merged, n_first_columns
 from distimvh.sources.tables.raw import Watched
 from distimvh.sources.tables.raw_files import HERE, T
+from distimvh.sources.tables.values import python_values
 from distimvh.storage.items import dump_schema, parse_schema
 from distimvh.storage.row_set import RowSet
 from distimvh.storage.snapshot import Snapshot
@@ -42,6 +43,14 @@ class NewItems:
     def schema(self) -> str:
         return dump_schema(self.table.schema)
 
+    def added_to(self, schema: str) -> str | None:
+        """An index's schema with the columns that these items add. None if it has one of them in another type."""
+        before = parse_schema(schema)
+        after = merged(before, self.table.schema)
+        if after is None:
+            return None
+        return schema if len(after) == len(before) else dump_schema(after)
+
     @cached_property
     def digest(self) -> str:
         return self.digests([(0, len(self.table))])[0]
@@ -50,7 +59,7 @@ class NewItems:
         """What each range of rows would have as a table of its own."""
         splits = [self._split(*span) for span in ranges]
         done = iter(self.runner.run(digest_rows, [(table,) for split in splits for _, table in split]))
-        names = ",".join(self.table.schema.names).casefold()
+        names = ",".join(self.table.schema.names[: n_first_columns(self.table.schema)]).casefold()
         return [digest_bytes((names + "".join(islice(done, len(split)))).encode()) for split in splits]
 
     def only(self, ranges: Sequence[tuple[int, int]]) -> "NewItems":
@@ -87,30 +96,31 @@ class NewItems:
 
 
 def digest_rows(items: ItemTable) -> str:
+    """A later column counts only where it has values, so that rows keep their digest when the index gains one."""
+    table, n_first, digests = items.read(), n_first_columns(items.schema), []
+    later = sorted(items.schema.names[n_first:], key=str.casefold)
+    for start in range(0, len(table), _DIGEST_ROWS):
+        part = table.slice(start, _DIGEST_ROWS)
+        digests.append(_digest(part.select(range(n_first))))
+        filled = [name for name in later if part[name].null_count < len(part)]
+        digests += [name.casefold() + _digest(part.select([name])) for name in filled]
+    return "".join(digests)
+
+
+def _digest(table: pa.Table) -> str:
     """Of the values as text, since equal Arrow arrays need not have equal bytes."""
     from pyarrow import csv
 
-    table, digests = items.read(), []
-    for start in range(0, len(table), _DIGEST_ROWS):
-        part, sink = table.slice(start, _DIGEST_ROWS), pa.BufferOutputStream()
-        try:
-            csv.write_csv(part, sink, csv.WriteOptions(include_header=False))
-            digests.append(digest_bytes(sink.getvalue()))
-        except pa.ArrowException:  # Lists, structs and raw bytes have no CSV form.
-            digests.append(digest_bytes(repr([column.to_pylist() for column in part.columns]).encode()))
-    return "".join(digests)
+    sink = pa.BufferOutputStream()
+    try:
+        csv.write_csv(table, sink, csv.WriteOptions(include_header=False))
+    except pa.ArrowException:  # Lists, structs and raw bytes have no CSV form.
+        return digest_bytes(repr([python_values(column) for column in table.columns]).encode())
+    return digest_bytes(sink.getvalue())
 
 
 def find_ids(items: ItemTable, snapshot: Snapshot, since: int) -> RowSet:
     return RowSet.of(np.sort(Ids(items.read_ids()).find(snapshot, since)[1]))
-
-
-def own_items(source: Source) -> str | None:
-    """The source itself, if it is a table with ids beside its vectors."""
-    origin = next((file.origin for file in source.files()), None)
-    if source.origin and origin and locate(origin.url).suffix in SUFFIXES:
-        return source.origin.url if "id" in map(str.casefold, arrays(locate(origin.url), origin.options)) else None
-    return None
 
 
 class _Readers:

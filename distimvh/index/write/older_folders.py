@@ -67,13 +67,18 @@ class OlderFolders:
         if self._items is None or part.source not in self._offered:
             return part
         from distimvh.index.rows.fetch import fetch_items, item_schema
+        from distimvh.sources.tables.later_columns import n_first_columns
+        from distimvh.sources.tables.values import python_values
 
         offered, (start, _) = self._offered[part.source]
         n_rows = min(part.n_rows, _COMPARED_ITEMS)
         rows = np.concatenate([np.empty(0, np.int64), *live_between(snapshot, row, row + n_rows)])
         theirs = self._items.table.slice(start, start + n_rows).read().take(rows - row)
-        stored = fetch_items(snapshot, rows, list(item_schema(snapshot)))
-        agree = repr(theirs.to_pydict()) == repr(stored.to_pydict())  # As text, a NaN equals itself.
+        schema = item_schema(snapshot)
+        stored = fetch_items(snapshot, rows, list(schema)[: n_first_columns(schema)])
+        agree = all(  # As text, a NaN equals itself.
+            repr(python_values(theirs[name])) == repr(python_values(stored[name])) for name in stored.column_names
+        )
         return replace(part, items=offered.items if agree else "other")
 
 

@@ -5,23 +5,33 @@ types hold the same sort of thing, and casting back gives the values that went i
 """
 
 from decimal import Decimal
+from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import compute, types
 
 from distimvh.errors import InputError
+from distimvh.sources.tables.kinds import is_bytes, is_list, is_text, is_uuid, stored_type
+from distimvh.sources.tables.values import python_values
 
 ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
 _EXACT_INTEGERS = 2.0**53  # Below this, float64 holds every whole number.
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+def plain(column: pa.ChunkedArray) -> pa.Array:
+    """A column as one array, in the type that an index would keep it in."""
+    kind = stored_type(column.type)
+    return pa.chunked_array([_cast(chunk, kind) for chunk in column.chunks], kind).combine_chunks()
 
 
-def is_bytes(kind: pa.DataType) -> bool:
-    tests = (types.is_binary, types.is_large_binary, types.is_binary_view, types.is_fixed_size_binary)
-    return any(test(kind) for test in tests)
+def uuid_text(values: pa.Array) -> pa.Array:
+    """UUIDs in their usual spelling, 8-4-4-4-12."""
+    storage = values.storage
+    digits = storage.buffers()[1].to_pybytes()[16 * storage.offset : 16 * (storage.offset + len(storage))].hex()
+    rows = np.insert(np.frombuffer(digits.encode(), np.uint8).reshape(-1, 32), [8, 12, 16, 20], ord("-"), axis=1)
+    spelled = pa.Array.from_buffers(pa.binary(36), len(rows), [None, pa.py_buffer(np.ascontiguousarray(rows))])
+    return compute.if_else(storage.is_null(), None, spelled.cast(pa.large_string()))
 
 
 def cast_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -62,7 +72,15 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
     if types.is_dictionary(values.type):
+        if types.is_string_view(values.type.value_type) or types.is_binary_view(values.type.value_type):
+            return _cast(plain(pa.chunked_array([values.dictionary])).take(values.indices), kind)
         return _cast(values.dictionary_decode(), kind)
+    if types.is_run_end_encoded(values.type):
+        return _cast(compute.run_end_decode(values), kind)
+    if is_uuid(values.type) and is_text(kind):
+        return uuid_text(values).cast(kind)
+    if is_uuid(kind) and is_text(values.type):
+        return pa.ExtensionArray.from_storage(kind, _uuid_bytes(values))
     if types.is_dictionary(kind):
         return _cast(values, kind.value_type).dictionary_encode().cast(kind)
     if isinstance(values.type, pa.BaseExtensionType):
@@ -71,6 +89,10 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.ExtensionArray.from_storage(kind, _cast(values, kind.storage_type))
     if _sort_of(values.type) != _sort_of(kind):
         raise pa.ArrowTypeError(f"these are {values.type}")
+    if is_list(kind) and is_list(values.type):
+        return _cast_lists(values, kind)
+    if types.is_struct(kind):
+        return _cast_structs(values, kind)
     if types.is_nested(kind):
         _check_members(values, kind)
         return values.cast(kind)
@@ -99,15 +121,34 @@ def _sort_of(kind: pa.DataType) -> str:
     return "list" if types.is_nested(kind) and not types.is_union(kind) else str(kind)
 
 
+def _uuid_bytes(texts: pa.Array) -> pa.Array:
+    try:
+        return pa.array([None if text is None else UUID(text).bytes for text in texts.to_pylist()], pa.binary(16))
+    except ValueError as error:
+        raise pa.ArrowInvalid(str(error)) from None
+
+
+def _cast_lists(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The lists are made anew, since Arrow cannot cast between all their layouts."""
+    lengths = compute.list_value_length(values).fill_null(0).to_numpy()
+    members = _cast(values.flatten(), kind.value_type)
+    offsets = pa.array(np.r_[0, np.cumsum(lengths)], pa.int64())
+    return pa.LargeListArray.from_arrays(offsets, members, mask=values.is_null()).cast(kind)
+
+
+def _cast_structs(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Fields are matched by name, and null where they are missing."""
+    found = {field.name: members for field, members in zip(values.type, values.flatten(), strict=True)}
+    cast = [_cast(found.pop(field.name, pa.nulls(len(values))), field.type) for field in kind]
+    for name, members in found.items():
+        if members.null_count < len(members):
+            raise pa.ArrowTypeError(f"their field {name!r} would be dropped")
+    return pa.StructArray.from_arrays(cast, fields=list(kind), mask=values.is_null())
+
+
 def _check_members(values: pa.Array, kind: pa.DataType) -> None:
-    """Try the cast on what a struct, a list or a map holds."""
-    if types.is_struct(kind):
-        for field, members in zip(values.type, values.flatten(), strict=True):
-            if kind.get_field_index(field.name) >= 0:
-                _cast(members, kind.field(field.name).type)
-            elif members.null_count < len(members):
-                raise pa.ArrowTypeError(f"their field {field.name!r} would be dropped")
-    elif types.is_map(values.type):
+    """Try the cast on what a map, or a list that becomes one, holds."""
+    if types.is_map(values.type):
         entries = values.cast(pa.list_(values.type.field(0))).flatten()
         for members, field in zip(entries.flatten(), kind.field(0).type, strict=False):
             _cast(members, field.type)
@@ -136,7 +177,8 @@ def _differs(first: pa.Array, second: pa.Array) -> pa.Array:
 
 def _check_unchanged(values: pa.Array, cast: pa.Array, changed: pa.Array) -> None:
     if (row := compute.index(changed, True).as_py()) >= 0:
-        raise pa.ArrowInvalid(f"{values[row]} would become {cast[row]}")
+        before, after = (python_values(array[row : row + 1])[0] for array in (values, cast))
+        raise pa.ArrowInvalid(f"{before} would become {after}")
 
 
 def _check_digits(cells: pa.Array, values: pa.Array) -> None:

@@ -12,7 +12,8 @@ from pyarrow import compute
 
 from distimvh.errors import InputError
 from distimvh.progress import log
-from distimvh.sources.tables.casts import is_bytes, is_text, parse_cells
+from distimvh.sources.tables.casts import parse_cells
+from distimvh.sources.tables.kinds import is_bytes, is_text
 
 # Text is retyped only where nothing is lost: not with leading zeros, a plus, or more digits than the type holds.
 _INFERRED = (

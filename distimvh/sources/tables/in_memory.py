@@ -1,8 +1,11 @@
 """Tables from Python objects."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime, time
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -35,23 +38,55 @@ def _columns_of(rows: list[Any]) -> dict[str, list[Any]]:
     return {key: [row.get(key) for row in rows] for key in dict.fromkeys(key for row in rows for key in row)}
 
 
+def _as_column(values: Any) -> Any:
+    """Python's and NumPy's values as they are, unless Arrow would refuse them.
+
+    UUIDs become text. Integers beyond int64 become uint64, or else decimals.
+    """
+    if isinstance(values, range):
+        values = list(values)
+    if not isinstance(values, list | tuple) and str(getattr(values, "dtype", "")) != "object":
+        return values
+    first = next((value for value in values if value is not None), None)
+    if isinstance(first, UUID):
+        return [str(value) if isinstance(value, UUID) else value for value in values]
+    if type(first) is int:
+        for kind in (None, pa.uint64()):
+            with suppress(OverflowError):
+                return pa.array(values, kind, from_pandas=comes_from(values, "pandas"))
+        return pa.array(values, pa.decimal256(76))
+    return values
+
+
+def _from_columns(columns: Mapping[str, Any]) -> pa.Table:
+    return _with_times_kept(pa.table({name: _as_column(values) for name, values in columns.items()}), columns.get)
+
+
+def _from_frame(frame: Any) -> pa.Table:
+    """Without a column of ids, its index gives them, unless that merely counts the rows."""
+    index, has_ids = frame.index, "id" in (str(name).casefold() for name in frame.columns)
+    counts_rows = index.name is None and (getattr(index, "start", None), getattr(index, "step", None)) == (0, 1)
+    if str(index.name).casefold() == "id" or not (has_ids or counts_rows or index.nlevels > 1):
+        frame = frame.rename_axis("id").reset_index(allow_duplicates=True)
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    return _with_times_kept(table, frame.get)
+
+
 def table_in_memory(data: Any, name: str) -> pa.Table:
     """A table from a mapping, a data frame, an Arrow object, a list of dicts, or ids alone."""
     try:
         if isinstance(data, Mapping):
-            return _with_times_kept(pa.table(dict(data)), data.get)
+            return _from_columns(data)
         if comes_from(data, "pandas") and data.ndim == 2:
-            table = pa.Table.from_pandas(data, preserve_index=str(data.index.name).casefold() == "id")
-            return _with_times_kept(table, data.get)
+            return _from_frame(data)
         if hasattr(data, "schema"):
             return pa.table(data)
-        values = [data] if isinstance(data, str | bytes | int | np.integer) else data
+        values = [data] if isinstance(data, str | bytes | int | float | np.number | UUID | Decimal) else data
         values = values if hasattr(values, "dtype") or hasattr(values, "type") else list(values)
         if isinstance(values, list) and values and isinstance(values[0], Mapping):
-            columns = _columns_of(values)
-            return _with_times_kept(pa.table(columns), columns.get)
-        return pa.table({"id": values.ravel() if isinstance(values, np.ndarray) else values})
-    except (*ARROW_ERRORS, TypeError) as error:
+            return _from_columns(_columns_of(values))
+        return pa.table({"id": _as_column(values.ravel() if isinstance(values, np.ndarray) else values)})
+    except (*ARROW_ERRORS, TypeError, ValueError) as error:
         raise InputError(
             f"{name}: cannot be read as a table ({error}); give columns of one length and one type each"
         ) from None

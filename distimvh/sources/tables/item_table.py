@@ -70,7 +70,8 @@ class ItemTable:
 
     def read(self) -> pa.Table:
         tables = [piece.read(self.schema.names) for piece in self.pieces]
-        return pa.concat_tables(tables) if tables else self.schema.empty_table()
+        table = pa.concat_tables(tables) if tables else self.schema.empty_table()
+        return table.replace_schema_metadata(self.schema.metadata)
 
     def read_ids(self) -> pa.Array:
         ids = [chunk for piece in self.pieces for chunk in piece.read(["id"])["id"].chunks]

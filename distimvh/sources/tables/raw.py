@@ -5,7 +5,7 @@ Its pieces hold no rows unless they were in memory already, so a task that gets 
 
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,8 +17,9 @@ from distimvh.errors import DistimvhError, InputError, NotFoundError, SourceChan
 from distimvh.locations import Location, Stat
 from distimvh.sources.base import Source, stamp_of, version_of
 from distimvh.sources.formats import arrow
-from distimvh.sources.tables.casts import cast_table
+from distimvh.sources.tables.casts import ARROW_ERRORS, cast_table
 from distimvh.sources.tables.in_memory import table_in_memory
+from distimvh.sources.tables.kinds import common_type
 
 
 class Watched:
@@ -111,9 +112,43 @@ class ArrayPiece(RawPiece):
     watched: Watched
     name: str
 
+    @staticmethod
+    def ids(source: Source, start: int, stop: int, name: str) -> pa.Table:
+        values = source.load(start, stop).ravel()
+        if values.dtype.kind in "iuf":
+            return table_in_memory(values.astype(values.dtype.newbyteorder("=")), name)
+        return table_in_memory(values.tolist(), name)
+
     def read(self, numbers: list[int]) -> pa.Table:
         with self.watched.reading():
-            return table_in_memory(self.source.load(self.start, self.stop).ravel().tolist(), self.name)
+            return self.ids(self.source, self.start, self.stop, self.name)
+
+
+@dataclass(frozen=True)
+class ExtendedPiece(RawPiece):
+    """A piece, and after its columns some that its file does not store: one value for all rows, or a range."""
+
+    inner: RawPiece
+    added: tuple[pa.Scalar | range, ...]
+
+    @classmethod
+    def of(cls, inner: RawPiece, columns: Mapping[str, pa.Scalar | range]) -> RawPiece:
+        if not columns:
+            return inner
+        fields = [pa.field(name, getattr(value, "type", pa.int64())) for name, value in columns.items()]
+        return cls(pa.schema([*inner.schema, *fields]), 0, len(inner), inner, tuple(columns.values()))
+
+    def read(self, numbers: list[int]) -> pa.Table:
+        n_stored = len(self.inner.schema)
+        stored = [number for number in numbers if number < n_stored]
+        columns = self.inner.slice(self.start, self.stop).read(stored).columns if stored else []
+        columns += [self._column(self.added[number - n_stored]) for number in numbers[len(stored) :]]
+        return pa.table(columns, names=[self.schema.field(number).name for number in numbers])
+
+    def _column(self, value: pa.Scalar | range) -> pa.Array:
+        if isinstance(value, range):
+            return pa.array(value.start + value.step * np.arange(self.start, self.stop))
+        return pa.repeat(value, len(self))
 
 
 @dataclass(frozen=True)
@@ -140,6 +175,26 @@ class StagedPiece(RawPiece):
         return pa.ipc.open_stream(data).read_all().select(numbers).slice(self.start, len(self))
 
 
+def _common_schema(name: str, schemas: Sequence[pa.Schema]) -> pa.Schema:
+    """Columns are matched by name."""
+    kinds: dict[str, dict[pa.DataType, None]] = {}
+    for schema in schemas:
+        if len(set(schema.names)) < len(schema):
+            raise InputError(f"{name}: its parts' columns differ, and one has two of a name; rename one of those")
+        for field in schema:
+            kinds.setdefault(field.name, {})[field.type] = None
+    fields = []
+    for column, own in kinds.items():
+        try:
+            fields.append(pa.field(column, common_type(column, list(own))))
+        except ARROW_ERRORS:
+            raise InputError(
+                f"{name}: its parts' columns disagree ({column!r} holds {' and '.join(map(str, own))} values); give "
+                "them the same types"
+            ) from None
+    return pa.schema(fields)
+
+
 @dataclass(frozen=True)
 class RawTable:
     """Pieces one below another. `schema` has the columns of all, in types that are wide enough for all."""
@@ -148,16 +203,15 @@ class RawTable:
     schema: pa.Schema
     pieces: tuple[RawPiece, ...]
     watched: tuple[Watched, ...] = ()
+    untyped: frozenset[str] = frozenset()  # The columns that came as text, and whose types have yet to be found.
+    file_rows: tuple[tuple[str, int], ...] = ()  # The URL and length of each file that has rows.
 
     @classmethod
     def join(cls, name: str, pieces: Sequence[RawPiece], watched: Sequence[Watched] = ()) -> "RawTable":
         pieces = [piece for piece in pieces if len(piece)] or pieces[:1]
         schema = pieces[0].schema
         if any(piece.schema != schema for piece in pieces):
-            try:
-                schema = pa.unify_schemas([piece.schema for piece in pieces], promote_options="permissive")
-            except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-                raise InputError(f"{name}: its parts' columns disagree ({error}); give them the same types") from None
+            schema = _common_schema(name, [piece.schema for piece in pieces])
         return cls(name, schema, tuple(pieces), tuple(watched))
 
     def __len__(self) -> int:
@@ -172,7 +226,8 @@ class RawTable:
         parts = [self._widened(piece, sorted(numbers)) for piece in self.pieces]
         chunks = {number: [chunk for part in parts for chunk in part[number].chunks] for number in numbers}
         return [
-            pa.chunked_array(own) if own else pa.chunked_array([], self.schema.types[n]) for n, own in chunks.items()
+            pa.chunked_array(own) if own else pa.chunked_array([], self.schema.field(n).type)
+            for n, own in chunks.items()
         ]
 
     def read(self) -> pa.Table:
@@ -182,7 +237,8 @@ class RawTable:
         if piece.schema == self.schema:
             return dict(zip(numbers, piece.read(numbers).columns, strict=True))
         wanted = pa.schema(self.schema.field(number).with_nullable(True) for number in numbers)
-        own = [number for number, name in enumerate(piece.schema.names) if name in wanted.names]
+        names = set(wanted.names)
+        own = [number for number, name in enumerate(piece.schema.names) if name in names]
         table = piece.read(own) if own else pa.table({})
         found = dict(zip(table.column_names, table.columns, strict=True))
         filled = pa.table({name: found.get(name, pa.nulls(len(piece))) for name in wanted.names})

@@ -1,23 +1,22 @@
 """Opening the files of a table: a small one in this process, and a large one in a task for each file."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from distimvh.errors import InputError
 from distimvh.locations import Location, locate
+from distimvh.progress import log
 from distimvh.sources.base import Source
 from distimvh.sources.files import open_file
-from distimvh.sources.formats import arrow
-from distimvh.sources.tables.in_memory import table_in_memory
-from distimvh.sources.tables.raw import ArrayPiece, ColumnarPiece, MemoryPiece, RawPiece, RawTable, StagedPiece, Watched
-from distimvh.sources.tables.text_items import TextTable, open_text_table
+from distimvh.sources.tables.beside import UNKNOWN, Beside
+from distimvh.sources.tables.partitions import partitions_of, with_partitions
+from distimvh.sources.tables.raw import ArrayPiece, MemoryPiece, RawPiece, RawTable, StagedPiece, Watched
 
 T = TypeVar("T")
 PIECE_BYTES = 16 << 20
-MAX_GROUP_ROWS = 1 << 22  # A row group decodes only from its start, so a longer one is copied into pieces.
 
 
 class Readers(Protocol):
@@ -40,70 +39,72 @@ class ThisProcess:
 HERE = ThisProcess()
 
 
-def _in_pieces(blocks: Iterator[pa.Table], schema: pa.Schema, folder: Location | None) -> list[RawPiece]:
-    """Keep blocks in files of a bounded size, or without a folder, in memory."""
+@dataclass(frozen=True)
+class TableFile:
+    """One file of a table, as the task that opens it gets it."""
+
+    location: Location
+    watched: Watched
+    folder: Location | None  # For temporary pieces. Without one they are held in memory.
+    key: str  # The column of ids, if the user has named one.
+    vectors: Beside
+
+
+@dataclass(frozen=True)
+class OpenedFile:
+    pieces: list[RawPiece]
+    id_column: int | None = None  # Where the ids are if no heading says so.
+    doubt: str = ""  # A warning about how it was read.
+
+    def __len__(self) -> int:
+        return sum(map(len, self.pieces))
+
+
+def kept_piece(table: pa.Table, folder: Location | None, number: int) -> RawPiece:
+    return StagedPiece.write(table, folder / str(number)) if folder else MemoryPiece.of(table)
+
+
+def in_pieces(blocks: Iterator[pa.Table], schema: pa.Schema, folder: Location | None) -> list[RawPiece]:
+    """Keep blocks in files of a bounded size, or without a folder, in memory. Those of a piece have one schema."""
     pieces: list[RawPiece] = []
-    waiting, n_bytes = [], 0
+    waiting: list[pa.Table] = []
+    n_bytes = 0
     for block in blocks:
+        if waiting and (block.schema != waiting[0].schema or (folder and n_bytes >= PIECE_BYTES)):
+            pieces.append(kept_piece(pa.concat_tables(waiting), folder, len(pieces)))
+            waiting, n_bytes = [], 0
         waiting.append(block)
         n_bytes += block.nbytes
-        if folder and n_bytes >= PIECE_BYTES:
-            pieces.append(StagedPiece.write(pa.concat_tables(waiting), folder / str(len(pieces))))
-            waiting, n_bytes = [], 0
-    rest = pa.concat_tables(waiting) if waiting else schema.empty_table()
-    return [*pieces, StagedPiece.write(rest, folder / str(len(pieces))) if folder else MemoryPiece.of(rest)]
+    return [*pieces, kept_piece(pa.concat_tables(waiting) if waiting else schema.empty_table(), folder, len(pieces))]
 
 
-def _each_file(
-    readers: Readers, function: Callable[..., T], parts: list[Location], *arguments: str
-) -> tuple[list[T], list[Watched]]:
+def open_files(
+    open_one: Callable[[TableFile], OpenedFile],
+    location: Location,
+    parts: list[Location],
+    key: str,
+    vectors: Beside = UNKNOWN,
+    readers: Readers = HERE,
+) -> tuple[RawTable, int | None]:
+    """The parts as one table, with the columns that their folders' names give; and its ids, if no heading says."""
     watched = [Watched(part) for part in parts]
     staging = readers.begin(sum(file.n_bytes for file in watched), parts[:1] + parts[1:][-1:])
     tasks = [
-        (part, watched[number], staging and staging / str(number), *arguments) for number, part in enumerate(parts)
+        (TableFile(part, watched[number], staging and staging / str(number), key, own),)
+        for number, (part, own) in enumerate(zip(parts, vectors.for_parts(parts), strict=True))
     ]
-    return readers.run(function, tasks), watched
-
-
-def open_text_items(
-    location: Location, watched: Watched, folder: Location | None, key: str
-) -> tuple[TextTable, list[RawPiece]]:
-    with watched.reading():
-        table = open_text_table(location, key)
-        return table, _in_pieces(table.blocks(), table.schema, folder)
-
-
-def text_files(
-    location: Location, parts: list[Location], key: str, n_vectors: int | None, readers: Readers
-) -> tuple[RawTable, int]:
-    """The table, and its column of ids."""
-    files, watched = _each_file(readers, open_text_items, parts, key)
-    raw = RawTable.join(str(location), [piece for _, pieces in files for piece in pieces], watched)
-    first = next((table for table, pieces in files if len(pieces[0])), files[0][0])
-    if len(parts) == 1:
-        first.refuse_unnamed_header(len(raw), n_vectors)
-    return raw, first.id_column
-
-
-def open_columnar_items(
-    location: Location, watched: Watched, folder: Location | None, key: str, without: str
-) -> list[RawPiece]:
-    with watched.reading():
-        schema, groups = arrow.table_layout(location, key, without)
-        n_rows = int(groups[-1])
-        if folder is None or np.diff(groups).max(initial=0) <= MAX_GROUP_ROWS:
-            return [ColumnarPiece(schema, 0, n_rows, location, groups, watched)]
-        batches = arrow.table_batches(location, schema.names, groups, 0, n_rows, mapped=True)
-        blocks = (batch.slice(start, 1 << 16) for batch in batches for start in range(0, len(batch), 1 << 16))
-        return _in_pieces((pa.Table.from_batches([block], schema) for block in blocks), schema, folder)
-
-
-def columnar_files(
-    location: Location, parts: list[Location], key: str, without: str = "", readers: Readers = HERE
-) -> RawTable:
-    """Every column but those of vectors and `without`, unless `key` asks for one."""
-    files, watched = _each_file(readers, open_columnar_items, parts, key, without)
-    return RawTable.join(str(location), [piece for pieces in files for piece in pieces], watched)
+    files = readers.run(open_one, tasks)
+    if doubt := next((file.doubt for file in files if file.doubt), ""):
+        log.warning("%s", doubt)
+    partitions = partitions_of(location, parts, vectors.kept)
+    pieces = [with_partitions(piece, own) for file, own in zip(files, partitions, strict=True) for piece in file.pieces]
+    stored = {name.casefold() for file in files for piece in file.pieces for name in piece.schema.names}
+    raw = replace(
+        RawTable.join(str(location), pieces, watched),
+        untyped=frozenset(name for own in partitions for name in own if name.casefold() not in stored),
+        file_rows=tuple((part.url, len(file)) for part, file in zip(parts, files, strict=True) if len(file)),
+    )
+    return raw, next(filter(len, files), files[0]).id_column
 
 
 def open_id_array(file: Source, watched: Watched, name: str) -> RawPiece:
@@ -111,7 +112,7 @@ def open_id_array(file: Source, watched: Watched, name: str) -> RawPiece:
     assert file.origin
     with watched.reading():
         file = open_file(locate(file.origin.url), file.origin.key, file.origin.options)
-        schema = table_in_memory(file.load(0, 1).ravel().tolist(), name).schema
+        schema = ArrayPiece.ids(file, 0, 1, name).schema
     return ArrayPiece(schema, 0, len(file), file, watched, name)
 
 
@@ -121,9 +122,10 @@ def id_array(source: Source, name: str, readers: Readers) -> RawTable:
         raise InputError(f"{name}: is {source.shape} {source.dtype}; give one id per row, as text or whole numbers")
     if len(source) <= 1:
         with Watched(source).reading():
-            return RawTable.join(name, [MemoryPiece.of(table_in_memory(source.load().ravel().tolist(), name))])
+            return RawTable.join(name, [MemoryPiece.of(ArrayPiece.ids(source, 0, len(source), name))])
     files = source.files()
     watched = [Watched(file) for file in files]
     readers.begin(len(source) * source.row_bytes, source.some_files())
     tasks = [(file, its, name) for file, its in zip(files, watched, strict=True)]
-    return RawTable.join(name, readers.run(open_id_array, tasks), watched)
+    raw = RawTable.join(name, readers.run(open_id_array, tasks), watched)
+    return replace(raw, file_rows=tuple((file.origin.url, len(file)) for file in files if file.origin))

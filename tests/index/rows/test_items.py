@@ -106,7 +106,7 @@ def one(**changes):
         (lambda i, Q: i.add(Q[:1], items=one(id=[1.5])), "text or whole numbers"),
         (lambda i, Q: i.add(Q[:1], items=one(id=["007"])), "'007'.*--upsert"),
         (lambda i, Q: i.add(Q[:1], items=one(year=["007"])), "'year' must hold int64"),
-        (lambda i, Q: i.add(Q[:1], items=one(colour=["red"])), "the index has id, year"),
+        (lambda i, Q: i.add(Q[:1], items={"id": ["new"], "colour": ["red"]}), "the index has id, year"),
         (lambda i, Q: i.add(Q[:1]), "all rows or on none"),
         (lambda i, Q: i.add(Q[:1] * np.nan, items=one()), "NaN"),
         (lambda i, Q: i.delete(ids=["7", "8"]), "no id '8'.*--missing-ok"),

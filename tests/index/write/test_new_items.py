@@ -16,7 +16,7 @@ from distimvh.index.write import new_items
 from distimvh.locations import locate
 from distimvh.locations.local import LocalPath
 from distimvh.runners import ThreadRunner
-from distimvh.sources.tables import raw_files, text_items
+from distimvh.sources.tables import columnar, raw_files, text_items
 from distimvh.sources.tables.item_table import HeldPiece
 from distimvh.sources.tables.items import as_items
 from distimvh.sources.vectors import as_vectors
@@ -31,7 +31,7 @@ ROWS = as_vectors(np.ones((N, 1)))
 def read_by_tasks(monkeypatch):
     monkeypatch.setattr(new_items, "HELD_BYTES", 0)
     monkeypatch.setattr(raw_files, "PIECE_BYTES", 2000)
-    monkeypatch.setattr(raw_files, "MAX_GROUP_ROWS", 1000)
+    monkeypatch.setattr(columnar, "MAX_GROUP_ROWS", 1000)
     monkeypatch.setattr(text_items, "_BLOCK_BYTES", 2000)
 
 

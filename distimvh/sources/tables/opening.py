@@ -1,0 +1,65 @@
+"""From whatever is given as items or ids to a table, and its column of ids."""
+
+from dataclasses import replace
+from typing import Any
+
+from distimvh.errors import InputError
+from distimvh.locations import Location
+from distimvh.sources import text
+from distimvh.sources.files import is_path, split_key
+from distimvh.sources.format_names import READERS, format_of
+from distimvh.sources.formats import word_vectors
+from distimvh.sources.parts import find_parts
+from distimvh.sources.tables import columnar, formats, text_readings, word_items
+from distimvh.sources.tables.beside import UNKNOWN, Beside
+from distimvh.sources.tables.in_memory import table_in_memory
+from distimvh.sources.tables.json_items import open_json_items
+from distimvh.sources.tables.raw import MemoryPiece, RawTable
+from distimvh.sources.tables.raw_files import HERE, Readers, id_array, open_files
+from distimvh.sources.vectors import as_array
+
+_OPENERS = {
+    **dict.fromkeys(formats.TEXT, text_readings.open_text_items),
+    **dict.fromkeys(formats.COLUMNAR, columnar.open_columnar_items),
+    **dict.fromkeys(formats.JSON, open_json_items),
+    **dict.fromkeys(formats.WORDS, word_items.open_word_items),
+}
+
+
+def table_format(file: Location, named: str | None = None) -> str:
+    """A file without an extension is text, unless its bytes say otherwise."""
+    if not file.is_file():
+        return ""
+    kind = format_of(file, named) or "txt"
+    if kind in formats.TEXT and word_vectors.announces_its_size(text.head(file)):
+        return "glove"
+    return kind
+
+
+def _id_column(raw: RawTable, key: str, name: str) -> int:
+    names = raw.schema.names
+    if not key and "id" not in map(str.casefold, names):
+        found = f" among {', '.join(filter(None, names[:30]))}" if any(names) else ""
+        raise InputError(f"{name}: has no id column{found}; add one, or name it as FILE:COLUMN")
+    return text.find_column(key or "id", names, name)
+
+
+def open_table(data: Any, name: str, vectors: Beside = UNKNOWN, readers: Readers = HERE) -> tuple[RawTable, int]:
+    """The table, and its column of ids."""
+    if not is_path(data):
+        raw = RawTable.join(name, [MemoryPiece.of(table_in_memory(data, name))])
+        return raw, _id_column(raw, "", name)
+    location, key = split_key(data)
+    parts = find_parts(location)
+    kind = table_format(parts[0], vectors.named_format(parts[0])) if parts else ""
+    if kind not in _OPENERS:
+        if kind and kind not in READERS:
+            raise InputError(
+                f"{location}: unknown extension for a table; use .csv, .tsv, .txt, .jsonl, .parquet or .arrow, or an "
+                "array of ids such as .npy"
+            )
+        return id_array(as_array(data), name, readers), 0
+    raw, id_column = open_files(_OPENERS[kind], location, parts, key, vectors, readers)
+    if kind in formats.TEXT:
+        raw = replace(raw, untyped=frozenset(raw.schema.names))
+    return raw, _id_column(raw, key, name) if id_column is None else id_column

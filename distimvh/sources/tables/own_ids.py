@@ -1,0 +1,122 @@
+"""Ids that lie in the same files as the vectors."""
+
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from distimvh.errors import InputError
+from distimvh.locations import Location, locate
+from distimvh.sources import text
+from distimvh.sources.base import Options, Source
+from distimvh.sources.files import is_path, open_file, split_key
+from distimvh.sources.formats import arrow, json_rows
+from distimvh.sources.parts import find_parts
+from distimvh.sources.tables import columnar, formats
+from distimvh.sources.tables.kinds import decoded, is_number, is_text, is_uuid
+from distimvh.sources.tables.opening import table_format
+from distimvh.sources.tables.text_header import layouts
+
+
+def _text_has_ids(file: Location) -> bool:
+    try:
+        layout = layouts(file, "", spaces=True)[0]
+    except InputError:
+        return False
+    if not layout.first or not layout.has_header or layout.is_unlikely:
+        return False
+    if layout.id_heading:
+        return True
+    rows = text.top_rows(text.decode(text.head(file), file), layout.delimiter, file)
+    return not all(text.is_number(row.cells[0]) for row in rows if row.line > layout.first.line)
+
+
+def _columnar_has_ids(file: Location) -> bool:
+    schema, _ = arrow.table_layout(file, columnar.UNNAMED_INDEX)
+    index = columnar.frame_index(schema)
+    if isinstance(index, str) and (is_text(kind := decoded(schema.field(index).type)) or is_uuid(kind)):
+        return True
+    names = [*schema.names, str(index.get("name"))] if isinstance(index, dict) else schema.names
+    return "id" in map(str.casefold, names)
+
+
+def own_items(source: Source) -> str | None:
+    """The source itself, if it is a table with ids beside its vectors.
+
+    A data frame's index counts only if it is text. Numbers there may merely count the rows of each file.
+    """
+    origin = next((file.origin for file in source.files()), None)
+    if not source.origin or not origin:
+        return None
+    file = locate(origin.url)
+    kind = table_format(file, origin.options.format)
+    if kind in formats.TEXT:
+        has_ids = not origin.options.by_column and _text_has_ids(file)
+    elif kind in formats.JSON:
+        has_ids = any(
+            "id" in map(str.casefold, top.column_names) for top in islice(json_rows.read_batches(file, kind), 1)
+        )
+    else:
+        has_ids = kind in formats.WORDS or (kind in formats.COLUMNAR and _columnar_has_ids(file))
+    return source.origin.url if has_ids else None
+
+
+def _text_column(file: Location, key: str) -> str | None:
+    """How `skip_columns` would name the column that `key` names. None if there is none, or it is left out anyway."""
+    try:
+        layout = layouts(file, key, spaces=True)[0]
+    except InputError:
+        return None
+    if layout.first is None or layout.has_header:
+        return layout.id_heading or None
+    cells = [cell.strip() for cell in layout.first.cells]
+    heading = cells.pop(layout.id_column)
+    is_numbered = cells == [str(number) for number in range(len(cells))]  # The key would name one of these headings.
+    return heading if is_numbered and key in cells and not text.is_number(heading) else key
+
+
+def _typed_column(schema: pa.Schema, key: str) -> str | None:
+    """The same. Only a column of numbers could be a dimension, and only among others."""
+    numeric = [field.name for field in schema if is_number(decoded(field.type))]
+    if key.isdecimal() and key not in schema.names and int(key) < len(schema):
+        key = schema.names[int(key)]
+    return next((name for name in numeric if name.casefold() == key.casefold()), None) if len(numeric) > 2 else None
+
+
+def without_ids(location: Location, options: Options, items: Any) -> Options:
+    """The options to read vectors with, so that the column which `items` names as its ids is no dimension.
+
+    A heading counts in whichever file the items are, and a column's number only in the same.
+    """
+    if not is_path(items):
+        return options
+    table, key = split_key(items)
+    if key.casefold() in ("", "id") or (key.isdecimal() and table.url != location.url):
+        return options
+    file = next(iter(find_parts(location)), None)
+    if file is None or not file.is_file() or not file.size():
+        return options
+    kind, column = table_format(file, options.format), None
+    if kind in formats.TEXT:
+        column = _text_column(file, key)
+    elif kind in formats.COLUMNAR:
+        column = _typed_column(arrow.table_layout(file, key)[0], key)
+    elif kind in formats.JSON:
+        column = _typed_column(next(json_rows.read_batches(file, kind), pa.table({})).schema, key)
+    if column is None or column in options.skip_columns:
+        return options
+    return replace(options, skip_columns=(*options.skip_columns, column))
+
+
+def open_beside(data: Any, items: Any, options: Options | None = None) -> Any:
+    """A path or an opened file as a source, without the column of ids of `items`. Other data stays as it is."""
+    if isinstance(data, Source) and data.origin:
+        location, key, options = locate(data.origin.url), data.origin.key, data.origin.options
+        narrower = options if key else without_ids(location, options, items)
+        return data if narrower == options else open_file(location, key, narrower)
+    if not is_path(data):
+        return data
+    location, key = split_key(data)
+    options = options or Options()
+    return open_file(location, key, options if key else without_ids(location, options, items))

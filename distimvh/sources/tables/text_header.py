@@ -1,0 +1,134 @@
+"""Where a text table's header and ids are, as its first lines show it."""
+
+from dataclasses import dataclass, replace
+
+from distimvh.errors import InputError
+from distimvh.locations import Location
+from distimvh.sources import text
+
+_PARSED_CHARACTERS = 1 << 17  # Python's CSV reader refuses a longer cell.
+
+
+@dataclass(frozen=True)
+class TextLayout:
+    """One way to read a file."""
+
+    delimiter: str
+    first: text.Row | None  # The header, or else the first row. None if the file is blank.
+    has_header: bool
+    id_column: int
+    has_quotes: bool = True  # Otherwise a quote is a character like any other.
+    quote_note: str = ""  # A warning that says why it is.
+    is_unlikely: bool = False  # Such a reading is taken only if the number of vectors confirms it.
+    doubt: str = ""  # A warning, if the number of vectors does not confirm this reading.
+
+    @property
+    def id_heading(self) -> str | None:
+        return self.first.cells[self.id_column].strip() if self.first and self.has_header else None
+
+
+def _top_rows(top: str, delimiter: str, location: Location) -> list[text.Row]:
+    try:
+        return text.top_rows(top, delimiter, location)
+    except InputError:
+        return text.top_rows(top[:_PARSED_CHARACTERS], delimiter, location)
+
+
+def _delimiter(top: str, location: Location, spaces: bool) -> str:
+    try:
+        for delimiter in text.DELIMITERS:
+            text.top_rows(top, delimiter, location)
+    except InputError:
+        top = top[:_PARSED_CHARACTERS]
+    return text.find_delimiter(top, location, spaces=spaces)
+
+
+def _named_header(top: str, name: str, delimiter: str, location: Location) -> TextLayout | None:
+    """The first row with a cell of this name, whatever its separator."""
+    found = [
+        (row, other)
+        for other in dict.fromkeys(delimiter + text.DELIMITERS)
+        for row in _top_rows(top, other, location)[: text.TOP_ROWS]
+        if name.casefold() in row.names
+    ]
+    if not found:
+        return None
+    header, delimiter = min(found, key=lambda pair: pair[0].line)
+    column = text.find_column(name, [cell.strip() for cell in header.cells], location)
+    return TextLayout(delimiter, header, True, column)
+
+
+def _is_below_a_title(header: text.Row, rows: list[text.Row]) -> bool:
+    """Whether the rows above this one, if any, are unlike those of its table or are set off from them."""
+    above, below = [row for row in rows if row.line < header.line], [row for row in rows if row.line > header.line]
+    if not above or all(len(row.filled) != len(header.filled) for row in above):
+        return True
+    if header.line > above[-1].line + 1 and (not below or below[0].line == header.line + 1):
+        return True
+
+    def holds_numbers(these: list[text.Row]) -> list[bool]:
+        return [text.is_number(row.cell(header.names.index("id") if "id" in header.names else 0)) for row in these]
+
+    if below and all(holds_numbers(below)) and not any(holds_numbers(above)):
+        return True
+
+    def is_prose(row: text.Row) -> bool:
+        return " " in row.filled[0]
+
+    return bool(below) and all(map(is_prose, above)) and not any(map(is_prose, below))
+
+
+def layouts(location: Location, key: str, *, spaces: bool = False) -> list[TextLayout]:
+    """The ways to read a file, the likeliest first. With `spaces`, those may separate numbers.
+
+    The ids are in the column that `key` names, or else "id", or else a data frame's index, or else the only one.
+    """
+    top = text.decode(text.head(location), location)
+    delimiter = _delimiter(top, location, spaces)
+    if not (rows := _top_rows(top, delimiter, location)):
+        return [TextLayout(delimiter, None, False, 0)]
+    first, is_list = rows[0], max(len(row.cells) for row in rows) == 1
+    headed = None if key.isdecimal() else _named_header(top, key or "id", delimiter, location)
+    if headed and headed.first:
+        if key or headed.first.line == first.line:
+            return [headed]
+        bare = [TextLayout(delimiter, first, False, 0)] if is_list else []
+        if not _is_below_a_title(headed.first, _top_rows(top, headed.delimiter, location)):
+            return [*bare, headed] if bare else _with_index(rows, delimiter) or [replace(headed, is_unlikely=True)]
+        return [_doubted(headed, location, first) if bare else headed, *bare]
+    if key.isdecimal() and int(key) == 0 and (indexed := _with_index(rows, delimiter)):
+        return indexed
+    if key or is_list:
+        return [TextLayout(delimiter, first, False, text.find_column(key or "0", first.cells, location))]
+    if indexed := _with_index(rows, delimiter):
+        return indexed
+    raise no_ids(location, first)
+
+
+def _with_index(rows: list[text.Row], delimiter: str) -> list[TextLayout]:
+    """A data frame leaves the heading of its index blank, which no id can be."""
+    width = text.usual_width(rows)
+    header = next((row for row in rows if len(row.filled) >= width - 1 and not row.names[0]), None)
+    if header is None or not _is_below_a_title(header, rows):
+        return []
+    if any(len(row.filled) >= width for row in rows if row.line < header.line):
+        return []
+    below = [row for row in rows if row.line > header.line]
+    return [TextLayout(delimiter, header, True, 0)] if all(row.names[0] for row in below) else []
+
+
+def _doubted(layout: TextLayout, location: Location, first: text.Row) -> TextLayout:
+    assert layout.first
+    return replace(
+        layout,
+        doubt=f"{location}: line {layout.first.line} is taken for the header, and what is above it for a title; if "
+        f"line {first.line} holds an id, give the column's number from 0, as {location.name}:0",
+    )
+
+
+def no_ids(location: Location, first: text.Row | None = None) -> InputError:
+    found = f" (line {first.line} has {', '.join(first.filled[:8]):.200})" if first else " on its first line"
+    return InputError(
+        f"{location}: no column is headed id{found}; name the column of ids as {location.name}:NAME, or by its number "
+        f"from 0, as {location.name}:0"
+    )
