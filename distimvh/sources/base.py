@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -20,6 +20,7 @@ from distimvh.locations import Location, Stat, locate
 from distimvh.sources.fetching import is_worth_fetching, overlapped
 
 BLOCK_BYTES = 16 << 20
+RAW_BYTE = np.dtype("V1")  # Of a binary column, whose bytes may be packed codes but are never numbers.
 _MAX_BLOCK_BYTES = 96 << 20
 _FETCHED_TOGETHER = 1024
 
@@ -33,6 +34,21 @@ class Options:
     header: bool | None = None
     format: str | None = None  # In place of the one that the file's name gives; or one reading of ambiguous text.
     skip_columns: tuple[str, ...] = ()  # Left out of the vectors: headings, or numbers from 0.
+    # These two are set by us and bear only on text. A file is the same file with or without them.
+    holds_codes: bool = field(default=False, compare=False)
+    first_release: bool = field(default=False, compare=False)  # Linked by format 1, and read as it was then.
+
+    def flags(self) -> list[str]:
+        """The same choices on the command line."""
+        switches = {
+            "--allow-missing-chunks": self.allow_missing_chunks,
+            "--by-column": self.by_column,
+            "--header": self.header,
+            "--no-header": self.header is False,
+        }
+        flags = [flag for flag, is_on in switches.items() if is_on]
+        flags += ["--as", self.format] if self.format else []
+        return flags + [word for column in self.skip_columns for word in ("--skip-column", column)]
 
 
 @dataclass(frozen=True)
@@ -55,6 +71,7 @@ class Source(ABC):
     dtype: np.dtype
     origin: Origin | None = None
     chunks: tuple[int, ...] | None = None
+    doubt = ""  # A warning about how it is read, for the user who has chosen it.
     is_secondary = False  # Not meant when a container is named without a key.
     is_folder = False  # Whether it is a folder or a pattern, to which files may come.
     is_mapped = False  # Whether scattered rows can be read without decoding or fetching their neighbours.

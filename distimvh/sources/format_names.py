@@ -11,15 +11,23 @@ READERS = {
     "npy": ("npy", "npy_arrays"),
     "npz": ("npy", "npz_arrays"),
     **dict.fromkeys(("fvecs", "bvecs", "ivecs"), ("vecs", "vecs_arrays")),
-    **dict.fromkeys(("fbin", "u8bin", "i8bin", "ibin"), ("vecs", "bin_arrays")),
+    **dict.fromkeys(("fbin", "f16bin", "u8bin", "i8bin", "ibin"), ("vecs", "bin_arrays")),
     **dict.fromkeys(("h5", "hdf5"), ("hdf5", "arrays")),
+    "safetensors": ("safetensors", "arrays"),
     "mat": ("matlab", "arrays"),
     **dict.fromkeys(("parquet", "pq", "arrow", "feather"), ("arrow", "arrays")),
+    **dict.fromkeys(("jsonl", "ndjson", "json"), ("json_vectors", "arrays")),
     **dict.fromkeys(("csv", "tsv", "txt", "tab", "list"), ("text_vectors", "arrays")),
     **dict.fromkeys(("glove", "vec"), ("word_vectors", "arrays")),
 }
 CODE_READINGS = ("bits", "decimal", "hex")  # These say how cells spell codes, and leave the file's format open.
 COMPRESSIONS = (".gz", ".bz2", ".zst", ".lz4")
+_BINARY_READERS = ("npy", "vecs", "hdf5", "safetensors", "matlab", "arrow")
+
+
+def is_text(kind: str) -> bool:
+    """Whether a format is one of text, which may be compressed."""
+    return kind in READERS and READERS[kind][0] not in _BINARY_READERS
 
 
 def is_compressed(location: Location) -> bool:

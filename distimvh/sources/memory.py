@@ -7,10 +7,26 @@ import numpy as np
 from distimvh.errors import InputError
 from distimvh.sources.base import Source, dense_rows
 
+_OPENINGS = ("[", "{", "(", "array(", "np.array(", "tensor(")  # Of a vector that was printed.
+
 
 def comes_from(data: Any, package: str) -> bool:
     """A type test that does not import the package."""
     return any(kind.__module__.partition(".")[0] == package for kind in type(data).__mro__)
+
+
+def _read_type(stored: Any) -> np.dtype:
+    """NumPy takes bfloat16 and the other narrow types for opaque bytes. float32 holds all their values."""
+    dtype = np.dtype(stored)
+    return np.dtype(np.float32) if dtype.type.__module__ == "ml_dtypes" else dtype
+
+
+def _without_leftover_axis(array: Any) -> Any:
+    """(n, 1, dim), (n, dim, 1) and (1, n, dim) as (n, dim), as a model's output often has an axis of length one."""
+    shape = list(array.shape)
+    while len(shape) > 2 and 1 in shape:
+        del shape[shape.index(1, 1) if 1 in shape[1:] else 0]
+    return array.reshape(shape) if len(shape) == 2 < array.ndim else array
 
 
 class ArraySource(Source):
@@ -19,12 +35,12 @@ class ArraySource(Source):
     def __init__(self, array: Any, name: str, first: int = 0) -> None:
         self.array, self.name, self.first = array, name, first
         self.shape = (first + array.shape[0], *array.shape[1:]) if array.shape else ()
-        self.dtype, self.chunks = np.dtype(array.dtype), getattr(array, "chunks", None)
+        self.dtype, self.chunks = _read_type(array.dtype), getattr(array, "chunks", None)
         in_place = isinstance(array, np.ndarray) and array.flags.c_contiguous
-        self.is_mapped = in_place and self.dtype in (np.dtype(np.float32), np.dtype(np.uint8))
+        self.is_mapped = in_place and array.dtype in (np.dtype(np.float32), np.dtype(np.uint8))
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return dense_rows(self.array, start - self.first, stop - self.first)
+        return dense_rows(self.array, start - self.first, stop - self.first).astype(self.dtype, copy=False)
 
     def part(self, start: int, stop: int) -> Source:
         return ArraySource(self.array[start - self.first : stop - self.first], self.name, start)
@@ -36,11 +52,12 @@ class DaskSource(Source):
     def __init__(self, array: Any, name: str) -> None:
         if np.isnan(array.shape).any():
             raise InputError(f"{name}: this Dask array's shape is unknown; call compute_chunk_sizes() on it")
-        self.array, self.name, self.shape, self.dtype = array, name, array.shape, array.dtype
+        array = _without_leftover_axis(array)
+        self.array, self.name, self.shape, self.dtype = array, name, array.shape, _read_type(array.dtype)
         self.chunks = tuple(max(1, length) for length in array.chunksize)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return dense_rows(self.array[start:stop].compute(), 0, stop - start)
+        return dense_rows(self.array[start:stop].compute(), 0, stop - start).astype(self.dtype, copy=False)
 
     def part(self, start: int, stop: int) -> Any:
         """A delayed source, which the runner computes where the task runs."""
@@ -63,7 +80,56 @@ def _equally_long(rows: Any, name: str) -> Any:
     return rows
 
 
-def from_memory(data: Any, name: str, allow_missing_chunks: bool = False) -> ArraySource | DaskSource:
+def _is_frame(data: Any) -> bool:
+    return hasattr(data, "columns") and any(comes_from(data, package) for package in ("pandas", "polars", "pyarrow"))
+
+
+def _has_arrow_cells(data: Any) -> bool:
+    """Whether it is a column whose cells NumPy cannot make into rows: Arrow's, or text, bytes or structs."""
+    if comes_from(data, "pyarrow") or comes_from(data, "polars"):
+        return not hasattr(data, "columns") and hasattr(data, "__len__")
+    is_column = isinstance(data, list | tuple) or (getattr(data, "ndim", 0) == 1 and hasattr(data, "__len__"))
+    first = next(iter(data), None) if is_column else None
+    if isinstance(first, np.ndarray):
+        return first.dtype == object
+    return first.lstrip().startswith(_OPENINGS) if isinstance(first, str) else type(first) in (bytes, dict)
+
+
+def _as_array(data: Any, name: str, skip_columns: tuple[str, ...]) -> np.ndarray:
+    """Anything that NumPy or Arrow can hold, as a NumPy array."""
+    if _is_frame(data):
+        from distimvh.sources.frames import vectors_of_frame
+
+        data = vectors_of_frame(data, name, skip_columns)
+    if _has_arrow_cells(data):
+        from distimvh.sources.frames import cells_as_rows
+
+        if (rows := cells_as_rows(data, name)) is not None:
+            return rows
+    if comes_from(data, "pyarrow") and not hasattr(data, "schema"):
+        data = data.to_numpy(zero_copy_only=False)
+    if np.ma.is_masked(data):
+        raise InputError(f"{name}: has masked values; fill them first")
+    try:
+        array = np.asarray(data)
+        if array.dtype == object and array.size == len(np.atleast_1d(array)) > 0 and np.ndim(array.flat[0]):
+            array = np.array(_equally_long(array.ravel().tolist(), name))  # A column of vectors.
+        if array.dtype == object and array.size and isinstance(array.flat[0], str | bytes):
+            array = array.astype(str)
+        if array.shape == (0,):
+            array = array.reshape(0, 0)
+        return array.astype(np.float64) if array.dtype == object else array
+    except InputError:
+        raise
+    except (TypeError, ValueError, OverflowError) as error:
+        if isinstance(data, list | tuple):
+            _equally_long(data, name)
+        raise InputError(f"{name}: is not a matrix of numbers ({error}); give rows of equal length") from error
+
+
+def from_memory(
+    data: Any, name: str, allow_missing_chunks: bool = False, skip_columns: tuple[str, ...] = ()
+) -> ArraySource | DaskSource:
     """A source for any array-like object. Lazy and sparse arrays stay so."""
     if comes_from(data, "dask"):
         return DaskSource(data if hasattr(data, "chunksize") else data.to_dask_array(lengths=True), name)
@@ -79,24 +145,4 @@ def from_memory(data: Any, name: str, allow_missing_chunks: bool = False) -> Arr
 
         check_descriptors(name, len(check_stored(data, name, allow_missing_chunks)))
         return ArraySource(data, name)
-    if comes_from(data, "pyarrow") and not hasattr(data, "schema"):
-        data = data.to_numpy(zero_copy_only=False)
-    if hasattr(data, "columns") and "id" in (
-        str(column).casefold() for column in getattr(data, "column_names", data.columns)
-    ):
-        raise InputError(f"{name}: has an id column, which is no part of a vector; drop it here, and pass it in items=")
-    if np.ma.is_masked(data):
-        raise InputError(f"{name}: has masked values; fill them first")
-    try:
-        array = np.asarray(data)
-        if array.dtype == object and array.size == len(np.atleast_1d(array)) > 0 and np.ndim(array.flat[0]):
-            array = np.array(_equally_long(array.ravel().tolist(), name))  # A column of vectors.
-        if array.dtype == object and array.size and isinstance(array.flat[0], str):
-            array = array.astype(str)
-        return ArraySource(array.astype(np.float64) if array.dtype == object else array, name)
-    except InputError:
-        raise
-    except (TypeError, ValueError, OverflowError) as error:
-        if isinstance(data, list | tuple):
-            _equally_long(data, name)
-        raise InputError(f"{name}: is not a matrix of numbers ({error}); give rows of equal length") from error
+    return ArraySource(_without_leftover_axis(_as_array(data, name, skip_columns)), name)

@@ -101,8 +101,8 @@ FORMS = {
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(source_base, "BLOCK_BYTES", 30_000)
-    monkeypatch.setattr("distimvh.sources.formats.text_vectors._BLOCK_BYTES", 30_000)
-    monkeypatch.setattr("distimvh.sources.formats.arrow._BATCH_BYTES", 10_000)
+    monkeypatch.setattr("distimvh.sources.text_blocks.BLOCK_BYTES", 30_000)
+    monkeypatch.setattr("distimvh.sources.formats.table_arrays._BATCH_BYTES", 10_000)
 
 
 @pytest.mark.parametrize("form", FORMS)

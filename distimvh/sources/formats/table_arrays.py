@@ -1,0 +1,223 @@
+"""The arrays in a table of typed columns, whichever format stores it.
+
+Each column is an array under its own name. The columns of numbers together are the array "", where the table has no
+better claim to vectors. The arrays that are not secondary are those that the table's path alone may mean.
+"""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from distimvh.errors import InputError
+from distimvh.locations import Location
+from distimvh.sources import text
+from distimvh.sources.base import BLOCK_BYTES, FileSource, Options, Source, parsing
+from distimvh.sources.formats import arrow_values, dimension_columns
+from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, Cells, Form
+from distimvh.sources.formats.raw import RawSource
+from distimvh.sources.formats.vector_cells import Refusal
+from distimvh.sources.tables.kinds import is_text
+
+_BATCH_BYTES = 2 << 20
+_LEAST_WIDE_ROWS = 4096  # In a batch with a column per dimension, since each column of it has a fixed cost.
+_cursor = threading.local()  # A group decodes only from its start, so each thread goes on from its last read.
+
+
+class Table(ABC):
+    """A file of typed columns, in groups of rows. It holds no open handle and no data."""
+
+    location: Location
+    groups: np.ndarray  # Where each group starts, and the end.
+    kind: str  # What errors call such a file.
+    has_small_groups = False  # Whether a group is decoded whole, and so makes a good block.
+
+    @abstractmethod
+    def version(self) -> Hashable:
+        """Changes when the file does."""
+
+    @abstractmethod
+    def batches(self, first_group: int, columns: list[str], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
+        """From a group to the end: each batch's first row, and its columns. `rows` is the preferred length."""
+
+    def first_rows(self, column: str, n_rows: int) -> pa.Array:
+        """Up to `n_rows` cells from the top of a table that has rows."""
+        for _, (values,) in self.batches(0, [column], n_rows):
+            if len(values):
+                values[:n_rows].validate(full=True)
+                return values[:n_rows]
+        raise self.cut_short(0)
+
+    def form_of(self, column: str, kind: pa.DataType) -> Form:
+        return arrow_values.form_of(kind, lambda n_rows: self.first_rows(column, n_rows))
+
+    def cut_short(self, row: int) -> InputError:
+        return InputError(f"{self.location}: ends at row {row:,}, before its footer says; copy or write it again")
+
+
+class _Columns(FileSource):
+    """Some columns of a table as one array."""
+
+    def __init__(self, table: Table, columns: list[str]) -> None:
+        self.location, self.name = table.location, str(table.location)
+        self.table, self.columns = table, columns
+
+    def __len__(self) -> int:
+        return int(self.table.groups[-1])
+
+    @abstractmethod
+    def _rows(self, columns: list[pa.Array], refuse: Refusal) -> np.ndarray:
+        """At least one row of `self.columns`, as (n, dim)."""
+
+    @cached_property
+    def chunks(self) -> tuple[int, ...]:  # type: ignore[override]
+        return int(np.diff(self.table.groups).max(initial=1)), *self.shape[1:]
+
+    @property
+    def block_rows(self) -> int:
+        return max(1, BLOCK_BYTES // 2 // max(self.row_bytes, 1))
+
+    @property
+    def _batch_rows(self) -> int:
+        return max(1, _BATCH_BYTES // max(self.row_bytes, 8))
+
+    def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        edges = super().edges(start, stop)
+        return np.union1d(edges, self.table.groups.clip(start, edges[-1])) if self.table.has_small_groups else edges
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        key = self.location.url, self.columns, self.table.version()
+        group = int(self.table.groups.searchsorted(start, "right")) - 1
+        last, batches, row, end, columns = vars(_cursor).pop("state", (None, None, 0, 0, []))
+        if last != key or start < row or end < self.table.groups[group]:
+            batches, row, end = self.table.batches(group, self.columns, self._batch_rows), 0, 0
+        pieces, done = [np.empty((0, self.dim), self.dtype)], start
+        while done < stop:
+            if end <= done:
+                row, columns = next(batches, (stop, []))
+                if row > done:
+                    raise self.table.cut_short(done)
+                end = row + len(columns[0])
+                continue
+            high = min(stop, end)
+            wanted = [values[done - row : high - row] for values in columns]
+            with parsing(self.location, self.table.kind):
+                pieces.append(self._rows(wanted, arrow_values.refusal(self.name, done)))
+            done = high
+        if stop < len(self):
+            _cursor.state = key, batches, row, end, columns
+        return np.concatenate(pieces)
+
+
+class _Column(_Columns):
+    """One column. Its cells are looked at only once its shape is asked for, since that may take a request."""
+
+    def __init__(self, table: Table, field: pa.Field) -> None:
+        super().__init__(table, [field.name])
+        self.type = arrow_values.plain_type(field.type)
+
+    @cached_property
+    def form(self) -> Form:
+        with parsing(self.location, self.table.kind):
+            return self.table.form_of(self.columns[0], self.type)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return len(self), *self.form.row_shape
+
+    @cached_property
+    def dtype(self) -> np.dtype:  # type: ignore[override]
+        return self.form.dtype
+
+    def is_ragged_list_of_integers(self) -> bool:
+        """As tokens and classes are."""
+        if not pa.types.is_integer(arrow_values.list_levels(self.type)[1]):
+            return False
+        with parsing(self.location, self.table.kind):
+            return len(set(arrow_values.cell_lengths(self.table.first_rows(self.columns[0], SAMPLE_ROWS)))) > 1
+
+    def _rows(self, columns: list[pa.Array], refuse: Refusal) -> np.ndarray:
+        return arrow_values.rows_of(columns[0], self.form, refuse)
+
+
+class _ColumnPerDimension(_Columns):
+    """Columns of numbers, side by side."""
+
+    def __init__(self, table: Table, fields: list[pa.Field]) -> None:
+        super().__init__(table, [field.name for field in fields])
+        self.shape = len(self), len(fields)
+        self.dtype = np.result_type(*map(arrow_values.number_type, {field.type for field in fields}))
+        self.doubt = dimension_columns.doubt_about(fields)
+
+    @property
+    def _batch_rows(self) -> int:
+        return max(super()._batch_rows, min(_LEAST_WIDE_ROWS, self.block_rows))
+
+    def _rows(self, columns: list[pa.Array], refuse: Refusal) -> np.ndarray:
+        by_column = np.empty((self.dim, len(columns[0])), self.dtype)
+        for out, name, values in zip(by_column, self.columns, columns, strict=True):
+            values.validate(full=True)
+            out[:] = arrow_values.numbers_in(values, 1, refuse, f" in column {name!r}")
+        return np.ascontiguousarray(by_column.T)
+
+
+def _vector_columns(columns: list[_Column]) -> list[_Column]:
+    """Those whose type is that of vectors. Flat lists come before the rest, and tokens come last."""
+    typed = [column for column in columns if arrow_values.is_vector_type(column.type)]
+    if len(typed) > 1:
+        typed = [column for column in typed if not column.is_ragged_list_of_integers()] or typed
+    return [column for column in typed if len(arrow_values.list_levels(column.type)[0]) == 1] or typed
+
+
+def _text_vector_columns(columns: list[_Column], least_dim: int) -> list[_Column]:
+    texts = [column for column in columns if is_text(column.type)]
+    return [column for column in texts if column.form.cells is Cells.VECTOR and column.dim >= least_dim]
+
+
+def _skipped(schema: pa.Schema, options: Options, location: Location) -> set[str]:
+    names = schema.names
+    return {names[text.find_column(key, names, location)] for key in options.skip_columns}
+
+
+def _without_rows(location: Location, schema: pa.Schema) -> dict[str, Source]:
+    """An empty table's types are whatever its writer made of no values, so any column may be the vectors."""
+    found: dict[str, Source] = {"": RawSource(location, (0, 0), np.float32, 0)}
+    for field in schema:
+        levels, inner = arrow_values.list_levels(field.type)
+        dtype = arrow_values.number_type(inner) if arrow_values.is_number(inner) else np.float32
+        dim = getattr(levels[-1], "list_size", 0) if levels else 0
+        found[field.name] = RawSource(location, (0, dim), dtype, 0)
+        found[field.name].is_secondary = not arrow_values.is_vector_type(field.type)
+    if sum(not source.is_secondary for source in found.values()) == 2:
+        del found[""]
+    return found
+
+
+def arrays_in(table: Table, schema: pa.Schema, options: Options) -> dict[str, Source]:
+    """Each array by its key."""
+    if not table.groups[-1]:
+        return _without_rows(table.location, schema)
+    columns = {field.name: _Column(table, field) for field in schema if field.name}
+    skipped = _skipped(schema, options, table.location)
+    wanted = [column for name, column in columns.items() if name not in skipped]
+    names_of_rows = dimension_columns.names_of_rows(schema)
+    contents = [column for column in wanted if column.columns[0] not in names_of_rows]
+    dimensions = dimension_columns.dimensions(schema, skipped)
+
+    main = _vector_columns(wanted) or _text_vector_columns(contents, max(len(dimensions), 1))
+    found: dict[str, Source] = {}
+    if not main and dimensions:
+        found[""] = _ColumnPerDimension(table, dimensions)
+    elif not main:
+        main = contents
+    elif len(main) == 1 and main[0].dim < len(dimensions):
+        main[0].doubt = (
+            f"is taken for the vectors, though the table has {len(dimensions):,} columns of numbers; to take those, "
+            f"pass --skip-column {main[0].columns[0]} (skip_columns=)"
+        )
+    for column in columns.values():
+        column.is_secondary = column not in main
+    return found | columns
