@@ -86,15 +86,18 @@ def _evaluate(expression: compute.Expression, table: pa.Table) -> pa.ChunkedArra
 
 
 def _with_ids_as_numbers(expression: compute.Expression, items: pa.Table) -> pa.ChunkedArray:
-    """In the first type that holds both the ids and the numbers that they meet."""
+    """In the first type that holds both the ids and the numbers that they meet.
+
+    Arrow compares neither uint64 nor decimals with a small int64. Floats come last for that: they are exact near it.
+    """
 
     def evaluate(kind: pa.DataType) -> pa.ChunkedArray:
         return _evaluate(expression, items.set_column(items.column_names.index("id"), "id", items["id"].cast(kind)))
 
-    for kind in _ID_TYPES[:-1]:
+    for kind in _ID_TYPES:
         with suppress(*ARROW_ERRORS):
             return evaluate(kind)
-    return evaluate(_ID_TYPES[-1])
+    return evaluate(pa.float64())
 
 
 def _unusable(error: Exception, fields: Any) -> InputError:
@@ -135,8 +138,7 @@ def _id_comparison(operator: str, value: Decimal) -> compute.Expression:
     """With a whole number that the same ids pass, so that none is rounded to a float."""
     bound = ceil(value) if operator in ("<", ">=") else floor(value)
     bound = max(-_LARGEST_ID, min(bound, _LARGEST_ID))
-    kind = pa.int64() if abs(bound) < 2**63 else _ID_TYPES[-1]
-    return OPERATORS[operator](compute.field("id"), pa.scalar(bound, kind))
+    return OPERATORS[operator](compute.field("id"), pa.scalar(bound, pa.decimal128(38)))
 
 
 def _from_expression(expression: compute.Expression, schema: pa.Schema) -> _Test:

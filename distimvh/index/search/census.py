@@ -44,7 +44,7 @@ def take_census(parts: Sequence[ShardPart], runner: Runner, grouping: Grouping, 
         return Census(0, np.empty(0, np.int64))
     if parts[0].where:
         return take()
-    live = [(part.shard.key, part.shard.file("items")[1], part.deletions) for part in parts]
+    live = [(part.shard.key, part.shard.record.files.get("items"), part.deletions) for part in parts]
     return CACHE.get(("census", parts[0].shard.key, grouping.field.name, limit), take, version=live)
 
 

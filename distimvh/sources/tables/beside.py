@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyarrow import compute, types
 
 from distimvh.locations import Location
-from distimvh.sources.base import Source
+from distimvh.sources.base import Options, Source
 from distimvh.sources.formats.vector_cells import holds_vector_cells
 from distimvh.sources.tables.casts import ARROW_ERRORS, plain
 from distimvh.sources.tables.kinds import is_list, is_number, is_text
@@ -44,10 +44,10 @@ class Beside:
             for part in parts
         ]
 
-    def named_format(self, location: Location) -> str | None:
-        """The format that the user gave for the vectors, if this is one of their files."""
+    def options_of(self, location: Location) -> Options:
+        """Those that the user gave for the vectors, if this is one of their files."""
         origins = (file.origin for file in self.files if file.origin)
-        return next((origin.options.format for origin in origins if origin.url == location.url), None)
+        return next((origin.options for origin in origins if origin.url == location.url), Options())
 
     def is_kept(self, name: str) -> bool:
         return name.casefold() in (self.kept or ())

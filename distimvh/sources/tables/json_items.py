@@ -43,7 +43,7 @@ def _vector_columns(top: pa.Table, file: TableFile) -> set[int]:
 
 def _blocks(file: TableFile) -> Iterator[pa.Table]:
     is_item: dict[str, bool] = {}  # Settled by the first block in which a column has a value.
-    kind = format_of(file.location, file.vectors.named_format(file.location))
+    kind = format_of(file.location, file.vectors.options_of(file.location).format)
     for table in json_rows.read_batches(file.location, kind):
         columns = dict(zip(table.column_names, table.columns, strict=True))
         if not is_item:

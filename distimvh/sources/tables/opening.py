@@ -6,6 +6,7 @@ from typing import Any
 from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources import text
+from distimvh.sources.base import Options
 from distimvh.sources.files import is_path, split_key
 from distimvh.sources.format_names import READERS, format_of
 from distimvh.sources.formats import word_vectors
@@ -18,6 +19,7 @@ from distimvh.sources.tables.raw import MemoryPiece, RawTable
 from distimvh.sources.tables.raw_files import HERE, Readers, id_array, open_files
 from distimvh.sources.vectors import as_array
 
+_LEAST_DIM = 8
 _OPENERS = {
     **dict.fromkeys(formats.TEXT, text_readings.open_text_items),
     **dict.fromkeys(formats.COLUMNAR, columnar.open_columnar_items),
@@ -26,13 +28,18 @@ _OPENERS = {
 }
 
 
-def table_format(file: Location, named: str | None = None) -> str:
-    """A file without an extension is text, unless its bytes say otherwise."""
+def table_format(file: Location, options: Options, dim: int = 0) -> str:
+    """A file without an extension is text, unless its bytes say otherwise.
+
+    Ids may hold spaces and numbers, so lines are words and their vectors only if they are long enough for `dim`.
+    """
     if not file.is_file():
         return ""
-    kind = format_of(file, named) or "txt"
-    if kind in formats.TEXT and word_vectors.announces_its_size(text.head(file)):
-        return "glove"
+    kind = format_of(file, options.format) or "txt"
+    if kind in formats.TEXT and not options.format and options.header is None:
+        longest = max((len(line.split()) for line in text.head(file).splitlines()[: text.TOP_ROWS]), default=0)
+        if longest > (dim or _LEAST_DIM) and word_vectors.holds_words(file):
+            return "glove"
     return kind
 
 
@@ -51,7 +58,7 @@ def open_table(data: Any, name: str, vectors: Beside = UNKNOWN, readers: Readers
         return raw, _id_column(raw, "", name)
     location, key = split_key(data)
     parts = find_parts(location)
-    kind = table_format(parts[0], vectors.named_format(parts[0])) if parts else ""
+    kind = table_format(parts[0], vectors.options_of(parts[0]), vectors.dim) if parts else ""
     if kind not in _OPENERS:
         if kind and kind not in READERS:
             raise InputError(

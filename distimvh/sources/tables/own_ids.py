@@ -50,7 +50,7 @@ def own_items(source: Source) -> str | None:
     if not source.origin or not origin:
         return None
     file = locate(origin.url)
-    kind = table_format(file, origin.options.format)
+    kind = table_format(file, origin.options, source.dim)
     if kind in formats.TEXT:
         has_ids = not origin.options.by_column and _text_has_ids(file)
     elif kind in formats.JSON:
@@ -97,7 +97,7 @@ def without_ids(location: Location, options: Options, items: Any) -> Options:
     file = next(iter(find_parts(location)), None)
     if file is None or not file.is_file() or not file.size():
         return options
-    kind, column = table_format(file, options.format), None
+    kind, column = table_format(file, options), None
     if kind in formats.TEXT:
         column = _text_column(file, key)
     elif kind in formats.COLUMNAR:

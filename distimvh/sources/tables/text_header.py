@@ -98,6 +98,8 @@ def layouts(location: Location, key: str, *, spaces: bool = False) -> list[TextL
         return [_doubted(headed, location, first) if bare else headed, *bare]
     if key.isdecimal() and int(key) == 0 and (indexed := _with_index(rows, delimiter)):
         return indexed
+    if key.isdecimal() and int(key) < len(first.cells):  # A number, even if some cell spells it.
+        return [TextLayout(delimiter, first, False, int(key))]
     if key or is_list:
         return [TextLayout(delimiter, first, False, text.find_column(key or "0", first.cells, location))]
     if indexed := _with_index(rows, delimiter):
