@@ -1,7 +1,7 @@
 """Codes that were made elsewhere, as packed bytes."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,24 +10,27 @@ from distimvh.errors import InputError
 from distimvh.limits import MAX_BITS, whole_number
 from distimvh.locations import Stat
 from distimvh.progress import log
-from distimvh.sources import text
-from distimvh.sources.base import Options, Source
-from distimvh.sources.files import is_path, split_key
+from distimvh.sources.base import RAW_BYTE, Options, Source
+from distimvh.sources.code_spellings import Spelling, ValuePerBit, are_bits, as_words, find_spelling
+from distimvh.sources.files import is_path
+from distimvh.sources.format_names import CODE_READINGS
 from distimvh.sources.memory import ArraySource
 from distimvh.sources.vectors import as_array
 
-_HEX = re.compile(r"(?:0[xX])?([0-9a-fA-F]+)")
 _FORMS = (
-    "uint8 rows of packed bits, int8 rows (sentence-transformers' binary), boolean rows, one 64-bit integer per code, "
-    "or hexadecimal text"
+    "uint8 rows of packed bits, int8 rows (sentence-transformers' binary), rows of booleans, of 0 and 1 or of "
+    "-1 and 1, one 64-bit integer per code, or text in hexadecimal, bits or decimal"
 )
+_SAMPLE_ROWS, _SAMPLE_WORDS = 100, 1000
+_ENOUGH_VALUES = 16
+_HELD_BYTES = 64 << 20  # Up to this, codes from text are parsed once, and workers need not reach their file.
 
 
 class CodeSource(Source):
-    """Reads another source's rows as packed bytes. Integers and hexadecimal text put their highest bit first."""
+    """Reads another source's rows as packed bytes. Without a `spelling`, they are bytes or 64-bit integers."""
 
-    def __init__(self, inner: Source, n_bits: int) -> None:
-        self.inner, self.n_bits = inner, n_bits
+    def __init__(self, inner: Source, n_bits: int, spelling: Spelling | ValuePerBit | None = None) -> None:
+        self.inner, self.n_bits, self.spelling = inner, n_bits, spelling
         self.name, self.origin, self.chunks = inner.name, inner.origin, inner.chunks
         self.is_folder = inner.is_folder
         self.shape, self.dtype = (len(inner), -(-n_bits // 8)), np.dtype(np.uint8)
@@ -36,13 +39,13 @@ class CodeSource(Source):
         return self.inner.listing()
 
     def files(self) -> list[Source]:
-        return [CodeSource(file, self.n_bits) for file in self.inner.files()]
+        return [CodeSource(file, self.n_bits, self.spelling) for file in self.inner.files()]
 
     def empty_files(self) -> set[str]:
         return self.inner.empty_files()
 
     def only(self, numbers: Sequence[int]) -> Source:
-        return CodeSource(self.inner.only(numbers), self.n_bits)
+        return CodeSource(self.inner.only(numbers), self.n_bits, self.spelling)
 
     def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         return self.inner.edges(start, stop)
@@ -52,9 +55,11 @@ class CodeSource(Source):
 
     def read(self, start: int, stop: int) -> np.ndarray:
         block = self.inner.read(start, stop)
-        if block.dtype.kind == "b":
-            return np.packbits(block, axis=1)
-        if block.itemsize == 8:
+        if self.spelling:
+            block = self.spelling.pack(block, self.name, start)
+        elif block.dtype == RAW_BYTE:
+            block = block.view(np.uint8)
+        elif block.itemsize == 8:
             block = np.ascontiguousarray(block, block.dtype.newbyteorder(">")).view(np.uint8)
         elif block.dtype.kind == "i":
             block = block.view(np.uint8) ^ 0x80
@@ -64,73 +69,82 @@ class CodeSource(Source):
         return block
 
 
-def _from_hex(values: Iterable[Any], name: str) -> tuple[Source, int]:
-    """Hexadecimal codes as packed bytes, and their number of bits."""
-    digits: list[str] = []
-    for row, value in enumerate(values):
-        match = _HEX.fullmatch((value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip())
-        if not match or len(match[1]) != len(digits[0] if digits else match[1]):
-            raise InputError(
-                f"{name}: row {row:,} is {value!r:.60}; codes as text must be hexadecimal, and equally long"
-            )
-        digits.append(match[1])
-    width = len(digits[0]) if digits else 0
-    joined = "".join(code + "0" * (width % 2) for code in digits)
-    if 16 < width <= 20 and joined.isdigit():
-        raise InputError(f"{name}: these look like decimal numbers; write them in hexadecimal, or save 64-bit integers")
-    return ArraySource(
-        np.frombuffer(bytes.fromhex(joined), np.uint8).reshape(len(digits), -(-width // 2)), name
-    ), 4 * width
-
-
-def _text_column(path: Any) -> list[str]:
-    """The cells of a text file's column of codes, without its heading."""
-    location, key = split_key(path)
-    content = text.decode(location.read(), location)
-    rows = [row for row in text.rows_of(content, text.find_delimiter(content, location), location) if row.filled]
-    if not key and any(len(row.filled) > 1 for row in rows):
-        raise InputError(f"{location}: has several columns; name the one with the codes, as {location.name}:COLUMN")
-    column = text.find_column(key, rows[0].cells, location) if key and rows else 0
-    cells = [row.cell(column) for row in rows]
-    headed = len(cells) > 1 and len(cells[0]) != len(cells[1]) and not _HEX.fullmatch(cells[0].strip())
-    return cells[headed or bool(key and not key.isdecimal()) :]
-
-
-def _bytes_and_bits(data: Any, name: str, options: Options | None) -> tuple[Source, int]:
-    """A source that `CodeSource` can read, and the number of bits that its form implies."""
-    if is_path(data) and split_key(data)[0].suffix in text.SUFFIXES:
-        return _from_hex(_text_column(data), str(data))
+def _open(data: Any, options: Options) -> Source:
+    if is_path(data):
+        return as_array(data, options=replace(options, holds_codes=True))
     if (
         isinstance(data, list | tuple)
         and data
         and all(type(value) is int and -(2**63) <= value < 2**64 for value in data)
     ):
         data = np.array([value % 2**64 for value in data], np.uint64)
-    source = as_array(data, name, options)
+    return as_array(data, "the codes", options)
+
+
+def _has_a_value_per_bit(source: Source, sample: np.ndarray, n_bits: int | None, is_bytes: bool) -> bool:
+    """Bytes are taken as packed, unless the expected length or their values rule that out."""
+    if not are_bits(sample).all():
+        return False
+    if not is_bytes:
+        return source.dim == n_bits or sample.min(initial=1) < sample.max(initial=0)
+    if n_bits is not None and source.dim in (n_bits, -(-n_bits // 8)):
+        return source.dim == n_bits > 1
+    if sample.size < _ENOUGH_VALUES or source.dim < 8 or not sample.any():
+        return False
+    if sample.min() < 0 or 8 * source.dim > MAX_BITS:
+        return True
+    log.warning(
+        "%s holds only 0 and 1, and is read as packed bytes; if each value is one bit, pass --as bits (n_bits=%d)",
+        source.name,
+        source.dim,
+    )
+    return False
+
+
+def _as_found(source: Source, reading: str | None, n_bits: int | None) -> CodeSource:
+    """With the number of bits that the source's form implies."""
     kind, size = source.dtype.kind, source.dtype.itemsize
-    if kind in "UST" and source.dim == 1:
-        return _from_hex(source.load().ravel().tolist(), source.name)
-    if kind in "iu" and size == 8 and source.dim == 1:
-        return source, 64
-    if len(source.shape) == 1 and kind in "biu" and size == 1:
-        source = ArraySource(source.load().T, source.name)
-    if len(source.shape) == 2 and kind in "biu" and size == 1:
-        if kind == "u" and source.dim >= 16 and len(source) and source.load(0, min(len(source), 100)).max() == 1:
-            log.warning("%s holds only 0 and 1; if each value is one bit, convert it to booleans", source.name)
-        bits_per_value = 1 if kind == "b" else 8
-        return source, source.dim * bits_per_value
     if not len(source):
-        return source, 0
+        return CodeSource(source, source.dim * {"b": 1, "i": 8, "u": 8}.get(kind, 0) * size)
+    if source.dtype == RAW_BYTE:
+        return CodeSource(source, 8 * source.dim)
+    if kind in "UST" and source.dim == 1:
+        words = as_words(source.load(0, min(len(source), _SAMPLE_WORDS)))
+        spelling = find_spelling(words, reading, n_bits, source.name)
+        return CodeSource(source, spelling.n_bits, spelling)
+    if kind in "iu" and size == 8 and source.dim == 1 and reading != "bits":
+        return CodeSource(source, 64)
+    if len(source.shape) == 1 and kind in "biu" and (size == 1 or reading == "bits"):
+        source = ArraySource(source.load().T, source.name)
+    if len(source.shape) == 2 and kind == "b":
+        return CodeSource(source, source.dim, ValuePerBit(source.dim))
+    if len(source.shape) == 2 and kind in "iuf":
+        sample, is_bytes = source.load(0, min(len(source), _SAMPLE_ROWS)), kind in "iu" and size == 1
+        if reading == "bits" or _has_a_value_per_bit(source, sample, n_bits, is_bytes):
+            return CodeSource(source, source.dim, ValuePerBit(source.dim))
+        if is_bytes:
+            return CodeSource(source, 8 * source.dim)
     raise InputError(f"{source.name}: is {source.shape} {source.dtype}, which is not a form of codes; give {_FORMS}")
 
 
 def as_codes(data: Any, n_bits: int | None = None, options: Options | None = None) -> CodeSource:
     """Codes in any accepted form. `n_bits` is the length that they must have; packed bytes may be padded past it."""
+    if n_bits is not None:
+        n_bits = whole_number("the number of bits", n_bits, 1, MAX_BITS)
     if isinstance(data, CodeSource):
-        source, found = data.inner, data.n_bits
+        found = data
     else:
-        source, found = _bytes_and_bits(data, "the codes", options)
-    n_bits = whole_number(f"{source.name}: the number of bits", found if n_bits is None else n_bits, 1, MAX_BITS)
-    if len(source) and found != n_bits and (source.dtype.kind == "b" or -(-found // 8) != -(-n_bits // 8)):
-        raise InputError(f"{source.name}: has codes of {found} bits, not {n_bits}; make them all in the same way")
-    return CodeSource(source, n_bits)
+        source = _open(data, options or Options())
+        named = (source.origin.options if source.origin else options or Options()).format
+        found = _as_found(source, named if named in CODE_READINGS else None, n_bits)
+    source, spelling = found.inner, found.spelling
+    n_bits = n_bits or whole_number(f"{source.name}: the number of bits", found.n_bits, 1, MAX_BITS)
+    may_be_padded = not isinstance(spelling, ValuePerBit) and found.dim == -(-n_bits // 8)
+    if len(source) and found.n_bits != n_bits and not may_be_padded:
+        raise InputError(
+            f"{source.name}: has codes of {found.n_bits} bits, not {n_bits}; make them all in the same way"
+        )
+    is_held = is_path(data) and not source.is_folder and len(found) * found.dim <= _HELD_BYTES
+    if isinstance(spelling, Spelling) and is_held:
+        return CodeSource(ArraySource(found.load(), source.name), n_bits)
+    return CodeSource(source, n_bits, spelling)

@@ -44,10 +44,6 @@ class _Expanded(io.RawIOBase):
         return len(data)
 
 
-def is_compressed(location: Location) -> bool:
-    return location.suffix in _CODECS
-
-
 @contextmanager
 def open_compressed(location: Location) -> Iterator[IO[bytes]]:
     """A reader of the expanded bytes, which goes only forwards."""

@@ -11,8 +11,8 @@ from typing import IO
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
-from distimvh.sources.compressed import is_compressed, open_compressed
-from distimvh.sources.format_names import format_of
+from distimvh.sources.compressed import open_compressed
+from distimvh.sources.format_names import format_of, is_compressed
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".list")
 DELIMITERS = ",;\t"
@@ -20,6 +20,9 @@ LABEL_HEADINGS = ("label", "labels", "class", "classes", "category", "categories
 TOP_ROWS = 50  # A header is looked for among this many.
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _HEAD_BYTES = 1 << 18
+MAX_ROW_BYTES = 64 << 20
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))  # A cell may hold a whole vector, or a document.
 
 
 @dataclass(frozen=True)
@@ -63,21 +66,21 @@ def open_text(location: Location) -> AbstractContextManager[IO[bytes]]:
 def head(location: Location) -> bytes:
     """The first whole lines: enough to see the layout, however wide the rows are."""
     with open_text(location) as file:
-        return file.read(_HEAD_BYTES) + b"".join(file.readline(1 << 26) for _ in range(8))
+        return file.read(_HEAD_BYTES) + b"".join(file.readline(MAX_ROW_BYTES) for _ in range(8))
 
 
-def rows_of(text: str, delimiter: str, location: Location, partial: bool = False) -> Iterator[Row]:
+def rows_of(text: str, delimiter: str, location: Location, partial: bool = False, first_line: int = 1) -> Iterator[Row]:
     """Every row, blank ones included. Unless the text is `partial`, a quote that is never closed is an error."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=not partial)
-    line = 1
+    line = first_line
     if delimiter == " ":
-        yield from (Row(number, row.split()) for number, row in enumerate(text.splitlines(), 1))
+        yield from (Row(number, row.split()) for number, row in enumerate(text.splitlines(), first_line))
         return
     try:
         for cells in reader:
             if line > 1 or not cells or not re.fullmatch("sep=.?", cells[0]):
                 yield Row(line, cells)
-            line = reader.line_num + 1
+            line = reader.line_num + first_line
     except csv.Error as error:
         raise InputError(f"{location}: line {line:,} cannot be parsed ({error}); check its quotes") from None
 

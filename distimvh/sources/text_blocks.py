@@ -13,10 +13,9 @@ from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources import text
 from distimvh.sources.base import FileSource
-from distimvh.sources.compressed import is_compressed
+from distimvh.sources.format_names import is_compressed
 
 BLOCK_BYTES = 4 << 20
-_MAX_ROW_BYTES = 64 << 20
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
@@ -78,9 +77,9 @@ def blocks(location: Location, first_line: int, quoted_after: str = "") -> Itera
                 rows, data = data[:cut], data[cut:]
                 yield Block(offset, line, rows)
                 offset, line = offset + cut, line + (rows.count(b"\n") or rows.count(b"\r"))
-            elif len(data) > _MAX_ROW_BYTES:
+            elif len(data) > text.MAX_ROW_BYTES:
                 raise InputError(
-                    f"{location}: the row on line {line:,} is longer than the limit of {_MAX_ROW_BYTES >> 20} MiB; "
+                    f"{location}: the row on line {line:,} is longer than the limit of {text.MAX_ROW_BYTES >> 20} MiB; "
                     "check its quotes and line ends"
                 )
     if data:

@@ -13,6 +13,8 @@ def upgraded_fields(body: dict[str, Any]) -> dict[str, Any]:
     segments, batches, tombstones = (fields.pop(name) for name in ("segments", "batches", "tombstones"))
     for batch in batches:
         del batch["n_deleted"]
+        if batch["source"]:
+            batch["source"]["options"]["first_release"] = True
     return fields | {
         "latest_segments": segments,
         "latest_batches": batches,

@@ -122,8 +122,7 @@ def _lengths(method: str, n_bits: int | Sequence[int], dim: int) -> list[int]:
 
 def _commands(source: Source, best: Candidate, k: int, metric: str, seed: int) -> tuple[str, str]:
     reading = source.origin.options if source.origin else None
-    flags = [f"--{name.replace('_', '-')}" for name, value in vars(reading).items() if value] if reading else []
-    flags += ["--no-header"] if reading and reading.header is False else []
+    flags = reading.flags() if reading else []
     building = ["build", source.origin or "SOURCE", "INDEX", *flags, "--method", best.method, "--bits", best.n_bits]
     searching = [
         "search",

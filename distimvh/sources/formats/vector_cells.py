@@ -27,11 +27,16 @@ def _bare(cells: pa.Array) -> pa.Array:
     return cells
 
 
+def are_vector_cells(cells: pa.Array) -> pa.Array:
+    """For each cell, whether it is numbers in brackets. Parsing it may still find faults."""
+    return compute.match_substring_regex(_bare(cells), _STARTS_AS_NUMBERS)
+
+
 def holds_vector_cells(cells: pa.Array) -> bool:
-    """Whether most of the first filled cells are numbers in brackets. Parsing them may still find faults."""
+    """Whether most of the first filled cells are numbers in brackets."""
     sample = _bare(cells.drop_null()[:_SAMPLE])
     sample = sample.filter(compute.not_equal(sample, ""))
-    return 2 * compute.match_substring_regex(sample, _STARTS_AS_NUMBERS).true_count > len(sample)
+    return 2 * are_vector_cells(sample).true_count > len(sample)
 
 
 def as_numbers(words: pa.Array, width: int, refuse: Refusal) -> np.ndarray:

@@ -11,12 +11,15 @@ from pyarrow import compute
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
+from distimvh.progress import log
 from distimvh.sources import text
 from distimvh.sources.base import Options, Source
 from distimvh.sources.formats.vector_cells import as_numbers
 from distimvh.sources.text_blocks import Block, TextSource, blocks
 
 _COUNTS = re.compile(rb"\s*(\d{1,18})[ \t]+(\d{1,7})\s*")
+_IN_A_TABLE = re.compile(r"[,;][ +-]*\d|\t.*\t")
+_FRACTION = re.compile(rb"\s*[+-]?\d*\.\d+(e[+-]?\d+)?\s")
 
 
 @dataclass(frozen=True)
@@ -66,15 +69,34 @@ def _layout(top: bytes) -> _Layout:
     return _Layout(max(width - 1, 1), 1, None)
 
 
-def announces_its_size(top: bytes) -> bool:
-    """Whether the text starts with word2vec's line of counts, and goes on as that says."""
-    layout, lines = _layout(top), _top_lines(top)
-    return layout.n_rows is not None and layout.dim > 1 and len(lines) > 1 and len(lines[1][1].split()) > layout.dim
+def _is_word_and_numbers(line: str) -> bool:
+    words = line.split()
+    return len(words) > 2 and all(text.is_number(word) and "," not in word for word in words[-2:])
+
+
+def holds_words(location: Location) -> bool:
+    """Whether text starts with word2vec's line of counts, or has no header and mostly a word before spaced numbers."""
+    top = text.head(location)
+    layout, lines = _layout(top), [text.decode(line, location, number) for number, line in _top_lines(top)]
+    if layout.n_rows is not None and layout.dim > 1 and len(lines) > 1 and len(lines[1].split()) > layout.dim:
+        return True
+    if not lines or not _is_word_and_numbers(lines[0]) or lines[0].split()[1:3] == ["0", "1"]:
+        return False
+    n_worded = sum(
+        _is_word_and_numbers(line) and not text.is_number(line.split()[0]) and not _IN_A_TABLE.search(line.rstrip())
+        for line in lines
+    )
+    return 2 * n_worded > len(lines)
 
 
 def arrays(location: Location, options: Options) -> dict[str, Source]:
     """The file's one matrix."""
-    layout = _layout(text.head(location))
+    top = text.head(location)
+    layout = _layout(top)
+    if set(options.skip_columns) - {"0"}:
+        raise InputError(f"{location}: is read as words and their vectors; to skip other columns, pass --as txt")
+    if options.format != "glove" and all(_FRACTION.match(line) for _, line in _top_lines(top) or [(0, b"")]):
+        log.warning("%s: each line's first number is taken for its word; if it is a value, pass --as txt", location)
 
     def checked() -> Iterator[tuple[Block, np.ndarray]]:
         for block in blocks(location, layout.first_line):
