@@ -4,13 +4,20 @@ import os
 from urllib.parse import unquote, urlsplit
 
 from distimvh.errors import InputError
-from distimvh.locations.base import Location, Stat
+from distimvh.locations.base import Entry, Location, Stat
 from distimvh.locations.local import LocalPath
 
-__all__ = ["Location", "PathLike", "Stat", "locate"]
+__all__ = ["Entry", "Location", "PathLike", "Stat", "locate"]
 
 PathLike = str | os.PathLike[str] | Location
 _SCHEMES = ("s3", "gs", "az")
+
+
+def _holds_credentials(address: str) -> bool:
+    """Whether a URL, after its scheme, has a user or a query. A key may hold `@`, and a pattern `?` and `=`."""
+    bucket = address.partition("/")[0]
+    has_user = "@" in bucket or (":" in bucket and "@" in address)  # A secret may hold a slash.
+    return has_user or "=" in address.partition("?")[2].partition("/")[0]
 
 
 def locate(path: PathLike) -> Location:
@@ -28,7 +35,7 @@ def locate(path: PathLike) -> Location:
     # These messages leave the URL out, since it may hold a secret.
     if scheme not in _SCHEMES:
         raise InputError(f"{scheme}:// URLs are not supported; use a path, or s3://, gs:// or az://")
-    if "@" in rest or "=" in rest.partition("?")[2]:
+    if _holds_credentials(rest):
         raise InputError(f"this {scheme}:// URL seems to hold credentials; pass them in environment variables")
     from distimvh.locations.remote import ObjectUrl
 

@@ -31,6 +31,13 @@ class Stat(NamedTuple):
     incarnation: tuple[int, ...] = ()  # On a disk, the inode and its time of change, which no copying can preserve.
 
 
+class Entry(NamedTuple):
+    """A file or a folder that lies directly inside another."""
+
+    location: "Location"
+    is_file: bool
+
+
 @dataclass(frozen=True)
 class Location(ABC):
     """A file or a folder.
@@ -66,6 +73,10 @@ class Location(ABC):
     @abstractmethod
     def children(self) -> list[str]:
         """The names directly inside a folder; none if this is not one."""
+
+    def entries(self) -> dict[str, Entry]:
+        """What lies directly inside a folder, by name. A file comes pinned."""
+        return {name: Entry(self / name, (self / name).is_file()) for name in self.children()}
 
     @abstractmethod
     def files(self) -> dict[str, Stat]:

@@ -15,7 +15,7 @@ from obstore import exceptions
 
 from distimvh.errors import NotFoundError, StorageError, TransientStorageError, UnsupportedStorageError
 from distimvh.locations import buckets
-from distimvh.locations.base import Location, Stat
+from distimvh.locations.base import Entry, Location, Stat
 from distimvh.locations.reader import RangeReader, buffered
 from distimvh.locations.retries import retried
 
@@ -98,13 +98,26 @@ class ObjectUrl(Location):
     def size(self) -> int:
         return (self.version or self.stat()).size
 
-    def children(self) -> list[str]:
-        def names(client: Any, key: str) -> list[str]:
-            found = obstore.list_with_delimiter(client, key or None)
-            paths = [*found["common_prefixes"], *(meta["path"] for meta in found["objects"])]
-            return [path.rpartition("/")[2] for path in paths if path != key]
+    def is_file(self) -> bool:
+        return self.version is not None or super().is_file()
 
-        return self._request("list", names)
+    def children(self) -> list[str]:
+        return list(self.entries())
+
+    def entries(self) -> dict[str, Entry]:
+        def listing(client: Any, key: str) -> dict[str, Entry]:
+            found = obstore.list_with_delimiter(client, key or None)
+            entries = {}
+            for path in found["common_prefixes"]:
+                name = path.rpartition("/")[2]
+                entries[name] = Entry(self / name, False)
+            for meta in found["objects"]:
+                if meta["path"] != key:
+                    name = meta["path"].rpartition("/")[2]
+                    entries[name] = Entry((self / name).pinned(_describe(meta)), True)
+            return entries
+
+        return self._request("list", listing)
 
     def files(self) -> dict[str, Stat]:
         def listing(client: Any, key: str) -> dict[str, Stat]:

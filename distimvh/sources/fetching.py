@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
 
+from distimvh.locations import Location
+
 T = TypeVar("T")
 R = TypeVar("R")
 MOST_FETCHED = 256  # Of one block. More requests than this take longer than the block does.
@@ -27,3 +29,10 @@ def overlapped(request: Callable[[T], R], arguments: Sequence[T]) -> list[R]:
         return [future.result() for future in futures]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def for_each(request: Callable[[Location], R], locations: Sequence[Location]) -> list[R]:
+    """The results for each location, in order: overlapped on an object store, and in turn on a disk."""
+    if all(location.is_local for location in locations):
+        return [request(location) for location in locations]
+    return overlapped(request, locations)

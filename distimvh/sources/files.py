@@ -1,18 +1,26 @@
 """From a path, with an optional `:key`, to the array that it names."""
 
 import os
+import re
 from contextlib import suppress
 from importlib import import_module
 
 from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location, PathLike, locate
+from distimvh.sources.advice import note_on_text
+from distimvh.sources.axes import squeezed
 from distimvh.sources.base import Options, Origin, Source
-from distimvh.sources.format_names import READERS, format_of
+from distimvh.sources.fetching import for_each
+from distimvh.sources.folders import find_parts, has_matches, is_pattern, is_zarr
+from distimvh.sources.foreign import refuse_lfs_pointer, true_cause, unknown_format
+from distimvh.sources.format_names import READERS, format_of, is_compressed, is_text
 from distimvh.sources.formats import zarr_arrays
 from distimvh.sources.formats.raw import RawSource
-from distimvh.sources.parts import PartsSource, find_parts, is_pattern, is_zarr
+from distimvh.sources.formats.refused import Refused
+from distimvh.sources.narrow_floats import widened
+from distimvh.sources.parts import PartsSource
+from distimvh.sources.signatures import VECS_TYPES
 
-_HEADERLESS = ("fvecs", "bvecs", "ivecs", "csv", "tsv", "txt", "tab", "list")  # With no rows, these have no bytes.
 _MAX_CHOICES = 40
 
 
@@ -20,9 +28,10 @@ def is_path(data: object) -> bool:
     return isinstance(data, str | os.PathLike | Location)
 
 
-def _pinned_if_file(location: Location) -> Location:
+def _checked_if_file(location: Location) -> Location:
     with suppress(NotFoundError):
-        return location.pinned()
+        location = location.pinned()
+        refuse_lfs_pointer(location)
     return location
 
 
@@ -33,22 +42,37 @@ def split_key(path: PathLike) -> tuple[Location, str]:
     head, colon, key = written.rpartition(":")
     if colon and head and not key.startswith("//") and not whole.exists():
         location = locate(head)
-        if location.exists() or format_of(location) in READERS:
-            return _pinned_if_file(location), key
-    return _pinned_if_file(whole), ""
+        if location.exists() or format_of(location) in READERS or (is_pattern(location) and not has_matches(whole)):
+            return _checked_if_file(location), key
+    return _checked_if_file(whole), ""
 
 
-def _in_file(location: Location, options: Options) -> dict[str, Source]:
-    """One file's arrays by key, from the reader for its extension."""
-    if (kind := format_of(location, options.format)) not in READERS:
-        raise InputError(f"{location}: unknown extension; use a Zarr array or one of .{', .'.join(READERS)}")
+def _no_rows(location: Location) -> Source:
+    return RawSource(location, (0, 0), "f4", 0)
+
+
+def _in_file(location: Location, options: Options, key: str) -> dict[str, Source]:
+    """One file's arrays by key, from the reader for its format. Of a text table, only the column that `key` names."""
     location = location.pinned()  # The sources keep it, so all their reads are of the version whose header was read.
+    if (kind := format_of(location, options.format)) not in READERS:
+        raise true_cause(location, kind) or unknown_format(location)
     if not location.size():
-        if kind in _HEADERLESS:
-            return {"": RawSource(location, (0, 0), "f4", 0)}
+        is_headerless = kind in VECS_TYPES or (is_text(kind) and kind != "json")  # With no rows, it has no bytes.
+        if is_headerless and not is_compressed(location):
+            return {key: _no_rows(location)}
         raise InputError(f"{location}: is empty; copy or write it again")
     module, function = READERS[kind]
-    return getattr(import_module(f"distimvh.sources.formats.{module}"), function)(location, options)
+    try:
+        reader = import_module(f"distimvh.sources.formats.{module}")
+        if key and module == "text_vectors":
+            return {key: reader.named_column(location, key, options)}
+        found = getattr(reader, function)(location, options)
+    except InputError:
+        if cause := true_cause(location, kind):
+            raise cause from None
+        raise
+    is_table_without_columns = module == "arrow" and not found
+    return {"": _no_rows(location)} if is_table_without_columns else found
 
 
 def _named(source: Source, location: Location, key: str, options: Options) -> Source:
@@ -58,7 +82,29 @@ def _named(source: Source, location: Location, key: str, options: Options) -> So
     return source
 
 
-def _parts(location: Location) -> list[Location] | None:
+def _by_rows(stored: Source, location: Location, key: str, options: Options) -> Source:
+    """An array as it is read: without leftover axes, with a sample per row, and in a type that NumPy has."""
+    source = _named(stored, location, key, options)
+    if isinstance(source, Refused):
+        return source
+    source = _named(squeezed(source), location, key, options)
+    if options.by_column and len(source.shape) == 2:
+        source = _named(source.transposed(), location, key, options)
+    source.is_secondary = stored.is_secondary
+    return widened(source)
+
+
+def _stored_arrays(part: Location, options: Options, wanted: str = "") -> dict[str, Source]:
+    """The arrays of one file, or of one Zarr array or group. To ask a table's column for its shape may cost a read."""
+    found = _in_file(part, options, wanted) if part.is_file() else zarr_arrays.arrays(part, options)
+    return {key: _named(source, part, key, options) for key, source in found.items()}
+
+
+def _arrays(part: Location, options: Options) -> dict[str, Source]:
+    return {key: _by_rows(source, part, key, options) for key, source in _stored_arrays(part, options).items()}
+
+
+def _parts(location: Location, options: Options) -> list[Location] | None:
     """None for a single file or Zarr array."""
     if location.is_file() or is_zarr(location):
         return None
@@ -66,38 +112,63 @@ def _parts(location: Location) -> list[Location] | None:
     if not parts and not location.exists() and not os.path.isdir(location.url):
         what = "nothing matches this pattern" if is_pattern(location) else "no such file or folder, or it is empty"
         raise NotFoundError(f"{location}: {what}; check the path")
-    if any(part.name.isdigit() for part in parts):
-        raise InputError(f"{location}: looks like a Zarr array that has lost its metadata; write it again")
+    numbered = next((part for part in parts if re.fullmatch(r"[\d.]+", part.name)), None)
+    if numbered and numbered.is_file() and format_of(numbered, options.format) not in READERS:
+        raise InputError(
+            f"{location}: looks like a Zarr array that has lost its metadata; write it again, or if its files are "
+            "parts, name their format with --as (format=)"
+        )
     return parts
+
+
+def _choose(location: Location, found: dict[str, Source], key: str) -> Source:
+    """The array that `key` names, or else the only main one. Where no array has rows, any will do."""
+    if key.strip("/") in found:
+        return found[key.strip("/")]
+    main = [source for source in found.values() if not source.is_secondary] or list(found.values())
+    if not found:
+        raise InputError(f"{location}: holds no arrays")
+    if (not key and len(main) == 1) or not any(map(len, found.values())):
+        return main[0]
+    choices = [f"\n  {source.name}  {source.shape} {source.dtype}" for source in found.values()]
+    more = "\n  (`distimvh info` lists the rest)" if len(choices) > _MAX_CHOICES else ""
+    more += note_on_text(list(found.values()))
+    problem = f"has no array {key!r}" if key else "holds several arrays"
+    raise InputError(f"{location}: {problem}; name one of these:{''.join(choices[:_MAX_CHOICES])}{more}")
+
+
+def _open_part(part: Location, key: str, options: Options) -> Source:
+    source = _choose(part, _stored_arrays(part, options, key), key)
+    if isinstance(source, Refused):
+        raise InputError(source.reason)
+    assert source.origin
+    return _by_rows(source, part, source.origin.key, options)
+
+
+def _joined(sources: list[Source], location: Location, key: str, options: Options) -> Source:
+    """One array from each part. It takes its key from the first part that has rows."""
+    if refused := next((source for source in sources if isinstance(source, Refused)), None):
+        return refused
+    key = next((source.origin.key for source in sources if source.origin and len(source)), key)
+    return _named(PartsSource(sources), location, key, options)
 
 
 def list_arrays(location: Location, options: Options) -> dict[str, Source]:
     """Every array in a file or folder, by key. A lone array has the key ""."""
-    if (parts := _parts(location)) is not None:
-        keys = list(list_arrays(parts[0], options)) if parts else [""]
-        return {key: open_file(location, key, options) for key in keys}
-    found = _in_file(location, options) if location.is_file() else zarr_arrays.arrays(location, options)
-    for key, source in found.items():
-        _named(source, location, key, options)
-        if options.by_column and len(source.shape) == 2:
-            found[key] = _named(source.transposed(), location, key, options)
-    return found
+    if (parts := _parts(location, options)) is None:
+        return _arrays(location, options)
+    contents = for_each(lambda part: _arrays(part, options), parts)
+    with_rows = [found for found in contents if any(map(len, found.values()))]
+    keys = list((with_rows or contents)[0]) if parts else [""]
+    joined = {}
+    for key in keys:
+        sources = [_choose(part, found, key) for part, found in zip(parts, contents, strict=True)]
+        joined[key] = _joined(sources, location, key, options)
+    return joined
 
 
 def open_file(location: Location, key: str, options: Options) -> Source:
     """The array that `key` names in a file, folder or glob. Without a key, the only main one."""
-    if (parts := _parts(location)) is not None:
-        sources = [open_file(part, key, options) for part in parts]
-        return _named(PartsSource(sources), location, next((s.origin.key for s in sources if s.origin), key), options)
-    found = list_arrays(location, options)
-    if key.strip("/") in found:
-        return found[key.strip("/")]
-    main = [source for source in found.values() if not source.is_secondary] or list(found.values())
-    if not key and len(main) == 1:
-        return main[0]
-    if not found:
-        raise InputError(f"{location}: holds no arrays")
-    choices = [f"\n  {source.name}  {source.shape} {source.dtype}" for source in found.values()]
-    more = "\n  (`distimvh info` lists the rest)" if len(choices) > _MAX_CHOICES else ""
-    problem = f"has no array {key!r}" if key else "holds several arrays"
-    raise InputError(f"{location}: {problem}; name one of these:{''.join(choices[:_MAX_CHOICES])}{more}")
+    if (parts := _parts(location, options)) is None:
+        return _open_part(location, key, options)
+    return _joined(for_each(lambda part: _open_part(part, key, options), parts), location, key, options)

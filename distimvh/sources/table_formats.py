@@ -5,13 +5,14 @@ appear twice.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from distimvh.errors import InputError, StorageError, TransientStorageError
 from distimvh.locations import Location
+from distimvh.sources.fetching import for_each
 
-_DATA_SUFFIXES = (".parquet", ".pq", ".orc", ".avro", ".lance")
+_DATA_SUFFIXES = (".parquet", ".pq", ".orc", ".avro", ".lance", "")  # Hive and Trino give their files none.
 
 
 class _Format(NamedTuple):
@@ -63,17 +64,31 @@ def _folders_above(location: Location) -> Iterator[Location]:
         yield location
 
 
-def _format_rooted_at(folder: Location, may_list: bool) -> _Format | None:
-    logged = [kind for kind in _FORMATS if kind.log]
-    names = folder.children() if may_list else [kind.log for kind in logged if (folder / kind.log).children()]
-    for kind in logged:
-        if kind.log in names and (not kind.log_entry or _holds(folder / kind.log, kind.log_entry)):
-            return kind
-    return None
+def _visible_names(folder: Location) -> list[str]:
+    try:
+        return folder.children()
+    except TransientStorageError:
+        raise
+    except StorageError:
+        return []  # A user need not be allowed to see what surrounds their data.
 
 
-def _holds(folder: Location, pattern: str) -> bool:
-    return any(re.fullmatch(pattern, name) for name in folder.children())
+def _logs_in(folders: list[Location], listed: Mapping[Location, Collection[str]]) -> list[tuple[_Format, Location]]:
+    """Each log that these folders may have, with its format.
+
+    A prefix that has not been listed may hold millions of objects, so it is asked for each log by name.
+    """
+    logs: list[tuple[_Format, Location]] = []
+    for folder in folders:
+        names = listed.get(folder) or (_visible_names(folder) if folder.is_local else None)
+        logs += [(kind, folder / kind.log) for kind in _FORMATS if kind.log and (names is None or kind.log in names)]
+    return logs
+
+
+def _is_log(kind: _Format, log: Location, names: list[str]) -> bool:
+    if kind.log_entry:
+        return any(re.fullmatch(kind.log_entry, name) for name in names)
+    return bool(names) or log.is_local
 
 
 def _refusal(location: Location, kind: _Format, where: Location) -> InputError:
@@ -83,20 +98,17 @@ def _refusal(location: Location, kind: _Format, where: Location) -> InputError:
     )
 
 
-def refuse_table_formats(location: Location, parts: list[Location]) -> None:
-    """Refuse a folder or a glob whose parts belong to a managed table. One file, named itself, is just a file."""
-    data_files = [part for part in parts if part.suffix in _DATA_SUFFIXES and part != location]
+def refuse_table_formats(location: Location, parts: list[Location], listed: Mapping[Location, Collection[str]]) -> None:
+    """Refuse a folder or a glob whose parts belong to a managed table. One file, named itself, is just a file.
+
+    `listed` has the names in the folders that were listed to find the parts.
+    """
+    data_files = [part for part in parts if part.suffix in _DATA_SUFFIXES and part != location and part not in listed]
     for kind in _FORMATS:
         if kind.data_path and (file := next((f for f in data_files if re.search(kind.data_path, f.url)), None)):
             raise _refusal(location, kind, file.parent)
-    above = set(_folders_above(location))
-    for folder in dict.fromkeys(folder for file in data_files for folder in _folders_above(file)):
-        try:
-            # A prefix above the source may hold millions of objects, so it is asked for each log by name.
-            found = _format_rooted_at(folder, may_list=folder.is_local or folder not in above)
-        except TransientStorageError:
-            raise
-        except StorageError:
-            continue  # A user need not be allowed to see what surrounds their data.
-        if found:
-            raise _refusal(location, found, folder)
+    folders = list(dict.fromkeys(folder for file in data_files for folder in _folders_above(file)))
+    logs = _logs_in(folders, listed)
+    for (kind, log), names in zip(logs, for_each(_visible_names, [log for _, log in logs]), strict=True):
+        if _is_log(kind, log, names):
+            raise _refusal(location, kind, log.parent)

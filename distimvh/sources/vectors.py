@@ -1,14 +1,19 @@
 """The one check of anything that is passed as vectors."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
+
+import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.limits import MAX_DIM
+from distimvh.sources.advice import not_numbers, warn_of_doubt
 from distimvh.sources.base import Options, Source
 from distimvh.sources.files import is_path, open_file, split_key
 from distimvh.sources.format_names import CODE_READINGS, READERS
 from distimvh.sources.memory import ArraySource, comes_from, from_memory
+from distimvh.sources.narrow_floats import widened
 
 
 def open_vectors(
@@ -77,29 +82,46 @@ def as_array(data: Any, name: str = "the array", options: Options | None = None)
         return data
     if comes_from(data, "zarr") and hasattr(data.store, "root"):
         data = data.store.root / data.path  # On disk, so workers can read it for themselves.
+    options = options or Options()
     if is_path(data):
-        return open_file(*split_key(data), options or Options())
-    source = from_memory(data, name, bool(options and options.allow_missing_chunks))
-    return from_memory(source.array.T, name) if options and options.by_column else source
+        return open_file(*split_key(data), options)
+    source = from_memory(data, name, options.allow_missing_chunks, options.skip_columns)
+    return widened(from_memory(source.array.T, name) if options.by_column else source)
+
+
+def refuse_file_per_vector(source: Source) -> None:
+    """One-dimensional parts are joined end to end, which suits ids and labels, but not vectors."""
+    files = source.files()
+    if source.is_folder and len(source.shape) == 1 and len(files) > 1 and len(set(map(len, files))) == 1:
+        raise InputError(
+            f"{source.name}: has a file per vector ({len(files):,} files of shape {files[0].shape}); stack them into "
+            "one, as with numpy.save(OUT, numpy.stack([numpy.load(file) for file in FILES]))"
+        )
 
 
 def as_vectors(data: Any, name: str = "the array", *, allow_empty: bool = False) -> Source:
     """A source of numbers, (n, dim). Errors call it `name` unless it has a path. Values are checked when read."""
     source = as_array(data, name)
+    if not len(source) and (len(source.shape) != 2 or source.dtype.kind not in "biuf"):
+        source = copy(source)  # An empty list is saved without a width, and in any type.
+        source.shape, source.dtype = (0, 0), np.dtype(np.float32)
     if source.dtype.kind not in "biuf":
-        raise InputError(f"{source.name}: holds {source.dtype} values; vectors must be integers or floats")
+        raise not_numbers(source)
     if len(source.shape) != 2:
+        refuse_file_per_vector(source)
         raise InputError(f"{source.name}: has shape {source.shape}; reshape it to two dimensions, one vector per row")
     if not len(source) and not allow_empty:
         raise InputError(f"{source.name}: is empty; there must be at least one row")
     if len(source) and not 1 <= source.dim <= MAX_DIM:
         raise InputError(f"{source.name}: has {source.dim:,} columns; the limit is 1 to {MAX_DIM:,}")
+    warn_of_doubt(source)
     return source
 
 
 def as_queries(data: Any, name: str = "the query array") -> Source:
     """Like `as_vectors`, but one query may be one-dimensional, and there may be none."""
     source = as_array(data, name)
-    if len(source.shape) == 1 and source.dtype.kind in "biuf":
+    if len(source.shape) == 1 and len(source) and source.dtype.kind in "biuf":
+        refuse_file_per_vector(source)
         source = ArraySource(source.load().T, source.name)
-    return as_vectors(source, allow_empty=source.dim > 0)
+    return as_vectors(source, allow_empty=len(source.shape) == 2 and source.dim > 0)

@@ -7,14 +7,21 @@ from distimvh.index.handle import Handle
 from distimvh.index.upkeep.summary import summarise
 from distimvh.locations import PathLike
 from distimvh.runners import ThreadRunner
-from distimvh.sources.base import Options
+from distimvh.sources.advice import warn_of_doubt
+from distimvh.sources.base import Options, Source
 from distimvh.sources.files import list_arrays, open_file, split_key
+from distimvh.sources.narrow_floats import Widened
 from distimvh.storage.commits import FOLDERS
 
 
 def describe_model(model: Model) -> dict[str, Any]:
     views = [{"view": name, "dim": e.dim, "features": e.features} for name, e in model._encoders.items()]
     return {"method": model.method, "bits": model.n_bits, "params": model.params, "views": views}
+
+
+def _stored_type(source: Source) -> str:
+    types = {str(file.stored if isinstance(file, Widened) else file.dtype) for file in source.files()}
+    return types.pop() if len(types) == 1 else str(source.dtype)
 
 
 def info(path: PathLike, options: Options) -> dict[str, Any]:
@@ -27,5 +34,7 @@ def info(path: PathLike, options: Options) -> dict[str, Any]:
     found = {key: open_file(location, key, options)} if key else list_arrays(location, options)
     if HEADER in found:
         return {"kind": "model", "path": str(location)} | describe_model(load_model(location))
-    arrays = [{"name": s.name, "shape": s.shape, "dtype": str(s.dtype), "chunks": s.chunks} for s in found.values()]
+    for source in found.values():
+        warn_of_doubt(source)
+    arrays = [{"name": s.name, "shape": s.shape, "dtype": _stored_type(s), "chunks": s.chunks} for s in found.values()]
     return {"kind": "data", "path": str(location), "arrays": arrays}

@@ -149,7 +149,7 @@ def test_messages_for_containers_and_shapes(tmp_path):
         "c.npz:flat": "two dimensions",
         "v.xyz": "unknown extension",
         "c.npz:text": "integers or floats",
-        "c.npz:pickled": "integers or floats",
+        "c.npz:pickled": "holds Python objects",
         "nowhere.zarr": "no such file",
     }
     for name, message in cases.items():

@@ -10,29 +10,28 @@ import h5py
 import numpy as np
 
 from distimvh.cache import CACHE
-from distimvh.errors import InputError
+from distimvh.errors import InputError, StorageError, TransientStorageError
 from distimvh.locations import Location, Stat, locate
 from distimvh.sources.base import FileSource, Options, Source, WholeSource, checked_rows, parsing
+from distimvh.sources.formats.hdf5_filters import naming_lacking_plugin
+from distimvh.sources.formats.hdf5_links import Node, followed, opened
 from distimvh.sources.formats.hdf5_storage import check_descriptors, check_stored, mappings
 from distimvh.sources.formats.raw import RawSource
+from distimvh.sources.formats.refused import Refused
 from distimvh.sources.memory import ArraySource
 
 _MAX_DEPTH = 16
+_MAX_LINKS = 20_000  # A few links between groups can make more paths than could ever be listed.
 _FILES_PER_BLOCK = 64
+_Groups = tuple[tuple[str, int], ...]  # Each by its file and its address there.
 _SPREAD_READ = threading.Lock()  # One at a time, since each holds its files open.
-
-
-@contextmanager
-def _opened(location: Location) -> Iterator[h5py.File]:
-    with location.open() as file, parsing(location, "an HDF5 file"), h5py.File(file, "r") as opened:
-        yield opened
 
 
 @contextmanager
 def _opened_by_path(location: Location) -> Iterator[h5py.File]:
     """So that the library can find the other files that this one names."""
-    with parsing(location, "an HDF5 file"), h5py.File(location.url, "r") as opened:
-        yield opened
+    with parsing(location, "an HDF5 file"), h5py.File(location.url, "r") as root:
+        yield root
 
 
 class _Dataset(FileSource):
@@ -43,7 +42,7 @@ class _Dataset(FileSource):
 
     @contextmanager
     def _open(self) -> Iterator[h5py.Dataset]:
-        with _opened(self.location) as file:
+        with opened(self.location) as file:
             yield file[self.path]
 
     def transposed(self) -> Source:
@@ -51,7 +50,7 @@ class _Dataset(FileSource):
         return self
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        with self._open() as stored:
+        with self._open() as stored, naming_lacking_plugin(stored, self.name):
             dataset = stored.asstr() if self.dtype.kind == "T" else stored
             if self.flipped:
                 block = dataset[..., start:stop].T
@@ -90,27 +89,6 @@ class _Spread(_Dataset):
             check_descriptors(self.name)
 
 
-class _Refused(FileSource):
-    """A dataset that is listed but raises when read, so that the file's other arrays can still be used."""
-
-    def __init__(self, location: Location, dataset: h5py.Dataset, reason: InputError) -> None:
-        # Asked for a virtual dataset's shape, the library would search for its sources, perhaps for ever.
-        piece = next(mappings(dataset), None) if dataset.is_virtual else None
-        shape = piece[0].shape if piece else dataset.shape or ()
-        # With no rows it would be skipped as an empty part.
-        shape = tuple(max(length, 1) for length in shape)
-        dtype = _numpy_type(dataset)
-        super().__init__(location, shape, np.float32 if dtype is None else dtype)
-        self.reason = str(reason)
-
-    def transposed(self) -> Source:
-        self.shape = self.shape[::-1]
-        return self
-
-    def read(self, start: int, stop: int) -> np.ndarray:
-        raise InputError(self.reason)
-
-
 class _Sparse(WholeSource):
     """A MATLAB sparse matrix, which is stored by columns."""
 
@@ -120,7 +98,7 @@ class _Sparse(WholeSource):
     def decode(self) -> Any:
         from scipy.sparse import csc_array
 
-        with _opened(self.location) as file:
+        with opened(self.location) as file:
             for member in file[self.path].values():
                 check_stored(member, self.name, self.allow_missing_chunks)
             values, rows, starts = (file[self.path].get(name, np.empty(0))[:] for name in ("data", "ir", "jc"))
@@ -165,15 +143,23 @@ def _readable(location: Location, dataset: h5py.Dataset, options: Options) -> So
     return source
 
 
+def _refused(location: Location, dataset: h5py.Dataset, reason: InputError) -> Source:
+    # Asked for a virtual dataset's shape, the library would search for its sources, perhaps for ever.
+    piece = next(mappings(dataset), None) if dataset.is_virtual else None
+    dtype = _numpy_type(dataset)
+    shape = piece[0].shape if piece else dataset.shape or ()
+    return Refused(location, reason, shape, np.float32 if dtype is None else dtype)
+
+
 def _dataset(location: Location, dataset: h5py.Dataset, options: Options) -> Source:
-    """A source for any dataset. What is wrong with one is said when it is read."""
+    """A source for any dataset. What is wrong with one is said when it is chosen."""
     try:
         if location.is_local and (dataset.is_virtual or dataset.external):
             with _opened_by_path(location) as file:
                 return _readable(location, file[dataset.name], options)
         return _readable(location, dataset, options)
     except InputError as reason:
-        return _Refused(location, dataset, reason)
+        return _refused(location, dataset, reason)
 
 
 def _holds_no_matlab_numbers(node: Any) -> bool:
@@ -188,33 +174,71 @@ def _matlab_text(cell: h5py.Dataset) -> str:
     return "" if "MATLAB_empty" in cell.attrs else cell[()].astype("<u2").tobytes().decode("utf-16-le")
 
 
-def _walk(location: Location, node: Any, key: str, options: Options, *, matlab: bool) -> Iterator[tuple[str, Source]]:
-    """The arrays at or below `node`, with their keys. Soft and external links are not followed."""
-    if key.count("/") > _MAX_DEPTH or (matlab and _holds_no_matlab_numbers(node)):
-        return
-    if "MATLAB_sparse" in node.attrs:
-        sparse = _Sparse(
-            location, (node.attrs["MATLAB_sparse"], len(node["jc"]) - 1), node.get("data", np.empty(0)).dtype
-        )
-        sparse.path, sparse.stored_values = node.name, len(node.get("data", ()))
-        sparse.allow_missing_chunks = options.allow_missing_chunks
-        yield key, sparse
-    elif isinstance(node, h5py.Group):
-        for name in node:
-            if not name.startswith("#") and isinstance(node.get(name, getlink=True), h5py.HardLink):
-                yield from _walk(location, node[name], f"{key}/{name}".lstrip("/"), options, matlab=matlab)
-    elif isinstance(node, h5py.Dataset) and matlab and _numpy_type(node) == h5py.ref_dtype:
-        cells = [node.file[reference] for reference in node[()].flat]
-        if all(cell.attrs.get("MATLAB_class") == b"char" for cell in cells):
-            yield key, ArraySource(np.array([_matlab_text(cell) for cell in cells]), key)
-        for number, cell in enumerate(cells):
-            yield from _walk(location, cell, f"{key}/{number}", options, matlab=matlab)
-    elif isinstance(node, h5py.Dataset):
-        source = _dataset(location, node, options)
-        yield key, source.transposed() if matlab else source
+def _sparse(location: Location, group: h5py.Group, options: Options) -> Source:
+    shape = group.attrs["MATLAB_sparse"], len(group["jc"]) - 1
+    sparse = _Sparse(location, shape, group.get("data", np.empty(0)).dtype)
+    sparse.path, sparse.stored_values = group.name, len(group.get("data", ()))
+    sparse.allow_missing_chunks = options.allow_missing_chunks
+    return sparse
+
+
+class _Walk:
+    """One pass over a file, and over what its links lead to."""
+
+    def __init__(self, location: Location, options: Options) -> None:
+        self._location, self._options = location, options
+        self._is_matlab = location.read(0, 6) == b"MATLAB"
+        self._n_links = 0
+
+    def arrays(self, node: Node, key: str, above: _Groups = ()) -> Iterator[tuple[str, Source]]:
+        """The arrays at or below `node`, with their keys. `above` are the groups on the way to it."""
+        location, value = node
+        if key.count("/") > _MAX_DEPTH or (self._is_matlab and _holds_no_matlab_numbers(value)):
+            return
+        if "MATLAB_sparse" in value.attrs:
+            yield key, _sparse(location, value, self._options)
+        elif isinstance(value, h5py.Group):
+            yield from self._in_group(node, key, above)
+        elif isinstance(value, h5py.Dataset) and self._is_matlab and _numpy_type(value) == h5py.ref_dtype:
+            cells = [value.file[reference] for reference in value[()].flat]
+            if all(cell.attrs.get("MATLAB_class") == b"char" for cell in cells):
+                yield key, ArraySource(np.array([_matlab_text(cell) for cell in cells]), key)
+            for number, cell in enumerate(cells):
+                yield from self.arrays(Node(location, cell), f"{key}/{number}", above)
+        elif isinstance(value, h5py.Dataset):
+            source = _dataset(location, value, self._options)
+            yield key, source.transposed() if self._is_matlab else source
+
+    def _in_group(self, node: Node, key: str, above: _Groups) -> Iterator[tuple[str, Source]]:
+        location, group = node
+        identity = location.url, h5py.h5o.get_info(group.id).addr
+        if identity in above:
+            return
+        for name in group:
+            if name.startswith("#"):
+                continue
+            inner_key = f"{key}/{name}".lstrip("/")
+            if isinstance(group.get(name, getlink=True), h5py.HardLink):
+                yield from self.arrays(Node(location, group[name]), inner_key, (*above, identity))
+            elif self._n_links < _MAX_LINKS:
+                self._n_links += 1
+                yield from self._linked(node, name, inner_key, (*above, identity)).items()
+
+    def _linked(self, group: Node, name: str, key: str, above: _Groups) -> dict[str, Source]:
+        """These are secondary, so that a second name for a file's one array does not make it several."""
+        try:
+            with followed(group, name) as target:
+                found = dict(self.arrays(target, key, above))
+        except (InputError, StorageError) as error:
+            if isinstance(error, TransientStorageError):
+                raise
+            found = {key: Refused(self._location, f"{self._location}:{key}: is a link, but {error}")}
+        for source in found.values():
+            source.is_secondary = True
+        return found
 
 
 def arrays(location: Location, options: Options) -> dict[str, Source]:
     """The file's arrays, by their paths inside it."""
-    with _opened(location) as file:
-        return dict(_walk(location, file, "", options, matlab=location.read(0, 6) == b"MATLAB"))
+    with opened(location) as file:
+        return dict(_Walk(location, options).arrays(Node(location, file), ""))

@@ -2,6 +2,8 @@
 
 import io
 import struct
+import sys
+import threading
 import warnings
 import zipfile
 from math import prod
@@ -13,10 +15,14 @@ from numpy.lib import format as npy_format
 from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources.base import Options, Source, WholeSource, checked_rows, parsing
+from distimvh.sources.foreign import NEVER_UNPICKLED
 from distimvh.sources.formats.raw import RawSource
+from distimvh.sources.formats.refused import Refused
 
+_USUAL_HEADER = 128
 _MAX_HEADER = 1 << 14
 _MAX_DEFLATION = 1032  # The best ratio that the format allows.
+_QUIET = threading.Lock()  # The filters of warnings belong to the process, and threads would restore each other's.
 
 
 class Header(NamedTuple):
@@ -37,9 +43,9 @@ def read_header(file: IO[bytes]) -> Header:
     head = io.BytesIO(file.read(_MAX_HEADER))  # NumPy would allocate whatever length the header claims.
     major, _ = npy_format.read_magic(head)
     read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-    with warnings.catch_warnings(action="ignore"):
+    with _QUIET, warnings.catch_warnings(action="ignore"):
         shape, fortran, dtype = read(head)
-    if min(shape, default=0) < 0 or dtype.subdtype or not dtype.itemsize:
+    if not all(0 <= length <= sys.maxsize for length in shape) or dtype.subdtype or not dtype.itemsize:
         raise ValueError(f"its header gives shape {shape} and type {dtype}")
     return Header(shape, fortran, dtype, head.tell())
 
@@ -55,14 +61,35 @@ def read_member(archive: zipfile.ZipFile, member: str) -> np.ndarray:
     return np.frombuffer(data, header.dtype).reshape(header.shape, order="F" if header.fortran else "C")
 
 
+def _header_bytes(location: Location) -> bytes:
+    """The start of a .npy file, up to the length that its header gives itself."""
+    head = location.read(0, _USUAL_HEADER)
+    start = 10 if head[6:7] == b"\1" else 12
+    stop = min(start + int.from_bytes(head[8:start], "little"), _MAX_HEADER)
+    return head + location.read(len(head), stop) if stop > len(head) else head
+
+
+def _pickled(location: Location, name: str, header: Header) -> Source:
+    """An array of Python objects. One without rows needs no unpickling."""
+    if header.shape[:1] == (0,):
+        return RawSource(location, header.shape, np.float32, header.offset)
+    reason = (
+        f"{name}: holds Python objects, which NumPy stores as a pickle, and {NEVER_UNPICKLED}; if you trust it, load "
+        "it with allow_pickle=True, and save numpy.stack(array) for vectors or array.astype(str) for ids"
+    )
+    return Refused(location, reason, header.shape, header.dtype)
+
+
 def npy_arrays(location: Location, options: Options) -> dict[str, Source]:
     """The one array of a .npy file, whose length must agree with its header."""
-    with location.open() as file, parsing(location, "a .npy file"):
-        header = read_header(file)
-    size = location.stat().size
-    if size < header.end and not header.dtype.hasobject:
+    with parsing(location, "a .npy file"):
+        header = read_header(io.BytesIO(_header_bytes(location)))
+    if header.dtype.hasobject:
+        return {"": _pickled(location, str(location), header)}
+    size = location.size()
+    if size < header.end:
         raise location.cut_short(size, header.end)
-    if size > header.end and not header.dtype.hasobject:
+    if size > header.end:
         raise InputError(
             f"{location}: has {size - header.end:,} bytes after the {header.shape} array that its header describes; "
             "save all the rows as one array"
@@ -98,8 +125,9 @@ def _member(location: Location, file: IO[bytes], archive: zipfile.ZipFile, info:
     """A source for one member of a .npz file: mapped in place if it is large and uncompressed."""
     with archive.open(info) as member:
         header = read_header(member)
-    plausible = info.file_size <= _MAX_DEFLATION * location.stat().size
-    if not plausible or (header.end != info.file_size and not header.dtype.hasobject):
+    if header.dtype.hasobject:
+        return _pickled(location, f"{location}:{info.filename.removesuffix('.npy')}", header)
+    if info.file_size > _MAX_DEFLATION * location.size() or header.end != info.file_size:
         raise ValueError(f"the header of {info.filename} disagrees with its length")
     if info.compress_type != zipfile.ZIP_STORED or info.file_size < 1 << 26:  # Small ones get their CRC checked.
         source = _Compressed(location, header.shape, header.dtype)

@@ -22,7 +22,7 @@ class RawSource(FileSource):
         fortran: bool = False,
     ) -> None:
         super().__init__(location, shape, dtype)
-        self.offset, self.prefix = offset, prefix
+        self.offset, self.prefix, self._is_by_columns = offset, prefix, fortran
         self.fortran = fortran and self.dim > 1 and len(self) > 1
         native = self.dtype in (np.dtype(np.float32), np.dtype(np.uint8))
         self.is_mapped = location.is_local and native and not self.fortran
@@ -34,6 +34,10 @@ class RawSource(FileSource):
 
     def mapped_file(self, row: int) -> Location | None:
         return self.location if self.location.is_local else None
+
+    def reshaped(self, shape: tuple[int, ...]) -> Source:
+        """With axes of length one added or dropped, which moves no value."""
+        return RawSource(self.location, shape, self.dtype, self.offset, fortran=self._is_by_columns)
 
     def transposed(self) -> Source:
         if self.prefix or len(self.shape) > 2:

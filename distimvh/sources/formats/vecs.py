@@ -6,17 +6,9 @@ from distimvh.errors import InputError
 from distimvh.limits import MAX_DIM
 from distimvh.locations import Location
 from distimvh.sources.base import Options, Source
+from distimvh.sources.format_names import format_of
 from distimvh.sources.formats.raw import RawSource
-
-_TYPES = {
-    ".fvecs": "<f4",
-    ".bvecs": "u1",
-    ".ivecs": "<i4",
-    ".fbin": "<f4",
-    ".u8bin": "u1",
-    ".i8bin": "i1",
-    ".ibin": "<i4",
-}
+from distimvh.sources.signatures import BIN_TYPES, VECS_TYPES
 
 
 class VecsSource(RawSource):
@@ -36,12 +28,13 @@ class VecsSource(RawSource):
 
 def vecs_arrays(location: Location, options: Options) -> dict[str, Source]:
     """The one matrix of a TEXMEX file."""
-    size, dtype = location.stat().size, np.dtype(_TYPES[location.suffix])
+    kind = format_of(location, options.format)
+    size, dtype = location.size(), np.dtype(VECS_TYPES[kind])
     if size < 4:
         raise location.cut_short(size, 4)
     dim = int.from_bytes(location.read(0, 4), "little", signed=True)
     if not 0 < dim <= MAX_DIM:
-        raise InputError(f"{location}: row 0 gives its length as {dim:,}; check that this is a {location.suffix} file")
+        raise InputError(f"{location}: row 0 gives its length as {dim:,}; check that this is a .{kind} file")
     n, rest = divmod(size, 4 + dim * dtype.itemsize)
     if rest:
         raise InputError(
@@ -53,16 +46,15 @@ def vecs_arrays(location: Location, options: Options) -> dict[str, Source]:
 
 def bin_arrays(location: Location, options: Options) -> dict[str, Source]:
     """The one matrix of a DiskANN file."""
-    size = location.stat().size
+    kind, size = format_of(location, options.format), location.size()
     if size < 8:
         raise location.cut_short(size, 8)
     n, dim = np.frombuffer(location.read(0, 8), "<u4").tolist()
-    source = RawSource(location, (n, dim), _TYPES[location.suffix], 8)
-    with_distances = location.suffix == ".ibin" and size == 2 * source.end - 8  # As ground truth files have.
+    source = RawSource(location, (n, dim), BIN_TYPES[kind], 8)
+    with_distances = kind == "ibin" and size == 2 * source.end - 8  # As ground truth files have.
     if size != source.end and not with_distances:
         raise InputError(
             f"{location}: its header gives {n:,} rows of {dim:,} {source.dtype} values, or {source.end:,} bytes, but "
-            "it "
-            f"has {size:,}; copy it again, or correct the header or the extension"
+            f"it has {size:,}; copy it again, or correct the header or the {'format' if options.format else 'extension'}"
         )
     return {"": source}

@@ -1,6 +1,7 @@
 """Zarr v2 and v3 arrays. Uncompressed chunks of whole rows are mapped without going through the library."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +12,16 @@ from distimvh.locations import Location, Stat
 from distimvh.locations.retries import retrying_for
 from distimvh.sources.base import FileSource, Options, Source, parsing
 from distimvh.sources.formats.raw import RawSource
+from distimvh.sources.formats.refused import Refused
+from distimvh.sources.formats.zarr_bfloat16 import as_bits
 from distimvh.sources.formats.zarr_chunks import ChunkFiles
-from distimvh.sources.formats.zarr_errors import missing_chunk
+from distimvh.sources.formats.zarr_errors import missing_chunk, unknown_encoding
+from distimvh.sources.formats.zarr_rows import RowLayout, row_layout
+from distimvh.sources.narrow_floats import bfloat16
 
 MARKERS = {"zarr.json", ".zarray", ".zgroup"}
 _MIN_MAPPED_CHUNK = 1 << 14
+_UNKNOWN_TO_ZARR = re.compile("Unknown codec|codec not available|No Zarr data type")  # Only its text tells.
 
 
 def array_metadata(shape: Sequence[int], chunks: Sequence[int], dtype: np.dtype, codecs: list[Any]) -> dict[str, Any]:
@@ -34,6 +40,17 @@ def array_metadata(shape: Sequence[int], chunks: Sequence[int], dtype: np.dtype,
 
 class _ZarrSource(FileSource):
     chunk_files: ChunkFiles
+    row_layout: RowLayout | None = None
+
+    def fetch_row(self, row: int) -> np.ndarray:
+        values = self.row_layout.fetch(self.chunk_files, row) if self.row_layout else None
+        return super().fetch_row(row) if values is None else self._typed(values)
+
+    def _typed(self, values: np.ndarray) -> np.ndarray:
+        """bfloat16 has come as its bits."""
+        if self.dtype.kind == "V" and values.dtype.kind == "u":
+            return values.astype(np.uint16, copy=False).view(self.dtype)
+        return values
 
     def listing(self) -> dict[str, Stat]:
         return self.chunk_files.listing()
@@ -53,7 +70,7 @@ class _DecodedZarr(_ZarrSource):
             array = open_array(self.chunk_files, self.metadata, self.options)
             if not self.options.allow_missing_chunks:
                 array = with_whole_shards(array, self.name)
-            return array[start:stop].reshape(stop - start, self.dim)
+            return self._typed(array[start:stop].reshape(stop - start, self.dim))
 
 
 class _PlainZarr(_ZarrSource):
@@ -116,24 +133,55 @@ def _plain_layout(metadata: dict[str, Any]) -> tuple[list[int], np.dtype, str] |
     return chunks, np.dtype(metadata["data_type"]).newbyteorder(order), key_format
 
 
-def _open(location: Location, marker: str, options: Options) -> Source:
-    """A plain source if the chunks allow it and are large enough to repay mapping, and otherwise a decoded one."""
-    files = ChunkFiles.as_of_now(location)
-    metadata = json.loads((location / marker).read())  # After the listing, so that no newer chunk is read by it.
+def _plain(files: ChunkFiles, metadata: dict[str, Any], options: Options) -> _ZarrSource | None:
+    """A plain source if the chunks allow it and are large enough to repay mapping."""
     shape = tuple(metadata["shape"])
     layout = _plain_layout(metadata) if len(shape) == 2 and not options.allow_missing_chunks else None
-    if layout and layout[0][1] == shape[1] and layout[0][0] * shape[1] >= _MIN_MAPPED_CHUNK:
-        plain = _PlainZarr(location, shape, layout[1])
-        plain.chunk_files, plain.chunks, plain.key_format = files, tuple(layout[0]), layout[2]
-        plain.is_mapped = RawSource(location, shape, plain.dtype, 0).is_mapped
-        return plain
+    if not layout or layout[0][1] != shape[1] or layout[0][0] * shape[1] < _MIN_MAPPED_CHUNK:
+        return None
+    plain = _PlainZarr(files.folder, shape, layout[1])
+    plain.chunks, plain.key_format = tuple(layout[0]), layout[2]
+    plain.is_mapped = RawSource(files.folder, shape, plain.dtype, 0).is_mapped
+    return plain
+
+
+def _decoded(files: ChunkFiles, metadata: dict[str, Any], options: Options) -> _ZarrSource:
     from distimvh.sources.formats.zarr_store import open_array
 
-    array = open_array(files, metadata, options)
-    decoded = _DecodedZarr(location, shape, array.dtype)
-    decoded.chunks, decoded.options = tuple(array.chunks), options
-    decoded.chunk_files, decoded.metadata = files, metadata | {"attributes": {}}
+    try:
+        array = open_array(files, metadata, options)
+    except ValueError as error:
+        if _UNKNOWN_TO_ZARR.search(str(error)):
+            raise unknown_encoding(files.folder, error) from error
+        raise
+    decoded = _DecodedZarr(files.folder, tuple(metadata["shape"]), array.dtype)
+    decoded.chunks, decoded.options, decoded.metadata = tuple(array.chunks), options, metadata | {"attributes": {}}
     return decoded
+
+
+def _open(location: Location, marker: str, options: Options) -> Source:
+    files = ChunkFiles.as_of_now(location)
+    metadata = json.loads((location / marker).read())  # After the listing, so that no newer chunk is read by it.
+    bits = as_bits(metadata)
+    metadata = bits or metadata
+    source = _plain(files, metadata, options)
+    if source is None or (bits and not source.dtype.isnative):
+        source = _decoded(files, metadata, options)
+    source.chunk_files = files
+    if not location.is_local:
+        source.row_layout = row_layout(metadata, source.dtype)
+        source.fetches_rows = source.row_layout is not None
+    if bits:
+        source.dtype = bfloat16()
+    return source
+
+
+def _member(location: Location, options: Options) -> dict[str, Source]:
+    """The arrays of a group's member. One that cannot be opened does not hide the others."""
+    try:
+        return arrays(location, options)
+    except InputError as reason:
+        return {"": Refused(location, reason)}
 
 
 def arrays(location: Location, options: Options) -> dict[str, Source]:
@@ -146,5 +194,5 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
                 return {"": _open(location, marker, options)}
     if not names & MARKERS:
         return {}
-    found = {name: arrays(location / name, options) for name in sorted(names - MARKERS)}
+    found = {name: _member(location / name, options) for name in sorted(names - MARKERS)}
     return {f"{name}/{key}".rstrip("/"): source for name in found for key, source in found[name].items()}
