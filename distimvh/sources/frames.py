@@ -69,11 +69,8 @@ def vectors_of_frame(frame: Any, name: str, skip_columns: tuple[str, ...]) -> An
         raise InputError(f"{name}: has several columns of vectors ({headings}); pass one of them")
     if found:
         return columns[found[0]]
-    if len(frame) and (ids := [heading for heading in names if heading.casefold() == "id"]):
-        raise InputError(
-            f"{name}: has an id column, which is no part of a vector; drop it here, as with "
-            f"open_vectors(frame, skip_columns={ids[0]!r}), and pass it in items="
-        )
+    if not len(frame):
+        return np.empty((0, 0), np.float32)  # With no cells, a column of vectors looks like any other.
     return frame
 
 

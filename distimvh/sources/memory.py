@@ -15,32 +15,18 @@ def comes_from(data: Any, package: str) -> bool:
     return any(kind.__module__.partition(".")[0] == package for kind in type(data).__mro__)
 
 
-def _read_type(stored: Any) -> np.dtype:
-    """NumPy takes bfloat16 and the other narrow types for opaque bytes. float32 holds all their values."""
-    dtype = np.dtype(stored)
-    return np.dtype(np.float32) if dtype.type.__module__ == "ml_dtypes" else dtype
-
-
-def _without_leftover_axis(array: Any) -> Any:
-    """(n, 1, dim), (n, dim, 1) and (1, n, dim) as (n, dim), as a model's output often has an axis of length one."""
-    shape = list(array.shape)
-    while len(shape) > 2 and 1 in shape:
-        del shape[shape.index(1, 1) if 1 in shape[1:] else 0]
-    return array.reshape(shape) if len(shape) == 2 < array.ndim else array
-
-
 class ArraySource(Source):
     """`array` holds the rows from `first` on, which lets a task's part keep its row numbers."""
 
     def __init__(self, array: Any, name: str, first: int = 0) -> None:
         self.array, self.name, self.first = array, name, first
         self.shape = (first + array.shape[0], *array.shape[1:]) if array.shape else ()
-        self.dtype, self.chunks = _read_type(array.dtype), getattr(array, "chunks", None)
+        self.dtype, self.chunks = np.dtype(array.dtype), getattr(array, "chunks", None)
         in_place = isinstance(array, np.ndarray) and array.flags.c_contiguous
-        self.is_mapped = in_place and array.dtype in (np.dtype(np.float32), np.dtype(np.uint8))
+        self.is_mapped = in_place and self.dtype in (np.dtype(np.float32), np.dtype(np.uint8))
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return dense_rows(self.array, start - self.first, stop - self.first).astype(self.dtype, copy=False)
+        return dense_rows(self.array, start - self.first, stop - self.first)
 
     def part(self, start: int, stop: int) -> Source:
         return ArraySource(self.array[start - self.first : stop - self.first], self.name, start)
@@ -52,12 +38,13 @@ class DaskSource(Source):
     def __init__(self, array: Any, name: str) -> None:
         if np.isnan(array.shape).any():
             raise InputError(f"{name}: this Dask array's shape is unknown; call compute_chunk_sizes() on it")
-        array = _without_leftover_axis(array)
-        self.array, self.name, self.shape, self.dtype = array, name, array.shape, _read_type(array.dtype)
+        if array.dtype.type.__module__ == "ml_dtypes":
+            array = array.astype(np.float32)  # Here, so that `array` is still what lazy results are made from.
+        self.array, self.name, self.shape, self.dtype = array, name, array.shape, array.dtype
         self.chunks = tuple(max(1, length) for length in array.chunksize)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        return dense_rows(self.array[start:stop].compute(), 0, stop - start).astype(self.dtype, copy=False)
+        return dense_rows(self.array[start:stop].compute(), 0, stop - start)
 
     def part(self, start: int, stop: int) -> Any:
         """A delayed source, which the runner computes where the task runs."""
@@ -108,6 +95,12 @@ def _as_array(data: Any, name: str, skip_columns: tuple[str, ...]) -> np.ndarray
             return rows
     if comes_from(data, "pyarrow") and not hasattr(data, "schema"):
         data = data.to_numpy(zero_copy_only=False)
+    headings = getattr(data, "column_names", data.columns) if hasattr(data, "columns") else ()
+    if ids := [heading for heading in map(str, headings) if heading.casefold() == "id"]:
+        raise InputError(
+            f"{name}: has an id column, which is no part of a vector; drop it here, as with "
+            f"open_vectors(frame, skip_columns={ids[0]!r}), and pass it in items="
+        )
     if np.ma.is_masked(data):
         raise InputError(f"{name}: has masked values; fill them first")
     try:
@@ -116,8 +109,6 @@ def _as_array(data: Any, name: str, skip_columns: tuple[str, ...]) -> np.ndarray
             array = np.array(_equally_long(array.ravel().tolist(), name))  # A column of vectors.
         if array.dtype == object and array.size and isinstance(array.flat[0], str | bytes):
             array = array.astype(str)
-        if array.shape == (0,):
-            array = array.reshape(0, 0)
         return array.astype(np.float64) if array.dtype == object else array
     except InputError:
         raise
@@ -145,4 +136,4 @@ def from_memory(
 
         check_descriptors(name, len(check_stored(data, name, allow_missing_chunks)))
         return ArraySource(data, name)
-    return ArraySource(_without_leftover_axis(_as_array(data, name, skip_columns)), name)
+    return ArraySource(_as_array(data, name, skip_columns), name)

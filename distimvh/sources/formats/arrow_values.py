@@ -16,7 +16,13 @@ from pyarrow import compute
 from distimvh.errors import InputError
 from distimvh.sources.base import RAW_BYTE
 from distimvh.sources.formats.spark_vectors import first_size, is_spark_vector, spark_rows
-from distimvh.sources.formats.vector_cells import Refusal, holds_vector_cells, parse_vector_cells, vectors_in
+from distimvh.sources.formats.vector_cells import (
+    Refusal,
+    as_numbers,
+    holds_vector_cells,
+    parse_vector_cells,
+    vectors_in,
+)
 from distimvh.sources.tables.kinds import decoded, is_bytes, is_list, is_text
 
 SAMPLE_ROWS = 100  # How many of a column's first cells tell what it holds.
@@ -151,10 +157,12 @@ def numbers_in(values: pa.Array, per_row: int, refuse: Refusal, place: str = "")
     """Numbers, of which `per_row` belong to each row, as a flat array. `place` says where in a row they lie."""
     values = _plain(values)
     _refuse_nulls(values, per_row, f"holds a null{place}", refuse)
-    if not is_number(values.type):
-        raise refuse(0, f"or one soon after it holds something other than a number{place}; {_REMEDY}")
     if pa.types.is_decimal(values.type):
-        values = values.cast(pa.string()).cast(pa.float64())  # The direct cast does not give the nearest float.
+        values = values.cast(pa.string())  # The direct cast does not give the nearest float.
+    if is_text(values.type):
+        return as_numbers(values, per_row, refuse).ravel()
+    if not is_number(values.type):
+        raise refuse(0, f"holds something other than a number{place}; {_REMEDY}")
     return values.to_numpy(zero_copy_only=False)
 
 

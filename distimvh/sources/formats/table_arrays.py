@@ -134,7 +134,7 @@ class _Column(_Columns):
 
     def is_ragged_list_of_integers(self) -> bool:
         """As tokens and classes are."""
-        if not pa.types.is_integer(arrow_values.list_levels(self.type)[1]):
+        if pa.types.is_fixed_size_list(self.type) or not pa.types.is_integer(arrow_values.list_levels(self.type)[1]):
             return False
         with parsing(self.location, self.table.kind):
             return len(set(arrow_values.cell_lengths(self.table.first_rows(self.columns[0], SAMPLE_ROWS)))) > 1
@@ -164,11 +164,12 @@ class _ColumnPerDimension(_Columns):
         return np.ascontiguousarray(by_column.T)
 
 
-def _vector_columns(columns: list[_Column]) -> list[_Column]:
-    """Those whose type is that of vectors. Flat lists come before the rest, and tokens come last."""
+def _vector_columns(columns: list[_Column], names_of_rows: set[str]) -> list[_Column]:
+    """Those whose type is that of vectors. Flat lists come before the rest, labels come last, and tokens are none."""
     typed = [column for column in columns if arrow_values.is_vector_type(column.type)]
-    if len(typed) > 1:
-        typed = [column for column in typed if not column.is_ragged_list_of_integers()] or typed
+    typed = [column for column in typed if column.columns[0] not in names_of_rows] or typed
+    if sum(column.columns[0] not in names_of_rows for column in columns) > 1:
+        typed = [column for column in typed if not column.is_ragged_list_of_integers()]
     return [column for column in typed if len(arrow_values.list_levels(column.type)[0]) == 1] or typed
 
 
@@ -184,16 +185,14 @@ def _skipped(schema: pa.Schema, options: Options, location: Location) -> set[str
 
 def _without_rows(location: Location, schema: pa.Schema) -> dict[str, Source]:
     """An empty table's types are whatever its writer made of no values, so any column may be the vectors."""
-    found: dict[str, Source] = {"": RawSource(location, (0, 0), np.float32, 0)}
+    found: dict[str, Source] = {}
     for field in schema:
         levels, inner = arrow_values.list_levels(field.type)
         dtype = arrow_values.number_type(inner) if arrow_values.is_number(inner) else np.float32
         dim = getattr(levels[-1], "list_size", 0) if levels else 0
         found[field.name] = RawSource(location, (0, dim), dtype, 0)
         found[field.name].is_secondary = not arrow_values.is_vector_type(field.type)
-    if sum(not source.is_secondary for source in found.values()) == 2:
-        del found[""]
-    return found
+    return found or {"": RawSource(location, (0, 0), np.float32, 0)}
 
 
 def arrays_in(table: Table, schema: pa.Schema, options: Options) -> dict[str, Source]:
@@ -207,12 +206,12 @@ def arrays_in(table: Table, schema: pa.Schema, options: Options) -> dict[str, So
     contents = [column for column in wanted if column.columns[0] not in names_of_rows]
     dimensions = dimension_columns.dimensions(schema, skipped)
 
-    main = _vector_columns(wanted) or _text_vector_columns(contents, max(len(dimensions), 1))
+    main = _vector_columns(wanted, names_of_rows) or _text_vector_columns(contents, max(len(dimensions), 1))
     found: dict[str, Source] = {}
     if not main and dimensions:
         found[""] = _ColumnPerDimension(table, dimensions)
     elif not main:
-        main = contents
+        main = [column for column in contents if arrow_values.is_vector_type(column.type)] or contents
     elif len(main) == 1 and main[0].dim < len(dimensions):
         main[0].doubt = (
             f"is taken for the vectors, though the table has {len(dimensions):,} columns of numbers; to take those, "
