@@ -40,17 +40,21 @@ def write_items(folder: Location, number: int, items: pa.Table) -> dict[str, str
 
 
 class _StoredColumns:
-    """A shard's columns, each cached by itself. Its Parquet file is opened once, and only if one is not cached."""
+    """Some of a shard's columns, each cached by itself. Those that are not cached are decoded together."""
 
-    def __init__(self, shard: StoredShard) -> None:
-        self._shard = shard
+    def __init__(self, shard: StoredShard, fields: Sequence[pa.Field]) -> None:
+        self._shard, self._fields = shard, fields
+        self._decoded: dict[str, pa.ChunkedArray] = {}
 
     def read(self, field: pa.Field, positions: np.ndarray | None) -> pa.Array:
         shard = self._shard
         if field.name == "id":
             return open_ragged(shard.file("ids"), shard.file(f"ids{SUMS}")).take(positions).view(pa.large_string())
-        column = CACHE.get((self._key, field.name, str(field.type)), lambda: self._decode(field))
+        column = CACHE.get(self._key_of(field), lambda: self._decode(field))
         return column if positions is None else column.take(positions)
+
+    def _key_of(self, field: pa.Field) -> Hashable:
+        return self._key, field.name, str(field.type)
 
     @cached_property
     def _key(self) -> Hashable:
@@ -70,7 +74,11 @@ class _StoredColumns:
     def _decode(self, field: pa.Field) -> pa.Array:
         if field.name not in self._names:  # A later table has added it.
             return pa.nulls(self._shard.record.n_rows, field.type)
-        column = self._file.read([field.name], use_threads=False)[field.name]
+        if field.name not in self._decoded:
+            uncached = {each.name for each in self._fields if self._key_of(each) not in CACHE} | {field.name}
+            table = self._file.read(sorted(uncached & self._names), use_threads=False)
+            self._decoded = dict(zip(table.column_names, table.columns, strict=True))
+        column = self._decoded.pop(field.name)
         return column.combine_chunks().cast(field.type)  # Parquet lacks some types, such as seconds.
 
 
@@ -80,12 +88,12 @@ def items_key(shard: StoredShard) -> Hashable:
 
 
 def read_column(shard: StoredShard, field: pa.Field, positions: np.ndarray | None) -> pa.Array:
-    return _StoredColumns(shard).read(field, positions)
+    return _StoredColumns(shard, [field]).read(field, positions)
 
 
 def item_sizes(shard: StoredShard, fields: Sequence[pa.Field], positions: np.ndarray) -> np.ndarray:
     """The bytes of these positions' values: exact for text, and the shard's mean for other types."""
-    sizes, stored = np.zeros(len(positions), np.int64), _StoredColumns(shard)
+    sizes, stored = np.zeros(len(positions), np.int64), _StoredColumns(shard, fields)
     for column in (stored.read(field, None) for field in fields):
         if column.type in (pa.large_string(), pa.large_binary()):
             offsets = np.frombuffer(column.buffers()[1], np.int64)[column.offset :]
@@ -96,5 +104,5 @@ def item_sizes(shard: StoredShard, fields: Sequence[pa.Field], positions: np.nda
 
 
 def read_items(shard: StoredShard, fields: Sequence[pa.Field], positions: np.ndarray | None = None) -> pa.Table:
-    stored = _StoredColumns(shard)
+    stored = _StoredColumns(shard, fields)
     return pa.table([stored.read(field, positions) for field in fields], schema=pa.schema(fields))

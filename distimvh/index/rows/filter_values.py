@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from decimal import Decimal
 from uuid import UUID
 
 import pyarrow as pa
@@ -11,13 +12,14 @@ from distimvh.errors import InputError
 from distimvh.sources.tables.kinds import is_uuid
 
 _UNITS = ("s", "ms", "us", "ns")
+_FRACTION = re.compile(r"-?\d+\.(\d+)")
 _HAS_ZONE = re.compile(r"[T ].*\d(Z|[+-]\d\d(:?\d\d)?)$")
 
 
 def column_of(field: pa.Field) -> compute.Expression:
     """The column in a type that Arrow can compare."""
     column = compute.field(field.name)
-    return column.cast(field.type.storage_type) if is_uuid(field.type) else column
+    return column.cast(field.type.storage_type) if isinstance(field.type, pa.BaseExtensionType) else column
 
 
 def scalar_of(field: pa.Field, value: str) -> pa.Scalar:
@@ -28,12 +30,22 @@ def scalar_of(field: pa.Field, value: str) -> pa.Scalar:
             return pa.scalar(UUID(value).bytes, kind.storage_type)
         except ValueError as error:
             raise pa.ArrowInvalid(str(error)) from None
-    if types.is_timestamp(kind):
+    kind = getattr(kind, "storage_type", kind)
+    if types.is_decimal(kind) and (fraction := _FRACTION.fullmatch(value)) and len(fraction[1]) > kind.scale:
+        return pa.scalar(Decimal(value))
+    if types.is_timestamp(field.type):
         return _time(field, value)
     if types.is_time(kind):
         return pa.scalar(f"1970-01-01T{value}").cast(pa.timestamp("ns")).cast(pa.time64("ns"))
     is_fraction = types.is_integer(kind) and not re.fullmatch(r"-?\d+", value)
     return pa.scalar(value).cast(pa.float64() if is_fraction else kind)
+
+
+def instant_of(value: str) -> pa.Scalar | None:
+    """None unless the text is a time with a zone."""
+    with suppress(pa.ArrowInvalid):
+        return pa.scalar(value).cast(pa.timestamp("ns", "UTC"))
+    return None
 
 
 def _time(field: pa.Field, value: str) -> pa.Scalar:

@@ -19,7 +19,7 @@ from pyarrow import acero, compute
 from distimvh.errors import InputError
 from distimvh.index.rows.conditions import OPERATORS, read_condition, respelled, suggestion
 from distimvh.index.rows.fetch import find_field, item_schema
-from distimvh.index.rows.filter_values import column_of, scalar_of
+from distimvh.index.rows.filter_values import column_of, instant_of, scalar_of
 from distimvh.sources.tables.casts import ARROW_ERRORS
 from distimvh.sources.tables.kinds import is_text
 from distimvh.storage.items import read_items
@@ -40,10 +40,14 @@ class _Test:
     fields: tuple[pa.Field, ...]
     expression: compute.Expression | None
     on_numbers: compute.Expression | None = None
+    on_instants: compute.Expression | None = None  # Comes first, for text that holds only times with zones.
     shape: str | None = None  # A pattern that all values of a text column must have for `expression` to order them.
 
     def passed(self, shard: StoredShard) -> pa.ChunkedArray:
         items = read_items(shard, self.fields)
+        if self.on_instants is not None:
+            with suppress(pa.ArrowInvalid):
+                return _evaluate(self.on_instants, items)
         odd = _first_unlike(items[0], self.shape) if self.shape else None
         if self.expression is not None and odd is None:
             return _evaluate(self.expression, items)
@@ -129,6 +133,8 @@ def _from_text(text: Any, schema: pa.Schema) -> _Test:
         return test
     if field.name == "id" and _NUMBER.fullmatch(value):
         test = replace(test, on_numbers=_id_comparison(operator, Decimal(value)))
+    if (instant := instant_of(value)) is not None:
+        test = replace(test, on_instants=OPERATORS[operator](column_of(field).cast(instant.type), instant))
     # Alphabetical order is right only for ISO dates, and for digits that are padded to one length.
     digits = rf"^\d{{{len(value)}}}$" if value.isdecimal() else r"^\b$"
     return replace(test, shape=_ISO_DATE if re.match(_ISO_DATE, value) else digits)

@@ -59,7 +59,9 @@ class Beside:
             return False
         if is_list(values.type):
             return is_number(values.type.value_type) and len(values[0]) == self.dim
-        if not is_text(values.type) or not holds_vector_cells(values):
+        if not is_text(values.type) or not values[0].as_py().rstrip().endswith(tuple("])}")):
+            return False
+        if not holds_vector_cells(values):
             return False
         counts = compute.count_substring_regex(compute.replace_substring_regex(values, _WRAPPERS, ""), _NUMBER)
         return self.dim in counts.to_pylist()

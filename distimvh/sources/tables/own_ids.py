@@ -17,6 +17,7 @@ from distimvh.sources.tables import columnar, formats
 from distimvh.sources.tables.kinds import decoded, is_number, is_text, is_uuid
 from distimvh.sources.tables.opening import table_format
 from distimvh.sources.tables.text_header import layouts
+from distimvh.sources.vectors import as_array
 
 
 def _text_has_ids(file: Location) -> bool:
@@ -69,7 +70,7 @@ def _text_column(file: Location, key: str) -> str | None:
     except InputError:
         return None
     if layout.first is None or layout.has_header:
-        return layout.id_heading or None
+        return (layout.id_heading or "").removeprefix("# ") or None
     cells = [cell.strip() for cell in layout.first.cells]
     heading = cells.pop(layout.id_column)
     is_numbered = cells == [str(number) for number in range(len(cells))]  # The key would name one of these headings.
@@ -119,4 +120,4 @@ def open_beside(data: Any, items: Any, options: Options | None = None) -> Any:
         return data
     location, key = split_key(data)
     options = options or Options()
-    return open_file(location, key, options if key else without_ids(location, options, items))
+    return as_array(data, options=options if key else without_ids(location, options, items))

@@ -60,7 +60,7 @@ class OpenedFile:
         return sum(map(len, self.pieces))
 
 
-def kept_piece(table: pa.Table, folder: Location | None, number: int) -> RawPiece:
+def _kept_piece(table: pa.Table, folder: Location | None, number: int) -> RawPiece:
     return StagedPiece.write(table, folder / str(number)) if folder else MemoryPiece.of(table)
 
 
@@ -71,11 +71,11 @@ def in_pieces(blocks: Iterator[pa.Table], schema: pa.Schema, folder: Location | 
     n_bytes = 0
     for block in blocks:
         if waiting and (block.schema != waiting[0].schema or (folder and n_bytes >= PIECE_BYTES)):
-            pieces.append(kept_piece(pa.concat_tables(waiting), folder, len(pieces)))
+            pieces.append(_kept_piece(pa.concat_tables(waiting), folder, len(pieces)))
             waiting, n_bytes = [], 0
         waiting.append(block)
         n_bytes += block.nbytes
-    return [*pieces, kept_piece(pa.concat_tables(waiting) if waiting else schema.empty_table(), folder, len(pieces))]
+    return [*pieces, _kept_piece(pa.concat_tables(waiting) if waiting else schema.empty_table(), folder, len(pieces))]
 
 
 def open_files(

@@ -44,38 +44,38 @@ def _delimiter(top: str, location: Location, spaces: bool) -> str:
 
 
 def _named_header(top: str, name: str, delimiter: str, location: Location) -> TextLayout | None:
-    """The first row with a cell of this name, whatever its separator."""
-    found = [
+    """The first row with a cell of this name, whatever its separator; or else a comment that starts with it."""
+    rows = [
         (row, other)
         for other in dict.fromkeys(delimiter + text.DELIMITERS)
         for row in _top_rows(top, other, location)[: text.TOP_ROWS]
-        if name.casefold() in row.names
     ]
-    if not found:
-        return None
-    header, delimiter = min(found, key=lambda pair: pair[0].line)
-    column = text.find_column(name, [cell.strip() for cell in header.cells], location)
-    return TextLayout(delimiter, header, True, column)
+    if found := [(row, other) for row, other in rows if name.casefold() in row.names]:
+        header, delimiter = min(found, key=lambda pair: pair[0].line)
+        column = text.find_column(name, [cell.strip() for cell in header.cells], location)
+        return TextLayout(delimiter, header, True, column)
+    comments = (TextLayout(other, row, True, 0) for row, other in rows if row.names[0] == f"# {name.casefold()}")
+    return next(comments, None)
 
 
-def _is_below_a_title(header: text.Row, rows: list[text.Row]) -> bool:
+def _is_prose(row: text.Row) -> bool:
+    return " " in row.filled[0]
+
+
+def _is_below_a_title(header: text.Row, rows: list[text.Row], id_column: int) -> bool:
     """Whether the rows above this one, if any, are unlike those of its table or are set off from them."""
-    above, below = [row for row in rows if row.line < header.line], [row for row in rows if row.line > header.line]
-    if not above or all(len(row.filled) != len(header.filled) for row in above):
+    above = [row for row in rows if row.line < header.line]
+    below = [row for row in rows if row.line > header.line]
+    if all(len(row.filled) != len(header.filled) for row in above):
         return True
     if header.line > above[-1].line + 1 and (not below or below[0].line == header.line + 1):
         return True
-
-    def holds_numbers(these: list[text.Row]) -> list[bool]:
-        return [text.is_number(row.cell(header.names.index("id") if "id" in header.names else 0)) for row in these]
-
-    if below and all(holds_numbers(below)) and not any(holds_numbers(above)):
+    if not below:
+        return False
+    has_numbers = all(text.is_number(row.cell(id_column)) for row in below)
+    if has_numbers and len(above) == 1 and not text.is_number(above[0].cell(id_column)):
         return True
-
-    def is_prose(row: text.Row) -> bool:
-        return " " in row.filled[0]
-
-    return bool(below) and all(map(is_prose, above)) and not any(map(is_prose, below))
+    return all(map(_is_prose, above)) and not any(map(_is_prose, below))
 
 
 def layouts(location: Location, key: str, *, spaces: bool = False) -> list[TextLayout]:
@@ -92,10 +92,7 @@ def layouts(location: Location, key: str, *, spaces: bool = False) -> list[TextL
     if headed and headed.first:
         if key or headed.first.line == first.line:
             return [headed]
-        bare = [TextLayout(delimiter, first, False, 0)] if is_list else []
-        if not _is_below_a_title(headed.first, _top_rows(top, headed.delimiter, location)):
-            return [*bare, headed] if bare else _with_index(rows, delimiter) or [replace(headed, is_unlikely=True)]
-        return [_doubted(headed, location, first) if bare else headed, *bare]
+        return _with_id_further_down(headed, rows, delimiter, _top_rows(top, headed.delimiter, location), location)
     if key.isdecimal() and int(key) == 0 and (indexed := _with_index(rows, delimiter)):
         return indexed
     if key.isdecimal() and int(key) < len(first.cells):  # A number, even if some cell spells it.
@@ -104,14 +101,14 @@ def layouts(location: Location, key: str, *, spaces: bool = False) -> list[TextL
         return [TextLayout(delimiter, first, False, text.find_column(key or "0", first.cells, location))]
     if indexed := _with_index(rows, delimiter):
         return indexed
-    raise no_ids(location, first)
+    raise _no_ids(location, first)
 
 
 def _with_index(rows: list[text.Row], delimiter: str) -> list[TextLayout]:
     """A data frame leaves the heading of its index blank, which no id can be."""
     width = text.usual_width(rows)
     header = next((row for row in rows if len(row.filled) >= width - 1 and not row.names[0]), None)
-    if header is None or not _is_below_a_title(header, rows):
+    if header is None or not _is_below_a_title(header, rows, 0):
         return []
     if any(len(row.filled) >= width for row in rows if row.line < header.line):
         return []
@@ -119,17 +116,30 @@ def _with_index(rows: list[text.Row], delimiter: str) -> list[TextLayout]:
     return [TextLayout(delimiter, header, True, 0)] if all(row.names[0] for row in below) else []
 
 
-def _doubted(layout: TextLayout, location: Location, first: text.Row) -> TextLayout:
-    assert layout.first
-    return replace(
-        layout,
-        doubt=f"{location}: line {layout.first.line} is taken for the header, and what is above it for a title; if "
-        f"line {first.line} holds an id, give the column's number from 0, as {location.name}:0",
-    )
+def _with_id_further_down(
+    headed: TextLayout, rows: list[text.Row], delimiter: str, its_rows: list[text.Row], location: Location
+) -> list[TextLayout]:
+    """A cell "id" below the first line is a heading under a title, or an id. `its_rows` have `headed`'s separator."""
+    assert headed.first
+    line, first = headed.first.line, rows[0]
+    is_list = max(len(row.cells) for row in rows) == 1
+    as_ids = [TextLayout(delimiter, first, False, 0)] if is_list else []
+    if _is_below_a_title(headed.first, its_rows, headed.id_column):
+        if is_list or (len(first.cells) == len(headed.first.cells) and not _is_prose(first)):
+            doubt = (
+                f"{location}: line {line} is taken for the header, and what is above it for a title; if line "
+                f"{first.line} holds an id, give the column's number from 0, as {location.name}:{headed.id_column}"
+            )
+            headed = replace(headed, doubt=doubt)
+        return [headed, *as_ids]
+    if is_list:
+        doubt = f"{location}: 'id' on line {line} is taken for an id; if it is the header, give {location.name}:id"
+        return [replace(as_ids[0], doubt=doubt), headed]
+    return _with_index(rows, delimiter) or [replace(headed, is_unlikely=True)]
 
 
-def no_ids(location: Location, first: text.Row | None = None) -> InputError:
-    found = f" (line {first.line} has {', '.join(first.filled[:8]):.200})" if first else " on its first line"
+def _no_ids(location: Location, first: text.Row) -> InputError:
+    found = f" (line {first.line} has {', '.join(first.filled[:8]):.200})"
     return InputError(
         f"{location}: no column is headed id{found}; name the column of ids as {location.name}:NAME, or by its number "
         f"from 0, as {location.name}:0"

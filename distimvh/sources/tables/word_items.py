@@ -3,9 +3,13 @@
 import pyarrow as pa
 
 from distimvh.sources.formats.word_vectors import read_words
-from distimvh.sources.tables.raw_files import OpenedFile, TableFile, kept_piece
+from distimvh.sources.tables.raw_files import OpenedFile, TableFile, in_pieces
+
+_BLOCK_ROWS = 1 << 16
 
 
 def open_word_items(file: TableFile) -> OpenedFile:
     with file.watched.reading():
-        return OpenedFile([kept_piece(pa.table({"id": read_words(file.location)}), file.folder, 0)], id_column=0)
+        words = pa.table({"id": read_words(file.location)})
+    blocks = (words.slice(start, _BLOCK_ROWS) for start in range(0, len(words), _BLOCK_ROWS))
+    return OpenedFile(in_pieces(blocks, words.schema, file.folder), id_column=0)

@@ -1,5 +1,6 @@
 import csv
 import json
+from decimal import Decimal
 from uuid import UUID
 
 import numpy as np
@@ -42,6 +43,8 @@ def timed(X, path, hasher):
         ("at>2023-11-15T12:00:00Z", [1, 2]),
         ("at=2023-11-15 13:00:00.000000001", [1]),
         ("at>=2023-11-15T08:00-05:00", [2]),
+        ("at=2023-11-15", []),
+        (f"owner={UUID(int=9)}", []),
         ("at<2023-11-16", [0, 1, 2]),
         ("at in 2023-11-15T13:00,2023-11-15T13:00Z", [0, 2]),
         (f"owner={UUID(int=1)}", [1]),
@@ -50,6 +53,17 @@ def timed(X, path, hasher):
 )
 def test_filters_on_times_and_uuids(timed, where, rows):
     assert passing(timed, where) == rows
+
+
+def test_times_in_text_are_ordered_as_instants_where_they_have_zones(X, path, hasher):
+    at = ["2023-11-15T12:30:00+01:00", "2023-11-15 08:00:00-05", None]
+    index = Index.build(X[:3], path, hasher, items={"id": [1, 2, 3], "at": at, "day": ["2023-11-16"] * 3})
+    assert passing(index, "at>2023-11-15T12:00Z") == [1] and passing(index, "day>2023-11-15T12:00Z") == [0, 1, 2]
+
+
+def test_a_decimal_column_is_compared_with_a_finer_value(X, path, hasher):
+    index = Index.build(X[:2], path, hasher, items={"id": [1, 2], "price": [Decimal("2.55"), Decimal("2.56")]})
+    assert passing(index, "price>2.555") == passing(index, "price in 2.560,3") == [1]
 
 
 def test_every_output_keeps_nanoseconds_and_zones(tmp_path, timed, X):

@@ -92,6 +92,16 @@ def test_a_title_above_a_list_is_skipped(tmp_path, title):
     assert read_ids(written(tmp_path, "ids.txt", f"{title}id\n4\n5\n")).to_pylist() == ["4", "5"]
 
 
+def test_a_header_may_be_a_comment(tmp_path):
+    np.savetxt(tmp_path / "t.csv", [[4, 7]], "%d", ",", header="id,size")
+    assert items(tmp_path / "t.csv", 1) == {"id": ["4"], "size": [7]}
+
+
+def test_rows_that_may_be_a_title_are_skipped_only_with_a_warning(tmp_path, caplog):
+    assert read_ids(written(tmp_path, "t.csv", "fr,\nid,Indonesian\nit,\n")).to_pylist() == ["it"]
+    assert "if line 1 holds an id" in caplog.text
+
+
 def test_ids_that_end_in_numbers_are_no_word_vectors(tmp_path):
     file = written(tmp_path, "ids.txt", "Room 4 12\nRoom 5 12\n")
     assert read_ids(file).to_pylist() == items(file, 2)["id"] == ["Room 4 12", "Room 5 12"]
