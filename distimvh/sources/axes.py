@@ -40,7 +40,7 @@ class _OnlyRow(WholeSource):
         return self.inner.read(0, 1).reshape(self.shape)
 
 
-def _matrix_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
+def matrix_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
     """The first axis is kept if it can be, so that a batch of one row stays one row."""
     longer = [length for length in shape[1:] if length != 1]
     if len(longer) <= 1:
@@ -50,7 +50,7 @@ def _matrix_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
 
 def squeezed(source: Source) -> Source:
     """As a matrix, if it has more than two axes and those beyond two are of length one."""
-    if len(source.shape) <= 2 or (shape := _matrix_shape(source.shape)) is None:
+    if len(source.shape) <= 2 or (shape := matrix_shape(source.shape)) is None:
         return source
     if isinstance(source, RawSource):
         return source.reshaped(shape)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from distimvh.errors import InputError
+from distimvh.sources.axes import matrix_shape
 from distimvh.sources.base import Source, dense_rows
 
 _OPENINGS = ("[", "{", "(", "array(", "np.array(", "tensor(")  # Of a vector that was printed.
@@ -13,6 +14,11 @@ _OPENINGS = ("[", "{", "(", "array(", "np.array(", "tensor(")  # Of a vector tha
 def comes_from(data: Any, package: str) -> bool:
     """A type test that does not import the package."""
     return any(kind.__module__.partition(".")[0] == package for kind in type(data).__mro__)
+
+
+def _without_leftover_axes(array: Any) -> Any:
+    shape = matrix_shape(array.shape) if array.ndim > 2 else None
+    return array if shape is None else array.reshape(shape)
 
 
 class ArraySource(Source):
@@ -38,6 +44,7 @@ class DaskSource(Source):
     def __init__(self, array: Any, name: str) -> None:
         if np.isnan(array.shape).any():
             raise InputError(f"{name}: this Dask array's shape is unknown; call compute_chunk_sizes() on it")
+        array = _without_leftover_axes(array)
         if array.dtype.type.__module__ == "ml_dtypes":
             array = array.astype(np.float32)  # Here, so that `array` is still what lazy results are made from.
         self.array, self.name, self.shape, self.dtype = array, name, array.shape, array.dtype
@@ -136,4 +143,4 @@ def from_memory(
 
         check_descriptors(name, len(check_stored(data, name, allow_missing_chunks)))
         return ArraySource(data, name)
-    return ArraySource(_as_array(data, name, skip_columns), name)
+    return ArraySource(_without_leftover_axes(_as_array(data, name, skip_columns)), name)

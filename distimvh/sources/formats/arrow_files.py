@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from os import SEEK_END
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from distimvh.sources.base import parsing
 from distimvh.sources.format_names import format_of
 
 _PARQUET = ("parquet", "pq")
+_BUFFER_BYTES = 1 << 20
 _FOOTER_GROWTH = 8  # About how much larger a Parquet footer is once it is parsed.
 
 
@@ -79,10 +81,11 @@ class _Parquet(Reader):
 
         super().__init__(file, remember)
         self._contents = remember(self._find_contents)
+        is_large = file.seek(0, SEEK_END) > _BUFFER_BYTES  # A buffer grows to whatever size a damaged page claims.
         self._parquet = parquet.ParquetFile(
             file,
             metadata=self._contents.footer,
-            buffer_size=1 << 20,
+            buffer_size=_BUFFER_BYTES if is_large else 0,
             pre_buffer=False,
             page_checksum_verification=True,
         )
