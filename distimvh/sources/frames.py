@@ -69,7 +69,7 @@ def vectors_of_frame(frame: Any, name: str, skip_columns: tuple[str, ...]) -> An
         raise InputError(f"{name}: has several columns of vectors ({headings}); pass one of them")
     if found:
         return columns[found[0]]
-    if not len(frame):
+    if not len(frame) and ("id" in map(str.casefold, names) or np.asarray(frame).dtype == object):
         return np.empty((0, 0), np.float32)  # With no cells, a column of vectors looks like any other.
     return frame
 

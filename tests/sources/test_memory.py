@@ -11,7 +11,7 @@ from test_table_vectors import CODES, DIMENSIONS, SPARK, V, sparse
 
 from distimvh import InputError, open_vectors
 from distimvh.sources.codes import as_codes
-from distimvh.sources.vectors import as_vectors
+from distimvh.sources.vectors import as_queries, as_vectors
 
 BESIDE = {"id": range(120), "title": ["a title"] * 120}
 FORMS = {
@@ -73,3 +73,8 @@ def test_codes_as_bytes(column):
 def test_adding_no_rows_changes_nothing(index, empty):
     index.add(empty)
     assert len(index) == 1500
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_an_empty_frame_of_dimensions_keeps_its_width(frame):
+    assert as_queries(frame(DIMENSIONS)[:0]).shape == (0, 12)
