@@ -18,7 +18,7 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".list")
 DELIMITERS = ",;\t"
 LABEL_HEADINGS = ("label", "labels", "class", "classes", "category", "categories", "target", "tag", "tags", "y")
 TOP_ROWS = 50  # A header is looked for among this many.
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _HEAD_BYTES = 1 << 18
 MAX_ROW_BYTES = 64 << 20
 

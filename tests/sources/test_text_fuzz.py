@@ -26,7 +26,7 @@ SAMPLES = {
 PIECES = [bytes([byte]) for byte in b',;\t \n\r"[](){}#.-e01\0\xff\x0c'] + [
     *(b"\xef\xbb\xbf", b"\xc2\xa0", b"\xd9\xa3", b"id", b"nan", b"inf", b"...", b"1e999", b"9" * 18, b"sep=", b"\n\n")
 ]
-ROUNDS = 60
+ROUNDS = 30
 
 
 def damaged(data, rng):

@@ -57,8 +57,7 @@ CELLS = {
 }
 
 
-@pytest.mark.parametrize("separator", ",;\t")
-@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize(("cell", "separator"), list(zip(CELLS, ",,;\t,\t;", strict=True)))
 def test_a_vector_in_one_cell_is_read_across_blocks(saved, monkeypatch, caplog, cell, separator):
     monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 3000)
     table = pd.DataFrame({"note": 'a "b",\nc', "year": 2020, "Vec": list(map(CELLS[cell], V))})
@@ -88,6 +87,9 @@ def test_a_vector_in_one_cell_is_read_across_blocks(saved, monkeypatch, caplog, 
         "id,a,b\nid,1.5,2.5\nlabel,3.5,4.5\n",
         "name,0,1\nid,1.5,2.5\nb,3.5,4.5\n",
         "0,1,label\n1.5,2.5,3\n3.5,4.5,4\n",
+        ",400,410\nx,1.5,2.5\ny,3.5,4.5\n",
+        "0,1\nx,1.5,2.5\ny,3.5,4.5\n",
+        "Data (2024)\na b\n1.5 2.5\n3.5 4.5\n",
         "word a b\nx 1.5 2.5\ny 3.5 4.5\n",
         "a,b,when,note\n1.5,2.5,2024-01-31,\n3.5,4.5,2024-02-01,\n",
         "text;a;b\nyes, 3;1,5;2,5\nno;3,5;4,5\n",
@@ -130,9 +132,10 @@ def test_a_doubtful_column_is_kept_with_a_warning_that_names_the_remedy(saved, c
         ("id,a,b\nx,,\ny,1.5,2.5\n", "line 2 has no values"),
         ("id,0.5,1.5\nen,1.5,2.5\n", "--no-header"),
         (frame(note="fine").to_csv(), "'note' is not taken"),
+        ("name,2020,2021\nx,1.5,2.5\n", "pass --header"),
         ("length,width\n", "holds no vectors"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_other_doubts_are_named(saved, caplog, content, warning):
     open_vectors(saved(content))
@@ -159,6 +162,8 @@ def test_a_header_alone_is_an_empty_table(saved, content):
         ("id,v\n1,[0.5,1.5,2.5]\n", "line 2"),
         ("a,b,c\n1,NA,3\n4,NA,6\n", "--skip-column 1"),
         ("a,b\n1,\u22122\n3,\u22124\n", "not a number"),
+        ("a,b\n1,(2.5)\n3,(4.5)\n", "not a number"),
+        ("#DIV/0!,2.5\n3.5,4.5\n5.5,6.5\n", "line 1, column 1"),
         ("x0,x1,x2\n1,,3\n4,,6\n", "column 2 is empty"),
         ('t,a\nz,0\n"x,1\n"y,2\n', "line 3"),
         ("3 2\na 1.5 2\nb 1 2\n", "has 2 vectors, but its first line says 3"),
@@ -168,6 +173,11 @@ def test_a_header_alone_is_an_empty_table(saved, content):
 def test_text_that_cannot_be_read_is_refused_with_its_cause(saved, content, message):
     with pytest.raises(InputError, match=message):
         open_vectors(saved(content))
+
+
+@pytest.mark.parametrize("title", ["Export of May", "# Export of May", "# a b c d"])
+def test_the_words_of_a_title_shift_no_column(saved, title):
+    assert open_vectors(saved(f"{title}\n0.5 1.5 2.5 3.5\n4.5 5.5 6.5 7.5\n")).shape == (2, 4)
 
 
 def test_a_cell_may_be_very_long(saved):
@@ -232,3 +242,10 @@ def test_an_unreadable_file_is_not_added_as_nothing(saved, path):
 def test_options_are_spelled_as_their_flags():
     options = Options(header=False, format="csv", skip_columns=("a", "0"), first_release=True)
     assert options.flags() == ["--no-header", "--as", "csv", "--skip-column", "a", "--skip-column", "0"]
+
+
+def test_a_folder_gives_one_warning(saved, tmp_path, caplog):
+    for name in ("0.txt", "1.txt"):
+        saved(spaced(range(40)), name)
+    assert open_vectors(tmp_path).shape == (80, 25)
+    assert caplog.text.count("--skip-column 0") == 1

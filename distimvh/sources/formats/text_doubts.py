@@ -1,12 +1,12 @@
-"""Warnings about a table with a column for each dimension, where it can be read but may be meant otherwise."""
+"""Where a table with a column for each dimension can be read, but may be meant otherwise. Each doubt is a warning."""
 
 import re
 import shlex
+from collections.abc import Iterator
 
 import numpy as np
 
 from distimvh.locations import Location
-from distimvh.progress import log
 from distimvh.sources.formats.text_columns import numbered_columns
 from distimvh.sources.formats.text_rows import NumberColumns
 from distimvh.sources.formats.text_top import Top
@@ -37,7 +37,7 @@ def _unlike_the_rest(values: np.ndarray) -> list[int]:
     return [0] if (first[1:] > first[:-1]).all() or first.max() > 2 * float(np.abs(rest).max()) else []
 
 
-def warn_of_columns(top: Top, layout: NumberColumns, skipped: set[int], values: np.ndarray) -> None:
+def about_columns(top: Top, layout: NumberColumns, skipped: set[int], values: np.ndarray) -> Iterator[str]:
     """`skipped` are the columns that the user named, and `values` the first vectors."""
     taken = set(layout.columns)
     left_out = [
@@ -46,7 +46,7 @@ def warn_of_columns(top: Top, layout: NumberColumns, skipped: set[int], values: 
         if top.heading(column).casefold() != "id" and (column or top.heading(column))
     ]
     if left_out:
-        log.warning("%s: %s not taken as part of the vectors", top.location, _named(top, left_out))
+        yield f"{_named(top, left_out)} not taken as part of the vectors"
 
     numbered = {column: number for column, number in numbered_columns(top).items() if column in taken}
     doubtful = {column for column in taken if _ID_HEADING.fullmatch(top.heading(column))}
@@ -54,32 +54,34 @@ def warn_of_columns(top: Top, layout: NumberColumns, skipped: set[int], values: 
         doubtful |= taken - numbered.keys()
     if len(values):
         doubtful |= {layout.columns[position] for position in _unlike_the_rest(values)}
-    if doubtful:
-        columns = sorted(doubtful)
-        log.warning(
-            "%s: %s taken as part of the vectors, though unlike the rest; to leave out ids or other facts, pass %s",
-            top.location,
-            _named(top, columns),
-            " ".join(f"--skip-column {shlex.quote(top.key(column))}" for column in columns[:_SHOWN]),
+    if columns := sorted(doubtful):
+        flags = " ".join(f"--skip-column {shlex.quote(top.key(column))}" for column in columns[:_SHOWN])
+        yield (
+            f"{_named(top, columns)} taken as part of the vectors, though unlike the rest; to leave out ids or other "
+            f"facts, pass {flags} (skip_columns=)"
         )
     if list(numbered.values()) != sorted(numbered.values()):
-        log.warning(
-            "%s: its numbered headings are out of order, and dimensions go by position; give every file the same order",
-            top.location,
-        )
+        yield "its numbered headings are out of order, and dimensions go by position; give every file the same order"
 
 
-def warn_of_rows_without_values(layout: NumberColumns, block: Block, location: Location) -> bool:
-    """Whether a filled row of the block gives no vector."""
-    row = next((row for row in layout.grid.rows(block, location) if not layout.has_values(row)), None)
-    if row:
-        log.warning("%s: line %s has no values; such rows are left out", location, f"{row.line:,}")
-    return row is not None
+def about_first_row(top: Top, values: np.ndarray) -> Iterator[str]:
+    """Rising whole numbers above fractions may be headings, such as years."""
+    if top.headings or len(values) < 2 or values.shape[1] < 2:
+        return
+    first, second = values[:2]
+    if (first == np.round(first)).all() and (first[1:] > first[:-1]).all() and (second != np.round(second)).all():
+        yield f"line {top.rows[0].line} is read as a vector; if it is the header, pass --header"
 
 
-def warn_of_totals(block: Block, last: np.ndarray, sums: np.ndarray, n_rows: int, location: Location) -> None:
+def about_gaps(layout: NumberColumns, block: Block, location: Location) -> Iterator[str]:
+    """A row may hold an id or a note, and no vector."""
+    if row := next((row for row in layout.grid.rows(block, location) if not layout.has_values(row)), None):
+        yield f"line {row.line:,} has no values, and such rows are left out"
+
+
+def about_last_row(block: Block, last: np.ndarray, sums: np.ndarray, n_rows: int) -> Iterator[str]:
     """`last` is the last vector, which lies in `block`, and `sums` adds up all `n_rows` of them."""
     line = block.data.rstrip(b' \t\r\n,;"').splitlines()[-1]
     adds_up = n_rows >= _ROWS_FOR_A_PATTERN and len(last) > 1 and last.all() and np.allclose(sums, 2 * last, 1e-3, 0)
     if adds_up or (n_rows > 2 and _TOTAL.match(line)):
-        log.warning("%s: its last row is read as a vector, but looks like totals; if so, remove it", location)
+        yield "its last row is read as a vector, but looks like totals; if so, remove it"

@@ -16,7 +16,7 @@ from distimvh.sources.formats.vector_cells import are_vector_cells
 NOT_FEATURES = {"id", "index", "unnamed: 0", *text.LABEL_HEADINGS} - {"y"}
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "<na>", "\\n", "-", "?"}
 _LIST = re.compile(r"[\[{(][-+.,\deE\s]*+[\]})]")
-_ENDS_IN_NUMBERS = re.compile(r"\S +[-+.\deE]+ +[-+.\deE]+ *$")
+_ENDS_IN_NUMBERS = re.compile(r"(?:^| )[-+.\deE]+ +[-+.\deE]+ *$")
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _QUOTED_CELL = re.compile(rf"(?<![^,;\t\r\n]){_QUOTED.pattern}(?![^,;\t\r\n])")
 _COMMENT = re.compile(r"^# [^\r\n]*", re.MULTILINE)
@@ -77,11 +77,17 @@ def _has_plain_quotes(top: str) -> bool:
     return is_open and len(set(map(len, lines))) == 1 and len(lines[0]) > 1
 
 
+def _has_fractions(row: text.Row) -> bool:
+    return any(text.is_number(cell) and ("." in cell or "," in cell) for cell in row.cells)
+
+
 def _is_comment(row: text.Row, rows: list[text.Row]) -> bool:
     """Among ids that are text, one may start with #."""
     if not row.cells[0].startswith("#"):
         return False
-    return row.cells[0].startswith("# ") or row.cells[0] == "#" or text.is_number(rows[-1].cells[0])
+    if row.cells[0].startswith("# ") or row.cells[0] == "#":
+        return True
+    return text.is_number(rows[-1].cells[0]) and not _has_fractions(row)
 
 
 def _uncommented(row: text.Row, delimiter: str) -> text.Row:
@@ -91,7 +97,7 @@ def _uncommented(row: text.Row, delimiter: str) -> text.Row:
     cells = [row.cells[0].lstrip("# "), *row.cells[1:]]
     if len(cells) == 1 or delimiter == " ":  # NumPy writes the header as it was typed, whatever the separator.
         line = " ".join(cells).strip()
-        cells = re.split(r"\s*[,;\t]\s*" if re.search("[,;\t]", line) else " +", line)
+        cells = re.split("[,;\t]" if re.search("[,;\t]", line) else " +", line)
     return text.Row(row.line, cells)
 
 
@@ -109,12 +115,23 @@ def _counts_columns(row: text.Row) -> bool:
     return len(numbers) > 1 and numbers == [str(first + n) for n in range(len(numbers))]
 
 
+def _names_its_rows(rows: list[text.Row]) -> bool:
+    """Whether the first column holds text, or counts from 0, as a data frame's index does."""
+    names = [row.names[0] for row in rows[: text.TOP_ROWS]]
+    is_text = all(name and not text.is_number(name) for name in names)
+    return is_text or names == [str(number) for number in range(len(names))]
+
+
 def _is_header(row: text.Row, below: list[text.Row], location: Location) -> bool:
     """For a first row that holds numbers."""
     if row.names[0] in NOT_FEATURES:
-        if any("." in cell and text.is_number(cell) for cell in row.cells):
+        if _has_fractions(row):
             log.warning("%s: line %d is taken for the header; if it is a vector, pass --no-header", location, row.line)
         return True
+    if below and _names_its_rows(below):
+        is_one_short = len(row.cells) == len(below[0].cells) - 1 and all(map(text.is_number, row.filled))
+        if is_one_short or not row.names[0]:  # The column of names has no heading.
+            return True
     if not _counts_columns(row):
         return False
     words = [n for n, cell in enumerate(row.cells) if cell.strip() and not text.is_number(cell)]
@@ -147,7 +164,7 @@ def _start_of_numbers(rows: list[text.Row], header: bool | None, location: Locat
         above -= 1
     is_headed = above > 0 and len(rows[above - 1].filled) >= width - 1 > 0
     if first.names[0] in NOT_FEATURES and is_headed and rows[above - 1].names[0] not in NOT_FEATURES:
-        is_headed = not (_counts_columns(first) or len(rows[above - 1].filled) < width)
+        is_headed = _has_fractions(first) and len(rows[above - 1].filled) >= width
     if is_headed:
         return above
     return start + (_is_header(first, rows[start + 1 :], location) if header is None else header)
@@ -157,6 +174,8 @@ def _start_of_cells(rows: list[text.Row]) -> int | None:
     """The position of the first row of data, if the top rows hold vectors in cells."""
     for number, row in enumerate(rows[: text.TOP_ROWS + 1]):
         lists = [n for n, cell in enumerate(row.cells) if "[" in cell or "{" in cell or "(" in cell]
+        if not lists:
+            continue
         are_vectors = are_vector_cells(pa.array([row.cells[n] for n in lists], pa.string())).to_pylist()
         if True not in are_vectors or len(row.cells) != len(rows[min(number + 1, len(rows) - 1)].cells):
             continue
@@ -183,7 +202,8 @@ def _headings(above: list[text.Row], first: text.Row, delimiter: str) -> list[st
     if is_comment and len(header.filled) + (not headings[0]) not in (width, len(first.filled)):
         return []
     if len(headings) == width - 1 and first.cells[-1].strip():  # R leaves out the heading of its row names.
-        return ["", *headings]
+        is_dimension = text.is_number(first.cells[0]) and "." in first.cells[0]  # Then the line above is a title.
+        return [] if is_dimension else ["", *headings]
     return [*headings, *[""] * width][:width]
 
 

@@ -39,22 +39,30 @@ def _parsed(location: Location, layout: NumberColumns | VectorColumn | TextColum
         yield block, rows
 
 
-def _doubted(top: Top, layout: NumberColumns, skipped: set[int]) -> _Checked:
-    """Every block, with a warning for each doubt."""
-    location, sums, n_rows, last, has_gaps = top.location, np.zeros(len(layout.columns)), 0, None, False
-    for block, rows in _parsed(location, layout):
-        if block.line == layout.first_line:
-            text_doubts.warn_of_columns(top, layout, skipped, rows[:_SAMPLE_ROWS])
-        if not has_gaps and len(layout.columns) < top.grid.width and _has_other_lines(block, len(rows)):
-            has_gaps = text_doubts.warn_of_rows_without_values(layout, block, location)
-        if len(rows):
-            with np.errstate(all="ignore"):
-                sums += rows.sum(axis=0)
-            n_rows, last = n_rows + len(rows), (block, rows[-1])
-        yield block, rows
-    if last:
-        with np.errstate(all="ignore"):
-            text_doubts.warn_of_totals(*last, sums, n_rows, location)
+def _matrix(top: Top, layout: NumberColumns, skipped: set[int]) -> Source:
+    """The vectors, with the doubts that arise while they are checked."""
+    location = top.location
+    doubts: list[str] = []
+    gaps: list[str] = []
+
+    def checked() -> _Checked:
+        sums, n_rows, last = np.zeros(len(layout.columns)), 0, None
+        for block, rows in _parsed(location, layout):
+            if block.line == layout.first_line:
+                doubts.extend(text_doubts.about_columns(top, layout, skipped, rows[:_SAMPLE_ROWS]))
+                doubts.extend(text_doubts.about_first_row(top, rows))
+            if not gaps and len(layout.columns) < top.grid.width and _has_other_lines(block, len(rows)):
+                gaps.extend(text_doubts.about_gaps(layout, block, location))
+            if len(rows):
+                sums, n_rows, last = sums + rows.sum(axis=0), n_rows + len(rows), (block, rows[-1])
+            yield block, rows
+        if last:
+            doubts.extend(text_doubts.about_last_row(*last, sums, n_rows))
+
+    with np.errstate(all="ignore"):
+        source = TextSource(location, layout, checked())
+    source.doubt = ". Also, ".join(doubts + gaps)
+    return source
 
 
 def _empty(location: Location) -> Source:
@@ -89,8 +97,7 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
     left_out = skipped | top.labelled_columns()
     if columns := vector_columns(top, left_out):
         return {top.key(column): _vector_column(top, column) for column in columns}
-    layout = number_columns(top, left_out)
-    return {"": TextSource(location, layout, _doubted(top, layout, skipped))}
+    return {"": _matrix(top, number_columns(top, left_out), skipped)}
 
 
 def named_column(location: Location, key: str, options: Options) -> Source:

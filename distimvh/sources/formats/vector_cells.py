@@ -29,7 +29,9 @@ def _bare(cells: pa.Array) -> pa.Array:
 
 def are_vector_cells(cells: pa.Array) -> pa.Array:
     """For each cell, whether it is numbers in brackets. Parsing it may still find faults."""
-    return compute.match_substring_regex(_bare(cells), _STARTS_AS_NUMBERS)
+    cells = _bare(cells)
+    is_negative_amount = compute.match_substring_regex(cells, r"^\([\d.]*\)$")  # As accountants write it.
+    return compute.and_not(compute.match_substring_regex(cells, _STARTS_AS_NUMBERS), is_negative_amount)
 
 
 def holds_vector_cells(cells: pa.Array) -> bool:

@@ -80,7 +80,9 @@ def holds_words(location: Location) -> bool:
     layout, lines = _layout(top), [text.decode(line, location, number) for number, line in _top_lines(top)]
     if layout.n_rows is not None and layout.dim > 1 and len(lines) > 1 and len(lines[1].split()) > layout.dim:
         return True
-    if not lines or not _is_word_and_numbers(lines[0]) or lines[0].split()[1:3] == ["0", "1"]:
+    if not lines or not _is_word_and_numbers(lines[0]):
+        return False
+    if lines[0].split()[1:4] == ["0", "1", "2"] or ("." not in lines[0] and "." in lines[-1]):  # Numbered headings.
         return False
     n_worded = sum(
         _is_word_and_numbers(line) and not text.is_number(line.split()[0]) and not _IN_A_TABLE.search(line.rstrip())
