@@ -66,14 +66,19 @@ def _is_below_a_title(header: text.Row, rows: list[text.Row], id_column: int) ->
     """Whether the rows above this one, if any, are unlike those of its table or are set off from them."""
     above = [row for row in rows if row.line < header.line]
     below = [row for row in rows if row.line > header.line]
-    if all(len(row.filled) != len(header.filled) for row in above):
+    if all(len(row.filled) != len(header.filled) or row.filled[0].startswith("# ") for row in above):
         return True
     if header.line > above[-1].line + 1 and (not below or below[0].line == header.line + 1):
         return True
     if not below:
         return False
-    has_numbers = all(text.is_number(row.cell(id_column)) for row in below)
-    if has_numbers and len(above) == 1 and not text.is_number(above[0].cell(id_column)):
+    heads_numbers = [
+        number
+        for number, heading in enumerate(header.cells)
+        if not text.is_number(heading) and all(text.is_number(row.cell(number)) for row in below)
+    ]
+    may_be_title = (len(above) == 1 or _is_prose(above[0])) and not any(text.is_number(row.filled[0]) for row in above)
+    if heads_numbers and (may_be_title or heads_numbers != [id_column]):
         return True
     return all(map(_is_prose, above)) and not any(map(_is_prose, below))
 

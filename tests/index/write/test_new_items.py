@@ -246,3 +246,12 @@ def test_a_blank_first_part_does_not_choose_the_column_of_ids(tmp_path):
     (tmp_path / "0.csv").write_text("")
     (tmp_path / "1.csv").write_text("x,id\n1,a\n")
     assert as_items(tmp_path, as_vectors(np.ones((1, 1)))).to_pydict() == {"id": ["a"], "x": [1]}
+
+
+def test_workers_read_partitioned_json_lines_that_hold_the_vectors(monkeypatch, tmp_path, path, X, hasher, client):
+    read_by_tasks(monkeypatch)
+    for day in (1, 2):
+        (folder := tmp_path / f"t/day={day}").mkdir(parents=True)
+        (folder / "part.jsonl").write_text(f'{{"id": {day}, "v": {X[day].tolist()}}}\n')
+    index = Index.build(tmp_path / "t", path, hasher, items=tmp_path / "t", client=client)
+    assert index.get(rows=[0, 1]).items.to_pydict() == {"id": ["1", "2"], "day": [1, 2]}

@@ -87,9 +87,13 @@ def test_an_id_spelled_id_is_no_header(tmp_path, ids):
     assert read_ids(file).to_pylist() == items(file, len(ids))["id"] == ids
 
 
-@pytest.mark.parametrize("title", ["Withdrawn in May\n", "Withdrawn\n\n", "Withdrawn\n"])
+@pytest.mark.parametrize("title", ["Withdrawn in May\n", "Withdrawn\n\n", "Withdrawn\n", "Old rows\nv2\n", "# x\n"])
 def test_a_title_above_a_list_is_skipped(tmp_path, title):
     assert read_ids(written(tmp_path, "ids.txt", f"{title}id\n4\n5\n")).to_pylist() == ["4", "5"]
+
+
+def test_a_heading_above_numbers_shows_the_header(tmp_path):
+    assert read_ids(written(tmp_path, "t.csv", "Sent,Monday\nid,size\na,1\n")).to_pylist() == ["a"]
 
 
 def test_a_header_may_be_a_comment(tmp_path):
