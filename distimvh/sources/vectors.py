@@ -48,7 +48,9 @@ def open_vectors(
         format=format,
         skip_columns=skip_columns,
     )
-    return as_array(path, options=options)
+    source = as_array(path, options=options)
+    warn_of_doubt(source)
+    return source
 
 
 def reading_options(

@@ -58,7 +58,9 @@ def decimal_mark(cells: Sequence[str], location: Location) -> str:
 
 def number_columns(top: Top, left_out: set[int]) -> NumberColumns:
     """Every other column is a dimension, unless it holds mostly text, or is empty and not headed like a dimension."""
-    numbered, columns, blank = numbered_columns(top), [], []
+    numbered = numbered_columns(top)
+    columns: list[int] = []
+    blank: list[int] = []
     for column, cells in enumerate(top.columns):
         if column in left_out or _is_text(cells) or _is_list(cells):
             continue
