@@ -33,6 +33,8 @@ def _segment(path, snapshot, ref):
 
 def _batch(snapshot, batch):
     body = {name: plain(getattr(batch, name)) for name in ("first_row", "n_rows", "content", "items", "source", "key")}
+    if source := body["source"]:
+        source["options"] = {name: source["options"][name] for name in ("allow_missing_chunks", "by_column", "header")}
     stamp = batch.source and reopen(batch.source, snapshot.manifest.settings).stamp()
     return body | {"stamp": stamp, "n_deleted": batch.n_rows - count_live(snapshot, batch.first_row, batch.stop_row)}
 
