@@ -15,7 +15,7 @@ from distimvh.sources.code_spellings import Spelling, ValuePerBit, are_bits, as_
 from distimvh.sources.files import is_path
 from distimvh.sources.format_names import CODE_READINGS
 from distimvh.sources.memory import ArraySource
-from distimvh.sources.vectors import as_array
+from distimvh.sources.vectors import as_array, refuse_file_per_vector
 
 _FORMS = (
     "uint8 rows of packed bits, int8 rows (sentence-transformers' binary), rows of booleans, of 0 and 1 or of "
@@ -114,6 +114,7 @@ def _as_found(source: Source, reading: str | None, n_bits: int | None) -> CodeSo
         return CodeSource(source, spelling.n_bits, spelling)
     if kind in "iu" and size == 8 and source.dim == 1 and reading != "bits":
         return CodeSource(source, 64)
+    refuse_file_per_vector(source)
     if len(source.shape) == 1 and kind in "biu" and (size == 1 or reading == "bits"):
         source = ArraySource(source.load().T, source.name)
     if len(source.shape) == 2 and kind == "b":

@@ -4,6 +4,7 @@ On an object store, each folder is listed once, the folders of one depth at the 
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
@@ -103,11 +104,11 @@ def _refuse_mixture(location: Location, parts: list[Location]) -> None:
     formats = [_named_format(part) for part in parts]
     if len(set(formats)) > 1:
         odd = next(part for part, kind in zip(parts, formats, strict=True) if kind != formats[0])
-        commonest = max(sorted(set(formats) - {""}), key=formats.count)
+        commonest = Counter(part.suffix for part in parts if part.suffix).most_common(1)[0][0]
         pattern = "a narrower pattern" if is_pattern(location) else "a pattern"
         raise InputError(
             f"{location}: mixes {parts[0].name} with {odd.name}; choose the parts with {pattern}, such as "
-            f"'*.{commonest}'"
+            f"'*{commonest}'"
         )
 
 

@@ -8,7 +8,7 @@ from distimvh.sources.format_names import READERS, extension_of, is_text
 from distimvh.sources.signatures import BIN_TYPES, Head, format_by_magic
 
 _LFS_START = b"version https://git-lfs.github.com/spec/"
-_LFS_SIZES = range(120, 1024)
+_LFS_SIZES = range(120, 400)
 _OLD_TORCH_START = b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05][^\0]")  # A row of 640 or 896 values in .fvecs begins much the same.
 _FAISS_START = re.compile(rb"I[xwvBHNLR]\w\w..[\0\1]\0", re.DOTALL)  # Four letters for the class, then the dimension.

@@ -1,20 +1,30 @@
 """The parts of a folder or a glob, read as one array."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
+from typing import TypeVar
 
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.locations import Location, Stat
+from distimvh.locations import Location, Stat, locate
 from distimvh.sources.base import Source
-from distimvh.sources.folders import find_parts  # noqa: F401
+from distimvh.sources.fetching import overlapped
+
+R = TypeVar("R")
 
 
 def fixed_prefix(url: str) -> str:
     """The folder below which all that a path or a pattern names must lie."""
     return re.split(r"/[^/]*[*?[]", url)[0]
+
+
+def for_each_file(request: Callable[[Source], R], files: Sequence[Source]) -> list[R]:
+    """The results for each file's source, in order: overlapped on an object store, and otherwise in turn."""
+    if any(file.origin and not locate(file.origin.url).is_local for file in files[:1]):
+        return overlapped(request, files)
+    return [request(file) for file in files]
 
 
 class PartsSource(Source):
@@ -42,7 +52,8 @@ class PartsSource(Source):
         self.fetches_rows = all(part.fetches_rows for part in self.parts)
 
     def listing(self) -> dict[str, Stat]:
-        return {f"{i}/{name}": stat for i, part in enumerate(self.parts) for name, stat in part.listing().items()}
+        listings = for_each_file(lambda part: part.listing(), self.parts)
+        return {f"{i}/{name}": stat for i, listing in enumerate(listings) for name, stat in listing.items()}
 
     def files(self) -> list[Source]:
         return [part for part in self.parts if len(part)]

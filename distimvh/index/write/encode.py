@@ -20,6 +20,7 @@ from distimvh.index.write.producer import (
 )
 from distimvh.index.write.transaction import Outcome, Transaction
 from distimvh.sources.base import Source
+from distimvh.sources.parts import for_each_file
 from distimvh.storage.checked_json import plain
 from distimvh.storage.manifest import Batch, Part, SegmentRef
 
@@ -71,7 +72,7 @@ class NewRows:
     ) -> None:
         self.space, self.source, self.items = space, source, items
         self.items_digest = items.digest if items else None
-        self.parts = [unread_part(file) for file in source.files()]
+        self.parts = for_each_file(unread_part, source.files())
         settings, chunk_rows = space.settings, source.chunks[0] if source.chunks and not source.is_mapped else 1
         layout = choose_layout(len(source), space, shard_rows, chunk_rows)
         what = [plain(tuple(self.parts)), source.shape, source.dtype.str] if source.origin else os.urandom(16).hex()

@@ -16,7 +16,7 @@ from distimvh.index.write.older_folders import OlderFolders
 from distimvh.locations import locate
 from distimvh.runners import Runner
 from distimvh.sources.base import Origin, Source
-from distimvh.sources.parts import fixed_prefix
+from distimvh.sources.parts import fixed_prefix, for_each_file
 from distimvh.storage.ledger import beginning
 from distimvh.storage.manifest import Batch, Manifest, Part
 from distimvh.storage.snapshot import Snapshot
@@ -63,7 +63,8 @@ class Folder:
         self._url, self._files = source.origin.url, source.files()
         self.ranges = file_ranges(source)
         digests = items.digests(self.ranges) if items else [None] * len(self._files)
-        self._parts = [replace(unread_part(file), items=own) for file, own in zip(self._files, digests, strict=True)]
+        unread = for_each_file(unread_part, self._files)
+        self._parts = [replace(part, items=own) for part, own in zip(unread, digests, strict=True)]
         self._listed = {_place(part.source) for part in self._parts}
         self._older = OlderFolders(source, self._parts, items, runner)
 

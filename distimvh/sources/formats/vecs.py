@@ -53,8 +53,9 @@ def bin_arrays(location: Location, options: Options) -> dict[str, Source]:
     source = RawSource(location, (n, dim), BIN_TYPES[kind], 8)
     with_distances = kind == "ibin" and size == 2 * source.end - 8  # As ground truth files have.
     if size != source.end and not with_distances:
+        named_by = "format" if options.format else "extension"
         raise InputError(
             f"{location}: its header gives {n:,} rows of {dim:,} {source.dtype} values, or {source.end:,} bytes, but "
-            f"it has {size:,}; copy it again, or correct the header or the {'format' if options.format else 'extension'}"
+            f"it has {size:,}; copy it again, or correct the header or the {named_by}"
         )
     return {"": source}

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from distimvh.locations import Location
+from distimvh.sources.folders import find_parts
 from distimvh.sources.format_names import format_of
 from distimvh.sources.formats import arrow
-from distimvh.sources.parts import find_parts
 from distimvh.sources.tables import formats
 from distimvh.sources.tables.beside import SAMPLE_ROWS
 from distimvh.sources.tables.kinds import is_number

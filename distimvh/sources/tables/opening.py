@@ -8,9 +8,9 @@ from distimvh.locations import Location
 from distimvh.sources import text
 from distimvh.sources.base import Options
 from distimvh.sources.files import is_path, split_key
+from distimvh.sources.folders import find_parts
 from distimvh.sources.format_names import READERS, format_of
 from distimvh.sources.formats import word_vectors
-from distimvh.sources.parts import find_parts
 from distimvh.sources.tables import columnar, formats, text_readings, word_items
 from distimvh.sources.tables.beside import UNKNOWN, Beside
 from distimvh.sources.tables.in_memory import table_in_memory

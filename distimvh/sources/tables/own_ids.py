@@ -11,8 +11,8 @@ from distimvh.locations import Location, locate
 from distimvh.sources import text
 from distimvh.sources.base import Options, Source
 from distimvh.sources.files import is_path, open_file, split_key
+from distimvh.sources.folders import find_parts
 from distimvh.sources.formats import arrow, json_rows
-from distimvh.sources.parts import find_parts
 from distimvh.sources.tables import columnar, formats
 from distimvh.sources.tables.kinds import decoded, is_number, is_text, is_uuid
 from distimvh.sources.tables.opening import table_format
