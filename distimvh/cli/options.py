@@ -224,7 +224,12 @@ where = click.option(
 )
 query_view = click.option("--view", metavar="NAME", help="The view of the queries.  [default: the index's own]")
 rerank = together(
-    click.option("--rerank", type=POSITIVE, metavar="N", help="Order the top N by their true distances."),
+    click.option(
+        "--rerank",
+        type=POSITIVE,
+        metavar="N",
+        help="Order the top N by true distance or, across views, by real values.",
+    ),
     click.option("--probes", type=POSITIVE, metavar="N", help="The cells to visit, for nearest and imh-cells."),
     click.option(
         "--recall",

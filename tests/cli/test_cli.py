@@ -67,9 +67,8 @@ def test_text_finds_images_and_the_sample_stays_paired():
     run("build", "d.npz:image", "i.idx", "--model", "m.npz", "--view", "image")
     run("search", "i.idx", "d.npz:text", "--view", "text", "-o", "h.npz")
     assert np.mean(labels[np.load("h.npz")["rows"]] == labels[:, None]) > 0.9
-    assert (
-        "cannot be re-ranked" in run("search", "i.idx", "d.npz:text", "--view", "text", "--rerank", 20, code=1).stderr
-    )
+    run("search", "i.idx", "d.npz:text", "--view", "text", "--rerank", 20, "-o", "reranked.npz")
+    assert np.mean(labels[np.load("reranked.npz")["rows"]] == labels[:, None]) > 0.9
 
 
 def test_a_failed_check_exits_1(index, path):

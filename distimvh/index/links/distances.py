@@ -1,5 +1,6 @@
 """Exact distances between queries and stored rows, from their checked vectors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,34 +14,7 @@ from distimvh.runners import Runner, ThreadRunner
 
 NO_ROW = ROW_MASK  # Pads a grid of candidates. It lies in no block, and sorts last.
 
-
-@dataclass(frozen=True)
-class Exact:
-    vectors: StoredVectors
-    runner: Runner
-
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        return self.vectors.take(rows)
-
-    def distances(self, grid: np.ndarray, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
-        """Of a line of candidates for each query, and infinity for their padding. `rows` lists the candidates.
-
-        Tasks share the source's blocks, so that each block is read once for all queries.
-        """
-        vectors, runner = self.vectors, self.runner
-        if runner.is_remote and not vectors.is_stored:
-            runner = ThreadRunner()
-        if runner.slots == 1 and not runner.is_remote:
-            return _measure_grid(vectors, grid, rows, queries)
-        # Even shares of the row numbers, so that a worker meets the same blocks in every search.
-        edges, even = vectors.blocks(rows).edges, np.linspace(0, vectors.snapshot.manifest.next_row, runner.slots + 1)
-        cuts = edges[np.minimum(edges.searchsorted(even), len(edges) - 1)]
-        masks = [(grid >= low) & (grid < high) for low, high in pairwise(cuts.tolist())]
-        tasks = [(vectors, grid[mask], mask.sum(axis=1), queries) for mask in masks]
-        distances = np.full(grid.shape, np.inf)
-        for mask, measured in zip(masks, runner.run(measure_share, tasks, sticky=True), strict=True):
-            distances[mask] = measured
-        return distances
+Measure = Callable[[StoredVectors, np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # Of a grid, its rows and queries.
 
 
 def _measure_grid(vectors: StoredVectors, grid: np.ndarray, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
@@ -68,11 +42,45 @@ def _measure_grid(vectors: StoredVectors, grid: np.ndarray, rows: np.ndarray, qu
     return vectors.checked(measure_all)
 
 
-def measure_share(vectors: StoredVectors, rows: np.ndarray, counts: np.ndarray, queries: np.ndarray) -> np.ndarray:
+@dataclass(frozen=True)
+class Exact:
+    """Measures stored rows on a runner, by default in the index's metric."""
+
+    vectors: StoredVectors
+    runner: Runner
+    measure: Measure = _measure_grid
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self.vectors.take(rows)
+
+    def distances(self, grid: np.ndarray, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
+        """Of a line of candidates for each query, and infinity for their padding. `rows` lists the candidates.
+
+        Tasks share the source's blocks, so that each block is read once for all queries.
+        """
+        vectors, runner = self.vectors, self.runner
+        if runner.is_remote and not vectors.is_stored:
+            runner = ThreadRunner()
+        if runner.slots == 1 and not runner.is_remote:
+            return self.measure(vectors, grid, rows, queries)
+        # Even shares of the row numbers, so that a worker meets the same blocks in every search.
+        edges, even = vectors.blocks(rows).edges, np.linspace(0, vectors.snapshot.manifest.next_row, runner.slots + 1)
+        cuts = edges[np.minimum(edges.searchsorted(even), len(edges) - 1)]
+        masks = [(grid >= low) & (grid < high) for low, high in pairwise(cuts.tolist())]
+        tasks = [(self.measure, vectors, grid[mask], mask.sum(axis=1), queries) for mask in masks]
+        distances = np.full(grid.shape, np.inf)
+        for mask, measured in zip(masks, runner.run(measure_share, tasks, sticky=True), strict=True):
+            distances[mask] = measured
+        return distances
+
+
+def measure_share(
+    measure: Measure, vectors: StoredVectors, rows: np.ndarray, counts: np.ndarray, queries: np.ndarray
+) -> np.ndarray:
     """The distances of one task's candidates, which alone travel to it: `counts[i]` of `rows` for query i."""
     if not len(rows):
         return np.empty(0)
     used = np.arange(counts.max()) < counts[:, None]
     grid = np.full(used.shape, NO_ROW)
     grid[used] = rows
-    return _measure_grid(vectors, grid, rows, queries)[used]
+    return measure(vectors, grid, rows, queries)[used]

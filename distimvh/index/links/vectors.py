@@ -194,6 +194,36 @@ class StoredVectors:
         by_link = np.split(rows, rows.searchsorted(self.firsts))
         return np.vstack(overlapped(self._take, [some for some in by_link if len(some)]))
 
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        """The checked float32 vectors of one or more ascending rows. Their blocks stay cached for later searches."""
+        return self.checked(lambda: self._gather(rows))
+
+    def _gather(self, rows: np.ndarray) -> np.ndarray:
+        blocks, seen = self.blocks(rows), dict[Location, Stat]()
+        out, is_lone = np.empty((len(rows), self.space.encoder().dim), np.float32), np.zeros(len(rows), bool)
+        cuts = rows.searchsorted(blocks.edges)
+        for number in np.flatnonzero(np.diff(cuts)).tolist():
+            block, span = blocks[number], slice(cuts[number], cuts[number + 1])
+            if block.takes_singly(rows[span]):
+                is_lone[span] = True
+            else:
+                out[span] = self._from_cache(block, rows[span], seen)
+        if is_lone.any():
+            out[is_lone] = self.fetch(rows[is_lone])
+        self.check_maps(seen)
+        return out
+
+    def _from_cache(self, block: Block, rows: np.ndarray, seen: dict[Location, Stat]) -> np.ndarray:
+        """A checked copy of some rows of a block."""
+        matrix, digests = self.load(block, rows, seen)
+        copied, expected = matrix[rows - block.start], digests[rows - block.start]
+        unusable, hashes = hash_rows(copied)
+        if unusable >= 0:
+            raise block.changed(int(rows[unusable]))
+        if len(wrong := np.flatnonzero((expected != 0) & (expected != digests_of(hashes)))):
+            raise block.changed(int(rows[wrong[0]]))
+        return copied
+
     def _take(self, rows: np.ndarray) -> np.ndarray:
         """Of rows that lie in one link."""
         link = self.links[self.firsts.searchsorted(rows[0], "right") - 1]

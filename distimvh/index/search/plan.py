@@ -10,6 +10,7 @@ from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart, filtered
+from distimvh.index.search.across_views import ViewReranker
 from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size
 from distimvh.index.search.collapse import Collapse, rerank_quota
 from distimvh.index.search.forms import Form, HitsForm, MatchesForm
@@ -88,7 +89,7 @@ def plan_nearest(
         scanner = handle.space.nearest(snapshot, parts, handle.runner, wish)
         refiners: list[Refiner] = [WithoutOwnRow(depth)] if are_stored else []
         if vectors:
-            refiners.append(Reranker(vectors, k))
+            refiners.append(_reranker(vectors, request.view, k))
         elif _needs_source(handle, wish, scanner):
             vectors = stored_vectors(handle, request)
         batches = make_batches(handle, request, depth, vectors)
@@ -116,7 +117,7 @@ def _plan_groups(
         quota, refiners = Quota(n_groups), []
         if rerank and vectors:
             quota = rerank_quota(rerank, handle.manifest.n_rows)
-            refiners.append(Collapse(Reranker(vectors, k), n_groups))
+            refiners.append(Collapse(_reranker(vectors, request.view, k), n_groups))
         scanner = GroupScanner(inner.parts, inner, grouping, quota, n_needed=n_groups)
         batches = make_batches(handle, request, quota.n_hits, vectors)
         k = min(k, census.fewest_for(batches.rows) if isinstance(batches, RowBatches) else census.n_groups)
@@ -144,12 +145,17 @@ def stored_vectors(handle: Handle, request: Request) -> StoredVectors:
     settings = handle.manifest.settings
     if isinstance(request.queries, CodeSource) or settings.model is None:
         raise InputError("codes have no vectors to measure, so they cannot be re-ranked; leave out --rerank (rerank=)")
-    if request.view not in (None, settings.view):
+    if isinstance(request.queries, np.ndarray) and request.view not in (None, settings.view):
         raise InputError(
-            f"queries from view {request.view!r} cannot be re-ranked against the index's {settings.view!r} vectors; "
-            "leave out --rerank (rerank=)"
+            f"stored rows are of the index's view {settings.view!r}, not of {request.view!r}; leave out --view (view=)"
         )
     return handle.vectors()
+
+
+def _reranker(vectors: StoredVectors, view: str | None, k: int) -> Reranker:
+    if view is None or view == vectors.space.settings.view:
+        return Reranker(vectors, k)
+    return ViewReranker(vectors, k, view)
 
 
 def _needs_source(handle: Handle, wish: Wish, scanner: Scanner) -> bool:

@@ -27,9 +27,8 @@ class Reranker(Refiner):
     def refine(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
         if not len(found.rows):
             return replace(found, distances=np.empty(0))
-        assert queries.vectors is not None
         rows = found.grid(found.rows, NO_ROW)
-        distances = Exact(self.vectors, runner).distances(rows, found.rows, queries.vectors)
+        distances = self.distances(rows, found.rows, queries, runner)
         ranks = nearest_first(rows, distances, self.k)
         counts = np.minimum(found.counts, self.k)
         real = np.arange(ranks.shape[1]) < counts[:, None]
@@ -38,8 +37,10 @@ class Reranker(Refiner):
 
     def measured(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
         """The same candidates in the same order, with their distances."""
-        assert queries.vectors is not None
         grid = found.grid(found.rows, NO_ROW)
-        return replace(
-            found, distances=Exact(self.vectors, runner).distances(grid, found.rows, queries.vectors)[grid != NO_ROW]
-        )
+        return replace(found, distances=self.distances(grid, found.rows, queries, runner)[grid != NO_ROW])
+
+    def distances(self, grid: np.ndarray, rows: np.ndarray, queries: Queries, runner: Runner) -> np.ndarray:
+        """Of a line of candidates for each query, and infinity for their padding. `rows` lists the candidates."""
+        assert queries.vectors is not None
+        return Exact(self.vectors, runner).distances(grid, rows, queries.vectors)
