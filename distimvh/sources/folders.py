@@ -3,13 +3,14 @@
 On an object store, each folder is listed once, the folders of one depth at the same time, and no file is asked about.
 """
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from distimvh.errors import InputError
+from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Entry, Location
 from distimvh.sources.fetching import for_each
 from distimvh.sources.foreign import refuse_lfs_pointer
@@ -84,6 +85,7 @@ class _Tree:
         return list(dict.fromkeys(entry.location for entry in entries))
 
     def _inside(self, folder: Entry) -> list[Entry]:
+        _refuse_broken_link(folder.location)
         entries = self.visible(folder.location)
         names = saved_names(folder.location, [entry.location.name for entry in entries])
         return entries if names is None else [self.listed[folder.location][name] for name in names]
@@ -100,16 +102,28 @@ def _named_format(part: Location) -> str:
     return extension if is_readable else ""
 
 
+def _pattern_for(parts: list[Location]) -> str:
+    """One for the likeliest parts: binary files before text, and then the commonest."""
+    named = [part for part in parts if _named_format(part)]
+    likely = [part for part in named if not is_text(_named_format(part))] or named
+    suffix = Counter(part.suffix for part in likely).most_common(1)[0][0]
+    is_nested = len({part.parent for part in parts}) > 1
+    return f"**/*{suffix}" if is_nested else f"*{suffix}"
+
+
 def _refuse_mixture(location: Location, parts: list[Location]) -> None:
-    formats = [_named_format(part) for part in parts]
-    if len(set(formats)) > 1:
-        odd = next(part for part, kind in zip(parts, formats, strict=True) if kind != formats[0])
-        commonest = Counter(part.suffix for part in parts if part.suffix).most_common(1)[0][0]
+    if odd := next((part for part in parts if _named_format(part) != _named_format(parts[0])), None):
         pattern = "a narrower pattern" if is_pattern(location) else "a pattern"
         raise InputError(
             f"{location}: mixes {parts[0].name} with {odd.name}; choose the parts with {pattern}, such as "
-            f"'*{commonest}'"
+            f"'{_pattern_for(parts)}'"
         )
+
+
+def _refuse_broken_link(folder: Location) -> None:
+    """It would pass for an empty folder, and its rows would be left out."""
+    if folder.is_local and os.path.islink(folder.url) and not os.path.exists(folder.url):
+        raise NotFoundError(f"{folder}: is a link to a missing file; restore that, or remove the link")
 
 
 def find_parts(location: Location) -> list[Location]:

@@ -60,9 +60,8 @@ def _compressed(head: Head, kind: str) -> str | None:
     return f"is compressed with {codec}, and its name gives no format of text; decompress it, or name one with --as"
 
 
-def _misnamed(head: Head, kind: str) -> str | None:
-    found = format_by_magic(head)
-    if found is None or READERS[found] == READERS.get(kind) or {found, kind} <= {"mat", "h5", "hdf5"}:
+def _misnamed(found: str, kind: str) -> str | None:
+    if READERS[found] == READERS.get(kind) or {found, kind} <= {"mat", "h5", "hdf5"}:
         return None
     return f"holds the format {found}, not {kind}; read it with --as {found} (format='{found}')"
 
@@ -79,8 +78,10 @@ def _raw_rows(head: Head, kind: str) -> str | None:
 def true_cause(file: Location, kind: str) -> InputError | None:
     """Why a file could not be read in the format `kind`, if it is something else that its bytes give away."""
     head = Head.of(file)
-    cause = _misnamed(head, kind) or _pickle(file, head) or _faiss(head) or _compressed(head, kind)
-    cause = cause or _raw_rows(head, kind)
+    if found := format_by_magic(head):
+        cause = _misnamed(found, kind)
+    else:
+        cause = _pickle(file, head) or _faiss(head) or _compressed(head, kind) or _raw_rows(head, kind)
     return InputError(f"{file}: {cause}") if cause else None
 
 

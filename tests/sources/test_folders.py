@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.faults.s3 import bucket
-from distimvh import InputError, open_vectors
+from distimvh import InputError, NotFoundError, open_vectors
 from distimvh.locations import locate
 from distimvh.sources.vectors import as_vectors
 
@@ -48,10 +48,24 @@ def save_dataset(folder, *names):
 def test_partitions_and_parts_without_extensions(tmp_path, names):
     write_parts(tmp_path, *names)
     write_parts(tmp_path, "_temporary/0.parquet", ".hidden", "_SUCCESS")
-    for place in (tmp_path, f"{tmp_path}/**", f"{tmp_path}/**:embedding"):
-        if names[0].startswith("day") and place != tmp_path:
-            place = place.replace("**", "**/*")
+    for place in (tmp_path, f"{tmp_path}/*", f"{tmp_path}/**/*:embedding"):
         assert np.array_equal(as_vectors(place).load(), V)
+
+
+def test_the_pattern_offered_for_a_mixture_finds_its_parts(tmp_path):
+    write_parts(tmp_path, "data/0.parquet")
+    for name in ("README.md", "a.json", "b.json"):
+        (tmp_path / name).write_text("{}")
+    with pytest.raises(InputError, match=r"such as '\*\*/\*\.parquet'"):
+        as_vectors(tmp_path)
+    assert np.array_equal(as_vectors(f"{tmp_path}/**/*.parquet").load(), V)
+
+
+def test_a_part_that_is_a_broken_link_is_not_left_out(tmp_path):
+    write_parts(tmp_path, "0.parquet")
+    (tmp_path / "1.parquet").symlink_to("gone")
+    with pytest.raises(NotFoundError, match=r"1\.parquet: is a link to a missing file"):
+        as_vectors(tmp_path)
 
 
 def test_numbered_parts_are_read_in_the_format_named(tmp_path):
