@@ -39,14 +39,14 @@ def _given(arguments: dict[str, Any]) -> dict[str, Any]:
 @click.argument("queries")
 @options.labels
 @click.option("--query-labels", metavar="FILE", help="The labels of each query.")
-@click.option("--truth", metavar="FILE", help="Each query's nearest rows.  [default: computed exactly]")
+@click.option("--truth", metavar="FILE", help="Each query's nearest rows, or its partner in another view.")
 @_neighbors
 @click.option("-k", type=POSITIVE, multiple=True, help="Report precision and recall at these depths.")
 @options.together(options.query_view, options.rerank, _plots, options.reading, options.compute, options.reported)
 def evaluate(
     index: str, queries: str, k: tuple[int, ...], reading: Reading, compute: Compute, report: Report, **arguments: Any
 ) -> None:
-    """Score an index against labels or true neighbours."""
+    """Score an index against labels, true neighbours or partners in another view."""
     from distimvh.workflows.evaluate import evaluate
 
     with compute.opened(index) as opened:
@@ -64,6 +64,10 @@ def evaluate(
         "at k": at_k,
         "mAP": scores.map,
     }
+    if scores.reranked_map is not None:
+        facts["mAP, re-ranked"] = scores.reranked_map
+    for depth, share in (scores.partner_recall_at or {}).items():
+        facts[f"partner recall at {depth}"] = share
     report.finish(summary, outline(facts))
 
 
@@ -72,7 +76,9 @@ def evaluate(
 @options.together(options.views, options.labels, _trials)
 @click.option("--seeds", multiple=True, metavar="N,...", callback=options.values, help="[default: 0,1,2]")
 @click.option(
-    "--protocol", metavar="NAME", help="imh, held-out, imvh-paper or imvh-paper-nuswide.  [default: by views]"
+    "--protocol",
+    metavar="NAME",
+    help="imh, held-out, supervised, imvh-paper or imvh-paper-nuswide.  [default: by views]",
 )
 @click.option(
     "--sweep",
@@ -84,6 +90,7 @@ def evaluate(
     help="Values of a setting to try.",
 )
 @click.option("--sample", type=click.IntRange(2), metavar="N", help="The most rows to train on.  [default: 100,000]")
+@click.option("--rerank", type=POSITIVE, metavar="N", help="Across views, order the top N by their real values.")
 @click.option("-o", "--output", metavar="DIR", help="Write JSON and CSV here, and resume from it.")
 @options.together(_neighbors, options.metric, _plots, options.reading, options.compute, options.reported)
 def compare(

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from distimvh.errors import InputError
+
 
 @dataclass(frozen=True)
 class Split:
@@ -32,9 +34,20 @@ def _held_out(n_rows: int, seed: int) -> Split:
     return Split(queries, rest[: len(rest) // 2], rest[len(rest) // 2 :])
 
 
+def _supervised(n_rows: int, seed: int) -> Split:
+    queries, rest = _shuffled(n_rows, seed, 1000)
+    if len(rest) <= 30_000:
+        raise InputError(
+            f"the supervised protocol takes 31,000 rows for queries and training, so {n_rows:,} leave none to search; "
+            "use held-out, which splits any number"
+        )
+    return Split(queries, rest[:30_000], rest[30_000:60_000])
+
+
 PROTOCOLS: dict[str, Callable[[int, int], Split]] = {
     "imh": _imh,
     "imvh-paper": _imvh_paper,
     "imvh-paper-nuswide": lambda n_rows, seed: _imvh_paper(n_rows, seed, 100),
     "held-out": _held_out,
+    "supervised": _supervised,
 }

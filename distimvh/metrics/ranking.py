@@ -37,3 +37,17 @@ def by_radius(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def answerable(counts: np.ndarray) -> np.ndarray:
     """The counts of the queries that have a relevant row."""
     return counts[counts[:, :, 1].any(axis=1)]
+
+
+def counts_by_distance(distances: np.ndarray, relevant: np.ndarray) -> np.ndarray:
+    """One query's counts, with each distinct real distance as a level. Rows past the last relevant one share one."""
+    near = distances <= distances[relevant].max(initial=-np.inf)
+    values, levels = np.unique(distances[near], return_inverse=True)
+    counts = np.bincount(2 * levels + relevant[near], minlength=2 * len(values))
+    return np.r_[counts, np.count_nonzero(~near), 0].reshape(1, -1, 2)
+
+
+def average_precisions_by_distance(distances: np.ndarray, relevant: np.ndarray) -> list[float]:
+    """Of the queries that have a relevant row. Both arrays are (n_queries, n_rows)."""
+    useful = np.flatnonzero(relevant.any(axis=1))
+    return [float(average_precision(counts_by_distance(distances[i], relevant[i]))[0]) for i in useful]

@@ -9,6 +9,9 @@ import numpy as np
 from distimvh.errors import InputError
 from distimvh.metrics.ranking import answerable, average_precision, by_radius, found_in_top
 
+DEFAULT_KS = (1, 10, 100, 1000)
+PARTNER_KS = (1, 10, 100)
+
 
 @dataclass(frozen=True, eq=False)
 class Scores:
@@ -28,6 +31,10 @@ class Scores:
     recall_with_ties_at : dict from k to float, or None
         As ann-benchmarks counts recall: a hit that is no farther than the last true neighbour is right. It is given
         for an index of codes, and for a real search of vectors whose source is at hand.
+    partner_recall_at : dict from k to float, or None
+        For queries that each have a partner among the rows of another view: the share that find it in their first k.
+    reranked_map : float or None
+        Mean average precision after re-ranking, if that covered every row. Not given for true neighbours.
     """
 
     protocol: str
@@ -40,10 +47,17 @@ class Scores:
     recall_by_radius: np.ndarray | None = None
     retrieved_by_radius: np.ndarray | None = None
     recall_with_ties_at: dict[int, float] | None = None
+    partner_recall_at: dict[int, float] | None = None
+    reranked_map: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The same, as JSON can hold it."""
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+
+
+def within_depth(ks: Sequence[int], rerank: int | None) -> list[int]:
+    """Those of `ks` that a search with so many candidates can fill."""
+    return [k for k in ks if rerank is None or k <= rerank]
 
 
 def at_k(

@@ -16,6 +16,14 @@ def _mean(values: list[Any]) -> Any:
     return None if any(value is None for value in values) else np.mean(values, axis=0).tolist()
 
 
+def _across_views(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    """The means of the scores that only a search of one view by another has."""
+    recalls = [run.get("partner_recall_at") or {} for run in runs]
+    return {"reranked_map": _mean([run.get("reranked_map") for run in runs])} | {
+        f"partner_recall_at_{k}": _mean([recall.get(k) for recall in recalls]) for k in ("1", "10", "100")
+    }
+
+
 @dataclass(frozen=True)
 class Comparison:
     """`runs` holds a dict for each method, bit length, setting and seed: its scores by direction, or its "error"."""
@@ -35,6 +43,7 @@ class Comparison:
                 groups.setdefault((direction, run["method"], run["bits"], json.dumps(run["params"])), []).append(
                     run | scores
                 )
+        has_partners = any(run.get("partner_recall_at") for runs in groups.values() for run in runs)
         curves = [f"{name}_by_radius" for name in ("precision", "recall", "retrieved")]
         return [
             {"direction": direction, "method": method, "bits": bits, "params": runs[0]["params"], "seeds": len(runs)}
@@ -44,7 +53,11 @@ class Comparison:
                 if len(runs) > 1 and runs[0]["map"]
                 else None
             }
-            | {f"{name}_at_100": _mean([run[f"{name}_at"]["100"] for run in runs]) for name in ("precision", "recall")}
+            | {
+                f"{name}_at_100": _mean([run[f"{name}_at"].get("100") for run in runs])
+                for name in ("precision", "recall")
+            }
+            | (_across_views(runs) if has_partners else {})
             | {
                 name: _mean([run.get(name) for run in runs])
                 for name in ("train_seconds", "encoded_per_second", *curves)

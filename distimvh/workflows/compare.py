@@ -128,6 +128,7 @@ def compare(
     sample: int = 100_000,
     n_neighbors: int = 10,
     metric: str = "l2",
+    rerank: int | None = None,
     output: PathLike | None = None,
     plots: PathLike | None = None,
     client: Any = None,
@@ -142,6 +143,9 @@ def compare(
     training rows.
     With `metric="cosine"` every model ignores length, as in `train`.
 
+    Across views, each query's partner is also sought among the rows that were not trained on. With `rerank`, the scores
+    at k across views are those of the re-ranked search, and one that covers the database also gives "reranked_map".
+
     The folder `output` gets results.json and results.csv, and keeps finished runs so that the comparison resumes.
     A run that fails is reported in the result, and tried again next time.
     """
@@ -151,8 +155,16 @@ def compare(
     one_of("the metric", metric, METRICS)
     whole_number(f"the number of rows of {first.name}", len(first), 10)
     found = None if labels is None else as_labels(labels, len(first), first.name)
+    if rerank is not None and len(views) == 1:
+        raise InputError("compare re-ranks only across views; for one view use `distimvh tune`, or leave out --rerank")
     experiment = Experiment(
-        views, found, protocol, whole_number("sample", sample, 2), metric, whole_number("n_neighbors", n_neighbors)
+        views,
+        found,
+        protocol,
+        sample=whole_number("sample", sample, 2),
+        metric=metric,
+        n_neighbors=whole_number("n_neighbors", n_neighbors),
+        rerank=None if rerank is None else whole_number("rerank", rerank),
     )
     trials = _trials(_suitable(experiment) if methods is None else listed(methods), n_bits, seeds, sweep or {})
     if plots:

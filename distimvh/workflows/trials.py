@@ -2,8 +2,9 @@
 
 import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -13,6 +14,7 @@ from distimvh.encoding.model import ONLY_VIEW, Model
 from distimvh.errors import DistimvhError, InputError
 from distimvh.hashers.linalg import row_blocks, squared_distances, unit_rows
 from distimvh.hashers.methods import NEAREST, make_hasher
+from distimvh.index.handle import Handle
 from distimvh.index.rows.selection import Named
 from distimvh.index.spaces.base import Exam
 from distimvh.index.write.build import build
@@ -20,9 +22,9 @@ from distimvh.index.write.delete import delete
 from distimvh.limits import max_magnitude
 from distimvh.locations import locate
 from distimvh.metrics.protocols import PROTOCOLS, Split
-from distimvh.metrics.ranking import average_precision, found_in_top
+from distimvh.metrics.ranking import average_precision, counts_by_distance, found_in_top
 from distimvh.metrics.relevance import Listed, Relevance, SharedLabel
-from distimvh.metrics.scores import Scores, at_k, score_counts
+from distimvh.metrics.scores import DEFAULT_KS, PARTNER_KS, Scores, at_k, score_counts, within_depth
 from distimvh.progress import listening
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source, check_fits
@@ -31,7 +33,8 @@ from distimvh.sources.vectors import as_vectors
 from distimvh.workflows.evaluate import score_index
 
 EXACT = "exact"
-KS = (1, 10, 100, 1000)
+
+Scorer = Callable[[str, str, np.ndarray, Relevance], Scores]  # From the queries' view, the rows' view and the rows.
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Experiment:
     sample: int
     metric: str
     n_neighbors: int
+    rerank: int | None = None  # For directions across views.
 
     @property
     def is_paired(self) -> bool:
@@ -64,7 +68,12 @@ class Experiment:
 
     @property
     def description(self) -> str:
-        return f"{self.protocol} protocol, tie-aware; relevant: {self.relevant}"
+        clauses = [f"{self.protocol} protocol, tie-aware", f"relevant: {self.relevant}"]
+        if len(self.views) > 1:
+            clauses.append("partner: among the rows not trained on")
+        if self.rerank:
+            clauses.append(f"at k across views: after re-ranking {self.rerank:,}")
+        return "; ".join(clauses)
 
     def take(self, view: str, rows: np.ndarray) -> np.ndarray:
         """Ascending rows of a view, if their values are small enough for the metric."""
@@ -87,19 +96,30 @@ class Experiment:
                 yield "" if asked == ONLY_VIEW else f"{asked}→{stored}", asked, stored
 
 
+@contextmanager
+def _temporary_index(source: Source, model: Model, view: str | None, metric: str) -> Iterator[Handle]:
+    with tempfile.TemporaryDirectory() as folder, listening(None):
+        yield build(source, locate(folder), model, ThreadRunner(1), view=view, metric=metric)[0]
+
+
 def _indexed(experiment: Experiment, model: Model, split: Split, relevance: Relevance) -> dict[str, Any]:
     """Codes that do not compare on their own are scored by searching a real index, with its defaults."""
     if len(experiment.views) > 1:
         raise InputError(f"{model.method} takes one view")
     source = experiment.views[ONLY_VIEW]
-    exam = Exam(as_vectors(source.take(split.queries)), None, relevance, experiment.relevant, KS, len(split.database))
+    queries = as_vectors(source.take(split.queries))
+    exam = Exam(queries, None, relevance, experiment.relevant, DEFAULT_KS, len(split.database))
     metric = experiment.metric if model.method == NEAREST else "l2"  # Other codes rank alike in every metric.
-    with tempfile.TemporaryDirectory() as folder, listening(None):
-        started = time.perf_counter()
-        handle, _ = build(source, locate(folder), model, ThreadRunner(1), metric=metric)
+    started = time.perf_counter()
+    with _temporary_index(source, model, None, metric) as handle:
         speed = len(source) / (time.perf_counter() - started)
-        delete(handle, Named(None, np.delete(np.arange(len(source)), split.database)), missing_ok=False)
+        _keep_only(handle, split.database)
         return {"scores": {"": score_index(handle, exam).to_dict()}, "encoded_per_second": speed}
+
+
+def _keep_only(handle: Handle, rows: np.ndarray) -> None:
+    if len(others := np.delete(np.arange(handle.manifest.next_row), rows)):
+        delete(handle, Named(None, others), missing_ok=False)
 
 
 def _hashed(experiment: Experiment, trial: Trial, split: Split, relevance: Relevance) -> dict[str, Any]:
@@ -120,50 +140,76 @@ def _hashed(experiment: Experiment, trial: Trial, split: Split, relevance: Relev
         return _indexed(experiment, hasher.model_, split, relevance) | {"train_seconds": trained - started}
     codes = {name: encoder.encode(experiment.views[name]) for group in encoders for name, encoder in group.items()}
     speed = sum(map(len, codes.values())) / (time.perf_counter() - trained)
-    scores = {}
-    for group in encoders:
-        for direction, asked, stored in experiment.directions(group):
-            counts = relevance.counts(codes[stored][split.database], split.database, codes[asked][split.queries])
-            scores[direction] = score_counts([counts], group[stored].n_bits, KS, experiment.description)[0].to_dict()
+
+    def score(asked: str, stored: str, rows: np.ndarray, relevance: Relevance) -> Scores:
+        if experiment.rerank and asked != stored:
+            return _reranked(experiment, hasher.model_, (asked, stored), replace(split, database=rows), relevance)
+        counts = relevance.counts(codes[stored][rows], rows, codes[asked][split.queries])
+        return score_counts([counts], hasher.model_.n_bits, DEFAULT_KS, experiment.description)[0]
+
+    scores = {
+        direction: _with_partners(score, asked, stored, split, relevance).to_dict()
+        for group in encoders
+        for direction, asked, stored in experiment.directions(group)
+    }
     return {"scores": scores, "train_seconds": trained - started, "encoded_per_second": speed}
 
 
-def _levels(distances: np.ndarray, relevant: np.ndarray) -> np.ndarray:
-    """One query's counts, with each distinct distance as a level. Rows past the last relevant one share a level."""
-    near = distances <= distances[relevant].max(initial=-np.inf)
-    values, levels = np.unique(distances[near], return_inverse=True)
-    counts = np.bincount(2 * levels + relevant[near], minlength=2 * len(values))
-    return np.r_[counts, np.count_nonzero(~near), 0].reshape(1, -1, 2)
+def _reranked(
+    experiment: Experiment, model: Model, views: tuple[str, str], split: Split, relevance: Relevance
+) -> Scores:
+    """The scores of a real search of the second view by queries of the first."""
+    asked, stored = views
+    queries, ks = as_vectors(experiment.take(asked, split.queries)), within_depth(DEFAULT_KS, experiment.rerank)
+    exam = Exam(queries, asked, relevance, experiment.relevant, ks, len(split.database))
+    metric = "cosine" if experiment.metric == "cosine" else "l2"  # The model's own. It does not affect these scores.
+    with _temporary_index(experiment.views[stored], model, stored, metric) as handle:
+        _keep_only(handle, split.database)
+        return replace(score_index(handle, exam, rerank=experiment.rerank), protocol=experiment.description)
+
+
+def _with_partners(score: Scorer, asked: str, stored: str, split: Split, relevance: Relevance) -> Scores:
+    """One direction's scores. Across views, each query also seeks its partner among the rows not trained on."""
+    scores = score(asked, stored, split.database, relevance)
+    if asked == stored:
+        return scores
+    held_out = np.setdiff1d(np.union1d(split.database, split.queries), split.training)
+    is_same_search = isinstance(relevance, Listed) and np.array_equal(held_out, split.database)
+    partners = scores if is_same_search else score(asked, stored, held_out, Listed(split.queries[:, None]))
+    return replace(scores, partner_recall_at={k: v for k, v in partners.recall_at.items() if k in PARTNER_KS})
 
 
 def _scanned_counts(
-    experiment: Experiment, X: np.ndarray, Q: np.ndarray, split: Split, relevance: Relevance
+    experiment: Experiment, X: np.ndarray, Q: np.ndarray, rows: np.ndarray, relevance: Relevance
 ) -> Iterator[np.ndarray]:
     if experiment.metric == "cosine":
         X, Q = unit_rows(X), unit_rows(Q)
     for batch in row_blocks(len(Q), len(X)):
         distances = squared_distances(Q[batch], X) if experiment.metric == "l2" else -Q[batch] @ X.T
-        yield from map(_levels, distances, relevance.table(split.database, batch))
+        yield from map(counts_by_distance, distances, relevance.table(rows, batch))
 
 
 def _exact(experiment: Experiment, split: Split, relevance: Relevance) -> dict[str, Any]:
     """The scan of the raw vectors, between views of equal dimension."""
-    scores, views = {}, experiment.views
-    for direction, asked, stored in experiment.directions(views):
-        if views[asked].dim != views[stored].dim:
-            continue
-        check_fits(views[stored].name, 8 * len(split.database) * views[stored].dim)
-        X, Q = experiment.take(stored, split.database), experiment.take(asked, split.queries)
-        ranked = _scanned_counts(experiment, X, Q, split, relevance)
-        useful = (counts for counts in ranked if counts[0, :, 1].any())
-        rows = np.array(
-            [[average_precision(c)[0], c[0, :, 1].sum(), *(found_in_top(c, k)[0] for k in KS)] for c in useful]
-        )
-        rows = rows.reshape(-1, 2 + len(KS))
-        tops, n_queries = at_k(rows[:, 2:], rows[:, 1], len(split.database), KS), len(split.queries)
-        scores[direction] = Scores(
-            experiment.description, n_queries, n_queries - len(rows), rows[:, 0].mean(), *tops
-        ).to_dict()
+    views, n_queries = experiment.views, len(split.queries)
+
+    def score(asked: str, stored: str, rows: np.ndarray, relevance: Relevance) -> Scores:
+        check_fits(views[stored].name, 8 * len(rows) * views[stored].dim)
+        X, Q = experiment.take(stored, rows), experiment.take(asked, split.queries)
+        lines = [
+            [average_precision(counts)[0], counts[0, :, 1].sum(), *(found_in_top(counts, k)[0] for k in DEFAULT_KS)]
+            for counts in _scanned_counts(experiment, X, Q, rows, relevance)
+            if counts[0, :, 1].any()
+        ]
+        table = np.reshape(lines, (-1, 2 + len(DEFAULT_KS)))
+        tops = at_k(table[:, 2:], table[:, 1], len(rows), DEFAULT_KS)
+        return Scores(experiment.description, n_queries, n_queries - len(table), table[:, 0].mean(), *tops)
+
+    scores = {
+        direction: _with_partners(score, asked, stored, split, relevance).to_dict()
+        for direction, asked, stored in experiment.directions(views)
+        if views[asked].dim == views[stored].dim
+    }
     return {"scores": scores}
 
 
