@@ -16,6 +16,8 @@ from distimvh.hashers.methods import METHODS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "deploy/README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+NEEDS_AN_ENCODER = ROOT / "docs/from-text.md"  # test_from_text.py runs it.
+EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text()) and page != NEEDS_AN_ENCODER]
 
 
 def write_examples():
@@ -30,7 +32,7 @@ def write_examples():
     np.savez("pairs.npz", image=X[:600], text=text, labels=labels[:600])
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch, client):
     monkeypatch.chdir(tmp_path)
     write_examples()
