@@ -209,7 +209,8 @@ class Index:
         view : str, default the index's own
             The view that the queries come from.
         rerank : int
-            Take this many, and order them by (distance, row) in the index's metric.
+            Take this many, and order them by (distance, row) in the index's metric. For queries of another view, the
+            distance is the negated inner product of the two views' real values, which `Model.embed` gives.
         probes : int
             The cells that each query visits, in place of `recall`. For imh-cells the default is 1 in 64.
         recall : float, default 0.95

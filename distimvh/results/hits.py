@@ -51,6 +51,7 @@ class Hits(WithItems):
         An index of `nearest` has none.
     distances : float64, the same shape, or None
         Distances between the source vectors, after re-ranking. Otherwise `nearest` gives estimates of them.
+        Across views, re-ranking gives the negated inner product of the two views' real values.
     ids : strings, the same shape, or None
     items : pyarrow.Table or None
         The id and the chosen columns of each hit, query by query.
