@@ -35,6 +35,7 @@ class Encoder:
     Features: the prepared row itself ("none"); the `n_neighbors` nearest `anchors`, weighted by exp(−γd²) and summing
     to one ("nearest"); exp(−γd²) to every anchor ("rbf"); d² itself ("distance");
     cos(π(x·anchor + phase)) ("cosine"); or the row less its nearest anchor ("cells").
+    With `class_weights`, the map takes softmax(features · class_weights + class_bias) in place of the features.
     """
 
     mean: np.ndarray
@@ -48,8 +49,19 @@ class Encoder:
     gamma: float = 0.0
     n_neighbors: int = 0
     phases: np.ndarray | None = None
+    class_weights: np.ndarray | None = None
+    class_bias: np.ndarray | None = None
 
-    ARRAYS: ClassVar[tuple[str, ...]] = ("mean", "weights", "bias", "projection", "anchors", "phases")
+    ARRAYS: ClassVar[tuple[str, ...]] = (
+        "mean",
+        "weights",
+        "bias",
+        "projection",
+        "anchors",
+        "phases",
+        "class_weights",
+        "class_bias",
+    )
 
     def __post_init__(self) -> None:
         with np.errstate(over="ignore"):
@@ -72,9 +84,14 @@ class Encoder:
             width = width if self.features == "cells" else len(self.anchors)
         if self.features == "cells" and (self.root or self.projection is not None or self.n_cells > MAX_CELLS):
             raise InputError(f"cells take no root and no projection, and at most {MAX_CELLS:,} anchors")
-        shapes["weights"] = (width, whole_number("n_bits", self.weights.shape[-1], 1, MAX_BITS))
         if self.phases is not None:
             shapes["phases"] = (width,)
+        if self.class_weights is not None or self.class_bias is not None:
+            if self.class_weights is None or self.class_bias is None or self.features not in ("none", "rbf"):
+                raise InputError("classes need weights and a bias, and go with linear or rbf features")
+            shapes["class_weights"] = (width, width := self.class_weights.shape[-1])
+            shapes["class_bias"] = (width,)
+        shapes["weights"] = (width, whole_number("n_bits", self.weights.shape[-1], 1, MAX_BITS))
         if self.bias is not None:
             shapes["bias"] = (self.n_bits,)
         for name, shape in shapes.items():
@@ -114,7 +131,7 @@ class Encoder:
     @property
     def oldest_format(self) -> int:
         """The oldest model format that can hold it. A model states that, to open in as many releases as possible."""
-        return 2 if self.features == "cells" and self.unit else 1
+        return 2 if (self.features == "cells" and self.unit) or self.class_weights is not None else 1
 
     @cached_property
     def program(self) -> Program:
@@ -124,6 +141,9 @@ class Encoder:
         elif self.anchors is not None:
             norms = np.cumsum(np.square(self.anchors, dtype=np.float64), axis=1)[:, -1]  # cumsum has one order.
             anchors = pack_panels(-2 * self.anchors.T, norms, padding_bias=np.inf)
+        classes = NO_PANELS
+        if self.class_weights is not None:
+            classes = pack_panels(self.class_weights, self.class_bias, padding_bias=-np.inf)
         linear = pack_panels(self.weights, self.bias)
         table, width = self.weights[: len(self.weights) * (self.features == "nearest")], linear.bias.size
         if self.anchors is not None and self.features == "cells":
@@ -137,6 +157,7 @@ class Encoder:
             anchors=anchors,
             gamma=self.gamma,
             n_neighbors=int(self.n_neighbors),
+            classes=classes,
             linear=linear,
             table=frozen(np.pad(table, ((0, 0), (0, width - table.shape[1]))), np.float32),
         )

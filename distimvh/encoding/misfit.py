@@ -97,7 +97,7 @@ class Gauge:
 
     def _blur(self, centred: np.ndarray) -> np.ndarray:
         encoder = self._encoder
-        if encoder.anchors is not None:
+        if encoder.anchors is not None or encoder.class_weights is not None:
             return np.zeros(len(centred), np.float32)
         values = _times(self._projected(centred), encoder.weights)
         if encoder.bias is not None:
@@ -124,9 +124,9 @@ def make_gauge(encoder: Encoder | Quantiser) -> Gauge:
 
 def _span_of(encoder: Encoder) -> np.ndarray | None:
     """Orthonormal columns that span what the first linear map sees. None if that is everything."""
-    first = encoder.projection
-    if first is None:
-        first = encoder.weights if encoder.anchors is None else encoder.anchors.T
+    anchors = None if encoder.anchors is None else encoder.anchors.T
+    maps = encoder.projection, anchors, encoder.class_weights, encoder.weights
+    first = next(matrix for matrix in maps if matrix is not None)
     return np.linalg.qr(first)[0] if first.shape[1] < encoder.dim else None
 
 

@@ -1,10 +1,12 @@
 import os
 import pickle
 import platform
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from helpers import flip_bit, python
+from scipy.special import softmax
 
 from distimvh import DamagedError, ExistsError, InputError, load_model
 from distimvh.encoding.encoder import FEATURES, Encoder
@@ -50,6 +52,8 @@ def slow_embed(e, X):
             near = np.argsort(distances, kind="stable")[: e.n_neighbors]
             row[near] = np.exp(-e.gamma * (distances[near] - distances[near[0]]))
             row /= row.sum()
+    if e.class_weights is not None:
+        X = softmax(X @ e.class_weights + e.class_bias, axis=1)
     return X @ e.weights + (0 if e.bias is None else e.bias)
 
 
@@ -65,6 +69,25 @@ def test_matches_the_formula(features, prepared, dim, n_bits, m, k):
     values = as_model(encoder).embed(X)
     np.testing.assert_allclose(values, slow_embed(encoder, X), atol=5e-5 * max(abs(values).max(), 6))
     np.testing.assert_array_equal(as_model(encoder).encode(X), np.packbits(values > 0, axis=1))
+
+
+@pytest.mark.parametrize("features", ["none", "rbf"])
+@pytest.mark.parametrize("n_classes", [2, 64, 130])
+def test_classes_match_the_formula_and_are_saved(tmp_path, features, n_classes):
+    rng, plain = np.random.default_rng(0), random_encoder(features)
+    encoder = replace(
+        plain,
+        class_weights=rng.normal(size=(len(plain.weights), n_classes)),
+        class_bias=rng.normal(size=n_classes),
+        weights=rng.normal(size=(n_classes, plain.n_bits)),
+    )
+    X = rng.normal(size=(1100, plain.dim)).astype(np.float32)
+    as_model(encoder).save(tmp_path / "model.npz")
+    model = load_model(tmp_path / "model.npz")
+    np.testing.assert_allclose(model.embed(X), slow_embed(encoder, X), atol=1e-4)
+    np.testing.assert_array_equal(model.encode(X), np.packbits(model.embed(X) > 0, axis=1))
+    with pytest.raises(InputError, match="class_bias has shape"):
+        replace(encoder, class_bias=np.zeros(n_classes + 1))
 
 
 @pytest.mark.parametrize(("dim", "n_bits"), [(1, 1), (37, 70), (128, 64), (960, 24), (16, 256)])

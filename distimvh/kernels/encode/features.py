@@ -66,6 +66,22 @@ def radial_basis(squared: np.ndarray, at: int, width: int, gamma: float) -> None
 
 
 @step
+def softmax(logits: np.ndarray, at: int, width: int) -> None:
+    """Turn z into exp(z) / Σ exp(z)."""
+    highest = simd.load(logits, at, LANES)
+    for i in range(at + LANES, at + width, LANES):
+        highest = simd.maximum(highest, simd.load(logits, i, LANES))
+    top, sums = simd.largest(highest), simd.splat(np.float32(0), LANES)
+    for i in range(at, at + width, LANES):
+        powers = exp_negative(simd.load(logits, i, LANES) - top)
+        simd.store(logits, i, powers)
+        sums = sums + powers
+    scale = np.float32(1) / simd.total(sums)
+    for i in range(at, at + width, LANES):
+        simd.store(logits, i, simd.load(logits, i, LANES) * scale)
+
+
+@step
 def cosines(scores: np.ndarray, at: int, width: int) -> None:
     """Turn t into cos(πt) = −sin(π(|r| − ½)), where r is t less the nearest even number."""
     for i in range(at, at + width, LANES):

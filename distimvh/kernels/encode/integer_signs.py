@@ -41,7 +41,7 @@ class IntegerWeights(NamedTuple):
 def round_weights(program: Program, weights: np.ndarray) -> IntegerWeights | None:
     """Round `weights`, (dim, n_bits). None if this CPU or this hash function would gain nothing."""
     (dim, n_bits), width = weights.shape, program.mean.size
-    plain = program.kind == NONE and not (program.root or program.projection.n_outputs)
+    plain = program.kind == NONE and not (program.root or program.projection.n_outputs or program.classes.n_outputs)
     if not VNNI or not plain or program.linear.bias.any() or n_bits * dim**1.5 > _MAX_DOUBT:
         return None
     columns = np.pad(weights.T, ((0, 0), (0, width - dim))).astype(np.float64)

@@ -1,4 +1,4 @@
-"""The fused encoder: prepare → features → linear map → bits, a cache-sized block of rows at a time."""
+"""The fused encoder: prepare → features → classes → linear map → bits, a cache-sized block of rows at a time."""
 
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ class Program(NamedTuple):
     anchors: Panels  # Gives |c|² − 2x·c, and infinity in the padding.
     gamma: float
     n_neighbors: int
+    classes: Panels  # Gives the logits, and minus infinity in the padding.
     linear: Panels
     table: np.ndarray  # The linear map row by row for NEAREST; the anchors, padded like the mean, for CELLS.
 
@@ -38,6 +39,7 @@ class _Scratch(NamedTuple):
     prepared: np.ndarray
     projected: np.ndarray
     scores: np.ndarray
+    shares: np.ndarray
     values: np.ndarray
     weights: np.ndarray
     nearest: np.ndarray
@@ -105,6 +107,11 @@ def _embed(program: Program, scratch: _Scratch, start: int, n: int, upcoming: np
                     features.radial_basis(scratch.scores, row * width, width, program.gamma)
         if program.kind != CELLS:
             x, stride = scratch.scores, width
+    if program.classes.n_outputs:
+        project(x, stride, n, program.classes, scratch.shares, upcoming, ahead)
+        x, stride = scratch.shares, program.classes.bias.size
+        for row in range(n):
+            features.softmax(x, row * stride, stride)
     if program.kind != NEAREST:
         project(x, stride, n, program.linear, scratch.values, upcoming, ahead)
 
@@ -160,15 +167,16 @@ def _encode(
 def _scratch(program: Program, n: int) -> _Scratch:
     """The buffers for encoding `n` rows."""
     # Small weights stay in L1 beside a small block. Large ones are fetched once per block, so that is large.
-    n_weights = sum(panels.weights.nbytes for panels in (program.projection, program.anchors, program.linear))
+    stages = program.projection, program.anchors, program.classes, program.linear
+    n_weights = sum(panels.weights.nbytes for panels in stages)
     block = min(round_up(n, TILE_ROWS), TILE_ROWS * (2 if n_weights <= _L1_BYTES else 8))
-    widths = program.mean.size, program.projection.bias.size, program.anchors.bias.size, program.linear.bias.size
-    prepared, projected, scores, values = (aligned_zeros((block * width,), np.float32) for width in widths)
+    widths = [program.mean.size] + [panels.bias.size for panels in stages]
+    prepared, projected, scores, shares, values = (aligned_zeros((block * width,), np.float32) for width in widths)
     n_in_cells = n if program.kind == CELLS else 0
     cells, norms = np.empty(n_in_cells, np.uint16), np.empty(n_in_cells, np.float32)
     room = program.anchors.bias.size + COLUMN_PADDING
     weights, nearest = np.zeros(room, np.float32), np.zeros(room, np.int64)
-    return _Scratch(block, prepared, projected, scores, values, weights, nearest, cells, norms)
+    return _Scratch(block, prepared, projected, scores, shares, values, weights, nearest, cells, norms)
 
 
 def encode_rows(
