@@ -2,11 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TEXT_VENV ?= .venv-text
+XDG_CACHE_HOME ?= $(HOME)/.cache
+export DISTIMVH_SERVICES ?= $(XDG_CACHE_HOME)/distimvh-services
+MINIO := $(DISTIMVH_SERVICES)/minio/bin/minio
+AZURITE := $(DISTIMVH_SERVICES)/azurite/node_modules/.bin/azurite-blob
 
 # The tests start many interpreters. They share bytecode, made on first import rather than for all that is installed.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-text install
+.PHONY: demo test test-services test-text install
 
 demo: $(VENV)/runtime
 	$(BIN)/distimvh demo
@@ -16,6 +20,16 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# Real services on loopback. A program that cannot be installed stops nothing: its tests skip, and say why.
+test-services: $(VENV)/services $(MINIO) $(AZURITE)
+	$(BIN)/pytest tests/services
+
+$(MINIO):
+	-micromamba create --quiet --yes --prefix $(DISTIMVH_SERVICES)/minio --channel conda-forge minio-server
+
+$(AZURITE):
+	-npm install --no-audit --no-fund --loglevel error --prefix $(DISTIMVH_SERVICES)/azurite azurite@3
 
 # The sentence encoder brings PyTorch, so it gets an environment of its own.
 test-text: $(TEXT_VENV)/installed
@@ -32,6 +46,10 @@ $(VENV)/runtime: pyproject.toml | $(BIN)/python
 
 $(VENV)/development: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile -e '.[dev]'
+	touch $@
+
+$(VENV)/services: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --no-compile -e '.[test-services]'
 	touch $@
 
 $(TEXT_VENV)/installed: pyproject.toml
