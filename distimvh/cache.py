@@ -10,8 +10,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import psutil
-
+from distimvh.allowance import allowed_memory
 from distimvh.locations.local import MAP_FROM
 
 T = TypeVar("T")
@@ -36,7 +35,7 @@ class Cache:
     """
 
     def __init__(self) -> None:
-        self.max_bytes = psutil.virtual_memory().total // 4
+        self.max_bytes = allowed_memory() // 4
         open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self.max_maps = 4096 if open_files < 0 else min(4096, open_files // 4)
         self._by_arrival: dict[Hashable, _Entry] = {}

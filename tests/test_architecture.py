@@ -21,7 +21,7 @@ LAYERS = {
         sources
         kernels cache
         locations
-        limits progress digests
+        allowance limits progress digests
         errors version
     """,
     "distimvh.index": """

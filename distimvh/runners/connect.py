@@ -8,15 +8,15 @@ from contextlib import contextmanager, suppress
 import dask
 from distributed import Client, LocalCluster
 
+from distimvh.allowance import allowed_cores, allowed_memory
 from distimvh.errors import ClusterError
-from distimvh.runners.threads import allowed_cores
 
 
 @contextmanager
 def local_cluster(
-    n_workers: int, memory_limit: str = "auto", threads_per_worker: int | None = None
+    n_workers: int, memory_limit: str | None = None, threads_per_worker: int | None = None
 ) -> Iterator[Client]:
-    """Worker processes that listen on loopback only, and share the allowed cores."""
+    """Worker processes that listen on loopback only, and share the allowed cores and memory."""
     settings = {
         "distributed.worker.profile.enabled": False,
         "distributed.logging.distributed": "critical",
@@ -29,7 +29,7 @@ def local_cluster(
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=threads_per_worker or max(1, allowed_cores() // n_workers),
-            memory_limit=memory_limit,
+            memory_limit=memory_limit or allowed_memory() // n_workers,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",

@@ -1,18 +1,13 @@
 """Tasks on threads of this process. The kernels release the GIL."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
+from distimvh.allowance import allowed_cores
 from distimvh.limits import whole_number
 from distimvh.locations.retries import Patience, checked_deadline, retrying_for
 from distimvh.runners.base import Runner, T, is_delayed
-
-
-def allowed_cores() -> int:
-    """How many cores this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _computed(argument: Any) -> Any:

@@ -9,8 +9,8 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import psutil
 
+from distimvh.allowance import free_memory
 from distimvh.cache import CACHE
 from distimvh.digests import digest_json
 from distimvh.errors import DistimvhError, InputError
@@ -308,7 +308,7 @@ def version_of(listing: dict[str, Stat]) -> str:
 
 def check_fits(name: str, n_bytes: int, remedy: str = "work on it in parts") -> None:
     """Refuse a large allocation before the operating system kills us for it."""
-    if n_bytes > BLOCK_BYTES and n_bytes > 0.8 * (free := psutil.virtual_memory().available):
+    if n_bytes > BLOCK_BYTES and n_bytes > 0.8 * (free := free_memory()):
         raise InputError(
             f"{name}: needs {n_bytes / 2**30:,.1f} GiB of memory, but {free / 2**30:,.1f} are free; {remedy}"
         )

@@ -1,7 +1,5 @@
 """Training is refused, before it starts, if its copies of the sample would not fit."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -14,7 +12,7 @@ ROWS = np.random.default_rng(0).standard_normal((400, 64), np.float32)
 @pytest.fixture
 def room_for_the_sample_alone(monkeypatch):
     monkeypatch.setattr(base, "BLOCK_BYTES", 1 << 12)
-    monkeypatch.setattr(base.psutil, "virtual_memory", lambda: SimpleNamespace(available=1.5 * ROWS.nbytes))
+    monkeypatch.setattr(base, "free_memory", lambda: 1.5 * ROWS.nbytes)
 
 
 @pytest.mark.parametrize("method", ["nearest", "itq", "imh", "imh-cells"])
