@@ -13,13 +13,10 @@ from benchmarks.protocols import load_set
 from benchmarks.quality import TABLE_1
 from distimvh import Comparison, Index, compare, hamming_search, make_hasher, train, tune
 from distimvh.hashers.imh.embeddings import EMBEDDINGS
-from distimvh.hashers.imvh.refine import label_targets
-from distimvh.hashers.imvh.regression import choose_features
-from distimvh.hashers.linalg import signs
+from distimvh.hashers.imvh.classifier import fit_classifier
 from distimvh.locations import locate
 from distimvh.metrics.protocols import PROTOCOLS
 from distimvh.metrics.relevance import label_counts, mean_average_precision
-from distimvh.sources.vectors import as_vectors
 from distimvh.workflows.plots import Line, draw, plot_comparison
 
 BITS = (24, 48, 64)
@@ -172,7 +169,7 @@ def chance(labels: Any) -> float:
 
 
 def codewords(data: Any, seed: int) -> list[float]:
-    """The control: a random balanced code per class, regressed onto imvh's own features."""
+    """The control: a random balanced code per class, summed by the logits of imvh's own classifier."""
     (views, labels), rng, codes = data, np.random.default_rng(seed), []
     split = PROTOCOLS["held-out"](len(labels), seed)
     known = labels.take(split.training)
@@ -180,8 +177,10 @@ def codewords(data: Any, seed: int) -> list[float]:
         : len(labels.names)
     ]
     for X in views.values():
-        features, fit = choose_features(X[split.training].astype(np.float32), label_targets(known, rng), "auto", rng)
-        codes.append(features.encoder(fit.solve(signs(known.matrix() @ words)), fit.offset).encode(as_vectors(X)))
+        every = np.arange(len(known))
+        fit = fit_classifier(X[split.training].astype(np.float32), known.matrix().toarray(), every, "auto", False, rng)
+        logits = fit.logits(X.astype(np.float32))
+        codes.append(np.packbits((logits - logits.mean(axis=1, keepdims=True)) @ words > 0, axis=1))
     stored, asked = labels.take(split.database), labels.take(split.queries)
     return [
         mean_average_precision(label_counts(b[split.database], stored, a[split.queries], asked))

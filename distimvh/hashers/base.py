@@ -6,11 +6,12 @@ Most need no more. It may also override:
     _sample                     how many rows `train` draws
     _copies                     how many times the size of its rows training holds beside them, at most
     _working_bytes(n_rows, dim) in place of `_copies`, if it also holds large matrices of another shape
-    _needs_labels               whether `_train` gets labels
+    _needs_labels               whether it cannot train without labels
+    _takes_labels               whether `_train` gets labels if there are any
     _default_bits(dim)          if `n_bits=None` stands for a length that depends on the data
+    _sampled_rows(...)          if some rows are worth more than others
     _given_sample(size, n_rows) if a setting depends on the size of the sample or of the corpus
-    _uses_all_labelled_rows     with several views: which rows `fit` keeps
-    _labels_can_be_a_view       with several views: whether its own `fit` also takes one view and labels
+    _labels_can_be_a_view       with several views: whether `fit` also takes one view and labels
 
 A method whose encoder is not an `Encoder`, as `nearest`'s is not, has limits and steps of its own:
 
@@ -98,6 +99,11 @@ class Hasher(BaseEstimator, ABC):
         return False
 
     @property
+    def _takes_labels(self) -> bool:
+        """Whether `fit` uses labels that it is given. A class attribute will do."""
+        return self._needs_labels
+
+    @property
     def _unit(self) -> bool:
         """Whether the model is to ignore the length of rows."""
         return self._metric == "cosine"
@@ -124,6 +130,10 @@ class Hasher(BaseEstimator, ABC):
         """Refuse training that cannot fit, counting the rows too unless they `are_read` already."""
         needed = self._working_bytes(n_rows, dim) if are_read else self._needed_bytes(n_rows, dim)
         check_fits(f"training {self._method} on {n_rows:,} × {dim:,} values", needed, "take a smaller sample")
+
+    def _sampled_rows(self, n_rows: int, size: int, labels: Labels | None, rng: np.random.Generator) -> np.ndarray:
+        """Which `size` rows to train on, ascending."""
+        return sample_rows(n_rows, size, rng)
 
     def _plain_params(self) -> dict[str, Any]:
         return {name: _plain(value) for name, value in self.get_params(deep=False).items()}
@@ -189,7 +199,7 @@ class SingleViewHasher(TransformerMixin, Hasher):
         X = self._rows(as_vectors(self._validated(X, reset=True), "X"))
         self.n_features_in_ = X.shape[1]
         self._check_bits(X.shape[1])
-        self._check_memory(*X.shape, are_read=True)
+        self._check_memory(len(X), X.shape[1], are_read=True)
         labels = self._labels(y, len(X)) if self._needs_labels else None
         return self._finish({ONLY_VIEW: self._train(X, labels, rng)}, {ONLY_VIEW: X}, labels)
 
@@ -242,20 +252,17 @@ class SingleViewHasher(TransformerMixin, Hasher):
 class MultiViewHasher(Hasher):
     """A method that learns a hash function for each of several views, into one Hamming space."""
 
-    _uses_all_labelled_rows: ClassVar[bool] = False  # Otherwise `fit` draws at most `_sample` rows.
     _labels_can_be_a_view: ClassVar[bool] = False
 
-    def fit(self, views: Mapping[str, Any], labels: Any = None) -> Self:
-        """Train on `views`, a matrix per name in which row i always describes the same item."""
-        rng = self._begin()
-        sources = aligned_views(views)
+    def fit(self, views: Any, labels: Any = None) -> Self:
+        """Train on up to `_sample` rows of `views`, a matrix per name in which row i always describes the same item."""
+        rng, is_lone = self._begin(), self._is_lone(views)
+        sources = self._sources(views, labels)
         self._check_bits(1)
-        n_rows = len(next(iter(sources.values())))
-        found = self._labels(labels, n_rows) if self._needs_labels else None
-        if found is not None and self._uses_all_labelled_rows:
-            rows = np.flatnonzero(found.counts)
-        else:
-            rows = sample_rows(n_rows, self._sample, rng)
+        n_rows, found = len(next(iter(sources.values()))), None
+        if is_lone or self._needs_labels or (self._takes_labels and labels is not None):
+            found = self._labels(labels, n_rows)
+        rows = self._sampled_rows(n_rows, self._sample, found, rng)
         matrices = {name: self._rows(source, rows) for name, source in sources.items()}
         self._check_memory(len(rows), sum(X.shape[1] for X in matrices.values()), are_read=True)
         for name, X in matrices.items():
@@ -266,6 +273,21 @@ class MultiViewHasher(Hasher):
         found = found if found is None else self._labels(found.take(rows), len(rows))
         return self._finish(dict(zip(matrices, self._train(matrices, found, rng), strict=True)), matrices, found)
 
+    def _is_lone(self, views: Any) -> bool:
+        """Whether `views` is a single one, for which this method takes the labels as the other."""
+        return self._labels_can_be_a_view and not (isinstance(views, Mapping) and len(views) != 1)
+
+    def _sources(self, views: Any, labels: Any) -> dict[str, Source]:
+        if not self._is_lone(views):
+            return aligned_views(views)
+        if labels is None:
+            raise InputError(
+                f"{self._method} needs labels, or two or more named views: pass --labels, or --view NAME=SOURCE for "
+                "each; for one view without labels use imh or nearest"
+            )
+        named = views if isinstance(views, Mapping) else {ONLY_VIEW: views}
+        return {str(name): as_vectors(data) for name, data in named.items()}
+
     @abstractmethod
     def _train(self, views: dict[str, np.ndarray], labels: Any, rng: np.random.Generator) -> list[Encoder]:
         """Learn the hash functions.
@@ -274,7 +296,7 @@ class MultiViewHasher(Hasher):
         ----------
         views : name → float32, (n, that view's dim)
             Row i of each describes the same item. `fit` encodes them afterwards, so leave them as they are.
-        labels : Labels of n rows, or None unless `_needs_labels`
+        labels : Labels of n rows, or None if there are none to use
         rng : the only source of randomness
 
         Returns

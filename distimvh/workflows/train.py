@@ -54,7 +54,7 @@ class Training:
     def fit(self) -> Model:
         sources = {name: ArraySource(X, "the sample") for name, X in self.views.items()}
         with phase("train"):
-            model = self.hasher.fit(sources if len(sources) > 1 else sources[ONLY_VIEW], self.labels).model_
+            model = self.hasher.fit(sources[ONLY_VIEW] if list(sources) == [ONLY_VIEW] else sources, self.labels).model_
         model._recipe = self.recipe
         return model
 
@@ -70,18 +70,17 @@ def draw_sample(
     params: Mapping[str, Any],
 ) -> Training:
     """Check the settings, and read the rows to train on."""
-    from distimvh.hashers.base import MultiViewHasher, aligned_views
-    from distimvh.hashers.linalg import sample_rows
+    from distimvh.hashers.base import MultiViewHasher
 
     if metric not in METRICS:
         raise InputError(f"unknown metric {metric!r}; use one of {', '.join(METRICS)}")
     n_bits = None if n_bits is None else whole_number("the number of bits", n_bits)
     hasher = make_hasher(method, **{"n_bits": n_bits, "random_state": whole_number("the seed", seed, 0), **params})
     hasher._metric = metric
-    labels_as_view = getattr(hasher, "_labels_can_be_a_view", False) and not isinstance(source, Mapping)
-    uses_labels = hasher._needs_labels or labels_as_view
-    if isinstance(hasher, MultiViewHasher) and not labels_as_view:
-        sources = aligned_views(source)
+    uses_labels = hasher._takes_labels
+    if isinstance(hasher, MultiViewHasher):
+        sources = hasher._sources(source, labels)
+        uses_labels |= hasher._is_lone(source)
     elif isinstance(source, Mapping):
         raise InputError(f"{method} takes one source, not named views; for several views use imvh")
     else:
@@ -92,7 +91,7 @@ def draw_sample(
         log.warning("%s does not use labels with these settings", method)
     found = as_labels(labels, len(first), first.name) if labels is not None and uses_labels else None
     size = hasher._sample_size(len(first), first.dim) if sample is None else whole_number("the sample size", sample, 2)
-    rows = sample_rows(len(first), size, np.random.default_rng(seed))
+    rows = hasher._sampled_rows(len(first), size, found, np.random.default_rng(seed))
     hasher._given_sample(len(rows), len(first))
     hasher._check_memory(len(rows), sum(view.dim for view in sources.values()), are_read=False)
     with phase("sample"):

@@ -1,10 +1,10 @@
 """ITQ after canonical correlation analysis (Gong and Lazebnik, CVPR 2011)."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.model import ONLY_VIEW
 from distimvh.hashers.comparison.two_views import TwoViewHasher
 from distimvh.hashers.imvh.refine import label_targets
@@ -12,7 +12,6 @@ from distimvh.hashers.linalg import (
     cca,
     itq_rotation,
 )
-from distimvh.sources.vectors import as_vectors
 
 
 class CCAITQ(TwoViewHasher):
@@ -25,14 +24,12 @@ class CCAITQ(TwoViewHasher):
     _sample = 100_000
     _labels_can_be_a_view = True
 
-    def fit(self, views: Any, labels: Any = None) -> Self:
-        if isinstance(views, Mapping):
-            return super().fit(views, labels)
-        rng, X = self._begin(), self._rows(as_vectors(views))
-        self._check_bits(X.shape[1])
-        found = self._labels(labels, len(X))
-        encoder = self._train({ONLY_VIEW: X, "labels": label_targets(found, rng)}, None, rng)[0]
-        return self._finish({ONLY_VIEW: encoder}, {ONLY_VIEW: X}, found)
+    def _train(self, views: dict[str, np.ndarray], labels: Any, rng: np.random.Generator) -> list[Encoder]:
+        if len(views) > 1:
+            return super()._train(views, labels, rng)
+        return super()._train({ONLY_VIEW: next(iter(views.values())), "labels": label_targets(labels, rng)}, None, rng)[
+            :1
+        ]
 
     def _project(self, X: np.ndarray, Y: np.ndarray, labels: Any, rng: np.random.Generator) -> list[np.ndarray]:
         directions, correlations = cca([X, Y])

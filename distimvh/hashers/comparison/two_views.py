@@ -9,7 +9,7 @@ from distimvh.encoding.encoder import Encoder
 from distimvh.errors import InputError
 from distimvh.hashers.base import MultiViewHasher
 from distimvh.hashers.imvh.energy import Similarity
-from distimvh.hashers.imvh.regression import prepare
+from distimvh.hashers.imvh.features import prepare
 from distimvh.limits import MAX_LINEAR_DIM
 from distimvh.sources.tables.labels import Labels
 

@@ -8,11 +8,14 @@ import numpy as np
 from distimvh.encoding.encoder import Encoder
 from distimvh.errors import InputError
 from distimvh.hashers.base import MultiViewHasher, one_of
-from distimvh.hashers.imvh import paper, refine
+from distimvh.hashers.imvh import paper
 from distimvh.hashers.imvh.energy import Schedule, Similarity
-from distimvh.hashers.imvh.regression import choose_features, prepare
-from distimvh.hashers.linalg import cca_bits, signs
-from distimvh.limits import MAX_PAPER_PAIRS, whole_number
+from distimvh.hashers.imvh.features import MOST_LINEAR, prepare
+from distimvh.hashers.imvh.labelled import MOST_CLASSES, n_classes, train_with_labels
+from distimvh.hashers.imvh.paired import train_on_pairs
+from distimvh.hashers.imvh.refine import Refinement
+from distimvh.hashers.linalg import cca_bits, sample_rows, signs
+from distimvh.limits import MAX_LINEAR_DIM, MAX_PAPER_PAIRS, whole_number
 from distimvh.sources.tables.labels import Labels
 
 
@@ -29,30 +32,36 @@ def _per_view(name: str, value: Any, views: list[str]) -> list[float]:
 
 
 class IMVH(MultiViewHasher):
-    """Iterative Multi-View Hashing: one Hamming space for two or more views, in which any can query any.
+    """Iterative Multi-View Hashing: one Hamming space in which any view can query any, learnt from what you have.
 
-    `fit({"image": X, "text": T}, labels)` takes a label, a list of labels or a 0/1 row per item.
-    Rows without a label are left out.
+    `fit({"image": X, "text": T})` learns from the pairs alone, and `fit(X, labels)` from one view's labels. Both
+    together are best. Labels are a label, a list of labels or a 0/1 row per item, and some items may have none.
 
     Parameters
     ----------
     features : "auto", "kernel" or "linear"
-        "auto" chooses between the other two for each view. The kernel's width and the ridge are always chosen on a
-        validation split.
+        "auto" chooses between the other two. That, the kernel's width and the ridge are chosen on held-out rows.
     init : "labels", "cca" or "random"
+        "labels" starts every view from one rotation of the space that they share.
     alpha, beta : float, or one per view in a list or dict
         The weights of between-view distinctiveness and within-view similarity.
     n_outer : int
         Rounds over the views; 0 keeps the start.
     n_inner : int
-        Sweeps of graph cuts per view and round; 0 only rotates.
+        Sweeps of graph cuts per view and round; 0 leaves the cuts out.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> IMVH(n_bits=32, random_state=0).fit(X[:300], y[:300]).encode(X).shape
+    (1797, 4)
     """
 
     _method = "imvh"
     _sample = 200_000
-    _needs_labels = True
-    _uses_all_labelled_rows = True
-    _cca_start = staticmethod(refine.cca_start)
+    _takes_labels = True
+    _labels_can_be_a_view = True
 
     def __init__(
         self,
@@ -78,24 +87,28 @@ class IMVH(MultiViewHasher):
         weights = _per_view("alpha", self.alpha, views), _per_view("beta", self.beta, views)
         return Schedule(*weights, whole_number("n_outer", self.n_outer, 0), whole_number("n_inner", self.n_inner, 0))
 
-    def _start(self, views: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
-        if self.init == "cca":
-            return self._cca_start(views, self.n_bits, rng)
-        return [rng.standard_normal((X.shape[1], self.n_bits), np.float32) for X in views]
+    def _sampled_rows(self, n_rows: int, size: int, labels: Labels | None, rng: np.random.Generator) -> np.ndarray:
+        """Rows with a label go first, since they may be few among many."""
+        if labels is None or labels.counts.all():
+            return sample_rows(n_rows, size, rng)
+        known, unknown = np.flatnonzero(labels.counts), np.flatnonzero(labels.counts == 0)
+        known = known[sample_rows(len(known), size, rng)]
+        return np.union1d(known, unknown[sample_rows(len(unknown), size - len(known), rng)])
 
-    def _train(self, views: dict[str, np.ndarray], labels: Labels, rng: np.random.Generator) -> list[Encoder]:
+    def _working_bytes(self, n_rows: int, dim: int) -> int:
+        """A prepared copy of the rows, the folds of a sample, the rows' points and targets, and square matrices."""
+        return int(3.5 * 4 * n_rows * dim) + 4000 * n_rows + 120 * min(n_rows + dim, MOST_LINEAR) ** 2
+
+    def _given_sample(self, size: int, n_rows: int) -> None:
+        self._sample = size
+
+    def _train(self, views: dict[str, np.ndarray], labels: Labels | None, rng: np.random.Generator) -> list[Encoder]:
         one_of("features", self.features, ("auto", "kernel", "linear"))
         one_of("init", self.init, ("labels", "cca", "random"))
-        schedule, targets = self._schedule(list(views)), refine.label_targets(labels, rng)
-        chosen = [choose_features(X, targets, self.features, rng, self._unit) for X in views.values()]
-        features, fits = zip(*chosen, strict=True)
-        if self.init == "labels":
-            start = refine.label_start([fit.F @ fit.solve(targets) for fit in fits], self.n_bits, rng)
-            codes = [start.copy() for _ in fits]
-        else:
-            codes = [signs(fit.F @ W) for fit, W in zip(fits, self._start([fit.F for fit in fits], rng), strict=True)]
-        weights = refine.alternate(list(fits), codes, labels, schedule, rng)
-        return [kind.encoder(W, fit.offset) for kind, fit, W in zip(features, fits, weights, strict=True)]
+        refinement = Refinement(self.n_bits, self.init, self._schedule(list(views)))
+        if labels is not None and n_classes(labels) <= MOST_CLASSES:
+            return train_with_labels(views, labels, self.features, self._unit, refinement, rng)
+        return train_on_pairs(views, labels, self.features, self._unit, refinement, rng)
 
 
 class PaperIMVH(IMVH):
@@ -109,8 +122,8 @@ class PaperIMVH(IMVH):
 
     _method = "imvh-paper"
     _sample = 2000
-    _uses_all_labelled_rows = False
-    _cca_start = staticmethod(cca_bits)
+    _needs_labels = True
+    _labels_can_be_a_view = False
 
     def __init__(
         self,
@@ -132,7 +145,19 @@ class PaperIMVH(IMVH):
             raise InputError(f"imvh-paper takes at most {MAX_PAPER_PAIRS:,} pairs, not {size:,}; imvh has no limit")
         self._sample = size
 
-    def _train(self, views: dict[str, np.ndarray], labels: Labels, rng: np.random.Generator) -> list[Encoder]:
+    def _working_bytes(self, n_rows: int, dim: int) -> int:
+        """Copies of the rows, CCA's square matrices, and those of all pairs of rows."""
+        return 16 * n_rows * dim + 40 * min(dim, 2 * MAX_LINEAR_DIM) ** 2 + 40 * n_rows**2
+
+    def _sampled_rows(self, n_rows: int, size: int, labels: Labels | None, rng: np.random.Generator) -> np.ndarray:
+        return sample_rows(n_rows, size, rng)
+
+    def _start(self, views: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+        if self.init == "cca":
+            return cca_bits(views, self.n_bits, rng)
+        return [rng.standard_normal((X.shape[1], self.n_bits), np.float32) for X in views]
+
+    def _train(self, views: dict[str, np.ndarray], labels: Any, rng: np.random.Generator) -> list[Encoder]:
         one_of("features", self.features, ("linear",))
         one_of("init", self.init, ("cca", "random"))
         schedule = self._schedule(list(views))
@@ -140,4 +165,4 @@ class PaperIMVH(IMVH):
         weights = self._start(matrices, rng)
         codes = [signs(X @ W) for X, W in zip(matrices, weights, strict=True)]
         self.objective_ = paper.alternate(matrices, weights, codes, Similarity.of(labels), schedule)
-        return [kind.encoder(W, np.zeros(len(W))) for kind, W in zip(features, weights, strict=True)]
+        return [kind.encoder(W, np.zeros(W.shape[1])) for kind, W in zip(features, weights, strict=True)]

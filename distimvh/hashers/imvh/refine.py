@@ -1,17 +1,19 @@
-"""Our IMVH: start from the labels, then alternate as the paper does, at a cost linear in the number of pairs."""
+"""From a space that the views share to bits: a rotation, then the paper's alternation, at a linear cost."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from distimvh.hashers.imvh.blocks import update_codes
 from distimvh.hashers.imvh.energy import Distinctiveness, Schedule, Similarity, consensus, hinge_slope
-from distimvh.hashers.imvh.regression import Regression
-from distimvh.hashers.linalg import cca, itq_rotation, procrustes, sample_rows, signs
+from distimvh.hashers.linalg import cca, centred, gram, itq_rotation, principal_axes, procrustes, sample_rows, signs
 from distimvh.progress import phase
 from distimvh.sources.tables.labels import Labels
 
 _TARGET_DIM = 512
 _CCA_RIDGE = 0.1  # With about as many kernel features as rows, a weak ridge finds every correlation to be 1.
-_ROTATION_ROWS = 20_000
+_ROTATION_ROWS, _ROTATIONS = 8000, 30
+_RIDGE = 0.01  # Times the mean variance.
 _GROUP_ROWS = 4096  # Pairs are taken within random groups of rows, which bounds the number of label sets in each.
 _AGREEMENT = 1.0  # The weight of Φ in the cuts, which keeps the views from drifting apart.
 _OTHER_ROWS = 1000  # Of the other view, for estimating Ω.
@@ -26,12 +28,6 @@ def label_targets(labels: Labels, rng: np.random.Generator) -> np.ndarray:
         targets = matrix.toarray()
     targets /= np.sqrt(np.maximum(labels.counts, 1))[:, None]
     return targets - targets.mean(axis=0)
-
-
-def label_start(predictions: list[np.ndarray], n_bits: int, rng: np.random.Generator) -> np.ndarray:
-    """Codes for every view alike: the views' mean prediction of the labels, rotated to the bits."""
-    mean = np.mean(predictions, axis=0)
-    return signs(mean @ itq_rotation(mean[sample_rows(len(mean), _ROTATION_ROWS, rng)], n_bits, rng))
 
 
 def cca_start(views: list[np.ndarray], n_bits: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -68,15 +64,60 @@ def _cut(
         B[rows] = codes
 
 
-def alternate(
-    views: list[Regression], codes: list[np.ndarray], labels: Labels, schedule: Schedule, rng: np.random.Generator
+class _Linear:
+    """Least squares from one view's inputs to its codes, with a bias."""
+
+    def __init__(self, inputs: np.ndarray) -> None:
+        self.rows = np.hstack([inputs, np.ones((len(inputs), 1), np.float32)])
+        scatter = gram(self.rows, self.rows)
+        ridge = _RIDGE * np.trace(scatter[:-1, :-1]) / inputs.shape[1] + 1e-20
+        self._inverse = np.linalg.inv(scatter + ridge * np.eye(len(scatter)))
+
+    def solve(self, targets: np.ndarray) -> np.ndarray:
+        return (self._inverse @ gram(self.rows, targets)).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """How to get from the views' places in one space to their bits."""
+
+    n_bits: int
+    init: str
+    schedule: Schedule
+
+    def maps(self, inputs: list[np.ndarray], labels: Labels, rng: np.random.Generator) -> list[np.ndarray]:
+        """For each view's `inputs`, (n, columns), a map of shape (columns + 1, n_bits) with the bias last."""
+        maps = [np.vstack([W, np.zeros((1, self.n_bits), np.float32)]) for W in self._start(inputs, rng)]
+        if not self.schedule.n_outer:
+            return maps
+        views = [_Linear(X) for X in inputs]
+        codes = [signs(view.rows @ W) for view, W in zip(views, maps, strict=True)]
+        return _alternate(views, codes, labels, self.schedule, rng)
+
+    def _start(self, inputs: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+        if self.init == "random":
+            return [rng.standard_normal((X.shape[1], self.n_bits), np.float32) for X in inputs]
+        if self.init == "cca" and len(inputs) > 1:
+            return cca_start([centred(X)[0] for X in inputs], self.n_bits, rng)
+        every = np.vstack(inputs)
+        every = every[sample_rows(len(every), _ROTATION_ROWS, rng)]
+        axes = principal_axes(every, self.n_bits, rng)
+        return [axes @ itq_rotation(every @ axes, self.n_bits, rng, _ROTATIONS)] * len(inputs)
+
+
+def _alternate(
+    views: list[_Linear], codes: list[np.ndarray], labels: Labels, schedule: Schedule, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """Each view in turn is rotated towards the others, has its codes cut, and is refitted. Returns the weights."""
+    """Each view in turn is rotated towards the others, has its codes cut, and is refitted. Returns the weights.
+
+    A lone view has only its own earlier codes to agree with.
+    """
     weights = [view.solve(B) for view, B in zip(views, codes, strict=True)]
     with phase("train", schedule.n_outer * len(views), "iterations") as advance:
         for _ in range(schedule.n_outer):
             for number, view in enumerate(views):
-                other, V = consensus(codes, number), view.F @ weights[number]
+                other = consensus(codes, number) if len(views) > 1 else codes[0].copy()
+                V = view.rows @ weights[number]
                 rotation = procrustes(V, other)
                 weights[number] = weights[number] @ rotation
                 if schedule.n_inner:
