@@ -43,7 +43,7 @@ def _live(place, method, client):
     vectors[N_ROWS - N_COPIES : N_ROWS] = vectors[:N_COPIES]
     queries, source, path = vectors[-30:], f"{place}/vectors.zarr", f"{place}/index"
     convert(vectors[:N_ROWS], source)
-    index = Index.build(source, path, method=method, n_bits=32, items=_ids(0, N_ROWS), shard_rows=700, client=client)
+    index = Index.build(source, path, method=method, items=_ids(0, N_ROWS), shard_rows=700, client=client)
 
     hits, reranked = index.search(queries), index.search(queries, rerank=50)
     index.search(queries, output=f"{place}/hits/")
