@@ -36,7 +36,13 @@ class _Attempt:
 
     number: int
     future: Any
-    workers: frozenset[str]  # Those that could have taken it.
+    workers: frozenset[str] | None  # The only ones that may take it. None is any.
+
+    def may_be_stuck(self, answering: set[str], silent: set[str]) -> bool:
+        """Whether a silent worker may hold it, or all that may take it have left. Dask moves it off one that leaves."""
+        if self.workers is None:
+            return bool(silent)
+        return bool(self.workers & silent) or not self.workers & answering
 
 
 def _submit(client: Any, *args: Any, **options: Any) -> Any:
@@ -98,7 +104,7 @@ class Job:
             **placement,
         )
         reply = self.cluster.start(future.result)
-        self.attempts[reply] = _Attempt(number, future, frozenset(seats if again else self.cluster.known))
+        self.attempts[reply] = _Attempt(number, future, frozenset(seats) if again else None)
 
     def collect(self, reply: "concurrent.futures.Future[Any]") -> int | None:
         """Record a reply, and return its task's number if it succeeded."""
@@ -130,7 +136,8 @@ class Job:
 
     def move_from_silent(self, seats: list[str]) -> None:
         """Run again, on workers that answer, whatever a silent one may be holding."""
-        safe = {attempt.number for attempt in self.attempts.values() if attempt.workers <= set(seats)}
+        answering, silent = set(seats), self.cluster.silent
+        safe = {attempt.number for attempt in self.attempts.values() if not attempt.may_be_stuck(answering, silent)}
         if stuck := {attempt.number for attempt in self.attempts.values()} - safe:
             log.warning("a worker has stopped answering; running %d tasks on the others", len(stuck))
         for number in sorted(stuck):
@@ -143,7 +150,7 @@ class Job:
             seats = cluster.seats()
             self.move_from_silent(seats)
             while self.waiting and len(self.attempts) < 3 * len(seats):
-                self.submit(self.waiting.popleft(), seats, again=len(cluster.known) > len(set(seats)))
+                self.submit(self.waiting.popleft(), seats, again=bool(cluster.silent))
             ready, _ = concurrent.futures.wait(self.attempts, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
             for reply in ready:
                 progressed = time.monotonic()

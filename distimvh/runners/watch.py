@@ -6,19 +6,24 @@ every call runs on the client's event loop, and this thread watches the clock an
 
 import asyncio
 import concurrent.futures
+import os
 import time
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from distributed import Client
 
 from distimvh.errors import ClusterError, InputError
 from distimvh.locations.retries import checked_deadline
+from distimvh.runners import worker
 from distimvh.runners.base import T
 
 POLL_SECONDS = 0.5
 LOST = "the connection to the Dask scheduler is closed; start it and run the command again"
 _SILENT_SECONDS = 3.0, 20.0  # A worker is passed over after a quarter of the deadline, within these bounds.
+_HOLD_SECONDS = 30.0  # For how long an unused adaptive cluster keeps the worker that we asked for.
+_LEAVING = "closing", "closing_gracefully"
 
 
 class WatchedCluster:
@@ -30,8 +35,10 @@ class WatchedCluster:
         self.client: Any = client
         self.deadline: float = checked_deadline(deadline)
         self.patience: float = min(max(self.deadline / 4, _SILENT_SECONDS[0]), _SILENT_SECONDS[1])
-        self._threads: dict[str, int] = {}
-        self.known: list[str] = []  # Every worker that the scheduler may choose, silent or not.
+        self.silent: set[str] = set()  # Workers that do not answer, though the scheduler may still choose them.
+        self._seats: list[str] = []
+        self._reports: dict[str, concurrent.futures.Future[dict[str, Any]]] = {}  # Of each worker's versions.
+        self._demand: concurrent.futures.Future[None] | None = None
         self._looked: float = 0.0
 
     def start(self, call: Callable[[], Coroutine[Any, Any, T]]) -> "concurrent.futures.Future[T]":
@@ -44,34 +51,81 @@ class WatchedCluster:
             raise ClusterError(LOST)
         return asyncio.run_coroutine_threadsafe(on_loop(), self.client.loop.asyncio_loop)
 
-    def workers(self) -> dict[str, int]:
-        """Each running worker that has been heard from lately, with its threads."""
-        if time.monotonic() - self._looked > POLL_SECONDS or not self._threads:
-            try:
-                info = self.start(lambda: self.client.scheduler.identity(n_workers=-1)).result(self.deadline)
-            except TimeoutError:
-                raise ClusterError(f"the Dask scheduler gave no answer in {self.deadline:g} s; check it") from None
-            except (OSError, AttributeError, concurrent.futures.CancelledError) as error:
-                raise ClusterError(LOST) from error
-            known = sorted(info["workers"].items())
-            # The scheduler's clock may differ from ours, so silence is measured against the latest heartbeat.
-            now = max((state["last_seen"] for _, state in known), default=0)
-            self._threads = {
-                address: state["nthreads"]
-                for address, state in known
-                if now - state["last_seen"] < self.patience and state["status"] != "closing"
-            }
-            self.known, self._looked = list(info["workers"]), time.monotonic()
-        return self._threads
-
     def seats(self) -> list[str]:
-        """One address per thread. Waits for a first worker."""
+        """One address per thread of the workers that answer. If there are none, asks for one and waits."""
         give_up = time.monotonic() + self.deadline
-        while not (workers := self.workers()):
+        if time.monotonic() - self._looked > POLL_SECONDS or not self._seats:
+            self._look()
+        while not self._seats:
             if time.monotonic() > give_up:
                 raise ClusterError(
                     f"the cluster has had no workers for {self.deadline:g} s; "
                     "start some, or raise --deadline (deadline=)"
                 )
+            if self._demand is None or self._demand.done():
+                self._demand = self.start(self._demand_a_worker)
             time.sleep(POLL_SECONDS / 2)
-        return [address for address, threads in workers.items() for _ in range(threads)]
+            self._look()
+        return self._seats
+
+    async def _demand_a_worker(self) -> None:
+        """Submit an empty task, and hold its result until the cluster is no longer being used.
+
+        An adaptive cluster starts a worker only for a task. It keeps one that holds a result, so the pauses between a
+        job's steps do not send it back to a queue.
+        """
+        task = self.client.submit(os.getpid, key=f"distimvh-needs-a-worker-{os.urandom(16).hex()}")
+        while time.monotonic() - self._looked < _HOLD_SECONDS:
+            await asyncio.sleep(POLL_SECONDS)
+        task.release()
+
+    def _look(self) -> None:
+        """Sort the scheduler's workers into those that answer and those that are silent, less any that are leaving."""
+        if not self._looked:
+            _check_python("the scheduler", self._ask(lambda: self.client.scheduler.versions()))
+        workers = self._ask(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]
+        # The scheduler's clock may differ from ours, so silence is measured against the latest heartbeat.
+        now = max((state["last_seen"] for state in workers.values()), default=0)
+        heard = {address for address, state in workers.items() if now - state["last_seen"] < self.patience}
+        leaving = {address for address in heard if workers[address]["status"] in _LEAVING}
+        answering = self._with_our_python(heard - leaving)
+        self._seats = [address for address in sorted(answering) for _ in range(workers[address]["nthreads"])]
+        self.silent, self._looked = set(workers) - answering - leaving, time.monotonic()
+
+    def _ask(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """The scheduler's answer to a call."""
+        try:
+            return self.start(call).result(self.deadline)
+        except TimeoutError:
+            raise ClusterError(f"the Dask scheduler gave no answer in {self.deadline:g} s; check it") from None
+        except (OSError, AttributeError, concurrent.futures.CancelledError) as error:
+            raise ClusterError(LOST) from error
+
+    def _with_our_python(self, addresses: set[str]) -> set[str]:
+        """Those of the workers that have reported the driver's Python. Any other Python is an error."""
+        newcomers = addresses - self._reports.keys()
+        for address in newcomers:
+            self._reports[address] = self.start(partial(self._report_of, address))
+        concurrent.futures.wait([self._reports[address] for address in newcomers], self.patience)
+        checked = set()
+        for address in sorted(addresses):
+            if not (reply := self._reports[address]).done():
+                continue
+            if reply.cancelled() or reply.exception():
+                del self._reports[address]  # It is asked again at the next look.
+                continue
+            _check_python(f"worker {address}", reply.result())
+            checked.add(address)
+        return checked
+
+    async def _report_of(self, address: str) -> dict[str, Any]:
+        """A worker's versions, by a message of Dask's own that carries no code."""
+        reports = await self.client.scheduler.broadcast(msg={"op": "versions"}, workers=[address])
+        return reports[address]
+
+
+def _check_python(who: str, report: dict[str, Any]) -> None:
+    """Refuse another Python than the driver's. A function that is sent as bytecode would crash it."""
+    found = ".".join(report["host"]["python"].split(".")[:2])
+    if problem := worker.mismatch({"Python": found}, {"Python": worker.PYTHON}):
+        raise ClusterError(f"{who} {problem}")

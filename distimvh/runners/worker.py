@@ -1,5 +1,6 @@
 """The functions that a Dask worker is asked to call."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.metadata import version
@@ -12,6 +13,7 @@ from distimvh.locations.retries import retrying_for
 from distimvh.runners.base import T
 from distimvh.version import __version__
 
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # Dask only warns about its own versions, and does not look at these. The number is how many parts must agree.
 _PACKAGES = {"numpy": 1, "numba": 2, "zarr": 1, "pyarrow": 1, "distributed": 2}
 _RETRY_SHARE = 0.9  # Of the deadline, so that the driver can hear why a task fails before it gives up on it.
@@ -21,19 +23,18 @@ _RETRY_SHARE = 0.9  # Of the deadline, so that the driver can hear why a task fa
 def versions() -> dict[str, str]:
     """The versions that a driver and its workers must share, by package."""
     found = {name: ".".join(version(name).split(".")[:parts]) for name, parts in _PACKAGES.items()}
-    return {"distimvh": __version__} | found
+    return {"Python": PYTHON, "distimvh": __version__} | found
 
 
-def _mismatch(expected: dict[str, str]) -> str | None:
-    """How this process's versions differ from the driver's, if they do."""
-    ours = versions()
-    different = [f"{name} {ours.get(name)} (the driver has {v})" for name, v in expected.items() if ours.get(name) != v]
+def mismatch(found: dict[str, str], expected: dict[str, str]) -> str | None:
+    """How a process's versions differ from those that the driver expects, if they do."""
+    different = [f"{key} {found.get(key)} (the driver has {v})" for key, v in expected.items() if found.get(key) != v]
     return f"has {', '.join(different)}; install the same versions everywhere" if different else None
 
 
 def probe(expected: dict[str, str], deadline: float, files: Sequence[tuple[Location, int]]) -> str | None:
     """What stops this worker from doing the job, if anything."""
-    if problem := _mismatch(expected):
+    if problem := mismatch(versions(), expected):
         return problem
     remedy = "use storage that every worker can reach, and give the workers their own credentials"
     for location, size in files:
@@ -54,7 +55,7 @@ def execute(
     from distributed import get_worker
 
     worker = get_worker()
-    if problem := _mismatch(expected):  # A worker may have joined since the job was checked.
+    if problem := mismatch(versions(), expected):  # A worker may have joined since the job was checked.
         return ClusterError(f"worker {worker.address} {problem}")
     if limit := worker.memory_manager.memory_limit:
         CACHE.max_bytes = min(CACHE.max_bytes, limit // 4)

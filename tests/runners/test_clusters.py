@@ -47,6 +47,14 @@ def test_a_worker_with_other_versions_is_named(index, path, Q, client, monkeypat
         Index.open(path, client=client).search(Q)
 
 
+def test_another_python_is_refused_before_any_code_is_sent(index, path, Q, client, monkeypatch):
+    monkeypatch.setattr(worker, "PYTHON", "3.0")
+    for name in ("run", "submit"):
+        monkeypatch.delattr(type(client), name)
+    with pytest.raises(ClusterError, match=r"the scheduler has Python 3\.\d+ \(the driver has 3\.0\)"):
+        Index.open(path, client=client).search(Q)
+
+
 def test_scheduler_files_and_bad_addresses(tmp_path, index, path, client):
     client.write_scheduler_file(tmp_path / "scheduler.json")
     assert summary("verify", path, "--scheduler", tmp_path / "scheduler.json")["files"] == 13
