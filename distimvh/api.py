@@ -124,8 +124,8 @@ class Index:
     ) -> Self:
         """Index codes that were made elsewhere. The index has no model, so it is queried and added to with codes.
 
-        Codes are uint8 rows of packed bits, int8 rows (sentence-transformers' `binary`), boolean rows, 64-bit
-        integers or hexadecimal strings. `n_bits` is needed only where packed bytes end in padding.
+        Codes are uint8 rows of packed bits, int8 rows (sentence-transformers' `binary`), boolean or ±1 rows, 64-bit
+        integers, bytes, or strings of bits or hexadecimal. `n_bits` is needed only where packed bytes end in padding.
         """
         source, runner = as_codes(codes, n_bits), make_runner(client, n_threads, deadline)
         return cls(*build(source, locate(path), None, runner, items=items, shard_rows=shard_rows, overwrite=overwrite))

@@ -13,8 +13,6 @@ from distimvh.sources.formats.arrow_files import opened, version_of
 from distimvh.sources.formats.arrow_values import Cells, Form
 from distimvh.sources.formats.table_arrays import Table, arrays_in
 
-SUFFIXES = (".parquet", ".pq", ".arrow", ".feather")
-
 
 class _ArrowTable(Table):
     """A Parquet or Arrow file."""
