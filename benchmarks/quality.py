@@ -1,4 +1,4 @@
-"""Tie-aware mAP of IMH and IMVH beside the published figures, and the cost of training IMVH."""
+"""Tie-aware mAP of IMH and `imvh-paper` beside the published figures, and the cost of training IMVH."""
 
 import sys
 from typing import Any
@@ -28,19 +28,6 @@ def _cross(method: str, bits: int, name: str, protocol: str, published: Any, flo
         "floor": pair(floor),
         "met": floor and ("yes" if all(scores >= floor) else "NO"),
     }
-
-
-def imvh() -> None:
-    cases = [("wiki", "imvh-paper"), ("wiki", "held-out"), ("corel5k", "held-out")]
-    targets = [(TABLE_1[64], (0.30, 0.45)), (None, (0.285, 0.220)), (None, (0.24, 0.185))]
-    show("imvh, image→text / text→image", [_cross("imvh", 64, *c, *t) for c, t in zip(cases, targets, strict=True)])
-    stages: dict[str, Any] = {"label start": {"n_outer": 0}, "with rotation": {"n_inner": 0}, "with cuts": {}}
-    rows = [
-        {"stage": stage}
-        | {f"{name}, {way}": pair(cross_modal("imvh", 64, load_set(name), way, **params)) for name, way in cases}
-        for stage, params in stages.items()
-    ]
-    show("Ablation of imvh, 64 bits", rows)
 
 
 def paper() -> None:
@@ -104,5 +91,5 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("imvh", "paper", "imh", "cost"):
-        {"imvh": imvh, "paper": paper, "imh": imh, "cost": cost}[part]()
+    for part in sys.argv[1:] or ("paper", "imh", "cost"):
+        {"paper": paper, "imh": imh, "cost": cost}[part]()

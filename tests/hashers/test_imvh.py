@@ -169,7 +169,6 @@ def test_awkward_data_trains(method):
     [
         (TEXT[:9], LABELS, {}, "image has 300, text has 9"),
         (TEXT, np.ones(300), {}, "1 class"),
-        (TEXT, None, {}, "--labels"),
         (TEXT * 0, LABELS, {}, "view 'text' is the same"),
         (TEXT, LABELS, {"alpha": [1, 2, 3]}, "one for each of image, text"),
         (TEXT, LABELS, {"init": "zeros"}, "init must be one of"),

@@ -30,7 +30,7 @@ def test_every_method_learns_and_encodes_only_direction(method):
     views = {"image": image, "text": np.abs(text)} if isinstance(hasher, MultiViewHasher) else {"default": image}
     scaled = {name: rescaled(X, len(name)) for name, X in views.items()}
     settings = {"n_anchors": 20} if "n_anchors" in hasher.get_params() else {}
-    settings |= {"labels": labels} if hasher._needs_labels else {}
+    settings |= {"labels": labels} if hasher._takes_labels else {}
     plain, model = (
         train(data.get("default", data), method, 6, metric="cosine", **settings) for data in (views, scaled)
     )

@@ -167,7 +167,7 @@ def _warn_if_unrelated(shares: np.ndarray, names: list[str]) -> None:
     if 0.5 - shares.mean() < _SURE / np.sqrt(12 * len(shares)):
         warnings.warn(
             f"the views {', '.join(names)} seem to share nothing: {len(shares):,} held-out rows find their partners "
-            "no better than by chance, so the codes will not search across views; check that row i of every view "
+            "hardly better than by chance, so do not trust the codes across views; check that row i of every view "
             "describes the same item, or train on more pairs",
             DistimvhWarning,
             stacklevel=6,

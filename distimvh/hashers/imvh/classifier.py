@@ -29,6 +29,7 @@ _GUIDE_VALUES, _LEAST_GUIDE_ROWS = 1 << 24, 4000
 _FOLDS = 4
 _TRIAL_ROWS = 5000
 _MARGIN = 2.0
+_FEW_ROWS, _LEAST_SHARPNESS = 2000, 5.0
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ def _best(candidates: list[_Candidate], targets: np.ndarray, rng: np.random.Gene
         features = candidate.placed(points[chosen] if candidate.features.gamma else None)
         by_ridge = _errors(Ridge(Spectrum.of(features, points), points, targets[rows], every), targets[rows])
         errors.append(by_ridge[by_ridge.mean(axis=1).argmin()])
-    return candidates[first_unless_beaten(np.array(errors), 0)]
+    return candidates[first_unless_beaten(np.array(errors), _MARGIN)]
 
 
 def _errors(fit: Ridge, targets: np.ndarray) -> np.ndarray:
@@ -140,17 +141,21 @@ def _errors(fit: Ridge, targets: np.ndarray) -> np.ndarray:
 
 
 def _calibrate(predictions: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
-    """The t and b that give softmax(t·predictions + b) the least cross-entropy. A slight penalty keeps b finite."""
+    """The t and b that give softmax(t·predictions + b) the least cross-entropy.
+
+    Leaving a row out lowers its own class's mean. Among few rows a free b would fit that, and t would fall to nothing.
+    """
+    penalty = 1 + _FEW_ROWS / len(targets)
 
     def loss_and_slope(settings: np.ndarray) -> tuple[float, np.ndarray]:
         sharpness, bias = np.exp(settings[0]), settings[1:]
         log_shares = log_softmax(np.float32(sharpness) * predictions + bias.astype(np.float32), axis=1)
         excess = np.exp(log_shares) - targets
-        loss = bias @ bias / 2 - np.sum(targets * log_shares, dtype=np.float64)
-        slope = np.r_[sharpness * np.sum(excess * predictions, dtype=np.float64), excess.sum(axis=0) + bias]
+        loss = penalty * bias @ bias / 2 - np.sum(targets * log_shares, dtype=np.float64)
+        slope = np.r_[sharpness * np.sum(excess * predictions, dtype=np.float64), excess.sum(axis=0) + penalty * bias]
         return loss / len(targets), slope / len(targets)
 
     n_classes = targets.shape[1]
-    bounds = [(0, np.log(4 * n_classes))] + [(None, None)] * n_classes
+    bounds = [(np.log(_LEAST_SHARPNESS), np.log(4 * n_classes + 20))] + [(None, None)] * n_classes
     found = minimize(loss_and_slope, np.r_[2, np.zeros(n_classes)], jac=True, bounds=bounds, options={"maxiter": 40}).x
     return float(np.exp(found[0])), found[1:]

@@ -12,7 +12,8 @@ from distimvh.errors import DistimvhWarning
 from distimvh.hashers.imvh.classifier import Classifier, fit_classifier, log_losses
 from distimvh.hashers.imvh.ranking import improve_ranking
 from distimvh.hashers.imvh.refine import Refinement
-from distimvh.hashers.linalg import sample_rows
+from distimvh.hashers.linalg import centred, sample_rows
+from distimvh.sources.base import check_fits
 from distimvh.sources.tables.labels import Labels
 
 MOST_CLASSES = 1024
@@ -20,7 +21,7 @@ _JUDGED_ROWS = 8000
 _LEAST_SIZE = 0.1  # Of a class, as a share of the mean size.
 _SOFTENING = 0.75  # Of the logits. Softer probabilities keep more of the order of the less likely classes.
 _GUESSED_ROWS, _LEAST_LABELLED = 20_000, 16
-_LEAST_TO_WARN = 200
+_LEAST_TO_WARN, _SURE = 200, 3.0  # Rows, and standard errors.
 
 
 def train_with_labels(
@@ -62,7 +63,11 @@ def n_classes(labels: Labels) -> int:
 
 def _shares_of(labels: Labels) -> np.ndarray:
     """float32, (n, classes): each row's labels with equal shares of 1, or zeros if it has none."""
-    members = labels.matrix()[:, np.unique(labels.classes)].toarray()
+    classes = np.unique(labels.classes)
+    check_fits(
+        f"{len(labels):,} rows of {len(classes):,} classes", 16 * len(labels) * len(classes), "take a smaller sample"
+    )
+    members = labels.matrix()[:, classes].toarray()
     return members / np.maximum(labels.counts, 1).astype(np.float32)[:, None]
 
 
@@ -123,13 +128,12 @@ def _encoders(
 
 
 def _warn_if_unrelated(logits: np.ndarray, targets: np.ndarray, view: str | None) -> None:
-    """Warn unless left-out rows' labels are predicted clearly better than by the sizes of the classes."""
-    sizes = np.log(targets.mean(axis=0, keepdims=True) + 1e-20)
-    gains = log_losses(sizes, targets) - log_losses(logits, targets)
-    if len(gains) >= _LEAST_TO_WARN and gains.mean() < gains.std() / np.sqrt(len(gains)):
+    """Warn unless the logits of left-out rows clearly vary with their labels."""
+    agreement = np.vecdot(centred(logits)[0], centred(targets)[0])
+    if len(targets) >= _LEAST_TO_WARN and agreement.mean() < _SURE * agreement.std() / np.sqrt(len(targets)):
         warnings.warn(
             f"the labels and the rows{f' of view {view!r}' if view else ''} seem to share nothing: held-out rows' "
-            "labels are predicted no better than by chance; check that label i belongs to row i",
+            "labels are predicted hardly better than by chance; check that label i belongs to row i",
             DistimvhWarning,
             stacklevel=5,
         )
