@@ -20,7 +20,7 @@ Fault = int | str | None
 def environment(endpoint: str) -> dict[str, str]:
     """With credentials, a region and an endpoint, no client looks any further."""
     credentials = {"AWS_ACCESS_KEY_ID": "dummy-key-id", "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_REGION": "us-east-1"}
-    return credentials | {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true"}
+    return credentials | {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 class _Relay(BaseHTTPRequestHandler):

@@ -11,6 +11,7 @@ import obstore
 from obstore import exceptions
 
 from distimvh.errors import StorageError, TransientStorageError, UnreachableStoreError, UnsupportedStorageError
+from distimvh.locations.aws import aws_options
 
 Environment = tuple[tuple[str, str], ...]
 
@@ -26,7 +27,8 @@ _RETRIES: Any = {
 # obstore raises one class for most failures, so only its text tells them apart.
 _STATUS = re.compile(r"status code: (\d{3})")
 _PASSING_STATUSES = {408, 409, 429, *range(500, 600)} - {501, 505}
-_PASSING_CODES = re.compile(r"\b(RequestTimeout|InternalError|SlowDown)\b")
+# The last two say that an upload's parts are gone: it was completed and the answer lost, or a rival's was completed.
+_PASSING_CODES = re.compile(r"\b(RequestTimeout|InternalError|SlowDown)\b|<Code>(NoSuchUpload|InvalidBlockList)<")
 _BROKEN_EXCHANGE = re.compile(r"HTTP error: (?!builder error)|invalid [\w ]*response")
 _NO_CONNECTION = re.compile(r"kind: (Connect|Timeout),")
 
@@ -53,7 +55,8 @@ def _first_user() -> int:
 @lru_cache(maxsize=16)
 def _connect(url: str, environment: Environment) -> Bucket:
     """`environment` is only part of the cache's key, so that new credentials take effect."""
-    return Bucket(obstore.store.from_url(url, retry_config=_RETRIES))
+    options = aws_options(url) if url.startswith("s3:") else {}
+    return Bucket(obstore.store.from_url(url, retry_config=_RETRIES, **options))
 
 
 def open_bucket(url: str) -> Bucket:
@@ -85,6 +88,11 @@ def status_of(error: Exception) -> int | None:
     return int(found[1]) if found else None
 
 
+def has_passing_code(error: Exception) -> bool:
+    """Whether the store's answer names a fault that another try may get past, whatever its status."""
+    return bool(_PASSING_CODES.search(str(error)))
+
+
 def failure(error: Exception, attempt: str, *, has_answered: bool) -> StorageError:
     """Our error for one of obstore's. Its class says whether another try may help, and it begins with `attempt`."""
     message, text, status = f"{attempt}: {_cause(error)}", str(error), status_of(error)
@@ -94,6 +102,6 @@ def failure(error: Exception, attempt: str, *, has_answered: bool) -> StorageErr
         return UnsupportedStorageError(message)
     if not has_answered and _NO_CONNECTION.search(text):
         return UnreachableStoreError(message)
-    if status in _PASSING_STATUSES or _PASSING_CODES.search(text) or (not status and _BROKEN_EXCHANGE.search(text)):
+    if status in _PASSING_STATUSES or has_passing_code(error) or (not status and _BROKEN_EXCHANGE.search(text)):
         return TransientStorageError(message)
     return StorageError(message)

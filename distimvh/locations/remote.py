@@ -1,11 +1,16 @@
-"""Objects in S3, Google Cloud Storage or Azure. Each process takes credentials from its own environment."""
+"""Objects in S3, Google Cloud Storage or Azure. Each process takes credentials from its own environment.
+
+A request has 30 s, body included, so a large object moves in parts.
+
+Some tools mark a folder with an empty object: `name/`, `name_$folder$`, or just `name`, as on Azure. obstore drops a
+final slash, so all of them are listed like empty files. Here they are never files, and never deleted.
+"""
 
 import os
 import tempfile
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
@@ -13,7 +18,13 @@ import numpy as np
 import obstore
 from obstore import exceptions
 
-from distimvh.errors import NotFoundError, StorageError, TransientStorageError, UnsupportedStorageError
+from distimvh.errors import (
+    NotFoundError,
+    SourceChangedError,
+    StorageError,
+    TransientStorageError,
+    UnsupportedStorageError,
+)
 from distimvh.locations import buckets
 from distimvh.locations.base import Entry, Location, Stat
 from distimvh.locations.reader import RangeReader, buffered
@@ -21,6 +32,10 @@ from distimvh.locations.retries import retried
 
 T = TypeVar("T")
 _OTHER_VERSION = (404, 412, 416)  # The object has gone, has another ETag, or has become shorter.
+_DOWNLOAD_PART_BYTES = 16 << 20
+_UPLOAD_PART_BYTES = 5 << 20  # The least that S3 takes.
+_UPLOAD_PARTS_AT_ONCE = 4  # They share the link, so each takes that many times as long.
+_MAX_UPLOAD_PARTS = 10_000  # S3's limit.
 
 
 def _describe(meta: Any) -> Stat:
@@ -31,6 +46,10 @@ def _describe(meta: Any) -> Stat:
 def _has_strong_etag(version: Stat) -> bool:
     """Whether `If-Match` can name this version."""
     return version.tag != str(version.modified) and not version.tag.startswith("W/")
+
+
+def _is_hadoop_marker(meta: Any) -> bool:
+    return not meta["size"] and meta["path"].endswith("_$folder$")
 
 
 class _Reader(RangeReader):
@@ -70,7 +89,7 @@ class ObjectUrl(Location):
         except (exceptions.BaseError, OSError, ValueError, NotImplementedError) as error:
             if self.version and (isinstance(error, FileNotFoundError) or buckets.status_of(error) in _OTHER_VERSION):
                 raise self.changed() from None
-            if isinstance(error, FileNotFoundError):
+            if isinstance(error, FileNotFoundError) and not buckets.has_passing_code(error):
                 raise NotFoundError(f"{self}: no such object or bucket; check the URL") from None
             has_answered = bucket is not None and bucket.has_answered
             raise buckets.failure(error, f"{self}: cannot {action}", has_answered=has_answered) from None
@@ -91,9 +110,12 @@ class ObjectUrl(Location):
         def head(client: Any, key: str) -> Any:
             if not key:
                 raise FileNotFoundError
-            return obstore.head(client, key)
+            return obstore.get(client, key, options={"head": True})  # `obstore.head` leaves out the attributes.
 
-        return self._checked(self._request("read", head))
+        answer = self._request("read", head)
+        if not answer.meta["size"] and (answer.attributes.get("hdi_isfolder") == "true" or self.children()):
+            raise NotFoundError(f"{self}: is a folder, not a file")
+        return self._checked(answer.meta)
 
     def size(self) -> int:
         return (self.version or self.stat()).size
@@ -105,28 +127,58 @@ class ObjectUrl(Location):
         return list(self.entries())
 
     def entries(self) -> dict[str, Entry]:
-        def listing(client: Any, key: str) -> dict[str, Entry]:
+        def listing(client: Any, key: str) -> tuple[list[str], list[Any]]:
             found = obstore.list_with_delimiter(client, key or None)
-            entries = {}
-            for path in found["common_prefixes"]:
-                name = path.rpartition("/")[2]
-                entries[name] = Entry(self / name, False)
-            for meta in found["objects"]:
-                if meta["path"] != key:
-                    name = meta["path"].rpartition("/")[2]
-                    entries[name] = Entry((self / name).pinned(_describe(meta)), True)
-            return entries
+            return list(found["common_prefixes"]), [meta for meta in found["objects"] if meta["path"] != key]
 
-        return self._request("list", listing)
+        prefixes, objects = self._request("list", listing)
+        names = [prefix.rpartition("/")[2] for prefix in prefixes]
+        entries = {name: Entry(self / name, False) for name in names}
+        for meta in objects:
+            name = meta["path"].rpartition("/")[2]
+            if _is_hadoop_marker(meta) or (not meta["size"] and name in entries):
+                continue
+            may_be_empty_folder = not meta["size"] and self.url.startswith("az:")  # Elsewhere that is a prefix.
+            if may_be_empty_folder and not (self / name).is_file():
+                entries[name] = Entry(self / name, False)
+            else:
+                entries[name] = Entry((self / name).pinned(_describe(meta)), True)
+        return entries
 
     def files(self) -> dict[str, Stat]:
         def listing(client: Any, key: str) -> dict[str, Stat]:
             listed = obstore.list(client, key or None).collect()
-            return {meta["path"][len(key) :].lstrip("/"): _describe(meta) for meta in listed if meta["path"] != key}
+            below = [meta for meta in listed if meta["path"] != key and not _is_hadoop_marker(meta)]
+            return {meta["path"][len(key) :].lstrip("/"): _describe(meta) for meta in below}
 
-        return self._request("list", listing)
+        found = self._request("list", listing)
+        folders = {name.rpartition("/")[0] for name in found}
+        # Only the store can tell an empty file from an empty folder.
+        return {
+            name: stat for name, stat in found.items() if stat.size or (name not in folders and (self / name).is_file())
+        }
 
     def _fetch(self, start: int, stop: int | None) -> Any:
+        """A range of bytes, as a buffer."""
+        is_large = stop is not None and stop - start > _DOWNLOAD_PART_BYTES
+        data = None if is_large else self._fetch_part(start, stop)
+        return self._fetch_in_parts(start, stop) if data is None else data
+
+    @retried
+    def _fetch_in_parts(self, start: int, stop: int | None) -> bytes:
+        """All parts come from one version."""
+        file = self.pinned()
+        end = file.size() if stop is None else min(stop, file.size())
+        firsts = range(start, end, _DOWNLOAD_PART_BYTES)
+        try:
+            return b"".join(file._fetch_part(first, min(first + _DOWNLOAD_PART_BYTES, end)) for first in firsts)
+        except SourceChangedError:
+            if self.version:
+                raise
+            raise TransientStorageError(f"{self}: cannot read: it was replaced between two requests") from None
+
+    def _fetch_part(self, start: int, stop: int | None) -> Any:
+        """A range in one request. None if, having no `stop`, it turns out too large for that."""
         if stop is not None and stop <= start:
             return b""
         options: Any = {}
@@ -137,13 +189,15 @@ class ObjectUrl(Location):
         if self.version:
             if start >= self.version.size:  # A store refuses such a range, where a disk gives nothing.
                 return b""
+            if stop is None and self.version.size - start > _DOWNLOAD_PART_BYTES:
+                return None
             if _has_strong_etag(self.version):
                 options["if_match"] = f'"{self.version.tag}"'
 
         def get(client: Any, key: str) -> Any:
-            answer = obstore.get(client, key, options=options)
-            self._checked(answer.meta)
-            return answer.bytes()
+            answer = obstore.get(client, key, options=options)  # The body is yet to be received.
+            size = self._checked(answer.meta).size
+            return None if stop is None and size - start > _DOWNLOAD_PART_BYTES else answer.bytes()
 
         return self._request("read", get)
 
@@ -159,8 +213,18 @@ class ObjectUrl(Location):
     def open(self) -> AbstractContextManager[IO[bytes]]:
         return buffered(_Reader(self.pinned()), 1 << 16)
 
+    def _upload(self, content: bytes | Path, size: int) -> None:
+        """The object appears when its last part has arrived."""
+        part_bytes = max(_UPLOAD_PART_BYTES, -(-size // _MAX_UPLOAD_PARTS))
+
+        def put(client: Any, key: str) -> None:
+            obstore.put(client, key, content, chunk_size=part_bytes, max_concurrency=_UPLOAD_PARTS_AT_ONCE)
+
+        self._request("write", put)
+
     def write(self, *parts: Any, durable: bool = True, in_batch: bool = False) -> None:
-        self._request("write", partial(obstore.put, file=b"".join(parts), use_multipart=False))
+        content = b"".join(parts)
+        self._upload(content, len(content))
 
     def create(self, data: bytes) -> bool:
         def put_if_absent(client: Any, key: str) -> bool:
@@ -204,9 +268,13 @@ class ObjectUrl(Location):
         def delete_all(client: Any, key: str) -> None:
             obstore.delete(client, [f"{key}/{name}".strip("/") for name in names])
 
-        if names:
-            with suppress(NotFoundError):
+        try:
+            if names:
                 self._request("delete", delete_all)
+        except NotFoundError:  # Azure and Google stop at an object that has gone already.
+            for name in self.files():
+                with suppress(NotFoundError):
+                    (self / name)._request("delete", obstore.delete)
 
     @contextmanager
     def _staging(self) -> Iterator[Path]:
@@ -214,4 +282,4 @@ class ObjectUrl(Location):
             yield Path(staged.name)
 
     def _publish(self, staged: Path) -> None:
-        self._request("write", partial(obstore.put, file=staged))
+        self._upload(staged, staged.stat().st_size)
