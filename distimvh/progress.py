@@ -6,10 +6,12 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 log = logging.getLogger("distimvh")
+COMPILE = "compile"
 
 Advance = Callable[[int], None]
 Listener = Callable[[str, int | None, str], AbstractContextManager[Advance]]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_compile_listeners: list[Listener] = []  # Not by context: any thread may be the first to call a kernel.
 
 
 def phase(name: str, total: int | None = None, unit: str = "rows") -> AbstractContextManager[Advance]:
@@ -25,3 +27,17 @@ def listening(listener: Listener | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def compiling() -> AbstractContextManager[object]:
+    """The phase of compiling one kernel, which may begin on any thread and inside any other phase."""
+    return _compile_listeners[-1](COMPILE, None, "kernels") if _compile_listeners else nullcontext()
+
+
+@contextmanager
+def listening_for_compiles(listener: Listener) -> Iterator[None]:
+    _compile_listeners.append(listener)
+    try:
+        yield
+    finally:
+        _compile_listeners.remove(listener)

@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import Any
 
 import click
 
-from distimvh.progress import Advance, listening, log
+from distimvh.progress import COMPILE, Advance, listening, listening_for_compiles, log
 
 _LOG_SECONDS = 5.0
 
@@ -27,6 +28,7 @@ class Report:
     def __init__(self, as_json: bool) -> None:
         self.as_json, self.seconds, self._started = as_json, dict[str, float](), time.perf_counter()
         self._open: list[str] = []
+        self._bars = _Bars()
 
     @contextmanager
     def active(self) -> Iterator["Report"]:
@@ -34,7 +36,7 @@ class Report:
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         try:
-            with listening(self._phase), warnings.catch_warnings():
+            with listening(self._phase), listening_for_compiles(self._phase), warnings.catch_warnings():
                 warnings.showwarning = lambda message, *where: log.warning("%s", message)  # type: ignore[misc]
                 yield self
         finally:
@@ -44,12 +46,14 @@ class Report:
     @contextmanager
     def _phase(self, name: str, total: int | None, unit: str) -> Iterator[Advance]:
         started, nested = time.perf_counter(), name in self._open
+        if name == COMPILE and not nested and name not in self.seconds:
+            log.info("compile: kernels for this CPU, which later runs reuse")
         self._open.append(name)
         try:
-            with (_bar if sys.stderr.isatty() else _log_lines)(name, total, unit) as advance:
+            with (self._bars.bar if sys.stderr.isatty() else _log_lines)(name, total, unit) as advance:
                 yield advance
         finally:
-            self._open.pop()
+            self._open.remove(name)
             if not nested:
                 self.seconds[name] = self.seconds.get(name, 0) + time.perf_counter() - started
 
@@ -61,16 +65,37 @@ class Report:
             click.echo(text, err=err)
 
 
-@contextmanager
-def _bar(name: str, total: int | None, unit: str) -> Iterator[Advance]:
+class _Bars:
+    """A bar for each open phase, in one display that lasts while there is any. Compiling opens one from any thread."""
+
+    def __init__(self) -> None:
+        self._display: Any = None
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def bar(self, name: str, total: int | None, unit: str) -> Iterator[Advance]:
+        with self._lock:
+            display = self._display = self._display or _started_display()
+            task = display.add_task(name, total=total, unit=unit)
+        try:
+            yield lambda amount: display.advance(task, amount)
+        finally:
+            with self._lock:
+                display.remove_task(task)
+                if not display.tasks:
+                    self._display = None
+                    display.stop()
+
+
+def _started_display() -> Any:
     from rich import progress
     from rich.console import Console
 
-    counts = [progress.TextColumn(f"{{task.completed:,.0f}}/{total:,} {unit}")] if total else []
-    columns: list[Any] = ["{task.description}", progress.BarColumn(), *counts, progress.TimeElapsedColumn()]
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(name, total=total)
-        yield lambda amount: bar.advance(task, amount)
+    counts = progress.TaskProgressColumn("{task.completed:,.0f}/{task.total:,} {task.fields[unit]}")
+    columns: list[Any] = ["{task.description}", progress.BarColumn(), counts, progress.TimeElapsedColumn()]
+    display = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    display.start()
+    return display
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from distimvh.sources.base import Source
 
 FEATURES = ("none", "nearest", "rbf", "distance", "cosine", "cells")
 _INTEGERS_FROM = 1024  # Rows. Fewer do not repay rounding the weights.
+_INTEGERS_FROM_SOURCE = 8192  # Rows in all. A first, small job should not wait for a second kernel to compile.
 
 
 def check_dim(source: Source, dim: int) -> None:
@@ -177,7 +178,8 @@ class Encoder:
         Returns whatever else an index keeps for each row.
         """
         self.check_dim(source)
-        integers = self.integer_weights if out.dtype == np.uint8 and len(out) >= _INTEGERS_FROM else None
+        is_large = len(out) >= _INTEGERS_FROM and len(source) >= _INTEGERS_FROM_SOURCE
+        integers = self.integer_weights if out.dtype == np.uint8 and is_large else None
         encode = partial(encode_by_integers, integers) if integers else encode_rows
         extras = []
         for first, block in source.blocks(start, start + len(out)):

@@ -14,7 +14,7 @@ import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.cells.selection import keep_smallest
-from distimvh.kernels.jit import frozen, kernel, step
+from distimvh.kernels.jit import frozen, kernel, large_step, step
 from distimvh.limits import MAX_ROWS
 
 NO_CUT = np.iinfo(np.int64).max
@@ -128,7 +128,7 @@ def _nth_key(pool: Pool, start: int, size: int, is_best: bool, n: int) -> int:
     return keep_smallest(pool.ranked, 0, count, n) if count >= n else NO_CUT
 
 
-@kernel
+@large_step
 def _thin(pool: Pool, query: int) -> int:
     """Keep a query's quota. Returns the cut: the best key of its last group, or NO_CUT while it lacks groups."""
     start, size = query * pool.room, pool.sizes[query]

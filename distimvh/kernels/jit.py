@@ -1,61 +1,62 @@
-"""The one JIT policy: how kernels are compiled, for which CPU, and where they are cached."""
+"""The one JIT policy: how kernels are compiled, for which CPU, and that their compiling is announced."""
 
 import ctypes
-import hashlib
-import os
-import threading
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core.registry import cpu_target
+from numba.core import event
 from numba.extending import overload
 
-_TARGET = cpu_target.target_context.codegen().magic_tuple()  # Triple, CPU and features, after NUMBA_CPU_*.
-AVX512 = "+avx512f" in _TARGET[2]
-AVX2 = "+avx2" in _TARGET[2]
-VNNI = "+avx512vnni" in _TARGET[2]
-VECTOR_POPCOUNT = "+avx512vpopcntdq" in _TARGET[2]
+from distimvh.kernels.compiled import TARGET, KernelFiles
+from distimvh.progress import compiling
 
+AVX512 = "+avx512f" in TARGET[2]
+AVX2 = "+avx2" in TARGET[2]
+VNNI = "+avx512vnni" in TARGET[2]
+VECTOR_POPCOUNT = "+avx512vpopcntdq" in TARGET[2]
 
-def _cache_folder() -> str | None:
-    """A writable folder for this user, kernel source and CPU.
-
-    numba's own cache misses changes to an intrinsic in another file, and can cross entries between CPUs.
-    """
-    key = hashlib.sha256(repr((_TARGET, numba.__version__)).encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        key.update(source.read_bytes())
-    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = os.path.join(root, "distimvh", key.hexdigest()[:16])
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError:
-        return None
-    return folder if os.access(folder, os.W_OK) else None
-
-
-_FOLDER = _cache_folder()
-_CONFIG_LOCK = threading.Lock()
+KERNELS: dict[Any, KernelFiles] = {}  # Those of the modules that have been imported.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+class _Announcer(event.Listener):
+    """Makes the compiling of a kernel a phase. numba compiles under one lock, and sends no event for a cached one."""
+
+    def __init__(self) -> None:
+        self._outermost, self._phase = None, ExitStack()
+
+    def on_start(self, started: Any) -> None:
+        if self._outermost is None and started.data["dispatcher"] in KERNELS:
+            self._phase.enter_context(compiling())
+            self._outermost = started.data["dispatcher"]
+
+    def on_end(self, ended: Any) -> None:
+        if ended.data["dispatcher"] is self._outermost:
+            self._outermost = None
+            self._phase.close()
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point on first use, and cache it."""
-    with _CONFIG_LOCK:  # numba takes the folder from its global settings, at decoration.
-        theirs = numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = _FOLDER or theirs
-        try:
-            return numba.njit(cache=_FOLDER is not None, **_OPTIONS)(function)
-        finally:
-            numba.config.CACHE_DIR = theirs
+    dispatcher: Any = numba.njit(**_OPTIONS)(function)
+    dispatcher._cache = KERNELS[dispatcher] = KernelFiles(function)
+    return dispatcher
 
 
 def step(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def large_step(function: Callable[..., Any]) -> Any:
+    """A step that is long and seldom taken, so LLVM need not copy it into its callers."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def step_by_state(steps: dict[type, Any]) -> Any:
@@ -94,3 +95,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 def round_up(value: int, multiple: int) -> int:
     """The least multiple of `multiple` that is at least `value`."""
     return -(-value // multiple) * multiple
+
+
+def unsaved_kernels() -> int:
+    """How many of the kernels that this process holds would have to be compiled again by the next."""
+    return sum(files.read(signature) is None for held, files in KERNELS.items() for signature in held.signatures)

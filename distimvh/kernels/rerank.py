@@ -78,10 +78,11 @@ class Measurer:
     def measure(self, matrix: np.ndarray, first: int, pairs: np.ndarray, digests: np.ndarray = NO_DIGESTS) -> int:
         """Each (query, rank, row) of `pairs`; `matrix` holds the rows from `first` on.
 
-        Returns a row that is absent, unusable or unlike its digest; or -1. `digests` is read-only, and 0 where unknown.
+        Returns a row that is absent, unusable or unlike its digest; or -1. `digests` is 0 where unknown.
         """
         assert matrix.shape[1] == self._dim and len(digests) in (0, len(matrix))
-        return _measure(as_rows(matrix), first, digests, self._keys, frozen(pairs, np.int64), *self._rest)
+        digests, pairs = frozen(digests, np.uint32), frozen(pairs, np.int64)
+        return _measure(as_rows(matrix), int(first), digests, self._keys, pairs, *self._rest)
 
 
 @step

@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _literal_intrinsic = intrinsic(prefer_literal=True)
@@ -331,14 +331,17 @@ def total(typer: Any, vector: Any) -> Any:
 def _define_operator(symbols: tuple[Any, ...], on_integers: str, on_floats: str = "") -> None:
     """Make these Python operators work on vectors, through the named LLVM instructions."""
 
-    @intrinsic
-    def apply(typer: Any, a: Any, b: Any) -> Any:
-        return _lanewise(
-            (a, b), lambda builder, x, y: getattr(builder, on_floats if _is_float(a) else on_integers)(x, y)
-        )
+    def result_type(a: Any, b: Any) -> Any:
+        return a if isinstance(a, Vector) else None
 
-    for symbol in symbols:
-        overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Vector) else None)
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b = signature.args
+        emit = getattr(builder, on_floats if _is_float(a) else on_integers)
+        return emit(args[0], _as(context, builder, args[1], b, a))
+
+    for symbol in symbols:  # With `overload`, each pair of types would be a function to compile.
+        type_callable(symbol)(lambda context: result_type)
+        lower_builtin(symbol, Vector, types.Any)(codegen)
 
 
 _define_operator((operator.add, operator.iadd), "add", "fadd")

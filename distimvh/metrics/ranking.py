@@ -5,7 +5,6 @@ Each takes `counts[query, distance, r]`: how many rows lie at that distance and 
 """
 
 import numpy as np
-from scipy.special import digamma
 
 
 def _levels(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -18,6 +17,8 @@ def average_precision(counts: np.ndarray) -> np.ndarray:
     """AP = Σ (p/n)·[a·n + (P + 1 − a(N + 1))·(H(N + n) − H(N))] / Σp, with a = (p − 1)/(n − 1) (He et al., 2018)."""
     n, p, N, P = _levels(counts)
     a = np.where(n > 1, (p - 1) / np.maximum(n - 1, 1), 0)
+    from scipy.special import digamma  # Slow to import, and a search has no use for it.
+
     harmonic = digamma(N + n + 1) - digamma(N + 1)
     return (p / np.maximum(n, 1) * (a * n + (P + 1 - a * (N + 1)) * harmonic)).sum(axis=1) / p.sum(axis=1)
 

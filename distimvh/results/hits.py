@@ -31,13 +31,15 @@ class WithItems:
         """
         import pyarrow as pa
 
+        from distimvh.sources.tables.values import as_arrow
+
         items = {} if self.items is None else dict(zip(self.items.column_names, self.items.columns, strict=True))
         columns = before | {"row": self.rows.ravel()} | ({"id": items.pop("id")} if items else {}) | after
         for name, values in items.items():
             while name in columns:
                 name = f"item_{name}"
             columns[name] = values
-        return pa.table(columns)
+        return pa.table({name: as_arrow(values) for name, values in columns.items()})
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from distimvh.cache import CACHE
 from distimvh.locations import Location
 from distimvh.sources.base import parsing
+from distimvh.sources.tables.values import as_arrow
 from distimvh.storage.files import identity, load_checked, write_file
 from distimvh.storage.ragged import SUMS, flatten, open_ragged, write_ragged
 from distimvh.storage.segment import StoredShard, shard_file
@@ -51,7 +52,7 @@ class _StoredColumns:
         if field.name == "id":
             return open_ragged(shard.file("ids"), shard.file(f"ids{SUMS}")).take(positions).view(pa.large_string())
         column = CACHE.get(self._key_of(field), lambda: self._decode(field))
-        return column if positions is None else column.take(positions)
+        return column if positions is None else column.take(as_arrow(positions))
 
     def _key_of(self, field: pa.Field) -> Hashable:
         return self._key, field.name, str(field.type)

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from distimvh.cache import CACHE
 from distimvh.locations import Location
+from distimvh.sources.tables.values import as_arrow
 from distimvh.storage.files import identity, mismatch, read_checked, write_file
 
 PAGE = 4096
@@ -70,7 +71,7 @@ class Ragged:
         entries = 8 + 8 * np.concatenate([[0, self.n - 1], numbers])  # Arrow looks at the first and last offsets.
         self._require(entries, entries + 16)
         self._require(self._start + self._offsets[numbers], self._start + self._offsets[numbers + 1])
-        return pa.Array.from_buffers(pa.large_binary(), self.n, buffers).take(numbers)
+        return pa.Array.from_buffers(pa.large_binary(), self.n, buffers).take(as_arrow(numbers))
 
 
 def open_ragged(file: tuple[Location, str], sums: tuple[Location, str]) -> Ragged:

@@ -90,6 +90,12 @@ def test_classes_match_the_formula_and_are_saved(tmp_path, features, n_classes):
         replace(encoder, class_bias=np.zeros(n_classes + 1))
 
 
+@pytest.fixture
+def by_integers(monkeypatch):
+    monkeypatch.setattr("distimvh.encoding.encoder._INTEGERS_FROM_SOURCE", 0)
+
+
+@pytest.mark.usefixtures("by_integers")
 @pytest.mark.parametrize(("dim", "n_bits"), [(1, 1), (37, 70), (128, 64), (960, 24), (16, 256)])
 @pytest.mark.parametrize("scale", [1, 1e-8, 1e-22, 1e-41, 1e7, 1e13])
 def test_a_large_batch_has_the_signs_of_the_values_however_near_zero(dim, n_bits, scale):
@@ -103,6 +109,7 @@ def test_a_large_batch_has_the_signs_of_the_values_however_near_zero(dim, n_bits
     assert np.array_equal(model.transform(X * scale + mean), model.embed(X * scale + mean) > 0)
 
 
+@pytest.mark.usefixtures("by_integers")
 def test_rounding_errors_that_all_point_one_way_flip_no_bit():
     X = np.tile(np.repeat([2000.49, 2000.51], 64), (2000, 1))
     X[:, -1] -= np.linspace(0, 70, len(X))

@@ -8,6 +8,7 @@ import pyarrow as pa
 from distimvh.errors import InputError
 from distimvh.index.rows.columns import by_shard
 from distimvh.results.records import Records
+from distimvh.sources.tables.values import as_arrow
 from distimvh.storage.items import item_sizes, parse_schema, read_items
 from distimvh.storage.snapshot import Snapshot
 
@@ -44,7 +45,7 @@ def fetch_items(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field]
     table = pa.concat_tables(read_items(shard, fields, shard.positions(rows[group])) for shard, group in groups)
     places = np.empty(len(rows), np.int64)
     places[np.concatenate([group for _, group in groups])] = np.arange(len(rows))
-    return table.combine_chunks().take(places)
+    return table.combine_chunks().take(as_arrow(places))
 
 
 def item_bytes(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field]) -> np.ndarray:

@@ -93,6 +93,10 @@ class Rotated(NamedTuple):
     n_bits: int
 
 
+def _frozen_rotated(rotated: Rotated) -> Rotated:
+    return Rotated(frozen(rotated.queries, np.float32), frozen(rotated.anchors, np.float32), int(rotated.n_bits))
+
+
 @step
 def _stored_order(lanes: int) -> int:
     return simd.reverse_bytes(simd.reverse_bits(lanes))
@@ -234,7 +238,9 @@ def _scan(
 def _scan_block(block: Block, rotated: Rotated, visits: Visits, state: _State | _GroupState) -> None:
     width = rotated.queries.shape[1]
     assert 32 * block.words.shape[1] == width and len(block.starts) == len(rotated.anchors) + 1
-    _scan(block, rotated, visits, state, np.empty(width // 16, np.uint32), aligned_zeros((TILE,), np.float32))
+    visits = Visits(*map(frozen, visits, (np.int64, np.uint16, np.float32)))
+    scratch = np.empty(width // 16, np.uint32), aligned_zeros((TILE,), np.float32)
+    _scan(block, _frozen_rotated(rotated), visits, state, *scratch)
 
 
 class CellTopK:
@@ -286,5 +292,5 @@ def residual_hamming(rotated: Rotated, queries: np.ndarray, cells: np.ndarray, c
     """The distance from each code to its query's code in the same cell."""
     assert cells.max(initial=0) < len(rotated.anchors)
     out = np.zeros(len(codes), np.int32)
-    _hamming(rotated, frozen(queries, np.int64), frozen(cells, np.int64), frozen(codes, np.uint8), out)
+    _hamming(_frozen_rotated(rotated), frozen(queries, np.int64), frozen(cells, np.int64), frozen(codes, np.uint8), out)
     return out

@@ -14,7 +14,7 @@ import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.encode.features import scale_to_unit
-from distimvh.kernels.encode.program import NONE, Program, encode_rows, store_bits
+from distimvh.kernels.encode.program import Program, encode_rows, store_bits
 from distimvh.kernels.encode.project import TILE_ROWS
 from distimvh.kernels.jit import VNNI, aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_hash
@@ -41,7 +41,7 @@ class IntegerWeights(NamedTuple):
 def round_weights(program: Program, weights: np.ndarray) -> IntegerWeights | None:
     """Round `weights`, (dim, n_bits). None if this CPU or this hash function would gain nothing."""
     (dim, n_bits), width = weights.shape, program.mean.size
-    plain = program.kind == NONE and not (program.root or program.projection.n_outputs or program.classes.n_outputs)
+    plain = program.is_linear and not program.root
     if not VNNI or not plain or program.linear.bias.any() or n_bits * dim**1.5 > _MAX_DOUBT:
         return None
     columns = np.pad(weights.T, ((0, 0), (0, width - dim))).astype(np.float64)

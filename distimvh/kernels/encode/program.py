@@ -31,11 +31,27 @@ class Program(NamedTuple):
     linear: Panels
     table: np.ndarray  # The linear map row by row for NEAREST; the anchors, padded like the mean, for CELLS.
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether prepared rows go straight to the linear map."""
+        return self.kind == NONE and not self.projection.n_outputs and not self.classes.n_outputs
+
+
+class _Ends(NamedTuple):
+    """What every program has: its first and last stages, and their output for `block` rows."""
+
+    root: bool
+    unit: bool
+    mean: np.ndarray
+    linear: Panels
+    block: int
+    prepared: np.ndarray
+    values: np.ndarray
+
 
 class _Scratch(NamedTuple):
-    """Each stage's output for `block` rows, one row's nearest anchors, and every row's cell and distance from it."""
+    """Each stage's output for a block of rows, one row's nearest anchors, and every row's cell and distance from it."""
 
-    block: int
     prepared: np.ndarray
     projected: np.ndarray
     scores: np.ndarray
@@ -48,15 +64,15 @@ class _Scratch(NamedTuple):
 
 
 @step
-def _prepare(program: Program, x: np.ndarray, at: int) -> None:
+def _prepare(ends: _Ends, x: np.ndarray, at: int) -> None:
     """Take a row's signed root and scale it to unit length, if the program says so, and subtract the mean."""
-    width = program.mean.size
-    if program.root:
+    width = ends.mean.size
+    if ends.root:
         features.signed_root(x, at, width)
-    if program.unit:
+    if ends.unit:
         features.scale_to_unit(x, at, width)
     for i in range(0, width, LANES):
-        simd.store(x, at + i, simd.load(x, at + i, LANES) - simd.load(program.mean, i, LANES))
+        simd.store(x, at + i, simd.load(x, at + i, LANES) - simd.load(ends.mean, i, LANES))
 
 
 @step
@@ -132,39 +148,46 @@ def store_bits(bits: int, byte: int, n_bits: int, codes: np.ndarray, row: int) -
 
 @kernel
 def _encode(
-    program: Program,
+    ends: _Ends,
+    middle: tuple[Program, _Scratch] | None,
     rows: Rows,
-    scratch: _Scratch,
     codes: np.ndarray,
     values: np.ndarray,
     keys: np.ndarray,
     hashes: np.ndarray,
 ) -> int:
-    """Fill `codes` or, if that is empty, `values`; and any `hashes`. Returns the first unusable row or -1."""
-    stride, width, n_bits = program.mean.size, program.linear.bias.size, program.linear.n_outputs
-    upcoming = rows.floats if rows.floats.size else program.mean
-    for start in range(0, rows.n, scratch.block):
-        n = min(scratch.block, rows.n - start)
+    """Fill `codes` or, if that is empty, `values`; and any `hashes`. Returns the first unusable row or -1.
+
+    A linear program has no `middle`, so numba compiles none of the features for it.
+    """
+    stride, width, n_bits = ends.mean.size, ends.linear.bias.size, ends.linear.n_outputs
+    upcoming = rows.floats if rows.floats.size else ends.mean
+    for start in range(0, rows.n, ends.block):
+        n = min(ends.block, rows.n - start)
         for row in range(n):
-            if not read_row(rows, start + row, scratch.prepared, row * stride):
+            if not read_row(rows, start + row, ends.prepared, row * stride):
                 return start + row
             if hashes.size:
-                hashes[start + row] = row_hash(scratch.prepared, row * stride, keys)
+                hashes[start + row] = row_hash(ends.prepared, row * stride, keys)
             prefetch_bytes(rows, start + row)
-            _prepare(program, scratch.prepared, row * stride)
-        _embed(program, scratch, start, n, upcoming, (start + n) * rows.stride if rows.floats.size else 0)
+            _prepare(ends, ends.prepared, row * stride)
+        ahead = (start + n) * rows.stride if rows.floats.size else 0
+        if middle is None:
+            project(ends.prepared, stride, n, ends.linear, ends.values, upcoming, ahead)
+        else:
+            _embed(middle[0], middle[1], start, n, upcoming, ahead)
         for row in range(n):
             if codes.size:
                 for bit in range(0, n_bits, 64):
-                    ones = simd.lanes_above(simd.load(scratch.values, row * width + bit, 64), 0.0)
+                    ones = simd.lanes_above(simd.load(ends.values, row * width + bit, 64), 0.0)
                     store_bits(ones, bit // 8, n_bits, codes, start + row)
             else:
                 for bit in range(n_bits):
-                    values[start + row, bit] = scratch.values[row * width + bit]
+                    values[start + row, bit] = ends.values[row * width + bit]
     return -1
 
 
-def _scratch(program: Program, n: int) -> _Scratch:
+def _scratch(program: Program, n: int) -> tuple[_Ends, _Scratch]:
     """The buffers for encoding `n` rows."""
     # Small weights stay in L1 beside a small block. Large ones are fetched once per block, so that is large.
     stages = program.projection, program.anchors, program.classes, program.linear
@@ -176,7 +199,8 @@ def _scratch(program: Program, n: int) -> _Scratch:
     cells, norms = np.empty(n_in_cells, np.uint16), np.empty(n_in_cells, np.float32)
     room = program.anchors.bias.size + COLUMN_PADDING
     weights, nearest = np.zeros(room, np.float32), np.zeros(room, np.int64)
-    return _Scratch(block, prepared, projected, scores, shares, values, weights, nearest, cells, norms)
+    ends = _Ends(program.root, program.unit, program.mean, program.linear, block, prepared, values)
+    return ends, _Scratch(prepared, projected, scores, shares, values, weights, nearest, cells, norms)
 
 
 def encode_rows(
@@ -189,7 +213,8 @@ def encode_rows(
     rows = as_rows(matrix, max_magnitude(program.unit))
     codes = out if out.dtype == np.uint8 else np.empty((0, 0), np.uint8)
     values = out if out.dtype == np.float32 else np.empty((0, 0), np.float32)
-    scratch = _scratch(program, max(rows.n, 1))
-    bad = _encode(program, rows, scratch, codes, values, checksum_keys(rows.dim), hashes)
+    ends, scratch = _scratch(program, max(rows.n, 1))
+    middle = None if program.is_linear else (program, scratch)
+    bad = _encode(ends, middle, rows, codes, values, checksum_keys(rows.dim), hashes)
     extras = {"cells": scratch.cells, "norms": scratch.norms} if program.kind == CELLS else {}
     return bad, extras

@@ -246,6 +246,7 @@ def probe_within(
     """The matches that substring `number` is the first to find; None if there are more than `limit`."""
     n_bytes, queries = run.codes.shape[1], frozen(query_codes, np.uint8)
     assert queries.shape[1] == n_bytes and len(table.words) == len(run.codes) and len(queries) <= MAX_QUERIES
+    table = Table(*(frozen(array, array.dtype) for array in table))
     plan, masks = substrings(n_bytes, radius)[0], _masks(n_bytes, radius)
     lookup = _Lookup(number, radius, plan, masks, _flips(*plan[number, 1:].tolist()))
     scratch = np.empty((_PROBES_AT_ONCE, 4), np.int64), np.empty(masks.shape[1], np.uint64)

@@ -42,7 +42,7 @@ def scan_input(
     assert (offsets is None or len(offsets) == len(codes)) and (live is None or len(live) == len(codes))
     return ScanInput(
         frozen(codes, np.uint8),
-        first,
+        int(first),
         _NO_ROWS if offsets is None else frozen(offsets, np.uint32),
         _ALL_LIVE if live is None else frozen(live, np.bool_),
     )

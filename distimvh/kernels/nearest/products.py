@@ -89,13 +89,13 @@ class _Emitter:
         for (row, query), total in sums.items():
             builder.store(builder.load(total), self._vector(builder.gep(self.out, [_I64(query * PANEL + row)])))
 
-    def choose(self, n_tiles: Any, n_queries: Any) -> None:
+    def choose(self, n_tiles: Any, n_queries: Any, is_whole_panel: bool) -> None:
         """Jump to the loops for this shape, since only a constant one can stay in registers."""
         builder = self.builder
         end = builder.append_basic_block()
         switch = builder.switch(builder.add(builder.mul(n_queries, _I64(PANEL_TILES + 1)), n_tiles), end)
         for queries in range(1, QUERIES + 1):
-            for tiles in range(PANEL_TILES, 0, -1):
+            for tiles in [PANEL_TILES] if VNNI and is_whole_panel else range(PANEL_TILES, 0, -1):
                 block = builder.append_basic_block()
                 switch.add_case(_I64(queries * (PANEL_TILES + 1) + tiles), block)
                 if not VNNI and tiles < PANEL_TILES:
@@ -110,7 +110,7 @@ class _Emitter:
         builder.position_at_end(end)
 
 
-@intrinsic
+@intrinsic(prefer_literal=True)
 def multiply(
     typer: Any,
     tiles: Any,
@@ -143,6 +143,6 @@ def multiply(
         own_queries = builder.gep(array(4).data, [builder.mul(number(6), stride)])
         own_starts = builder.gep(array(5).data, [number(6)])
         emitter = _Emitter(builder, rows, depth, own_queries, stride, own_starts, upcoming, array(8).data)
-        emitter.choose(number(3), number(7))
+        emitter.choose(number(3), number(7), is_whole_panel=getattr(n_tiles, "literal_value", None) == PANEL_TILES)
 
     return types.void(tiles, first, ahead, n_tiles, queries, starts, query, n, out), codegen

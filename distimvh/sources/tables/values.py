@@ -6,12 +6,24 @@ Python's times stop at microseconds, so those in nanoseconds become text, spelle
 import re
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
 from distimvh.sources.tables.kinds import decoded, is_list, with_members
 
 _SECONDS = re.compile(r"(\d+:\d\d:\d\d)(?:\.(\d{6}))?")
+
+
+def as_arrow(values: Any) -> Any:
+    """A NumPy vector of numbers as an Arrow array, and anything else as it is.
+
+    `pyarrow.array` would import pandas where that is installed, which takes longer than a search.
+    """
+    if not isinstance(values, np.ndarray) or values.ndim != 1 or values.dtype.kind not in "iuf":
+        return values
+    plain = np.require(values, values.dtype.newbyteorder("="), ["C", "A"])
+    return pa.Array.from_buffers(pa.from_numpy_dtype(plain.dtype), len(plain), [None, pa.py_buffer(plain)])
 
 
 def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:

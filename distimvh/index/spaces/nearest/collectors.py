@@ -66,7 +66,7 @@ class Collector(ABC):
             self.absorb(numbers, found)
 
     def scan_range(self, visits: np.ndarray, start: int, stop: int) -> None:
-        store, quantiser = self.cells.store, self.quantiser
+        store, quantiser, visits = self.cells.store, self.quantiser, frozen(visits, np.uint64)
         batch = Batch(self.queries, quantiser.centres, quantiser.is_product, self.cells.exclusion.bitmap())
         visited = np.bitwise_or.reduce(visits, axis=0) != 0
         for low, high in store.shelves(quantiser, start, stop):
@@ -112,7 +112,7 @@ class Visit:
 def _only(visits: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """The visits of some queries, numbered afresh."""
     own = no_visits(len(numbers), visits.shape[1])
-    renumber(np.ascontiguousarray(visits), numbers, own)
+    renumber(frozen(visits, np.uint64), numbers, own)
     return own
 
 
@@ -178,7 +178,7 @@ class GroupCollector(Collector):
 
     def scan_shelf(self, shelf: Shelf, wanted: np.ndarray, batch: Batch, visits: np.ndarray) -> None:
         groups = shelf.groups(wanted, self.cells.exclusion.snapshot, self._grouping)
-        best = BestGroups(self._pool, groups, self._bounds)
+        best = BestGroups(self._pool, frozen(groups, np.int64), self._bounds)
         scan(shelf.tiles, shelf.start, batch, visits, scratch_for(batch.queries.shape[1]), best)
 
     def reach(self) -> np.ndarray:
