@@ -1,5 +1,6 @@
 """The command line: argument parsing and printing only. Commands import the library late, so that --help is quick."""
 
+import gc
 import os
 import signal
 import sys
@@ -7,11 +8,12 @@ from typing import Any
 
 import click
 
-from distimvh.cli import corpus, indexing, measuring, preparing, searching, upkeep
+from distimvh.cli import corpus, indexing, measuring, preparing, searching, upkeep, warming
 from distimvh.errors import DistimvhError
 from distimvh.version import __version__
 
 INTERRUPTED = 130
+_OBJECTS_PER_COLLECTION = 100_000  # At Python's default, a tenth of importing and compiling goes to the collector.
 
 
 class _Commands(click.Group):
@@ -46,6 +48,7 @@ def cli() -> None:
 
 for _command in (
     preparing.demo,
+    warming.warm,
     preparing.info,
     preparing.convert,
     preparing.train,
@@ -70,6 +73,7 @@ for _command in (
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
         cli()
     except SystemExit as stop:
@@ -77,3 +81,5 @@ def main() -> None:
             sys.stderr.flush()
             os._exit(INTERRUPTED)
         raise
+    finally:
+        gc.freeze()  # Spares the collections at exit, which walk every imported module.

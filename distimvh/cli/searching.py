@@ -1,6 +1,8 @@
 """The commands that read an index."""
 
-from typing import Any
+import sys
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,6 +11,11 @@ from distimvh.cli.display import Report
 from distimvh.cli.options import POSITIVE, Compute, Reading
 from distimvh.errors import InputError
 from distimvh.limits import MAX_MATCHES
+
+if TYPE_CHECKING:
+    from distimvh.api import Index
+
+_STANDARD_INPUT = "-"
 
 
 @click.command()
@@ -43,7 +50,10 @@ def search(
     report: Report,
     **chosen: Any,
 ) -> None:
-    """Find the nearest rows of each query. Queries and ranks count from 0."""
+    """Find the nearest rows of each query. Queries and ranks count from 0.
+
+    With - for QUERIES, answer each line of standard input as it arrives.
+    """
     queries, like, like_row, packed = map(chosen.pop, ("queries", "like", "like_row", "packed"))
     nearest = _given(chosen, "k", "rerank", "probes", "recall", "per")
     within, max_matches = _given(chosen, "radius", "max_distance"), chosen.pop("max_matches")
@@ -54,6 +64,8 @@ def search(
             "--radius goes with none of -k, --rerank, --probes, --recall and --per, and nor does --max-distance; "
             "give only one of those two"
         )
+    if queries == _STANDARD_INPUT and (output or report.as_json):
+        raise click.UsageError("- is answered on standard output, so it goes with neither -o nor --json")
     if report.as_json and not output:
         raise click.UsageError("--json takes standard output, so the hits need -o FILE")
     if kind and output and not output.lower().endswith(f".{kind}"):
@@ -61,16 +73,18 @@ def search(
     from distimvh.results.writers import print_results
 
     chosen["columns"] = [name for names in chosen["columns"] for name in names.split(",")]
+    chosen |= (within | {"max_matches": max_matches}) if within else nearest
     with compute.opened(index) as opened:
+        if queries and not packed and not opened.model:
+            raise InputError(f"{index} holds codes made elsewhere and has no model; give it codes, with --packed")
+        if queries == _STANDARD_INPUT:
+            return _serve(opened, chosen, reading, packed=packed, within=bool(within), kind=kind)
         if not queries:
             chosen |= {"ids": list(like) or None, "rows": like_row or None}
         elif packed:
             chosen["codes"] = reading.codes(queries, opened.n_bits)
-        elif opened.model:
-            chosen["queries"] = reading.open(queries)
         else:
-            raise InputError(f"{index} holds codes made elsewhere and has no model; give it codes, with --packed")
-        chosen |= (within | {"max_matches": max_matches}) if within else nearest
+            chosen["queries"] = reading.open(queries)
         if not output:
             return print_results(
                 opened.iter_within(**chosen) if within else opened.iter_search(**chosen), kind or "csv"
@@ -79,6 +93,18 @@ def search(
         n_queries = opened._outcome.rows
     summary = {"output": output, "version": opened.version, "queries": n_queries}
     report.finish(summary, f"{output}: the hits of {n_queries:,} queries")
+
+
+def _serve(
+    index: "Index", chosen: dict[str, Any], reading: Reading, *, packed: bool, within: bool, kind: str | None
+) -> None:
+    from distimvh.results.replies import CsvReplies, JsonReplies
+    from distimvh.workflows.serve import Lines, serve
+
+    size = index.n_bits if packed else index._handle.space.encoder(chosen["view"]).dim
+    lines = Lines(size, packed, reading.options, chosen.pop("query_items"))
+    replies = JsonReplies(sys.stdout.buffer) if kind == "jsonl" else CsvReplies(sys.stdout.buffer)
+    serve(sys.stdin.buffer, lines, partial(index.iter_within if within else index.iter_search, **chosen), replies)
 
 
 def _given(chosen: dict[str, Any], *names: str) -> dict[str, Any]:

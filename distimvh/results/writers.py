@@ -31,14 +31,19 @@ def _write_csv(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
 
 
 def _write_jsonl(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
-    from distimvh.sources.tables.values import python_values
-
     encode = json.JSONEncoder(default=str).encode
     for table in tables:
-        names = table.column_names
         for part in table.to_batches(8192):
-            rows = zip(*map(python_values, part.columns), strict=True)
-            out.write("".join(encode(_finite(dict(zip(names, row, strict=True)))) + "\n" for row in rows).encode())
+            out.write("".join(encode(row) + "\n" for row in json_rows(part)).encode())
+
+
+def json_rows(table: "pa.Table | pa.RecordBatch") -> Iterator[dict[str, Any]]:
+    """Each row by column name, for JSON."""
+    from distimvh.sources.tables.values import python_values
+
+    names = table.schema.names
+    for row in zip(*map(python_values, table.columns), strict=True):
+        yield _finite(dict(zip(names, row, strict=True)))
 
 
 def _finite(hit: dict[str, Any]) -> dict[str, Any]:

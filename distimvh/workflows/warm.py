@@ -1,0 +1,149 @@
+"""Compiling every kernel ahead of its first use.
+
+Each kernel is called on a few rows with each kind of state that it takes. Nothing else makes numba compile one again,
+since its wrapper settles the type and layout of every argument.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distimvh.encoding.anchors import Anchors, rounded
+from distimvh.encoding.encoder import Encoder
+from distimvh.encoding.probing import Prober
+from distimvh.errors import StorageError
+from distimvh.kernels import distinctiveness, duplicates, groups, rerank, rows
+from distimvh.kernels.cells import scan as cell_scan
+from distimvh.kernels.compiled import FOLDER
+from distimvh.kernels.encode.integer_signs import encode_by_integers
+from distimvh.kernels.encode.program import NO_HASHES
+from distimvh.kernels.hamming import histogram, radius, self_join
+from distimvh.kernels.hamming import scan as hamming_scan
+from distimvh.kernels.hamming.tiles import query_words
+from distimvh.kernels.hamming.topk import scan_input
+from distimvh.kernels.jit import KERNELS, frozen, unsaved_kernels
+from distimvh.kernels.nearest import best, choose, codes, recall, rotate, scan, tiles
+from distimvh.progress import phase
+from distimvh.sources.memory import ArraySource
+
+_N, _DIM, _BITS = 32, 16, 64
+_NUMBERS = np.arange(_N)
+_VECTORS = np.random.default_rng(0).standard_normal((_N, _DIM), np.float32)
+_CODES = np.random.default_rng(0).integers(0, 256, (_N, _BITS // 8), np.uint8)
+_WEIGHTS = np.random.default_rng(1).standard_normal((_DIM, _BITS))
+
+
+@dataclass(frozen=True)
+class Warmed:
+    """The folder of compiled kernels, how many it holds, and how many of them were not there before."""
+
+    folder: str
+    kernels: int
+    compiled: int
+
+
+def warm() -> Warmed:
+    """Compile and save all the kernels that this CPU uses."""
+    families = _encoders, _hamming_scans, _hamming_lookups, _cells, _nearest, _groups, _measures
+    with phase("warm", len(families), "families of kernels") as advance:
+        for family in families:
+            family()
+            advance(1)
+    if unsaved := unsaved_kernels():
+        raise StorageError(
+            f"{FOLDER}: {unsaved} kernels could not be saved; set NUMBA_CACHE_DIR to a writable folder with room"
+        )
+    n_compiled = sum(kernel.stats.cache_misses.total() for kernel in KERNELS)
+    return Warmed(str(FOLDER), sum(len(kernel.signatures) for kernel in KERNELS), n_compiled)
+
+
+def _pool(n_queries: int = _N) -> groups.Pool:
+    return groups.make_pool(n_queries, groups.Quota(1))
+
+
+def _one_group(n_rows: int = _N) -> np.ndarray:
+    return frozen(np.zeros((n_rows, 2)), np.int64)
+
+
+def _encoders() -> None:
+    source, linear = ArraySource(_VECTORS, "the rows"), Encoder(np.zeros(_DIM), _WEIGHTS)
+    encoded = linear.encode(source)
+    if linear.integer_weights:
+        encode_by_integers(linear.integer_weights, linear.program, _VECTORS, encoded, NO_HASHES)
+    Encoder(np.zeros(_DIM), _WEIGHTS, features="distance", anchors=_VECTORS[:_DIM]).encode(source)
+    rows.digests_of(rows.hash_rows(_VECTORS)[1])
+
+
+def _hamming_scans() -> None:
+    """The number of queries decides between the scan in place, by tiles and by slices."""
+    for n_queries in (1, hamming_scan.IN_PLACE_UP_TO + 1, _N):
+        nearest = hamming_scan.TopK(_CODES[:n_queries], 1)
+        nearest.feed(scan_input(_CODES))
+        nearest.finish()
+        hamming_scan.TopGroups(_CODES[:n_queries], _pool(n_queries)).feed(scan_input(_CODES), _one_group())
+
+
+def _hamming_lookups() -> None:
+    words, stored = query_words(_CODES), scan_input(_CODES)
+    radius.scan_within(stored, words, 0, _N)
+    first, bits, _ = radius.substrings(_BITS // 8, 0)[0][0].tolist()
+    radius.probe_within(stored, radius.as_table(radius.build_table(_CODES, first, bits), _N), 0, _CODES, 0, _N)
+    self_join.pairs_sharing_block(words, self_join.block_masks(_BITS, 1), 0, 0)
+
+
+def _cells() -> None:
+    prober = Prober(Encoder(np.zeros(_DIM), _WEIGHTS, unit=True, features="cells", anchors=_VECTORS))
+    rotated, visits = prober.rotate(_VECTORS), prober.visits(_VECTORS, np.ones(_N, np.int64), 1, 1)
+    block, _ = cell_scan.make_block([(_CODES, _NUMBERS, np.ones(_N), _NUMBERS)], _N)
+    cell_scan.CellTopK(rotated, visits, 1).feed(block)
+    cell_scan.CellTopGroups(rotated, visits, _pool()).feed(block, _one_group(len(block.rows)))
+    cell_scan.residual_hamming(rotated, _NUMBERS, _NUMBERS, _CODES)
+
+
+def _nearest() -> None:
+    """Each row is an anchor, and the only row of its cell."""
+    frame = rotate.make_frame(False, 1.0, np.zeros(_DIM), np.ones((rotate.n_rounds(_DIM), _DIM)))
+    rotated = frozen(rotate.rotate(frame, _VECTORS)[1], np.float32)
+    rotate.restored(frame, rotated)
+    rotate.row_lengths(_VECTORS)
+
+    grid, records = codes.make_grid(_DIM, _BITS), np.zeros((_N, codes.CODE_AT + _BITS // 8), np.uint8)
+    codes.encode_offsets(grid, rotated, rotated, _NUMBERS, records)
+    codes.decode_values(grid, records)
+    counts = np.ones(_N, np.int64)
+    placed = tiles.empty_tiles(counts, _DIM)
+    codes.place(grid, records, _NUMBERS, counts, placed, first_row=0, is_product=False)
+    codes.copy_included(placed, _NUMBERS, frozen(np.zeros(_N), np.uint8), tiles.empty_tiles(counts, _DIM))
+
+    anchors = Anchors(*rounded(rotated))
+    keys, visits = anchors.best_keys(rotated, 1), anchors.within(rotated, np.zeros(_N))
+    choose.visit_listed(keys, _NUMBERS, visits)
+    visits = frozen(visits, np.uint64)
+    scan.renumber(visits, _NUMBERS, scan.no_visits(_N, _N))
+
+    batch, found = scan.Batch(rotated, rotated, False, scan.NONE_EXCLUDED), best.make_best(_N, 1)
+    by_group = best.BestGroups(_pool(), _one_group(len(placed.rows)), found.bounds)
+    for state in (found, by_group, best.Earliest(1, found.keys, found.bounds, _NUMBERS.copy())):
+        scan.scan(placed, 0, batch, visits, tiles.scratch_for(_DIM), state)
+    best.offer_all(found, _NUMBERS, frozen(keys, np.int64))
+    best.estimates_of(_NUMBERS)
+    recall.count_found(np.zeros((1, 1)), np.zeros((1, 1)), np.zeros(1), 1, np.arange(1, 3))
+
+
+def _groups() -> None:
+    pool, offsets = _pool(), np.arange(_N + 1)
+    groups.add_hits(pool, _NUMBERS, _one_group(), offsets)
+    groups.cuts_of(pool)
+    groups.nearest_of_groups(_one_group(), np.zeros(_N), _NUMBERS, offsets, 1)
+
+
+def _measures() -> None:
+    """Those of re-ranking, duplicates, scores and IMVH's training."""
+    candidates, distances = _NUMBERS[:, None], np.zeros((_N, 1))
+    pairs = rerank.group_by_piece(candidates, np.array([0, _N]))[0]
+    rerank.Measurer(_VECTORS, "l2", distances).measure(_VECTORS, 0, pairs)
+    rerank.nearest_first(candidates, distances, 1)
+    duplicates.first_kept(_NUMBERS, _NUMBERS - 1, _N)
+    histogram.count_by_distance(_CODES, _NUMBERS, _CODES, np.eye(_N, dtype=bool))
+    words = query_words(_CODES)
+    distinctiveness.weighted_sums(words, _NUMBERS, words, np.eye(_N), np.ones(_N), np.ones(_BITS + 1))
