@@ -6,6 +6,7 @@ systemd put a job in one.
 
 import math
 import os
+import resource
 from pathlib import Path
 
 import psutil
@@ -22,17 +23,18 @@ def allowed_cores() -> int:
         match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             case [quota, period]:
                 limits.append(math.ceil(quota / period))
-    return min(limit for limit in limits if limit)
+    return min(limit for limit in limits if limit > 0)
 
 
 def allowed_memory() -> int:
     """How many bytes this process may use in all."""
     limits = [psutil.virtual_memory().total]
+    limits.append(resource.getrlimit(resource.RLIMIT_RSS)[1])  # All that a bare `srun` says; -1 is no limit.
     limits.append(_slurm("MEM_PER_NODE") << 20)
     limits.append(_slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE") << 20)
     for group in _groups("memory"):
         limits += _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
-    return min(limit for limit in limits if limit)
+    return min(limit for limit in limits if limit > 0)
 
 
 def free_memory() -> int:

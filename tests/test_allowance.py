@@ -1,6 +1,7 @@
 """Limits come from the container or the SLURM job, where they are below the host's."""
 
 import os
+import resource
 
 import psutil
 import pytest
@@ -29,6 +30,7 @@ ONE_CORE_AND_ONE_GIB = {
 def confine(tmp_path, monkeypatch):
     """`confine(memberships, files)` puts this process in control groups on a host of 64 cores."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: (resource.RLIM_INFINITY,) * 2)
     monkeypatch.setattr(allowance, "_MEMBERSHIPS", tmp_path / "memberships")
     monkeypatch.setattr(allowance, "_CONTROL_GROUPS", tmp_path)
     for name in ("CPUS_ON_NODE", "MEM_PER_NODE", "MEM_PER_CPU"):
