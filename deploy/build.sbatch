@@ -23,7 +23,8 @@ until [ -s "$state/scheduler.json" ]; do
   kill -0 "$scheduler"
   sleep 0.2
 done
-srun dask worker --nthreads "$SLURM_CPUS_PER_TASK" --memory-limit "$((SLURM_CPUS_PER_TASK * SLURM_MEM_PER_CPU))MiB" \
-  --death-timeout 60 "${dask[@]}" &
+# In SLURM 22.05 srun does not take --cpus-per-task from the job, and may bind each worker to one core.
+srun --cpus-per-task "$SLURM_CPUS_PER_TASK" dask worker --nthreads "$SLURM_CPUS_PER_TASK" \
+  --memory-limit "$((SLURM_CPUS_PER_TASK * SLURM_MEM_PER_CPU))MiB" --death-timeout 60 "${dask[@]}" &
 
 distimvh build "$1" "$2" --model "$3" --scheduler "$state/scheduler.json"

@@ -39,7 +39,7 @@ def test_the_nightly_script_is_safe_to_rerun(tmp_path, base, path, hasher, Q):
 
 @pytest.mark.skipif(not shutil.which("openssl") or sys.platform != "linux", reason="needs openssl and Linux")
 def test_the_slurm_script_builds_over_tls(tmp_path, base, path, hasher, X):
-    (tmp_path / "srun").write_text('#!/bin/sh\nexec "$@"\n')  # One task on this node.
+    (tmp_path / "srun").write_text('#!/bin/sh\nshift 2\nexec "$@"\n')  # One task here, less --cpus-per-task N.
     (tmp_path / "srun").chmod(0o755)
     hasher.save(tmp_path / "m.npz")
     slurm = {"SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_CPU": "1024", "INTERFACE": "lo", "DEPLOY": str(DEPLOY)}
