@@ -98,6 +98,8 @@ def _convert(source: Source, output: Location, compress: bool, overwrite: bool, 
     version = source.version()
     made_from = digest_json(plain(source.origin), version) if source.origin else None
     if _is_done(output, source, made_from, compress, runner):
+        if isinstance(output, LocalPath):
+            output.partial("old").delete()  # The array that it replaced, if the last run stopped before removing that.
         return False
     _check_replaceable(output, source, overwrite)
     # A power of two, so that shards and chunks line up; smaller if compressed, since re-ranking decodes whole chunks.

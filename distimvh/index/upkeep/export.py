@@ -23,6 +23,22 @@ def _records(handle: Handle) -> Iterator[Records]:
             advance(len(records))
 
 
+def _publish(spools: dict[Location, Spool], codes: Location, overwrite: bool) -> None:
+    """Write the files so that codes never stand without their own ids and rows, wherever this is stopped.
+
+    Old codes go first and new ones come last. Codes that may not be replaced are compared before anything is written.
+    """
+    beside = [file for file in spools if file != codes]
+    are_kept = not overwrite and codes.is_file() and codes.size() > 0
+    in_order = [codes, *beside] if are_kept else [*beside, codes]
+    with ExitStack() as stack:  # It publishes them as it unwinds, in reverse.
+        for file in reversed(in_order):
+            with stack.enter_context(file.writing(overwrite)).open("wb") as out:
+                spools[file].write_npy(out)
+        if overwrite and beside:
+            codes.delete()
+
+
 def export(handle: Handle, output: Location, overwrite: bool) -> list[Location]:
     """Returns the files written. A .npy holds one array, so ids and row numbers go in files beside it."""
     manifest = handle.manifest
@@ -45,7 +61,5 @@ def export(handle: Handle, output: Location, overwrite: bool) -> list[Location]:
         for records in _records(handle):
             for name, spool in spools.items():
                 spool.append(getattr(records, name))
-        for name, spool in spools.items():
-            with stack.enter_context(files[name].writing(overwrite)).open("wb") as out:
-                spool.write_npy(out)
+        _publish({files[name]: spool for name, spool in spools.items()}, output, overwrite)
     return list(files.values())[::-1]
