@@ -1,62 +1,85 @@
 """The quick part of the fault campaign. Each case makes its own assertions, and returns what it counted."""
 
 import os
+import shutil
 
 import pytest
 
-from benchmarks.faults import crashes, damage, stores, workers
+from benchmarks.faults import crashes, damage, each_write, stores, workers
+from benchmarks.faults.commands import CHANGES, OUTPUTS
+from distimvh import convert
+from distimvh.cli import cli
 
 
 def test_seeded_kills(tmp_path):
-    assert crashes.seeded_kills(tmp_path, 11).startswith("11 kills")
+    assert crashes.seeded_kills(tmp_path, 11).n_faults == 11
 
 
-def test_a_crash_at_every_fifth_write(tmp_path):
-    assert int(crashes.crash_at_each_write(tmp_path, 5).split()[0]) > 10
+def test_the_campaign_has_every_command_that_writes():
+    covered = {command.line.split()[0] for command in (*CHANGES, *OUTPUTS)}
+    assert cli.commands.keys() - covered <= {"demo", "info", "warm", "evaluate", "compare", "tune"}
+
+
+@pytest.mark.parametrize("fault", [each_write.CRASH, each_write.FULL_DISK, each_write.IO_ERROR], ids=lambda f: f.name)
+def test_faults_in_a_change_to_an_index(tmp_path, fault):
+    upsert = next(command for command in CHANGES if "--upsert" in command.line)
+    assert each_write.at_each_write(tmp_path, [upsert], fault, 11).n_faults > 2
+
+
+def test_a_crash_never_leaves_exported_codes_without_their_own_ids(tmp_path):
+    exports = [command for command in OUTPUTS if command.line.startswith("export out/index out/codes.npy")]
+    assert each_write.at_each_write(tmp_path, exports, each_write.CRASH).n_faults > 10
+
+
+def test_a_rerun_of_convert_frees_the_array_that_it_replaced(tmp_path, X):
+    convert(X, tmp_path / "x.zarr")
+    shutil.copytree(tmp_path / "x.zarr", tmp_path / ".x.zarr.old.partial")
+    assert not convert(X, tmp_path / "x.zarr", overwrite=True)
+    assert os.listdir(tmp_path) == ["x.zarr"]
 
 
 def test_interrupts(tmp_path):
-    assert "no process left" in crashes.interrupts(tmp_path)
+    assert "no process left" in crashes.interrupts(tmp_path).summary
 
 
 def test_a_worker_lost_during_a_search(tmp_path):
-    assert "the exact answer" in workers.lost_worker(tmp_path)
+    assert "the exact answer" in workers.lost_worker(tmp_path).summary
 
 
 def test_every_file_harmed(tmp_path):
-    assert int(damage.every_file(tmp_path).split()[0]) > 30
+    assert damage.every_file(tmp_path).n_faults > 120
 
 
 def test_s3_errors(tmp_path):
-    assert int(stores.flaky_s3(tmp_path, 1).split()[0]) > 100
+    assert stores.flaky_s3(tmp_path, 1).n_faults > 100
 
 
 @pytest.mark.parametrize("outage", [stores.s3_outage, stores.disk_outage])
 def test_an_outage_under_a_compressed_zarr(tmp_path, outage):
-    assert "every finished shard was kept" in outage(tmp_path, 0.7)
+    assert "every finished shard was kept" in outage(tmp_path, 0.7).summary
 
 
 def test_conflicting_commits(tmp_path):
-    assert stores.conflicting_commits(tmp_path).startswith("2 commits")
+    assert stores.conflicting_commits(tmp_path).n_faults == 4
 
 
 def test_storage_that_cannot_commit(tmp_path):
-    assert stores.no_atomic_create(tmp_path).startswith("2 refusals")
+    assert stores.no_atomic_create(tmp_path).n_faults == 2
 
 
 def test_a_replaced_object(tmp_path):
-    assert stores.replaced_object(tmp_path).startswith("2 sources")
+    assert stores.replaced_object(tmp_path).n_faults == 2
 
 
 def test_a_forked_child(tmp_path):
-    assert "a clear error" in stores.forked_child(tmp_path)
+    assert "a clear error" in stores.forked_child(tmp_path).summary
 
 
 def test_lost_replies(tmp_path):
-    assert stores.lost_reply(tmp_path).startswith("10 commits")
+    assert stores.lost_reply(tmp_path).n_faults == 10
 
 
 def test_full_and_read_only_disks(tmp_path):
     if os.system(f"mount -t tmpfs tmpfs {tmp_path} 2>/dev/null && umount {tmp_path}"):
         pytest.skip("needs the right to mount a small file system")
-    assert stores.unwritable_disk(tmp_path).startswith("10 clear errors")
+    assert stores.unwritable_disk(tmp_path).n_faults == 10

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import psutil
 
+from benchmarks.faults.outcome import Outcome
 from benchmarks.faults.processes import CONTEXT, Cluster, start, wait_for
 from benchmarks.faults.scenario import ALL_STEPS, Scenario, X, perform
 from distimvh import IMH, DistimvhError, Index
 
-CLEAR_ERROR, CRASHED = 3, 9
-_WRITES = {"os.rename", "os.link", "os.remove", "os.rmdir", "os.mkdir", "os.utime"}
+CLEAR_ERROR = 3
 
 
 def _drive(step: str, folder: Path, path: Path, address: str, began: Any) -> None:
@@ -42,7 +42,7 @@ def _start_driver(scenario: Scenario, step: str, cluster: Cluster) -> Any:
     return driver
 
 
-def seeded_kills(folder: Path, n_kills: int = 200, method: str = "itq") -> str:
+def seeded_kills(folder: Path, n_kills: int = 200, method: str = "itq") -> Outcome:
     scenario = Scenario(folder, steps=ALL_STEPS, method=method)
     rng, kills, cluster = np.random.default_rng(0), Counter[str](), Cluster()
     trials = [
@@ -80,42 +80,15 @@ def seeded_kills(folder: Path, n_kills: int = 200, method: str = "itq") -> str:
                 break
     finally:
         cluster.__exit__()
-    return f"{kills.total()} kills ({', '.join(f'{count} {victim}' for victim, count in kills.items())}); nothing lost"
-
-
-def _crash_at(number: int, step: str, folder: Path, path: Path, shard_rows: int) -> None:
-    writes = itertools.count()
-
-    def watch(event: str, args: Any) -> None:
-        if event in _WRITES and (str(path) in str(args[0]) or not os.path.isabs(args[0])) and next(writes) == number:
-            os._exit(CRASHED)
-
-    sys.addaudithook(watch)
-    perform(step, folder, path, shard_rows, n_threads=1)
-
-
-def crash_at_each_write(folder: Path, stride: int = 1, method: str = "itq") -> str:
-    shard_rows = 1000 if method == "nearest" else 2000  # Only several shards are shuffled.
-    scenario, crashes = Scenario(folder, shard_rows, ALL_STEPS, method), 0
-    for step in ALL_STEPS:
-        for number in itertools.count(0, stride):
-            scenario.rewind(step)
-            (process := start(_crash_at, number, step, folder, scenario.path, shard_rows)).join()
-            assert process.exitcode in (0, CRASHED)
-            scenario.check_whole(step)
-            perform(step, folder, scenario.path, shard_rows)
-            scenario.check_done(step)
-            if not process.exitcode:
-                break
-            crashes += 1
-    return f"{crashes} crashes; the old version or the new each time"
+    victims = ", ".join(f"{count} {victim}" for victim, count in kills.items())
+    return Outcome(kills.total(), f"{victims}; nothing lost")
 
 
 def _hear_ctrl_c() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background job inherits it ignored.
 
 
-def interrupts(folder: Path) -> str:
+def interrupts(folder: Path) -> Outcome:
     np.save(folder / "x.npy", corpus := np.tile(X, (100, 1)))
     (hasher := IMH(32, n_anchors=200, embedding="le", random_state=0).fit(X)).save(folder / "m.npz")
     slowest = 0.0
@@ -143,4 +116,4 @@ def interrupts(folder: Path) -> str:
         )
     resumed = Index.build(folder / "x.npy", path, hasher, shard_rows=500)
     assert np.array_equal(resumed.get(rows=range(len(corpus))).codes, hasher.encode(corpus))
-    return f"exit 130 within {slowest:.1f} s; no process left"
+    return Outcome(number + 1, f"exit 130 within {slowest:.1f} s; no process left")

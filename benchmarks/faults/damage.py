@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from benchmarks.faults.outcome import Outcome
 from benchmarks.faults.scenario import Scenario, answers
 from distimvh import DamagedError, Index
 from distimvh.cache import CACHE
@@ -21,12 +22,12 @@ def _harmed(data: bytes, neighbor: bytes) -> dict[str, bytes | None]:
     }
 
 
-def every_file(folder: Path, method: str = "itq") -> str:
+def every_file(folder: Path, method: str = "itq") -> Outcome:
     scenario = Scenario(folder, 1400, method=method)
     writer = Index.open(path := scenario.path)
     writer.add(folder / "b.npy", items={"id": [f"new {n}" for n in range(1000)], "n": range(1000)}, shard_rows=500)
     writer.delete(ids=["item 7"])
-    clean, named, refused = answers(writer), 0, 0
+    clean, n_harms, named, refused = answers(writer), 0, 0, 0
     curve = writer._handle.manifest.curve
     files = sorted(
         (file for file in path.rglob("*") if file.is_file()),
@@ -39,6 +40,7 @@ def every_file(folder: Path, method: str = "itq") -> str:
             if data == original:
                 continue
             file.unlink() if data is None else file.write_bytes(data)
+            n_harms += 1
             CACHE.clear()
             try:
                 assert answers(Index.open(path, n_threads=1)) == clean, f"{file}, {harm}: another answer"
@@ -53,4 +55,4 @@ def every_file(folder: Path, method: str = "itq") -> str:
                 named += 1
             file.write_bytes(original)
     shutil.rmtree(path)
-    return f"{len(files)} files; verify named {named} harms, search refused {refused}; no other answer"
+    return Outcome(n_harms, f"{len(files)} files; verify named {named}, search refused {refused}; no other answer")

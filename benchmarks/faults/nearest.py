@@ -3,15 +3,12 @@
 from pathlib import Path
 
 from benchmarks.faults import crashes, damage
+from benchmarks.faults.outcome import Outcome
 
 
-def kills_of_nearest(folder: Path) -> str:
+def kills_of_nearest(folder: Path) -> Outcome:
     return crashes.seeded_kills(folder, 100, "nearest")
 
 
-def crashes_of_nearest(folder: Path) -> str:
-    return crashes.crash_at_each_write(folder, method="nearest")
-
-
-def damage_to_nearest(folder: Path) -> str:
+def damage_to_nearest(folder: Path) -> Outcome:
     return damage.every_file(folder, "nearest")

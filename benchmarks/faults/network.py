@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.faults.outcome import Outcome
 from benchmarks.faults.processes import wait_for
 from benchmarks.faults.s3 import environment
 from benchmarks.faults.scenario import X
@@ -49,7 +50,7 @@ def tls_environment(folder: Path) -> dict[str, str]:
     return dict(line.removeprefix("export ").split("=") for line in (folder / "tls.env").read_text().splitlines())
 
 
-def separate_hosts(folder: Path) -> str:
+def separate_hosts(folder: Path) -> Outcome:
     plain, tls = os.environ | environment(f"http://{HOSTS['s3']}:5000"), tls_environment(folder / "tls")
     np.save(folder / "x.npy", X)
     np.save(folder / "q.npy", np.tile(X, (12, 1)))
@@ -104,4 +105,5 @@ def separate_hosts(folder: Path) -> str:
         first, cut = search.stdout.readline(), time.monotonic()
         _ip("switch", "link set to-w1 down")
         assert first + search.stdout.read() == expected and not search.wait() and time.monotonic() - cut < DEADLINE
-        return f"equal to the local run; no certificate, no entry; exact {time.monotonic() - cut:.0f} s after the cut"
+        seconds = time.monotonic() - cut
+        return Outcome(1, f"equal to the local run; no certificate, no entry; exact {seconds:.0f} s after the cut")

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.faults.outcome import Outcome
 from benchmarks.faults.s3 import bucket
 from distimvh import ITQ, Index, InputError, NotFoundError, SourceChangedError
 from distimvh.locations import locate
@@ -103,7 +104,7 @@ class History:
         steps += [self.build, self.add, self.add, self.sync, self.search, self.search, self.search]
         for _ in range(n_steps):
             self._pick(steps)()
-        return self.counts
+        return self.counts + Counter(changes=self.n_changes)
 
     def _pick(self, choices: Any) -> Any:
         return choices[self.rng.integers(len(choices))]
@@ -221,7 +222,7 @@ class History:
 
 
 def live(place: str, folder: Path, seed: int, n_steps: int) -> Counter[str]:
-    """One history with its sources in "memory", on "disk" or on "s3". Counts what was "right" and what "refused"."""
+    """One history with its sources in "memory", on "disk" or on "s3". Counts "changes", "right" and "refused"."""
     path = folder / f"{place}-{seed}.idx"
     if place == "s3":
         with bucket():
@@ -230,9 +231,10 @@ def live(place: str, folder: Path, seed: int, n_steps: int) -> Counter[str]:
     return History(store, path, seed).run(n_steps)
 
 
-def changing_sources(folder: Path) -> str:
+def changing_sources(folder: Path) -> Outcome:
     counts = Counter[str]()
     for place, n_seeds in (("memory", 5), ("disk", 12), ("s3", 1)):
         for seed in range(n_seeds):
             counts += live(place, folder, seed, 150)
-    return f"{counts['right']:,} right answers and {counts['refused']:,} clear errors; nothing wrong"
+    summary = f"{counts['right']:,} right answers and {counts['refused']:,} clear errors; nothing wrong"
+    return Outcome(counts["changes"], summary)

@@ -18,6 +18,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from benchmarks.faults.outcome import Outcome
 from benchmarks.faults.s3 import SECRET, Fault, bucket
 from benchmarks.faults.scenario import STEPS, Scenario, X, perform, state
 from distimvh import Index, SourceChangedError, StorageError, convert, open_vectors, train
@@ -37,7 +38,7 @@ def _refused(words: str, call: Callable[..., Any], *args: Any, **options: Any) -
         raise AssertionError(f"no error that says {words!r}")
 
 
-def unwritable_disk(folder: Path) -> str:
+def unwritable_disk(folder: Path) -> Outcome:
     scenario, disk = Scenario(folder), folder / "disk"
     disk.mkdir()
 
@@ -58,7 +59,7 @@ def unwritable_disk(folder: Path) -> str:
             assert state(disk / "i") == scenario.after[step]
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
-    return f"{2 * len(STEPS)} clear errors; every step then finished"
+    return Outcome(2 * len(STEPS), "a clear error each time; every step then finished")
 
 
 class _EachInTurn:
@@ -81,7 +82,7 @@ class _EachInTurn:
             return "no reply" if fault == "cut off" and not has_body else fault
 
 
-def flaky_s3(folder: Path, n_rounds: int = len(_FAULTS)) -> str:
+def flaky_s3(folder: Path, n_rounds: int = len(_FAULTS)) -> Outcome:
     """Each round shifts the faults by one, so that in all of them every request meets every fault."""
     scenario, n_faults = Scenario(folder, 1000), 0
     for number in range(n_rounds):
@@ -99,7 +100,7 @@ def flaky_s3(folder: Path, n_rounds: int = len(_FAULTS)) -> str:
             index = Index.build("s3://bucket/x.zarr", "s3://bucket/other", folder / "model.npz")
             assert index.search(X[:9], 1, rerank=50).rows.ravel().tolist() == list(range(9))
         n_faults += each_in_turn.n_faults
-    return f"{n_faults} faults retried; a refusal was reported, and the job resumed"
+    return Outcome(n_faults, "each was retried; a refusal was reported, and the job resumed")
 
 
 def _chunked_source(folder: Path) -> np.ndarray:
@@ -142,7 +143,7 @@ class _Outage:
         return time.monotonic() - self.began < self._seconds
 
 
-def s3_outage(folder: Path, seconds: float = 5) -> str:
+def s3_outage(folder: Path, seconds: float = 5) -> Outcome:
     codes, faults = _chunked_source(folder), itertools.cycle((503, "reset", "cut off"))
 
     @contextmanager
@@ -155,7 +156,7 @@ def s3_outage(folder: Path, seconds: float = 5) -> str:
     with bucket() as proxy:
         _upload(folder / "x.zarr", "s3://bucket/x.zarr")
         _survives(folder, "s3://bucket/x.zarr", codes, outage, seconds)
-    return f"outlasted {seconds:g} s; past the deadline, every finished shard was kept"
+    return Outcome(2, f"outlasted {seconds:g} s; past the deadline, every finished shard was kept")
 
 
 @contextmanager
@@ -178,7 +179,7 @@ def failing_disk(fails: Callable[[str, str], int | None]) -> Iterator[None]:
         yield
 
 
-def disk_outage(folder: Path, seconds: float = 3) -> str:
+def disk_outage(folder: Path, seconds: float = 3) -> Outcome:
     codes, errors = _chunked_source(folder), itertools.cycle((errno.ESTALE, errno.EIO))
 
     @contextmanager
@@ -193,10 +194,10 @@ def disk_outage(folder: Path, seconds: float = 3) -> str:
         assert down.began
 
     _survives(folder, folder / "x.zarr", codes, outage, seconds)
-    return f"outlasted {seconds:g} s; past the deadline, every finished shard was kept"
+    return Outcome(2, f"outlasted {seconds:g} s; past the deadline, every finished shard was kept")
 
 
-def conflicting_commits(folder: Path) -> str:
+def conflicting_commits(folder: Path) -> Outcome:
     answers = itertools.cycle((409, 409, None))
     with bucket() as proxy:
         proxy.fault = lambda method, path: next(answers) if method == "PUT" and "manifests/" in path else None
@@ -204,10 +205,10 @@ def conflicting_commits(folder: Path) -> str:
         assert sum(method == "PUT" and "manifests/" in path for method, path in proxy.requests) == 6
         index = Index.open("s3://bucket/index")
         assert (index.version, len(index)) == (2, len(X) - 1)
-    return "2 commits, each made once after two conflicts"
+    return Outcome(4, "2 commits, each made once after two conflicts")
 
 
-def no_atomic_create(folder: Path) -> str:
+def no_atomic_create(folder: Path) -> Outcome:
     model = train(X, "itq", 32)
     with bucket() as proxy:
         proxy.ignored.add("if-none-match")
@@ -217,10 +218,10 @@ def no_atomic_create(folder: Path) -> str:
     with failing_disk(lambda call, path: errno.EPERM if call == "link" else None):
         _refused("no hard links", Index.build, X, folder / "new/index", model)
     assert not list(folder.iterdir())
-    return "2 refusals before any work; nothing left behind"
+    return Outcome(2, "refused before any work; nothing left behind")
 
 
-def replaced_object(folder: Path) -> str:
+def replaced_object(folder: Path) -> Outcome:
     codes = _chunked_source(folder)
     np.save(folder / "x.npy", X)
     np.save(folder / "y.npy", X[::-1])
@@ -238,10 +239,10 @@ def replaced_object(folder: Path) -> str:
                 raise AssertionError(f"{name} was read in two versions")
             locate(f"s3://bucket/{replaced}").write((folder / replaced).read_bytes())
             assert np.array_equal(Index.build(opened, path, folder / "model.npz").get(rows=range(len(X))).codes, codes)
-    return f"{len(swaps)} sources refused while replaced, and read once restored"
+    return Outcome(len(swaps), "refused while replaced, and read once restored")
 
 
-def forked_child(folder: Path) -> str:
+def forked_child(folder: Path) -> Outcome:
     def child() -> None:
         _refused("spawn", locate("s3://bucket/file").read)
         locate(folder / "file").write(b"a disk still works")
@@ -253,10 +254,10 @@ def forked_child(folder: Path) -> str:
         process.kill()
         assert process.exitcode == 0 and (folder / "file").exists()
         assert locate("s3://bucket/file").read() == b"data"
-    return "a clear error in the child; the parent went on"
+    return Outcome(1, "a clear error in the child; the parent went on")
 
 
-def lost_reply(folder: Path) -> str:
+def lost_reply(folder: Path) -> Outcome:
     scenario = Scenario(folder, 2000)
     with bucket() as proxy:
         for number, loss in enumerate(("no reply", "stored, then 500")):
@@ -270,4 +271,4 @@ def lost_reply(folder: Path) -> str:
                 assert (
                     next(losses) is None and Index.open(url).version == version and state(url) == scenario.after[step]
                 )
-    return f"{2 * len(STEPS)} commits, each applied once and reported as a success"
+    return Outcome(2 * len(STEPS), "each commit was applied once, and reported as a success")

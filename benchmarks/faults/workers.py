@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 
 from benchmarks.common import random_codes
+from benchmarks.faults.outcome import Outcome
 from benchmarks.faults.processes import Cluster
 from benchmarks.faults.scenario import Scenario, X
 from distimvh import Index
@@ -17,10 +18,11 @@ from distimvh import Index
 DEADLINE = 12
 
 
-def lost_worker(folder: Path) -> str:
+def lost_worker(folder: Path) -> Outcome:
     queries, slowest = random_codes(30_000, 64, 1), 0.0
     expected = Index.from_codes(random_codes(400_000, 64, 0), folder / "i").search_codes(queries).rows
-    for sign in (signal.SIGKILL, signal.SIGSTOP):
+    signs = signal.SIGKILL, signal.SIGSTOP
+    for sign in signs:
         with Cluster() as cluster:
             index = Index.open(folder / "i", client=cluster.client, deadline=DEADLINE)
             index.search_codes(queries[:100])
@@ -29,10 +31,10 @@ def lost_worker(folder: Path) -> str:
             assert np.array_equal(index.search_codes(queries).rows, expected) and fault.finished.is_set()
             slowest = max(slowest, time.monotonic() - started)
     assert slowest < DEADLINE
-    return f"the exact answer within {slowest:.1f} s, at a deadline of {DEADLINE} s"
+    return Outcome(len(signs), f"the exact answer within {slowest:.1f} s, at a deadline of {DEADLINE} s")
 
 
-def flat_memory(folder: Path, n_searches: int = 1000) -> str:
+def flat_memory(folder: Path, n_searches: int = 1000) -> Outcome:
     path, sizes = Scenario(folder).path, []
     with Cluster() as cluster:
         index = Index.open(path, client=cluster.client)
@@ -41,4 +43,4 @@ def flat_memory(folder: Path, n_searches: int = 1000) -> str:
             sizes.append(max(psutil.Process(worker.pid).memory_info().rss for worker in cluster.workers) / 2**20)
     early, late = sizes[n_searches // 5], sizes[-1]
     assert late < 1.05 * early
-    return f"{early:.0f} MiB after {n_searches // 5} searches, {late:.0f} MiB after {n_searches:,}"
+    return Outcome(0, f"{early:.0f} MiB after {n_searches // 5} searches, {late:.0f} MiB after {n_searches:,}")
