@@ -30,16 +30,17 @@ class SourceBatches:
     n_bytes: int
     first: int = 0  # The number of its first query.
 
+    can_travel = True  # A task gets only its own queries.
+
     def __len__(self) -> int:
         return len(self.source)
 
     def between(self, start: int, stop: int) -> "SourceBatches":
         """Some of the queries, for a task. They keep their numbers."""
+        some = row_range(self.source, start, stop)
         if isinstance(self.source, CodeSource):
-            return replace(
-                self, source=CodeSource(row_range(self.source.inner, start, stop), self.source.n_bits), first=start
-            )
-        return replace(self, source=row_range(self.source, start, stop), first=start)
+            some = CodeSource(some, self.source.n_bits)
+        return replace(self, source=some, first=start)
 
     def __iter__(self) -> Iterator[Queries]:
         name, first_of_file = self.source.name, self.first
@@ -83,6 +84,10 @@ class RowBatches:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def can_travel(self) -> bool:
+        return self.vectors is None or self.vectors.is_stored
 
     def between(self, start: int, stop: int) -> "RowBatches":
         return replace(self, rows=self.rows[start:stop], first=start)

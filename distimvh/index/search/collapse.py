@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from distimvh.index.candidates import Candidates, Queries
-from distimvh.index.search.refiners import Refiner
-from distimvh.index.search.rerank import Reranker
+from distimvh.index.search.rerank import MeasuringRefiner, by_distance
 from distimvh.kernels.groups import Quota, nearest_of_groups
 from distimvh.runners import Runner
 
@@ -21,14 +18,10 @@ def rerank_quota(n_groups: int, n_rows: int) -> Quota:
 
 
 @dataclass(frozen=True)
-class Collapse(Refiner):
+class Collapse(MeasuringRefiner):
     """Measures the candidates, and keeps the nearest of each of the first `n_groups` groups, by (distance, row)."""
 
-    reranker: Reranker
     n_groups: int
-
-    def fits_in_tasks(self, runner: Runner) -> bool:
-        return self.reranker.fits_in_tasks(runner)
 
     def refine(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
         if not len(found.rows):
@@ -37,10 +30,3 @@ class Collapse(Refiner):
         assert found.groups is not None and found.distances is not None
         nearest = nearest_of_groups(found.groups, found.distances, found.rows, found.offsets, self.n_groups)
         return by_distance(found.where(nearest))
-
-
-def by_distance(found: Candidates) -> Candidates:
-    assert found.distances is not None
-    rows, distances = found.grid(found.rows, np.iinfo(np.int64).max), found.grid(found.distances, np.inf)
-    ranks = np.lexsort((rows, distances), axis=1)
-    return found.taken((ranks + found.offsets[:-1, None])[ranks < found.counts[:, None]], found.offsets)

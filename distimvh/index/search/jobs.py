@@ -11,7 +11,6 @@ from distimvh.errors import SourceChangedError
 from distimvh.index.search import pipeline
 from distimvh.index.search.batches import RowBatches, SourceBatches
 from distimvh.index.search.plan import Plan
-from distimvh.index.search.refiners import Refiner
 from distimvh.locations import Location
 from distimvh.progress import listening, phase
 from distimvh.results.folder import PartsFolder
@@ -37,7 +36,8 @@ class Job:
     @classmethod
     def of(cls, plan: Plan[Any]) -> "Job":
         """Arrays that only this process holds keep the work on its threads."""
-        stays_here = plan.runner.is_remote and not all(_travels(refiner) for refiner in plan.refiners)
+        can_travel = plan.batches.can_travel and all(refiner.can_travel for refiner in plan.refiners)
+        stays_here = plan.runner.is_remote and not can_travel
         return cls(replace(plan, runner=ThreadRunner(1), where=None), ThreadRunner() if stays_here else plan.runner)
 
     def pieces_of_queries(self) -> list[Piece]:
@@ -70,11 +70,6 @@ class Job:
             return self.plan
         query_ids = self.plan.query_ids and self.plan.query_ids.between(*piece.queries)
         return replace(self.plan, batches=self.plan.batches.between(*piece.queries), query_ids=query_ids)
-
-
-def _travels(refiner: Refiner) -> bool:
-    vectors = getattr(getattr(refiner, "reranker", refiner), "vectors", None)
-    return vectors is None or vectors.is_stored
 
 
 def _results(plan: Plan[Any], piece: Piece) -> Iterator[Hits | Matches]:

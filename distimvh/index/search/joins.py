@@ -8,12 +8,11 @@ from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.handle import Handle
 from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.eligible import filtered
-from distimvh.index.search.collapse import by_distance
 from distimvh.index.search.forms import MatchesForm
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.plan import Plan, Request, make_batches
 from distimvh.index.search.refiners import Refiner, WithoutOwnRow
-from distimvh.index.search.rerank import Reranker
+from distimvh.index.search.rerank import MeasuringRefiner, Reranker, by_distance
 from distimvh.limits import distance_limit, whole_number
 from distimvh.progress import log
 from distimvh.results.hits import Matches
@@ -23,14 +22,10 @@ _GRID_CELLS = 1 << 22
 
 
 @dataclass(frozen=True)
-class Confirm(Refiner):
+class Confirm(MeasuringRefiner):
     """Measures the candidates, and keeps those within the distance, by (distance, row)."""
 
-    reranker: Reranker
     max_distance: float
-
-    def fits_in_tasks(self, runner: Runner) -> bool:
-        return self.reranker.fits_in_tasks(runner)
 
     def refine(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
         if not len(found.rows):

@@ -15,6 +15,11 @@ class Refiner(ABC):
     @abstractmethod
     def refine(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates: ...
 
+    @property
+    def can_travel(self) -> bool:
+        """Whether it works in another process, which it does not if it reads arrays that only this one holds."""
+        return True
+
     def fits_in_tasks(self, runner: Runner) -> bool:
         """Whether each of this runner's scanning tasks can cheaply refine its own queries."""
         return True

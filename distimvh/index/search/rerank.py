@@ -19,10 +19,14 @@ class Reranker(Refiner):
     vectors: StoredVectors
     k: int
 
+    @property
+    def can_travel(self) -> bool:
+        return self.vectors.is_stored
+
     def fits_in_tasks(self, runner: Runner) -> bool:
         """Every task would read every block, which is cheap only where they are mapped."""
         main = self.vectors.main_source()
-        return bool(main and main.source.is_mapped) and (self.vectors.is_stored or not runner.is_remote)
+        return bool(main and main.source.is_mapped) and (self.can_travel or not runner.is_remote)
 
     def refine(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
         if not len(found.rows):
@@ -44,3 +48,25 @@ class Reranker(Refiner):
         """Of a line of candidates for each query, and infinity for their padding. `rows` lists the candidates."""
         assert queries.vectors is not None
         return Exact(self.vectors, runner).distances(grid, rows, queries.vectors)
+
+
+@dataclass(frozen=True)
+class MeasuringRefiner(Refiner):
+    """A stage that has `reranker` measure its candidates, and so runs wherever that can."""
+
+    reranker: Reranker
+
+    @property
+    def can_travel(self) -> bool:
+        return self.reranker.can_travel
+
+    def fits_in_tasks(self, runner: Runner) -> bool:
+        return self.reranker.fits_in_tasks(runner)
+
+
+def by_distance(found: Candidates) -> Candidates:
+    """Each query's measured candidates in the order of (distance, row)."""
+    assert found.distances is not None
+    rows, distances = found.grid(found.rows, np.iinfo(np.int64).max), found.grid(found.distances, np.inf)
+    ranks = np.lexsort((rows, distances), axis=1)
+    return found.taken((ranks + found.offsets[:-1, None])[ranks < found.counts[:, None]], found.offsets)

@@ -144,3 +144,21 @@ def test_the_graph_command(nearest, path, tmp_path):
     saved = np.load(tmp_path / "graph.npz")
     assert saved["query_rows"].tolist() == list(range(1500)) and saved["query_ids"].tolist() == IDS
     np.testing.assert_array_equal(saved["rows"], nearest.graph(k=2).rows)
+
+
+@pytest.mark.parametrize("form", ["booleans", "hexadecimal", "file of signs"])
+def test_a_folder_of_results_takes_codes_in_any_form(index, hasher, Q, tmp_path, form):
+    codes, bits = hasher.encode(Q), hasher.transform(Q).astype(bool)
+    np.save(tmp_path / "signs.npy", np.where(bits, 1.0, -1.0))
+    spelled = {
+        "booleans": bits,
+        "hexadecimal": [code.tobytes().hex() for code in codes],
+        "file of signs": tmp_path / "signs.npy",
+    }
+    index.search(codes=spelled[form], k=3, output=f"{tmp_path}/hits/")
+    assert sorted_table(tmp_path / "hits")["row"].to_pylist() == index.search_codes(codes, 3).rows.ravel().tolist()
+
+
+def test_a_graph_whose_queries_are_held_in_memory_works_on_a_cluster(X, path, client):
+    index = Index.build(X, path, method="imh-cells", n_bits=16, client=client)
+    assert np.array_equal(index.graph(3).rows, Index.open(path, sources=X).graph(3).rows)
