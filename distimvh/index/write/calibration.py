@@ -36,7 +36,7 @@ class Calibration:
         if (data := space.measure_recall(snapshot, transaction.runner, exact)) is None:
             return None
         digest = digest_bytes(data)
-        curve = CurveRef(f"{transaction.epoch}-{digest}", digest, manifest.next_row, manifest.n_rows)
+        curve = CurveRef(f"{transaction.newest_epoch}-{digest}", digest, manifest.next_row, manifest.n_rows)
         transaction.written.add(f"cells/{curve.name}")
         write_file(snapshot.root / curve.path, data)
         return curve

@@ -77,7 +77,7 @@ def compact_layers(
         else:
             continue
         groups.append(group)
-    written = write_layers(root, transaction.runner, transaction.epoch, merges, transaction.written)
+    written = write_layers(root, transaction.runner, transaction.newest_epoch, merges, transaction.written)
     new = [
         replace(layer, first_row=group[0].first_row, stop_row=group[-1].stop_row)
         for layer, group in zip(written, groups, strict=True)

@@ -46,14 +46,14 @@ class Transaction:
         root.check_commits()
         self.root, self.runner, self.manifest = root, runner, manifest
         self.epoch = manifest.epoch if manifest else 0
-        self._newest_epoch = self.epoch  # A vacuum that this has seen commit may still be deleting older names.
+        self.newest_epoch = self.epoch  # For new names: a vacuum that it has seen may still be deleting older ones.
         self.written: set[str] = set()  # The paths that the commit will refer to, and a vacuum must not have taken.
         self._spent: set[str] = set()  # Those that only a rerun would need.
         self._tombstones = TombstoneWriter(root, self.written)
 
     def folder(self, producer: Producer) -> Location:
         """Named by what it will hold, so that a rerun finds its finished shards."""
-        return self.root / f"segments/{self._newest_epoch}-{producer.recipe}"
+        return self.root / f"segments/{self.newest_epoch}-{producer.recipe}"
 
     def start_segment(self, producer: Producer, reads: Sequence[Location] = ()) -> Location:
         """Claim its folder, and make sure that the workers can reach it and `reads`."""
@@ -93,7 +93,8 @@ class Transaction:
             return segment
         merge = shuffle(self.root, runs)
         (self.written if merge.kept else self._spent).add(f"cells/{segment.name}")
-        return replace(segment, layer=write_layers(self.root, self.runner, self.epoch, [merge], self.written)[0])
+        (layer,) = write_layers(self.root, self.runner, self.newest_epoch, [merge], self.written)
+        return replace(segment, layer=layer)
 
     def _marker(self, folder: Location) -> Location:
         """A file by which a worker can tell that it sees this index."""
@@ -114,7 +115,7 @@ class Transaction:
         def stored(base: Manifest | None) -> Manifest | None:
             nonlocal upgrades
             upgrades = base is not None and base.format < NEWEST_FORMAT
-            self._newest_epoch = base.epoch if base else 0
+            self.newest_epoch = base.epoch if base else 0
             proposed = change(base)
             if proposed is None:
                 return None

@@ -7,6 +7,7 @@ from helpers import assert_hits, run, summary, true_distances
 
 from distimvh import ITQ, Index, InputError, SourceChangedError, train
 from distimvh.index.write import retrain
+from distimvh.index.write import retrain as retraining
 
 DELETED = list(range(0, 1500, 7))
 LIVE = np.setdiff1d(np.arange(1500), DELETED)
@@ -87,3 +88,19 @@ def test_what_cannot_be_retrained_says_why(index, tmp_path, path, hasher, X):
         Index.from_codes(hasher.encode(X), tmp_path / "codes.idx").retrain()
     index.delete(rows=range(1500))
     assert "no rows to train on" in run("retrain", path, code=1).output
+
+
+def test_files_written_after_a_vacuum_have_names_that_it_cannot_be_deleting(base, path, monkeypatch):
+    index = Index.build(base, path, shard_rows=400)
+    index.delete(rows=[0])
+    index.compact()
+    begin = retraining._Retraining.__init__
+
+    def begin_and_be_overtaken(*arguments):
+        begin(*arguments)
+        assert Index.open(path).vacuum(0)
+
+    monkeypatch.setattr(retraining._Retraining, "__init__", begin_and_be_overtaken)
+    index.retrain(seed=1, shard_rows=400)
+    snapshot = index._handle.snapshot
+    assert {ref.name[:2] for ref in (*snapshot.segments, *snapshot.layers, snapshot.manifest.curve)} == {"1-"}
