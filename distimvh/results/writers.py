@@ -5,6 +5,7 @@ import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from math import isfinite
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,13 +43,18 @@ def json_rows(table: "pa.Table | pa.RecordBatch") -> Iterator[dict[str, Any]]:
     from distimvh.sources.tables.values import python_values
 
     names = table.schema.names
-    for row in zip(*map(python_values, table.columns), strict=True):
-        yield _finite(dict(zip(names, row, strict=True)))
+    columns = [map(_finite, python_values(column)) for column in table.columns]
+    for row in zip(*columns, strict=True):
+        yield dict(zip(names, row, strict=True))
 
 
-def _finite(hit: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no NaN or infinity."""
-    return {name: None if type(value) is float and value - value else value for name, value in hit.items()}
+def _finite(value: Any) -> Any:
+    """With None in place of NaN and infinity, which JSON lacks."""
+    if isinstance(value, float):
+        return value if isfinite(value) else None
+    if isinstance(value, dict):
+        return {name: _finite(member) for name, member in value.items()}
+    return list(map(_finite, value)) if isinstance(value, list | tuple) else value
 
 
 def write_tables(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:

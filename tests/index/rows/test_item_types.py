@@ -114,3 +114,11 @@ def test_a_shards_file_is_parsed_once_however_many_columns_are_read(monkeypatch,
     opened, open_file = [], pq.ParquetFile
     monkeypatch.setattr(pq, "ParquetFile", lambda file: opened.append(file) or open_file(file))
     assert index.get(rows=[2]).items["c39"].to_pylist() == [41] and len(opened) == 1
+
+
+def test_json_lines_have_null_for_nan_at_any_depth(X, path, hasher, tmp_path):
+    items = {"id": ["a"], "score": [float("inf")], "box": [{"sides": [1.0, float("nan")]}]}
+    index = Index.build(X[:1], path, hasher, items=items)
+    index.search(X[0], 1, columns=["score", "box"], output=tmp_path / "hits.jsonl")
+    hit = json.loads((tmp_path / "hits.jsonl").read_text())
+    assert (hit["score"], hit["box"]) == (None, {"sides": [1.0, None]})
