@@ -63,12 +63,11 @@ def evaluate(
         "queries with nothing relevant": scores.n_without_relevant,
         "at k": at_k,
         "mAP": scores.map,
+        "mAP, re-ranked": scores.reranked_map,
     }
-    if scores.reranked_map is not None:
-        facts["mAP, re-ranked"] = scores.reranked_map
     for depth, share in (scores.partner_recall_at or {}).items():
         facts[f"partner recall at {depth}"] = share
-    report.finish(summary, outline(facts))
+    report.finish(summary, outline({name: value for name, value in facts.items() if value not in (None, [])}))
 
 
 @click.command()

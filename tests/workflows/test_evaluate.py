@@ -114,3 +114,10 @@ def test_recall_with_ties_forgives_copies_but_not_misses(path, X, Q, hasher):
     exact = evaluate(index, Q, truth=later_copies, k=1, rerank=len(index))
     assert (exact.recall_at, exact.recall_with_ties_at) == ({1: 0.0}, {1: 1.0})
     assert evaluate(index, Q, truth=later_copies, k=1, rerank=1).recall_with_ties_at[1] < 0.5
+
+
+def test_the_command_leaves_out_scores_that_do_not_apply(base, path, Q, tmp_path):
+    Index.build(base, path)
+    np.save(tmp_path / "q.npy", Q)
+    lines = run("evaluate", path, tmp_path / "q.npy", "-k", 10).stdout.splitlines()
+    assert lines[0].startswith("protocol:") and lines[-3] == "at k:"
