@@ -1,6 +1,8 @@
 """What to tell a user who has given as vectors something that is not, or may not be, what they meant."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from distimvh.errors import InputError
 from distimvh.progress import log
@@ -11,6 +13,9 @@ _FOR_BYTES = (
     "if they are packed codes, pass --packed; if they are floats, decode them, as with numpy.frombuffer(cell, "
     "'float32'), and save them as lists"
 )
+
+
+_is_known = ContextVar("is_known", default=False)
 
 
 def _is_text(source: Source) -> bool:
@@ -32,9 +37,25 @@ def note_on_text(arrays: Sequence[Source]) -> str:
     return f"\nNone of them holds vectors; {_FOR_TEXT}" if has_only_text else ""
 
 
+def warn_of_reading(message: str, *arguments: object) -> None:
+    """Say that a file may be meant otherwise than it is read, unless the user has heard that before."""
+    if not _is_known.get():
+        log.warning(message, *arguments)
+
+
+@contextmanager
+def opening_again() -> Iterator[None]:
+    """Around the opening of a file whose doubts were told when the user chose it."""
+    token = _is_known.set(True)
+    try:
+        yield
+    finally:
+        _is_known.reset(token)
+
+
 def warn_of_doubt(source: Source) -> None:
     """Once for a source, however many parts it has and however often it is checked."""
     if doubtful := [file for file in source.files() if file.doubt]:
-        log.warning("%s: %s", doubtful[0].name, doubtful[0].doubt)
+        warn_of_reading("%s: %s", doubtful[0].name, doubtful[0].doubt)
     for file in doubtful:
         file.doubt = ""

@@ -9,7 +9,7 @@ import numpy as np
 from distimvh.errors import InputError
 from distimvh.limits import MAX_BITS, whole_number
 from distimvh.locations import Stat
-from distimvh.progress import log
+from distimvh.sources.advice import warn_of_reading
 from distimvh.sources.base import RAW_BYTE, Options, Source
 from distimvh.sources.code_spellings import Spelling, ValuePerBit, are_bits, as_words, find_spelling
 from distimvh.sources.files import is_path
@@ -93,7 +93,7 @@ def _has_a_value_per_bit(source: Source, sample: np.ndarray, n_bits: int | None,
         return False
     if sample.min() < 0 or 8 * source.dim > MAX_BITS:
         return True
-    log.warning(
+    warn_of_reading(
         "%s holds only 0 and 1, and is read as packed bytes; if each value is one bit, pass --as bits (n_bits=%d)",
         source.name,
         source.dim,

@@ -9,8 +9,8 @@ from distimvh.errors import InputError
 from distimvh.limits import MAX_EXPANSION
 from distimvh.locations import Location
 from distimvh.sources.base import parsing
+from distimvh.sources.format_names import CODECS
 
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _FREE_BYTES = 32 << 20
 _STEP_BYTES = 1 << 20
 
@@ -21,7 +21,7 @@ class _Expanded(io.RawIOBase):
     def __init__(self, file: IO[bytes], location: Location) -> None:
         import pyarrow as pa
 
-        self._file, self._location, self._codec = file, location, _CODECS[location.suffix]
+        self._file, self._location, self._codec = file, location, CODECS[location.suffix]
         self._stream = pa.CompressedInputStream(pa.PythonFile(file, "r"), self._codec)
         self._position = 0
 

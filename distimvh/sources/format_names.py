@@ -4,34 +4,40 @@ from pathlib import PurePosixPath
 
 from distimvh.errors import NotFoundError
 from distimvh.locations import Location
-from distimvh.sources.signatures import format_by_content
+from distimvh.sources.signatures import BIN_TYPES, VECS_TYPES, format_by_content
+
+TEXT = ("csv", "tsv", "txt", "tab", "list")
+PARQUET = ("parquet", "pq")
+COLUMNAR = (*PARQUET, "arrow", "feather")
+JSON = ("jsonl", "ndjson", "json")
+WORDS = ("glove", "vec")
+TABLE_FORMATS = (*TEXT, *COLUMNAR, *JSON, *WORDS)  # Those that may hold items.
 
 # Format → the module in `formats` and its function that lists a file's arrays. A reader is imported when needed.
 READERS = {
     "npy": ("npy", "npy_arrays"),
     "npz": ("npy", "npz_arrays"),
-    **dict.fromkeys(("fvecs", "bvecs", "ivecs"), ("vecs", "vecs_arrays")),
-    **dict.fromkeys(("fbin", "f16bin", "u8bin", "i8bin", "ibin"), ("vecs", "bin_arrays")),
+    **dict.fromkeys(VECS_TYPES, ("vecs", "vecs_arrays")),
+    **dict.fromkeys(BIN_TYPES, ("vecs", "bin_arrays")),
     **dict.fromkeys(("h5", "hdf5"), ("hdf5", "arrays")),
     "safetensors": ("safetensors", "arrays"),
     "mat": ("matlab", "arrays"),
-    **dict.fromkeys(("parquet", "pq", "arrow", "feather"), ("arrow", "arrays")),
-    **dict.fromkeys(("jsonl", "ndjson", "json"), ("json_vectors", "arrays")),
-    **dict.fromkeys(("csv", "tsv", "txt", "tab", "list"), ("text_vectors", "arrays")),
-    **dict.fromkeys(("glove", "vec"), ("word_vectors", "arrays")),
+    **dict.fromkeys(COLUMNAR, ("arrow", "arrays")),
+    **dict.fromkeys(JSON, ("json_vectors", "arrays")),
+    **dict.fromkeys(TEXT, ("text_vectors", "arrays")),
+    **dict.fromkeys(WORDS, ("word_vectors", "arrays")),
 }
 CODE_READINGS = ("bits", "decimal", "hex")  # These say how cells spell codes, and leave the file's format open.
-COMPRESSIONS = (".gz", ".bz2", ".zst", ".lz4")
-_BINARY_READERS = ("npy", "vecs", "hdf5", "safetensors", "matlab", "arrow")
+CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}  # By the last extension.
 
 
 def is_text(kind: str) -> bool:
     """Whether a format is one of text, which may be compressed."""
-    return kind in READERS and READERS[kind][0] not in _BINARY_READERS
+    return kind in (*TEXT, *JSON, *WORDS)
 
 
 def is_compressed(location: Location) -> bool:
-    return location.suffix in COMPRESSIONS
+    return location.suffix in CODECS
 
 
 def extension_of(location: Location) -> str:

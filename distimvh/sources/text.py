@@ -1,12 +1,13 @@
 """Delimited text as people save it: any of three separators, empty rows, and a title above the table."""
 
-import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from importlib.util import find_spec, module_from_spec
+from types import ModuleType
 from typing import IO
 
 from distimvh.errors import InputError
@@ -14,7 +15,6 @@ from distimvh.locations import Location
 from distimvh.sources.compressed import open_compressed
 from distimvh.sources.format_names import format_of, is_compressed
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".list")
 DELIMITERS = ",;\t"
 LABEL_HEADINGS = ("label", "labels", "class", "classes", "category", "categories", "target", "tag", "tags", "y")
 TOP_ROWS = 50  # A header is looked for among this many.
@@ -22,7 +22,21 @@ _NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|in
 _HEAD_BYTES = 1 << 18
 MAX_ROW_BYTES = 64 << 20
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))  # A cell may hold a whole vector, or a document.
+
+def _own_csv_module() -> ModuleType:
+    """Python's CSV parser, with room in a cell for a whole vector or a document.
+
+    That limit belongs to the module, so we load a second instance, and the rest of the program keeps its own.
+    """
+    spec = find_spec("_csv")
+    assert spec and spec.loader
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(MAX_ROW_BYTES)
+    return module
+
+
+_csv = _own_csv_module()
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,7 @@ def head(location: Location) -> bytes:
 
 def rows_of(text: str, delimiter: str, location: Location, partial: bool = False, first_line: int = 1) -> Iterator[Row]:
     """Every row, blank ones included. Unless the text is `partial`, a quote that is never closed is an error."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=not partial)
+    reader = _csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=not partial)
     line = first_line
     if delimiter == " ":
         yield from (Row(number, row.split()) for number, row in enumerate(text.splitlines(), first_line))
@@ -81,7 +95,7 @@ def rows_of(text: str, delimiter: str, location: Location, partial: bool = False
             if line > 1 or not cells or not re.fullmatch("sep=.?", cells[0]):
                 yield Row(line, cells)
             line = reader.line_num + first_line
-    except csv.Error as error:
+    except _csv.Error as error:
         raise InputError(f"{location}: line {line:,} cannot be parsed ({error}); check its quotes") from None
 
 

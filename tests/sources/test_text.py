@@ -1,7 +1,10 @@
 """Tables as people save or type them."""
 
+import gzip
+
 import numpy as np
 import pytest
+from helpers import python
 
 from distimvh import InputError, open_vectors
 from distimvh.sources.tables.items import as_items
@@ -112,3 +115,16 @@ def test_item_columns_are_typed_only_where_nothing_is_lost(saved, caplog):
     items = as_items(saved("n; id; a; b; c\n1; x; 2,5; n/a; 1,234\n2; y; 3; 4; 5\n"), as_vectors(np.ones((2, 1))))
     assert items.to_pydict() == {"id": ["x", "y"], "n": [1, 2], "a": [2.5, 3], "b": [None, 4], "c": ["1,234", "5"]}
     assert "'1,234' is not a plain number" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "key"), [("l.csv.gz", ""), ("l.txt.gz", ":label")])
+def test_labels_may_be_compressed(tmp_path, name, key):
+    (tmp_path / name).write_bytes(gzip.compress(b"id,label\n1,cat\n2,dog\n3,cat\n"))
+    labels = as_labels(f"{tmp_path / name}{key}", 3, "the rows")
+    assert [labels.names[number] for number in labels.classes] == ["cat", "dog", "cat"]
+
+
+def test_a_long_cell_is_read_whatever_limit_the_program_has_for_its_own_csv(saved):
+    table = saved(f'id,embedding\na,"{[0.125] * 30_000}"\n')
+    code = "import csv, sys, distimvh; csv.field_size_limit(99); print(distimvh.open_vectors(sys.argv[1]).dim)"
+    assert python(f"{code}; print(csv.field_size_limit())", table).split() == ["30000", "99"]

@@ -249,3 +249,11 @@ def test_a_folder_gives_one_warning(saved, tmp_path, caplog):
         saved(spaced(range(40)), name)
     assert open_vectors(tmp_path).shape == (80, 25)
     assert caplog.text.count("--skip-column 0") == 1
+
+
+def test_a_build_warns_once_and_its_index_never_again(saved, path, caplog):
+    header = ",".join(map(str, range(25)))
+    source = saved("\n".join([header, *(",".join(map(str, [n, *row])) for n, row in enumerate(V))]))
+    Index.build(source, path, method="itq", n_bits=8)
+    Index.open(path).search(np.zeros(25), 1, rerank=5)
+    assert caplog.text.count("--skip-column 0") == caplog.text.count("is taken for column numbers") == 1

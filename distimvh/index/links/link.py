@@ -13,6 +13,7 @@ from distimvh.errors import InputError, SourceChangedError
 from distimvh.index.links.content import open_like, read_content, read_contents
 from distimvh.locations import locate
 from distimvh.runners import ThreadRunner
+from distimvh.sources.advice import opening_again
 from distimvh.sources.base import Origin, Source
 from distimvh.sources.files import open_file
 from distimvh.sources.parts import PartsSource
@@ -122,4 +123,5 @@ class Link:
 
 
 def reopen(origin: Origin, settings: Settings) -> Source:
-    return open_like(settings, open_file(locate(origin.url), origin.key, origin.options))
+    with opening_again():
+        return open_like(settings, open_file(locate(origin.url), origin.key, origin.options))

@@ -25,8 +25,7 @@ from distimvh.runners import Runner
 from distimvh.sources.base import Options, Source
 from distimvh.sources.codes import CodeSource
 from distimvh.sources.files import is_path
-from distimvh.sources.format_names import format_of
-from distimvh.sources.tables.formats import TABLE_FORMATS
+from distimvh.sources.format_names import TABLE_FORMATS, format_of
 from distimvh.sources.vectors import as_array
 from distimvh.storage.commits import FOLDERS, newest_version, read_manifest
 from distimvh.storage.manifest import Manifest, Settings

@@ -17,9 +17,8 @@ import pyarrow as pa
 from distimvh.cache import CACHE
 from distimvh.locations import Location
 from distimvh.sources.base import parsing
-from distimvh.sources.format_names import format_of
+from distimvh.sources.format_names import PARQUET, format_of
 
-_PARQUET = ("parquet", "pq")
 _BUFFER_BYTES = 1 << 20
 _FOOTER_GROWTH = 8  # About how much larger a Parquet footer is once it is parsed.
 
@@ -177,7 +176,7 @@ def version_of(location: Location) -> Hashable:
 def opened(location: Location, format: str | None = None, mapped: bool = True) -> Iterator[Reader]:
     """The reader for this file. A failure to parse inside the block becomes an `InputError`."""
     location = location.pinned()
-    is_parquet = format_of(location, format) in _PARQUET
+    is_parquet = format_of(location, format) in PARQUET
     version = version_of(location)
 
     def remember(find: Callable[[], _Contents]) -> _Contents:

@@ -20,7 +20,6 @@ from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources.formats import json_blocks
 
-FORMATS = ("jsonl", "ndjson", "json")
 _MAX_DEPTH = 32
 _STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)(\s*+:)?', re.DOTALL)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{}u"))  # Outside strings, only null and true have a u.
@@ -152,7 +151,7 @@ def parse(lines: bytes, line: int, location: Location) -> pa.Table:
 
 
 def read_batches(location: Location, format: str) -> Iterator[pa.Table]:
-    """The rows of a file in one of `FORMATS`, a block at a time; nothing if it has none.
+    """The rows of a JSON or JSON Lines file, a block at a time; nothing if it has none.
 
     Each table has the keys and the types of its own rows, so a later one may have another column, or floats for
     integers. Text stays text, even if it spells a date. An object of names and values gives `id` and `value`.

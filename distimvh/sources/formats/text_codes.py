@@ -4,8 +4,8 @@ import re
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
-from distimvh.progress import log
 from distimvh.sources import text
+from distimvh.sources.advice import warn_of_reading
 from distimvh.sources.base import Options
 from distimvh.sources.formats.text_rows import Grid, TextColumn
 from distimvh.sources.formats.text_top import NOT_FEATURES, Top
@@ -28,7 +28,7 @@ def _is_heading(row: text.Row, column: int, below: list[text.Row], location: Loc
         return cell.isalpha() or (bool(below) and len(cell) != length_below and not re.search(r"\d{4}", cell))
     if cell != "0" or length_below in (None, 1):
         return False
-    log.warning("%s: line %d is taken for the header; if it is a code, pass --no-header", location, row.line)
+    warn_of_reading("%s: line %d is taken for the header; if it is a code, pass --no-header", location, row.line)
     return True
 
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
-from distimvh.progress import log
 from distimvh.sources import text
+from distimvh.sources.advice import warn_of_reading
 from distimvh.sources.formats.text_rows import Grid
 from distimvh.sources.formats.vector_cells import are_vector_cells
 
@@ -126,7 +126,9 @@ def _is_header(row: text.Row, below: list[text.Row], location: Location) -> bool
     """For a first row that holds numbers."""
     if row.names[0] in NOT_FEATURES:
         if _has_fractions(row):
-            log.warning("%s: line %d is taken for the header; if it is a vector, pass --no-header", location, row.line)
+            warn_of_reading(
+                "%s: line %d is taken for the header; if it is a vector, pass --no-header", location, row.line
+            )
         return True
     if below and _names_its_rows(below):
         is_one_short = len(row.cells) == len(below[0].cells) - 1 and all(map(text.is_number, row.filled))
@@ -142,7 +144,7 @@ def _is_header(row: text.Row, below: list[text.Row], location: Location) -> bool
         raise InputError(
             f"{location}: line {row.line} could be column numbers or a vector; pass --header or --no-header"
         )
-    log.warning("%s: line %d is taken for column numbers; if it is a vector, pass --no-header", location, row.line)
+    warn_of_reading("%s: line %d is taken for column numbers; if it is a vector, pass --no-header", location, row.line)
     return True
 
 
@@ -218,7 +220,7 @@ def _check_is_only_a_header(rows: list[text.Row], location: Location) -> None:
     if is_header and has_titles and (2 * sum(is_usual) >= len(words) or any(map(str.isdecimal, cells))):
         return
     if is_header and has_titles and len(cells) > 1:
-        log.warning("%s: holds no vectors; line %d is taken for a header", location, last.line)
+        warn_of_reading("%s: holds no vectors; line %d is taken for a header", location, last.line)
         return
     row = rows[len(rows) > 1]
     raise InputError(

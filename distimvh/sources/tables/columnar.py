@@ -9,9 +9,8 @@ import pyarrow as pa
 
 from distimvh.locations import Location
 from distimvh.sources.folders import find_parts
-from distimvh.sources.format_names import format_of
+from distimvh.sources.format_names import COLUMNAR, format_of
 from distimvh.sources.formats import arrow
-from distimvh.sources.tables import formats
 from distimvh.sources.tables.beside import SAMPLE_ROWS
 from distimvh.sources.tables.kinds import is_number
 from distimvh.sources.tables.raw import ColumnarPiece, ExtendedPiece, RawPiece
@@ -87,7 +86,7 @@ def open_columnar_items(file: TableFile) -> OpenedFile:
 def columnar_table(location: Location, key: str) -> pa.Table | None:
     """None if the location holds something else."""
     parts = find_parts(location)
-    if not parts or format_of(parts[0]) not in formats.COLUMNAR:
+    if not parts or format_of(parts[0]) not in COLUMNAR:
         return None
     raw, _ = open_files(open_columnar_file, location, parts, key)
     table = raw.read()

@@ -13,6 +13,7 @@ from distimvh.locations import Location, PathLike
 from distimvh.progress import log
 from distimvh.sources import text
 from distimvh.sources.files import is_path, split_key
+from distimvh.sources.format_names import TEXT, extension_of
 from distimvh.sources.tables.labels import Labels, from_array, from_matrix, from_sets
 from distimvh.sources.vectors import as_array
 
@@ -105,7 +106,8 @@ def _from_table(location: Location, key: str, header: text.Row | None, rows: lis
 
 def _from_text(location: Location, key: str, n_rows: int) -> Labels:
     """Labels from delimited text that should describe `n_rows` rows."""
-    content = text.decode(location.read(), location)
+    with text.open_text(location) as file:
+        content = text.decode(file.read(), location)
     everything = list(text.rows_of(content, text.find_delimiter(content, location, spaces=True), location))
     rows = [row for row in everything if row.filled]
     if rows and not key and len(rows) < min(4, n_rows) and len(rows[-1].filled) == n_rows:
@@ -118,19 +120,23 @@ def _from_text(location: Location, key: str, n_rows: int) -> Labels:
     return _from_table(location, key, header, rows) if rows else from_sets([])
 
 
+def _warn_of_similar_names(labels: Labels, location: Location) -> None:
+    """Classes that differ only in letter case, Unicode form or a full stop were probably meant as one."""
+    spellings: dict[str, str] = {}
+    for name in labels.names:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if first != name:
+            log.warning("%s: %r and %r are taken for different classes", location, first, name)
+
+
 def _read_labels(path: PathLike, n_rows: int) -> Labels:
     """Labels from a text, columnar or array file, with an optional `:key`."""
     from distimvh.sources.tables.columnar import columnar_table
 
     location, key = split_key(path)
-    if location.suffix in text.SUFFIXES:
+    if extension_of(location) in TEXT:
         labels = _from_text(location, key, n_rows)
-        spellings: dict[str, str] = {}
-        for name in labels.names:
-            if (
-                other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-            ) != name:
-                log.warning("%s: %r and %r are taken for different classes", location, other, name)
+        _warn_of_similar_names(labels, location)
         return labels
     if (table := columnar_table(location, key)) is not None:
         names = [name for name in table.column_names if name.casefold() not in _ROW_NAMES]

@@ -9,9 +9,9 @@ from distimvh.sources import text
 from distimvh.sources.base import Options
 from distimvh.sources.files import is_path, split_key
 from distimvh.sources.folders import find_parts
-from distimvh.sources.format_names import READERS, format_of
+from distimvh.sources.format_names import COLUMNAR, JSON, READERS, TEXT, WORDS, format_of
 from distimvh.sources.formats import word_vectors
-from distimvh.sources.tables import columnar, formats, text_readings, word_items
+from distimvh.sources.tables import columnar, text_readings, word_items
 from distimvh.sources.tables.beside import UNKNOWN, Beside
 from distimvh.sources.tables.in_memory import table_in_memory
 from distimvh.sources.tables.json_items import open_json_items
@@ -21,10 +21,10 @@ from distimvh.sources.vectors import as_array
 
 _LEAST_DIM = 8
 _OPENERS = {
-    **dict.fromkeys(formats.TEXT, text_readings.open_text_items),
-    **dict.fromkeys(formats.COLUMNAR, columnar.open_columnar_items),
-    **dict.fromkeys(formats.JSON, open_json_items),
-    **dict.fromkeys(formats.WORDS, word_items.open_word_items),
+    **dict.fromkeys(TEXT, text_readings.open_text_items),
+    **dict.fromkeys(COLUMNAR, columnar.open_columnar_items),
+    **dict.fromkeys(JSON, open_json_items),
+    **dict.fromkeys(WORDS, word_items.open_word_items),
 }
 
 
@@ -36,7 +36,7 @@ def table_format(file: Location, options: Options, dim: int = 0) -> str:
     if not file.is_file():
         return ""
     kind = format_of(file, options.format) or "txt"
-    if kind in formats.TEXT and not options.format and options.header is None:
+    if kind in TEXT and not options.format and options.header is None:
         longest = max((len(line.split()) for line in text.head(file).splitlines()[: text.TOP_ROWS]), default=0)
         if longest > (dim or _LEAST_DIM) and word_vectors.holds_words(file):
             return "glove"
@@ -67,6 +67,6 @@ def open_table(data: Any, name: str, vectors: Beside = UNKNOWN, readers: Readers
             )
         return id_array(as_array(data), name, readers), 0
     raw, id_column = open_files(_OPENERS[kind], location, parts, key, vectors, readers)
-    if kind in formats.TEXT:
+    if kind in TEXT:
         raw = replace(raw, untyped=frozenset(raw.schema.names))
     return raw, _id_column(raw, key, name) if id_column is None else id_column

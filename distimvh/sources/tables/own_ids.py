@@ -12,8 +12,9 @@ from distimvh.sources import text
 from distimvh.sources.base import Options, Source
 from distimvh.sources.files import is_path, open_file, split_key
 from distimvh.sources.folders import find_parts
+from distimvh.sources.format_names import COLUMNAR, JSON, TEXT, WORDS
 from distimvh.sources.formats import arrow, json_rows
-from distimvh.sources.tables import columnar, formats
+from distimvh.sources.tables import columnar
 from distimvh.sources.tables.kinds import decoded, is_number, is_text, is_uuid
 from distimvh.sources.tables.opening import table_format
 from distimvh.sources.tables.text_header import layouts
@@ -52,14 +53,14 @@ def own_items(source: Source) -> str | None:
         return None
     file = locate(origin.url)
     kind = table_format(file, origin.options, source.dim)
-    if kind in formats.TEXT:
+    if kind in TEXT:
         has_ids = not origin.options.by_column and _text_has_ids(file)
-    elif kind in formats.JSON:
+    elif kind in JSON:
         has_ids = any(
             "id" in map(str.casefold, top.column_names) for top in islice(json_rows.read_batches(file, kind), 1)
         )
     else:
-        has_ids = kind in formats.WORDS or (kind in formats.COLUMNAR and _columnar_has_ids(file))
+        has_ids = kind in WORDS or (kind in COLUMNAR and _columnar_has_ids(file))
     return source.origin.url if has_ids else None
 
 
@@ -99,11 +100,11 @@ def without_ids(location: Location, options: Options, items: Any) -> Options:
     if file is None or not file.is_file() or not file.size():
         return options
     kind, column = table_format(file, options), None
-    if kind in formats.TEXT:
+    if kind in TEXT:
         column = _text_column(file, key)
-    elif kind in formats.COLUMNAR:
+    elif kind in COLUMNAR:
         column = _typed_column(arrow.table_layout(file, key)[0], key)
-    elif kind in formats.JSON:
+    elif kind in JSON:
         column = _typed_column(next(json_rows.read_batches(file, kind), pa.table({})).schema, key)
     if column is None or column in options.skip_columns:
         return options

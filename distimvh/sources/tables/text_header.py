@@ -6,7 +6,7 @@ from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources import text
 
-_PARSED_CHARACTERS = 1 << 17  # Python's CSV reader refuses a longer cell.
+_PARSED_CHARACTERS = 1 << 17  # All that is looked at of a top whose cells are too long for Python's parser.
 
 
 @dataclass(frozen=True)
