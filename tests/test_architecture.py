@@ -13,6 +13,7 @@ LAYERS = {
     "distimvh": """
         __init__ __main__
         cli
+        demo
         api
         workflows
         index hashers
@@ -21,7 +22,7 @@ LAYERS = {
         sources
         kernels cache
         locations
-        allowance limits progress digests
+        allowance limits progress digests ranges
         errors version
     """,
     "distimvh.index": """

@@ -11,30 +11,34 @@ from distimvh.hashers.methods import METHODS
 
 _NEXT_STEPS = """
 The same for your own files:
-  distimvh convert vectors.npy base.zarr
-  distimvh train base.zarr --method imh --bits 64 -o model.npz
-  distimvh build base.zarr similar.idx --model model.npz --workers 2
-  distimvh search similar.idx queries.npy -k 10
+  distimvh build vectors.npy my.idx --workers 2
+  distimvh search my.idx queries.npy -k 10
+  distimvh duplicates my.idx --max-distance 0.1
 
-  distimvh build base.zarr nearest.idx --method itq --bits 64 --workers 2
-  distimvh search nearest.idx queries.npy -k 10 --rerank 100"""
+  distimvh build vectors.npy similar.idx --method imh
+
+  distimvh train --view image=images.npy --view text=texts.npy -o model.npz
+  distimvh build images.npy images.idx --model model.npz --view image
+  distimvh search images.idx texts.npy --view text -k 10"""
 
 
 @click.command()
 @options.reported
 def demo(report: Report) -> None:
-    """Train, build and search scikit-learn's digits on a local Dask cluster."""
+    """Search scikit-learn's digits in three ways, and find duplicates, on a local Dask cluster."""
+    from distimvh.demo import demo
     from distimvh.runners.connect import local_cluster
-    from distimvh.workflows.demo import demo
 
     with local_cluster(2) as client:
         result = demo(client)
     report.finish(
         asdict(result),
-        f"Indexed {result.rows:,} digits as 64-bit codes in {result.shards} shards on 2 Dask workers, and searched "
-        f"for {result.queries} others.\n"
-        f"  imh:               precision@10 {result.same_digit:.3f}  (hits that show the same digit)\n"
-        f"  itq, --rerank 100: recall@10    {result.true_neighbors:.3f}  (true nearest neighbours found)\n"
+        f"Indexed {result.rows:,} digits on 2 Dask workers, and searched for {result.queries} others.\n"
+        f"  nearest:    recall@10    {result.true_neighbors:.3f}  (true nearest neighbours found)\n"
+        f"  imh:        precision@10 {result.same_digit:.3f}  (hits that show the same digit)\n"
+        f"  imvh:       precision@10 {result.same_digit_across_views:.3f}  (cross-modal: top halves seek bottoms)\n"
+        f"  duplicates: {result.copies_found} of {result.copies_planted} planted copies, "
+        f"and {result.other_duplicates} other rows\n"
         + _NEXT_STEPS,
     )
 

@@ -98,5 +98,6 @@ def test_the_demo_runs_on_its_own_cluster():
         [sys.executable, "-m", "distimvh", "demo", "--json"], capture_output=True, text=True, check=True
     )
     result = json.loads(done.stdout)
-    assert result["same_digit"] > 0.85 and result["true_neighbors"] > 0.95
+    assert result["same_digit"] > 0.85 and result["true_neighbors"] > 0.93
+    assert result["same_digit_across_views"] > 0.8 and (result["copies_found"], result["other_duplicates"]) == (25, 0)
     assert "Warning" not in done.stderr and "Traceback" not in done.stderr
