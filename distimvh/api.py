@@ -88,7 +88,16 @@ class Index:
             from distimvh.workflows.train import draw_sample, train_for_index
 
             root.check_commits()
-            training = draw_sample(vectors, method or NEAREST, n_bits, labels, sample, seed, metric, params)
+            training = draw_sample(
+                vectors,
+                method or NEAREST,
+                n_bits=n_bits,
+                labels=labels,
+                sample=sample,
+                seed=seed,
+                metric=metric,
+                params=params,
+            )
             training.hasher._n_threads = n_threads
             model = train_for_index(training, root, overwrite)
         elif unused := [*params, *_given(n_bits=n_bits, labels=labels, sample=sample)]:

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from distimvh.ranges import concatenated
+
 
 def _part(values: np.ndarray | None, which: Any) -> Any:
     return None if values is None else values[which]
@@ -102,9 +104,7 @@ class Candidates:
         """These candidates, but with `others` for the queries of these `numbers`."""
         starts, counts = self.offsets[:-1].copy(), self.counts
         starts[numbers], counts[numbers] = len(self.rows) + others.offsets[:-1], others.counts
-        offsets = offsets_of(counts)
-        positions = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
-        return Candidates.stacked([self, others]).taken(positions, offsets)
+        return Candidates.stacked([self, others]).taken(concatenated(starts, counts), offsets_of(counts))
 
     def best(self, k: int) -> "Candidates":
         """At most the first k of each query."""

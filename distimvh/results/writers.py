@@ -57,7 +57,7 @@ def _finite(value: Any) -> Any:
     return list(map(_finite, value)) if isinstance(value, list | tuple) else value
 
 
-def write_tables(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
+def _write_parquet(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
     from pyarrow import parquet
 
     with ExitStack() as stack:
@@ -106,14 +106,14 @@ def write_ivecs(batches: Batches, out: IO[bytes]) -> None:
 WRITERS: dict[str, Callable[[Batches, IO[bytes]], None]] = {
     "csv": lambda batches, out: _write_csv(_tables(batches), out),
     "jsonl": lambda batches, out: _write_jsonl(_tables(batches), out),
-    "parquet": lambda batches, out: write_tables(_tables(batches), out),
+    "parquet": lambda batches, out: _write_parquet(_tables(batches), out),
     "npz": write_npz,
     "ivecs": write_ivecs,
 }
 
 
 def table_writer(location: Location) -> Callable[[Iterable["pa.Table"], IO[bytes]], None]:
-    writers = {".csv": _write_csv, ".jsonl": _write_jsonl, ".parquet": write_tables}
+    writers = {".csv": _write_csv, ".jsonl": _write_jsonl, ".parquet": _write_parquet}
     if location.suffix not in writers:
         raise InputError(f"{location}: unknown extension for a table; use one of {', '.join(writers)}, or a FOLDER/")
     return writers[location.suffix]

@@ -3,22 +3,16 @@
 import numpy as np
 
 from distimvh.locations import Stat
-from distimvh.sources.base import Source, WholeSource
+from distimvh.sources.base import SameRows, Source, WholeSource
 from distimvh.sources.formats.raw import RawSource
 
 
-class _SameRows(Source):
-    """Another source's rows, which `read` already gives flat."""
+class _Flattened(SameRows):
+    """Rows without their axes of length one. `read` gives them flat already."""
 
     def __init__(self, inner: Source, shape: tuple[int, ...]) -> None:
-        self.inner, self.name, self.shape, self.dtype = inner, inner.name, shape, inner.dtype
-        self.chunks, self.fetches_rows = inner.chunks, inner.fetches_rows
-
-    def listing(self) -> dict[str, Stat]:
-        return self.inner.listing()
-
-    def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        return self.inner.edges(start, stop)
+        super().__init__(inner, shape, inner.dtype)
+        self.fetches_rows = inner.fetches_rows
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return self.inner.read(start, stop)
@@ -41,7 +35,7 @@ class _OnlyRow(WholeSource):
 
 
 def matrix_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The first axis is kept if it can be, so that a batch of one row stays one row."""
+    """The shape as a matrix, if it is one. The first axis is kept if it can be, so that one row stays one row."""
     longer = [length for length in shape[1:] if length != 1]
     if len(longer) <= 1:
         return shape[0], (longer or [1])[0]
@@ -54,4 +48,4 @@ def squeezed(source: Source) -> Source:
         return source
     if isinstance(source, RawSource):
         return source.reshaped(shape)
-    return _SameRows(source, shape) if shape[0] == len(source) else _OnlyRow(source, shape)
+    return _Flattened(source, shape) if shape[0] == len(source) else _OnlyRow(source, shape)

@@ -21,6 +21,7 @@ from distimvh.sources.fetching import is_worth_fetching, overlapped
 
 BLOCK_BYTES = 16 << 20
 RAW_BYTE = np.dtype("V1")  # Of a binary column, whose bytes may be packed codes but are never numbers.
+MAPPED_TYPES = (np.dtype(np.float32), np.dtype(np.uint8))  # The kernels read these where they lie.
 _MAX_BLOCK_BYTES = 96 << 20
 _FETCHED_TOGETHER = 1024
 
@@ -64,7 +65,11 @@ class Origin:
 
 
 class Source(ABC):
-    """Sources of files hold no open handle and no data, so they are cheap to send to a worker."""
+    """An array whose rows are read when they are needed.
+
+    A source of a file holds no open handle and no data, so it is cheap to send to a worker. A user who has one from
+    `open_vectors` passes it on. What `dir` leaves out is internal.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -82,6 +87,9 @@ class Source(ABC):
 
     def __repr__(self) -> str:
         return f"<vectors {self.name}: {self.shape} {self.dtype}>"
+
+    def __dir__(self) -> list[str]:
+        return ["dim", "dtype", "load", "name", "shape"]
 
     @property
     def dim(self) -> int:
@@ -149,7 +157,8 @@ class Source(ABC):
         width = max(self.row_bytes, self.dim, 1)
         band = self.chunks[0] if self.chunks else 1
         if band * width > _MAX_BLOCK_BYTES:
-            return -(-band // -(-band * width // _MAX_BLOCK_BYTES))
+            n_blocks = -(-band * width // _MAX_BLOCK_BYTES)
+            return -(-band // n_blocks)
         return band * max(1, BLOCK_BYTES // (band * width))
 
     def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -223,6 +232,20 @@ class Source(ABC):
         return InputError(f"{self.name}: row {row:,} holds {what} in column {column:,}; remove it or replace the value")
 
 
+class SameRows(Source):
+    """Another source's rows, in the same files and blocks. A subclass gives them another shape or type."""
+
+    def __init__(self, inner: Source, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.inner, self.shape, self.dtype = inner, shape, dtype
+        self.name, self.origin, self.chunks = inner.name, inner.origin, inner.chunks
+
+    def listing(self) -> dict[str, Stat]:
+        return self.inner.listing()
+
+    def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        return self.inner.edges(start, stop)
+
+
 class FileSource(Source):
     """An array in one file."""
 
@@ -245,12 +268,13 @@ class WholeSource(FileSource):
         """The whole array, dense or sparse."""
 
     def whole(self) -> Any:
+        """`decode`, through the cache."""
+
         def load() -> Sized:
-            size = (
-                len(self) * self.row_bytes
-                if self.stored_values is None
-                else 16 * self.stored_values + 8 * max(self.shape)
-            )
+            if self.stored_values is None:
+                size = len(self) * self.row_bytes
+            else:
+                size = 16 * self.stored_values + 8 * max(self.shape)
             check_fits(self.name, size, "this format is read whole, so save it as .npy, HDF5 or Zarr")
             return Sized(self.decode(), size)
 
@@ -303,6 +327,7 @@ def stamp_of(listing: dict[str, Stat]) -> str:
 
 
 def version_of(listing: dict[str, Stat]) -> str:
+    """The same, and of what tells a file from another that has taken its place."""
     return digest_json(sorted((name, stat.size, stat.tag, stat.incarnation) for name, stat in listing.items()))
 
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.limits import MAX_BITS, whole_number
-from distimvh.locations import Stat
 from distimvh.sources.advice import warn_of_reading
-from distimvh.sources.base import RAW_BYTE, Options, Source
+from distimvh.sources.base import RAW_BYTE, Options, SameRows, Source
 from distimvh.sources.code_spellings import Spelling, ValuePerBit, are_bits, as_words, find_spelling
 from distimvh.sources.files import is_path
 from distimvh.sources.format_names import CODE_READINGS
@@ -26,17 +25,12 @@ _ENOUGH_VALUES = 16
 _HELD_BYTES = 64 << 20  # Up to this, codes from text are parsed once, and workers need not reach their file.
 
 
-class CodeSource(Source):
+class CodeSource(SameRows):
     """Reads another source's rows as packed bytes. Without a `spelling`, they are bytes or 64-bit integers."""
 
     def __init__(self, inner: Source, n_bits: int, spelling: Spelling | ValuePerBit | None = None) -> None:
-        self.inner, self.n_bits, self.spelling = inner, n_bits, spelling
-        self.name, self.origin, self.chunks = inner.name, inner.origin, inner.chunks
-        self.is_folder = inner.is_folder
-        self.shape, self.dtype = (len(inner), -(-n_bits // 8)), np.dtype(np.uint8)
-
-    def listing(self) -> dict[str, Stat]:
-        return self.inner.listing()
+        super().__init__(inner, (len(inner), -(-n_bits // 8)), np.dtype(np.uint8))
+        self.n_bits, self.spelling, self.is_folder = n_bits, spelling, inner.is_folder
 
     def files(self) -> list[Source]:
         return [CodeSource(file, self.n_bits, self.spelling) for file in self.inner.files()]
@@ -46,9 +40,6 @@ class CodeSource(Source):
 
     def only(self, numbers: Sequence[int]) -> Source:
         return CodeSource(self.inner.only(numbers), self.n_bits, self.spelling)
-
-    def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        return self.inner.edges(start, stop)
 
     def part(self, start: int, stop: int) -> Source:
         return self if self.origin else ArraySource(self.load(start, stop), self.name, start)
@@ -69,14 +60,14 @@ class CodeSource(Source):
         return block
 
 
+def _fits_64_bits(value: Any) -> bool:
+    return type(value) is int and -(2**63) <= value < 2**64
+
+
 def _open(data: Any, options: Options) -> Source:
     if is_path(data):
         return as_array(data, options=replace(options, holds_codes=True))
-    if (
-        isinstance(data, list | tuple)
-        and data
-        and all(type(value) is int and -(2**63) <= value < 2**64 for value in data)
-    ):
+    if isinstance(data, list | tuple) and data and all(map(_fits_64_bits, data)):
         data = np.array([value % 2**64 for value in data], np.uint64)
     return as_array(data, "the codes", options)
 

@@ -15,7 +15,7 @@ from distimvh.sources.folders import find_parts, has_matches, is_pattern, is_zar
 from distimvh.sources.foreign import refuse_lfs_pointer, true_cause, unknown_format
 from distimvh.sources.format_names import READERS, format_of, is_compressed, is_text
 from distimvh.sources.formats import zarr_arrays
-from distimvh.sources.formats.raw import RawSource
+from distimvh.sources.formats.raw import no_rows
 from distimvh.sources.formats.refused import Refused
 from distimvh.sources.narrow_floats import widened
 from distimvh.sources.parts import PartsSource
@@ -47,10 +47,6 @@ def split_key(path: PathLike) -> tuple[Location, str]:
     return _checked_if_file(whole), ""
 
 
-def _no_rows(location: Location) -> Source:
-    return RawSource(location, (0, 0), "f4", 0)
-
-
 def _in_file(location: Location, options: Options, key: str) -> dict[str, Source]:
     """One file's arrays by key, from the reader for its format. Of a text table, only the column that `key` names."""
     location = location.pinned()  # The sources keep it, so all their reads are of the version whose header was read.
@@ -59,7 +55,7 @@ def _in_file(location: Location, options: Options, key: str) -> dict[str, Source
     if not location.size():
         is_headerless = kind in VECS_TYPES or (is_text(kind) and kind != "json")  # With no rows, it has no bytes.
         if is_headerless and not is_compressed(location):
-            return {key: _no_rows(location)}
+            return {key: no_rows(location)}
         raise InputError(f"{location}: is empty; copy or write it again")
     module, function = READERS[kind]
     try:
@@ -72,7 +68,7 @@ def _in_file(location: Location, options: Options, key: str) -> dict[str, Source
             raise cause from None
         raise
     is_table_without_columns = module == "arrow" and not found
-    return {"": _no_rows(location)} if is_table_without_columns else found
+    return {"": no_rows(location)} if is_table_without_columns else found
 
 
 def _named(source: Source, location: Location, key: str, options: Options) -> Source:

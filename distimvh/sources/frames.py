@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from distimvh.errors import InputError
-from distimvh.sources import text
 from distimvh.sources.base import check_fits, parsing
 from distimvh.sources.formats import arrow_values
 from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, Cells, Form
+from distimvh.sources.formats.vector_cells import refusal
+from distimvh.sources.headings import find_column
 from distimvh.sources.tables.kinds import is_bytes
 
 
@@ -59,7 +60,7 @@ def _holds_vectors(column: Any) -> bool:
 def vectors_of_frame(frame: Any, name: str, skip_columns: tuple[str, ...]) -> Any:
     """A frame's one column of vectors; or without one, the frame, whose columns are then the dimensions."""
     names = _names(frame)
-    if skipped := {text.find_column(key, names, name) for key in skip_columns}:
+    if skipped := {find_column(key, names, name) for key in skip_columns}:
         frame = _selected(frame, [number for number in range(len(names)) if number not in skipped])
         names = _names(frame)
     columns = _columns(frame) if _may_hold_cells(frame) else []
@@ -88,6 +89,6 @@ def cells_as_rows(column: Any, name: str) -> np.ndarray | None:
         check_fits(name, len(values) * dim * form.dtype.itemsize, "save it as Parquet, which is read in blocks")
         rows, first = np.empty((len(values), dim), form.dtype), 0
         for chunk in filter(len, values.chunks):
-            rows[first : first + len(chunk)] = arrow_values.rows_of(chunk, form, arrow_values.refusal(name, first))
+            rows[first : first + len(chunk)] = arrow_values.rows_of(chunk, form, refusal(name, first))
             first += len(chunk)
     return rows.reshape(len(values), *form.row_shape)

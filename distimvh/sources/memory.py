@@ -6,7 +6,7 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.sources.axes import matrix_shape
-from distimvh.sources.base import Source, dense_rows
+from distimvh.sources.base import MAPPED_TYPES, Source, dense_rows
 
 _OPENINGS = ("[", "{", "(", "array(", "np.array(", "tensor(")  # Of a vector that was printed.
 
@@ -29,7 +29,7 @@ class ArraySource(Source):
         self.shape = (first + array.shape[0], *array.shape[1:]) if array.shape else ()
         self.dtype, self.chunks = np.dtype(array.dtype), getattr(array, "chunks", None)
         in_place = isinstance(array, np.ndarray) and array.flags.c_contiguous
-        self.is_mapped = in_place and self.dtype in (np.dtype(np.float32), np.dtype(np.uint8))
+        self.is_mapped = in_place and self.dtype in MAPPED_TYPES
 
     def read(self, start: int, stop: int) -> np.ndarray:
         return dense_rows(self.array, start - self.first, stop - self.first)

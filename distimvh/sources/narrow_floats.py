@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from distimvh.locations import Stat
-from distimvh.sources.base import Source
+from distimvh.sources.base import SameRows, Source
 from distimvh.sources.memory import ArraySource
 
 
@@ -13,20 +12,12 @@ def bfloat16() -> np.dtype:
     return np.dtype(ml_dtypes.bfloat16)
 
 
-class Widened(Source):
+class Widened(SameRows):
     """Another source's values, which are of the type `stored`, as float32."""
 
     def __init__(self, inner: Source, stored: np.dtype) -> None:
-        self.inner, self.stored = inner, stored
-        self.name, self.origin, self.shape, self.chunks = inner.name, inner.origin, inner.shape, inner.chunks
-        self.is_secondary, self.fetches_rows = inner.is_secondary, inner.fetches_rows
-        self.dtype = np.dtype(np.float32)
-
-    def listing(self) -> dict[str, Stat]:
-        return self.inner.listing()
-
-    def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        return self.inner.edges(start, stop)
+        super().__init__(inner, inner.shape, np.dtype(np.float32))
+        self.stored, self.is_secondary, self.fetches_rows = stored, inner.is_secondary, inner.fetches_rows
 
     def part(self, start: int, stop: int) -> Source:
         return self if self.origin else ArraySource(self.load(start, stop), self.name, start)

@@ -9,6 +9,7 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.locations import Location, Stat, locate
+from distimvh.ranges import pieces_touched
 from distimvh.sources.base import Source
 from distimvh.sources.fetching import overlapped
 
@@ -69,27 +70,21 @@ class PartsSource(Source):
     def some_files(self) -> list[Location]:
         return self.parts[0].some_files() if self.parts else []
 
-    def _holding(self, start: int, stop: int) -> slice:
-        return slice(int(self.starts.searchsorted(start, "right")) - 1, int(self.starts.searchsorted(stop)))
-
     def _find(self, row: int) -> tuple[Source, int]:
-        number = self._holding(row, row).start
+        number = pieces_touched(self.starts, row, row).start
         return self.parts[number], int(self.starts[number])
 
     def part(self, start: int, stop: int) -> Source:
-        narrow, span = copy(self), self._holding(start, stop)
+        narrow, span = copy(self), pieces_touched(self.starts, start, stop)
         narrow.parts, narrow.starts = self.parts[span], self.starts[span.start : span.stop + 1]
         return narrow
 
     def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         stop = len(self) if stop is None else stop
-        span = self._holding(start, stop)
-        firsts = self.starts[span].tolist()
-        inner = (
-            f + p.edges(max(start - f, 0), min(stop - f, len(p)))
-            for p, f in zip(self.parts[span], firsts, strict=False)
-        )
-        return np.unique(np.concatenate([[start, stop], *inner]))
+        span, edges = pieces_touched(self.starts, start, stop), [np.array([start, stop])]
+        for part, first in zip(self.parts[span], self.starts[span].tolist(), strict=False):
+            edges.append(first + part.edges(max(start - first, 0), min(stop - first, len(part))))
+        return np.unique(np.concatenate(edges))
 
     def read(self, start: int, stop: int) -> np.ndarray:
         part, first = self._find(start)

@@ -16,7 +16,6 @@ from distimvh.sources.compressed import open_compressed
 from distimvh.sources.format_names import format_of, is_compressed
 
 DELIMITERS = ",;\t"
-LABEL_HEADINGS = ("label", "labels", "class", "classes", "category", "categories", "target", "tag", "tags", "y")
 TOP_ROWS = 50  # A header is looked for among this many.
 _NUMBER = re.compile(r"[+-]?(\d++[.,]?\d*+|[.,]\d+)(e[+-]?\d+)?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _HEAD_BYTES = 1 << 18
@@ -136,17 +135,3 @@ def find_delimiter(text: str, location: Location, spaces: bool = False) -> str:
     if spaced > len(lines) / 2 and spaced > regularity(best):
         return " "
     return best if regularity(best) else ","
-
-
-def find_column(key: str, names: list[str], location: object) -> int:
-    """By name in any letter case, or by number from 0."""
-    folded = [name.strip().casefold() for name in names]
-    if key in names:
-        return names.index(key)
-    if folded.count(key.casefold()) == 1:
-        return folded.index(key.casefold())
-    if key.isdecimal() and int(key) < len(names):
-        return int(key)
-    raise InputError(
-        f"{location}: has no column {key!r}; name one of {', '.join(names[:30])}, or give its number from 0"
-    )

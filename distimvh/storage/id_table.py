@@ -12,6 +12,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from distimvh.locations import Location
+from distimvh.ranges import concatenated
 from distimvh.storage.ragged import SUMS, Ragged, flatten, open_ragged, write_ragged
 
 ENTRY = np.dtype([("hash", "<u8"), ("row", "<i8")])
@@ -96,5 +97,4 @@ def _matches(hashes: np.ndarray, entries: np.ndarray) -> tuple[np.ndarray, np.nd
     found = np.flatnonzero(hashes.take(firsts, mode="clip") == entries["hash"])
     entries, firsts = entries[found], firsts[found]
     counts = hashes.searchsorted(entries["hash"], "right") - firsts
-    positions = np.arange(counts.sum()) + np.repeat(firsts - (np.cumsum(counts) - counts), counts)
-    return positions, np.repeat(entries["row"], counts)
+    return concatenated(firsts, counts), np.repeat(entries["row"], counts)

@@ -13,6 +13,7 @@ from distimvh.index.links.content import read_content
 from distimvh.locations import Location, PathLike, locate
 from distimvh.locations.local import LocalPath
 from distimvh.progress import phase
+from distimvh.ranges import in_steps
 from distimvh.runners import Runner, make_runner
 from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.base import BLOCK_BYTES, Source, version_of
@@ -105,8 +106,10 @@ def _convert(source: Source, output: Location, compress: bool, overwrite: bool, 
     # A power of two, so that shards and chunks line up; smaller if compressed, since re-ranking decodes whole chunks.
     fitting = max(1, BLOCK_BYTES // (4 if compress else 1) // source.row_bytes)
     rows = min(len(source), 1 << fitting.bit_length() - 1)
-    step = rows * -(-max(4 * source.block_rows, min((source.chunks or [0])[0], len(source) // 8)) // rows)
-    ranges = [(start, min(start + step, len(source))) for start in range(0, len(source), step)]
+    # A task writes whole chunks, from a few blocks or from a chunk of the source, if that leaves eight tasks.
+    source_chunk = min(source.chunks[0] if source.chunks else 0, len(source) // 8)
+    step = rows * -(-max(4 * source.block_rows, source_chunk) // rows)
+    ranges = in_steps(0, len(source), step)
     with _staging(output, source, runner) as folder, phase("convert", len(source)) as advance:
         runner.check_reach([folder / _MARKER, *source.some_files()] if runner.is_remote else [])
         tasks = [(folder, source.part(*span) if runner.is_remote else source, *span, rows, compress) for span in ranges]

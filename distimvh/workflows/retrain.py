@@ -58,7 +58,10 @@ def _train(handle: Handle, given: dict[str, Any]) -> Model:
     source = _LiveRows(handle)
     if labels is not None:
         labels = as_labels(labels, manifest.next_row, "the index").take(source.rows(np.arange(len(source))))
-    training = draw_sample(source, method, n_bits, labels, sample, seed, str(manifest.settings.metric), kept | params)
+    metric = str(manifest.settings.metric)
+    training = draw_sample(
+        source, method, n_bits=n_bits, labels=labels, sample=sample, seed=seed, metric=metric, params=kept | params
+    )
     return find_model(handle.root, training.recipe) or training.fit()
 
 

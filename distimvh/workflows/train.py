@@ -12,8 +12,7 @@ from distimvh.digests import digest_bytes, digest_json
 from distimvh.encoding.model import ONLY_VIEW, Model, load_model
 from distimvh.errors import DamagedError, InputError
 from distimvh.hashers.methods import make_hasher
-from distimvh.index.write.build import existing
-from distimvh.kernels.rerank import METRICS
+from distimvh.index.write.build import check_metric, existing
 from distimvh.limits import whole_number
 from distimvh.locations import Location, PathLike, locate
 from distimvh.progress import log, phase
@@ -39,10 +38,9 @@ class Training:
     @property
     def recipe(self) -> str:
         """A digest of all that decides the model."""
-        metrics = self.hasher._metrics_of_its_own
-        return (
-            digest_json(self.plain_recipe, metric) if (metric := self.hasher._metric) in metrics else self.plain_recipe
-        )
+        if self.hasher._metric in self.hasher._metrics_of_its_own:
+            return digest_json(self.plain_recipe, self.hasher._metric)
+        return self.plain_recipe
 
     @cached_property
     def plain_recipe(self) -> str:
@@ -62,6 +60,7 @@ class Training:
 def draw_sample(
     source: Any,
     method: str,
+    *,
     n_bits: int | None,
     labels: Any,
     sample: int | None,
@@ -72,8 +71,7 @@ def draw_sample(
     """Check the settings, and read the rows to train on."""
     from distimvh.hashers.base import MultiViewHasher
 
-    if metric not in METRICS:
-        raise InputError(f"unknown metric {metric!r}; use one of {', '.join(METRICS)}")
+    check_metric(metric)
     n_bits = None if n_bits is None else whole_number("the number of bits", n_bits)
     hasher = make_hasher(method, **{"n_bits": n_bits, "random_state": whole_number("the seed", seed, 0), **params})
     hasher._metric = metric
@@ -99,20 +97,6 @@ def draw_sample(
     return Training(hasher, views, found and found.take(rows))
 
 
-def train_model(
-    source: Any,
-    method: str,
-    n_bits: int | None,
-    labels: Any,
-    sample: int | None,
-    seed: int,
-    metric: str,
-    params: Mapping[str, Any],
-) -> Model:
-    """Train a model for `metric` on a sample of `source`. The arguments are those of `train`."""
-    return draw_sample(source, method, n_bits, labels, sample, seed, metric, params).fit()
-
-
 class ModelFile(NamedTuple):
     model: Model
     n_rows: int  # Those that it was trained on.
@@ -133,7 +117,10 @@ def train_file(
     **params: Any,
 ) -> ModelFile:
     """Train and save a model, unless the file was already trained from the same sample and settings."""
-    training, output = draw_sample(source, method, n_bits, labels, sample, seed, metric, params), locate(path)
+    training = draw_sample(
+        source, method, n_bits=n_bits, labels=labels, sample=sample, seed=seed, metric=metric, params=params
+    )
+    output = locate(path)
     if output.children():
         raise output.in_the_way()
     if output.is_file() and output.stat().size:
@@ -180,17 +167,7 @@ def train(
 
     With `metric="cosine"` the model ignores length: it learns from rows of unit length, and scales each row it encodes.
     """
+    options: dict[str, Any] = {"n_bits": n_bits, "labels": labels, "sample": sample, "seed": seed, "metric": metric}
     if output is None:
-        return train_model(source, method, n_bits, labels, sample, seed, metric, params)
-    return train_file(
-        source,
-        output,
-        method=method,
-        n_bits=n_bits,
-        labels=labels,
-        sample=sample,
-        seed=seed,
-        metric=metric,
-        overwrite=overwrite,
-        **params,
-    ).model
+        return draw_sample(source, method, **options, params=params).fit()
+    return train_file(source, output, method=method, **options, overwrite=overwrite, **params).model

@@ -22,7 +22,7 @@ from distimvh.index.search.plan import Request, plan_nearest
 from distimvh.index.spaces.lengths import LengthWarning
 from distimvh.index.write.build import build
 from distimvh.kernels.rerank import METRICS
-from distimvh.limits import max_magnitude, whole_number
+from distimvh.limits import max_magnitude, recall_target, whole_number
 from distimvh.locations import PathLike, locate
 from distimvh.progress import listening, log, phase
 from distimvh.runners import make_runner
@@ -30,7 +30,7 @@ from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.base import Source
 from distimvh.sources.vectors import as_queries, as_vectors
 from distimvh.workflows.compare import listed
-from distimvh.workflows.train import train_model
+from distimvh.workflows.train import train
 
 _QUERIES = 1000
 _USUAL_BITS, _NEAREST_BITS_PER_VALUE = (128, 256, 512), (2, 4, 8)
@@ -121,24 +121,18 @@ def _lengths(method: str, n_bits: int | Sequence[int], dim: int) -> list[int]:
 
 
 def _commands(source: Source, best: Candidate, k: int, metric: str, seed: int) -> tuple[str, str]:
-    reading = source.origin.options if source.origin else None
-    flags = reading.flags() if reading else []
-    building = ["build", source.origin or "SOURCE", "INDEX", *flags, "--method", best.method, "--bits", best.n_bits]
-    searching = [
-        "search",
-        "INDEX",
-        "QUERIES",
-        "-k",
-        k,
-        "--rerank",
-        best.rerank,
-        *(["--probes", best.probes] if best.probes else []),
-    ]
-    lines = [
-        shlex.join(map(str, ["distimvh", *words]))
-        for words in ([*building, "--metric", metric, "--seed", seed], searching)
-    ]
-    return lines[0], lines[1]
+    """The build and the search that give this candidate."""
+    reading = source.origin.options.flags() if source.origin else []
+    training = ["--method", best.method, "--bits", best.n_bits, "--metric", metric, "--seed", seed]
+    probing = ["--probes", best.probes] if best.probes else []
+    return (
+        _command("build", source.origin or "SOURCE", "INDEX", *reading, *training),
+        _command("search", "INDEX", "QUERIES", "-k", k, "--rerank", best.rerank, *probing),
+    )
+
+
+def _command(*words: object) -> str:
+    return shlex.join(["distimvh", *map(str, words)])
 
 
 @obeys_deadline
@@ -165,8 +159,7 @@ def tune(
     is tried at 2, 4 and 8 bits per dimension.
     """
     corpus, runner = as_vectors(source), make_runner(client, n_threads, deadline)
-    if not isinstance(recall, int | float) or not 0 < recall <= 1:
-        raise InputError(f"the recall target must be above 0 and at most 1, not {recall!r}")
+    recall = recall_target(recall)
     one_of("the metric", metric, METRICS)
     rng, k = np.random.default_rng([whole_number("the seed", seed, 0), 1]), whole_number("k", k)
     pool = corpus if queries is None else as_vectors(as_queries(queries))
@@ -184,7 +177,7 @@ def tune(
     with phase("tune", len(trials), "indexes") as advance, listening(None), measured_anyway:
         for method, bits in trials:
             try:
-                model = train_model(corpus, method, bits, None, None, seed, metric, {})
+                model = train(corpus, method, bits, seed=seed, metric=metric)
                 index, _ = build(corpus, root, model, runner, metric=metric)
                 candidates += _candidates(index, method, goal)
             except InputError as error:

@@ -8,6 +8,7 @@ import numpy as np
 
 from distimvh.kernels.rows import checksum_of
 from distimvh.progress import phase
+from distimvh.ranges import pieces_touched
 from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source
 from distimvh.sources.codes import as_codes
@@ -47,11 +48,12 @@ class Stretch(NamedTuple):
 
 
 def stretches(source: Source, edges: Sequence[int]) -> list[Stretch]:
+    """One between each two neighbouring `edges`."""
     starts = np.cumsum([0, *map(len, source.files())])
     found = []
     for start, stop in pairwise(edges):
-        low, high = int(starts.searchsorted(start, "right")) - 1, int(starts.searchsorted(stop))
-        found.append(Stretch(start, stop, low, tuple(starts[low:high].tolist())))
+        files = pieces_touched(starts, start, stop)
+        found.append(Stretch(start, stop, files.start, tuple(starts[files].tolist())))
     return found
 
 
@@ -71,7 +73,7 @@ def _content(source: Source, checksum: int) -> str:
 
 
 def read_contents(source: Source, runner: Runner) -> Contents:
-    """This takes one pass over the source."""
+    """The checksums of a source and of its files, in one pass over it."""
     edges = source.edges().tolist()
     covering = stretches(source, [*edges[:-1:_TASK_BLOCKS], edges[-1]] if len(source) else [])
     runner = runner if source.origin or not runner.is_remote else ThreadRunner()

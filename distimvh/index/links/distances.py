@@ -10,7 +10,7 @@ from distimvh.index.links.vectors import StoredVectors
 from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.rerank import Measurer, group_by_piece
 from distimvh.locations import Location, Stat
-from distimvh.runners import Runner, ThreadRunner
+from distimvh.runners import Runner
 
 NO_ROW = ROW_MASK  # Pads a grid of candidates. It lies in no block, and sorts last.
 
@@ -58,9 +58,7 @@ class Exact:
 
         Tasks share the source's blocks, so that each block is read once for all queries.
         """
-        vectors, runner = self.vectors, self.runner
-        if runner.is_remote and not vectors.is_stored:
-            runner = ThreadRunner()
+        vectors, runner = self.vectors, self.vectors.runner_for(self.runner)
         if runner.slots == 1 and not runner.is_remote:
             return self.measure(vectors, grid, rows, queries)
         # Even shares of the row numbers, so that a worker meets the same blocks in every search.

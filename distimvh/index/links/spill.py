@@ -10,7 +10,7 @@ import weakref
 import numpy as np
 
 from distimvh.locations.local import MAP_FROM
-from distimvh.sources.base import Source
+from distimvh.sources.base import MAPPED_TYPES, Source
 
 
 class Spill:
@@ -45,7 +45,7 @@ class _Copy(Source):
     def __init__(self, spill: Spill, offset: int, original: Source) -> None:
         self._spill, self._offset = spill, offset
         self.name, self.shape, self.dtype = original.name, original.shape, original.dtype
-        self.is_mapped = self.dtype in (np.dtype(np.float32), np.dtype(np.uint8))
+        self.is_mapped = self.dtype in MAPPED_TYPES
 
     def read(self, start: int, stop: int) -> np.ndarray:
         data = self._spill.view(self._offset + start * self.row_bytes, self._offset + stop * self.row_bytes)

@@ -19,6 +19,7 @@ from distimvh.index.rows.columns import count_live, digests_between, fetch_colum
 from distimvh.index.spaces import Space
 from distimvh.kernels.rows import digests_of, hash_rows
 from distimvh.locations import Location, Stat, locate
+from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import check_fits
 from distimvh.sources.fetching import is_worth_fetching, overlapped
 from distimvh.sources.memory import ArraySource
@@ -81,6 +82,10 @@ class StoredVectors:
     def is_stored(self) -> bool:
         """Whether workers can read the vectors for themselves."""
         return not any(link.held for link in self.links)
+
+    def runner_for(self, runner: Runner) -> Runner:
+        """Where tasks that read these vectors can run: on `runner`, or else on this process's threads."""
+        return ThreadRunner() if runner.is_remote and not self.is_stored else runner
 
     @cached_property
     def firsts(self) -> np.ndarray:

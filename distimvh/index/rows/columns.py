@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from distimvh.ranges import pieces_touched
 from distimvh.storage.segment import COLUMNS, StoredShard
 from distimvh.storage.snapshot import Snapshot
 
@@ -34,8 +35,8 @@ def fetch_column(snapshot: Snapshot, rows: np.ndarray, kind: str) -> np.ndarray:
 
 def shards_between(snapshot: Snapshot, start: int, stop: int) -> list[StoredShard]:
     """Those whose ranges overlap this one."""
-    low, high = max(0, int(snapshot.starts.searchsorted(start, "right")) - 1), int(snapshot.starts.searchsorted(stop))
-    return [shard for shard in snapshot.shards[low:high] if shard.stop > start]
+    touched = pieces_touched(snapshot.starts, start, stop)
+    return [shard for shard in snapshot.shards[max(0, touched.start) : touched.stop] if shard.stop > start]
 
 
 def _stored_between(shard: StoredShard, start: int, stop: int) -> tuple[slice, np.ndarray]:

@@ -12,7 +12,7 @@ from distimvh.index.spaces import Space
 from distimvh.kernels.hamming.radius import MAX_QUERIES
 from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
-from distimvh.sources.ranges import row_range
+from distimvh.sources.row_range import row_range
 from distimvh.storage.snapshot import Snapshot
 
 _BATCH_VALUES = 1 << 22

@@ -26,15 +26,16 @@ _TASK_BLOCKS = 4
 Found = tuple[np.ndarray, np.ndarray]  # Rows and distances. Places not yet filled hold ROW_MASK and infinity.
 
 
+def _unit_rows(rows: np.ndarray, norms: np.ndarray) -> np.ndarray:
+    return (rows / np.maximum(norms, 1e-300)[:, None]).astype(np.float32)
+
+
 def _estimates(X: np.ndarray, Q: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray]:
     """Distances (squared, for l2), and a bound on their error for each query."""
     x_norms, q_norms = (np.sqrt(np.einsum("ij,ij->i", A, A, dtype=np.float64)) for A in (X, Q))
     rounding = (X.shape[1] + 8) * 2.0**-23
     if metric == "cosine":
-        X, Q = (
-            (A / np.maximum(norms, 1e-300)[:, None]).astype(np.float32) for A, norms in ((X, x_norms), (Q, q_norms))
-        )
-        return 1 - Q @ X.T, np.full(len(Q), rounding)
+        return 1 - _unit_rows(Q, q_norms) @ _unit_rows(X, x_norms).T, np.full(len(Q), rounding)
     if metric == "ip":
         return -Q @ X.T, rounding * q_norms * x_norms.max() + 1e-37
     estimates = (-2 * Q) @ X.T
@@ -43,7 +44,7 @@ def _estimates(X: np.ndarray, Q: np.ndarray, metric: str) -> tuple[np.ndarray, n
     return estimates, rounding * np.square(q_norms + x_norms.max()) + 1e-37
 
 
-def nearest(rows: np.ndarray, distances: np.ndarray, k: int) -> Found:
+def _nearest(rows: np.ndarray, distances: np.ndarray, k: int) -> Found:
     ranks = nearest_first(rows, distances, k)
     return np.take_along_axis(rows, ranks, axis=1), np.take_along_axis(distances, ranks, axis=1)
 
@@ -60,7 +61,7 @@ def _improve(best: Found, X: np.ndarray, rows: np.ndarray, Q: np.ndarray, metric
     new_rows, distances = np.full(shape, ROW_MASK), np.full(shape, np.inf)
     new_rows[queries, ranks] = rows[positions]
     Measurer(Q, metric, distances).measure(X, 0, np.column_stack([queries, ranks, positions]))
-    return nearest(np.hstack([best[0], new_rows]), np.hstack([best[1], distances]), k)
+    return _nearest(np.hstack([best[0], new_rows]), np.hstack([best[1], distances]), k)
 
 
 def _scan(blocks: Iterable[tuple[np.ndarray, np.ndarray]], queries: np.ndarray, k: int, metric: str) -> Found:
@@ -97,7 +98,7 @@ def _best_of(
         wave = 4 * runner.slots
         for start in range(0, len(tasks), wave):
             best += runner.run(scan, tasks[start : start + wave])
-            best = [nearest(np.hstack([rows for rows, _ in best]), np.hstack([distances for _, distances in best]), k)]
+            best = [_nearest(np.hstack([rows for rows, _ in best]), np.hstack([distances for _, distances in best]), k)]
             advance(sum(sizes[start : start + wave]))
     return best[0]
 
@@ -118,9 +119,9 @@ def exact_neighbors(
 
 
 def true_neighbors(handle: Handle, queries: Source, k: int) -> np.ndarray:
-    """Among the live rows of an index."""
+    """Each query's k nearest among the live rows of an index."""
     vectors, k = stored_vectors(handle, Request(queries)), min(k, handle.manifest.n_rows)
-    runner = ThreadRunner() if handle.runner.is_remote and not vectors.is_stored else handle.runner
+    runner = vectors.runner_for(handle.runner)
     metric = str(handle.manifest.settings.metric)
     asked = queries.take(np.arange(len(queries)), max_magnitude(unit=metric == "cosine"))
     tasks = [(vectors, part, asked, k, metric) for part in handle.parts]

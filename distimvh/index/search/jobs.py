@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,10 @@ from distimvh.index.search.batches import RowBatches, SourceBatches
 from distimvh.index.search.plan import Plan
 from distimvh.locations import Location
 from distimvh.progress import listening, phase
+from distimvh.ranges import in_steps
 from distimvh.results.folder import PartsFolder
 from distimvh.results.hits import Hits, Matches, join
-from distimvh.results.writers import write_tables
+from distimvh.results.writers import write_table_file
 from distimvh.runners import Runner, ThreadRunner
 
 _PIECE_QUERIES = 1 << 16
@@ -41,8 +41,7 @@ class Job:
         return cls(replace(plan, runner=ThreadRunner(1), where=None), ThreadRunner() if stays_here else plan.runner)
 
     def pieces_of_queries(self) -> list[Piece]:
-        batches = self.plan.batches
-        spans = pairwise([*range(0, max(len(batches), 1), _PIECE_QUERIES), len(batches)])
+        spans = in_steps(0, len(self.plan.batches), _PIECE_QUERIES) or [(0, 0)]
         return [Piece(span, span[1] - span[0]) for span in spans]
 
     def gather(self, pieces: Sequence[Piece]) -> list[Hits | Matches]:
@@ -85,5 +84,4 @@ def answer_piece(plan: Plan[Any], piece: Piece) -> Hits | Matches:
 
 
 def write_piece(plan: Plan[Any], piece: Piece, file: Location) -> None:
-    with file.writing(overwrite=True) as staged, staged.open("wb") as out:
-        write_tables((result.to_table() for result in _results(plan, piece)), out)
+    write_table_file((result.to_table() for result in _results(plan, piece)), file, overwrite=True)

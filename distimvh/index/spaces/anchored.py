@@ -7,7 +7,7 @@ import numpy as np
 from distimvh.encoding.model import ONLY_WITHIN_CELLS
 from distimvh.errors import InputError
 from distimvh.index.rows.eligible import ShardPart
-from distimvh.index.spaces.base import Exam, Space
+from distimvh.index.spaces.base import Effort, Exam, Space
 from distimvh.index.spaces.scanner import Scanner, share_out
 from distimvh.metrics.relevance import Relevance
 from distimvh.metrics.scores import Scores
@@ -16,6 +16,13 @@ from distimvh.runners import Runner
 
 def count_relevant(parts: Sequence[ShardPart], relevance: Relevance) -> np.ndarray:
     return np.sum([relevance.totals(part.rows()) for part in parts], axis=0)
+
+
+def probing_efforts(n_rows: int, n_cells: int, most_probes: int) -> list[Effort]:
+    """Numbers of probes that grow by √2, each with a quarter of the rows in so many cells as its most candidates."""
+    powers = np.round(2 ** (np.arange(round(2 * np.log2(most_probes)) + 1) / 2))
+    steps = np.unique(np.minimum(powers, n_cells)).astype(int).tolist()
+    return [Effort(probes, probes * n_rows // n_cells // 4 if probes < n_cells else None) for probes in steps]
 
 
 class AnchoredSpace(Space):

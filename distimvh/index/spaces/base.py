@@ -27,6 +27,7 @@ from distimvh.metrics.scores import Scores
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
+from distimvh.sources.memory import ArraySource
 from distimvh.storage.manifest import Settings
 from distimvh.storage.models import load_stored_model, no_model
 from distimvh.storage.segment import COLUMNS
@@ -103,6 +104,10 @@ class Space(ABC):
         codes, hashes = np.empty((stop - start, self.settings.n_bytes), np.uint8), np.empty(stop - start, np.uint64)
         extras = self.encoder().fill(source, start, codes, hashes)
         return {"codes": codes, "digests": digests_of(hashes)} | extras, hashes
+
+    def encode_again(self, vectors: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns of stored rows, from their vectors."""
+        return self.encode(ArraySource(vectors, "the stored rows"), 0, len(vectors))[0]
 
     def check_model(self, encoder: Any) -> None:  # noqa: B027
         """Refuse a hash function that cannot serve these settings."""

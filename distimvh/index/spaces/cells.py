@@ -13,7 +13,7 @@ from distimvh.cache import CACHE
 from distimvh.encoding.probing import Prober
 from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.rows.eligible import ShardPart
-from distimvh.index.spaces.anchored import AnchoredSpace
+from distimvh.index.spaces.anchored import AnchoredSpace, probing_efforts
 from distimvh.index.spaces.base import Effort, Space, Wish
 from distimvh.index.spaces.cell_blocks import CellBlock, cell_blocks
 from distimvh.index.spaces.grouped import RowScanner
@@ -132,6 +132,4 @@ class CellSpace(AnchoredSpace):
         return CellScanner(blocks, depth, self.settings.n_bytes, self, counts, probes)
 
     def efforts(self, n_rows: int) -> list[Effort]:
-        n_cells = self.encoder().n_cells
-        steps = np.unique(np.minimum(np.round(2 ** np.arange(0, 9, 0.5)), n_cells)).astype(int).tolist()
-        return [Effort(probes, probes * n_rows // n_cells // 4 if probes < n_cells else None) for probes in steps]
+        return probing_efforts(n_rows, self.encoder().n_cells, most_probes=362)

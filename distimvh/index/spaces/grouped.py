@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from distimvh.index.candidates import Candidates, Queries, offsets_of
 from distimvh.index.spaces.scanner import TASK_BYTES, Retry, Route, Scanner, TopScanner, keys_of
 from distimvh.kernels.groups import Pool, Quota, add_hits, make_pool, sorted_hits
 from distimvh.kernels.hamming.topk import ROW_BITS, ROW_MASK
+from distimvh.ranges import in_steps
 from distimvh.runners import Runner
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class GroupScanner(Scanner):
         if not len(queries):
             return Candidates.none(0)
         step = max(1, TASK_BYTES // (_POOL_BYTES_PER_HIT * self.quota.n_hits + self.inner.query_bytes))
-        ranges = pairwise([*range(0, len(queries), step), len(queries)])
+        ranges = in_steps(0, len(queries), step)
         return Candidates.stacked([self._scan_together(queries.between(*span)) for span in ranges])
 
     def merge(self, found: Sequence[Candidates]) -> Candidates:

@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from distimvh.errors import TooManyMatchesError
-from distimvh.index.candidates import Queries
+from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.rows.columns import fetch_column
 from distimvh.index.spaces.row_groups import RowGroup
 from distimvh.index.spaces.scanner import Scanner
 from distimvh.kernels.hamming.radius import MAX_QUERIES
+from distimvh.ranges import concatenated
 from distimvh.storage.snapshot import Snapshot
 
 PAIR = np.dtype([("row", "<i8"), ("other", "<i8"), ("distance", "<f8")])
@@ -67,17 +68,19 @@ class RadiusPairs(PairFinder):
             if len(rows) == 1:
                 raise
             return joined([self._batch(half) for half in np.array_split(rows, 2)])
-        # Equal codes are equally far from a query, and so come in row order.
-        numbers = np.unique(_as_scalars(fetch_column(self.snapshot, found.rows, "codes")), return_inverse=True)[1]
-        is_first = np.zeros(len(numbers), bool)
-        is_first[
-            np.unique(np.repeat(np.arange(len(found)), found.counts) * len(numbers) + numbers, return_index=True)[1]
-        ] = True
-        found = found.where(is_first)
+        found = self._earliest_of_each_code(found)
         counts = found.counts[own_code]
-        hits = np.arange(counts.sum()) + np.repeat(found.offsets[own_code] - (np.cumsum(counts) - counts), counts)
+        hits = concatenated(found.offsets[own_code], counts)
         pairs = make_pairs(np.repeat(rows, counts), found.rows[hits], found.scores[hits])
         return pairs[pairs["other"] < pairs["row"]]
+
+    def _earliest_of_each_code(self, found: Candidates) -> Candidates:
+        """Equal codes are equally far from a query, and so come in row order."""
+        codes = np.unique(_as_scalars(fetch_column(self.snapshot, found.rows, "codes")), return_inverse=True)[1]
+        query_and_code = np.repeat(np.arange(len(found)), found.counts) * len(codes) + codes
+        is_first = np.zeros(len(codes), bool)
+        is_first[np.unique(query_and_code, return_index=True)[1]] = True
+        return found.where(is_first)
 
 
 def _as_scalars(codes: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from distimvh.index.candidates import Candidates, Queries, offsets_of
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
+from distimvh.ranges import in_steps
 from distimvh.runners import Runner
 
 TASK_BYTES = 32 << 20  # For the state of the queries that pass over the codes together.
@@ -97,6 +98,11 @@ class TopScanner(Scanner):
     def best_keys(self, queries: Queries) -> np.ndarray:
         """Sorted keys, (queries, depth), ending in NO_HIT where there are fewer rows."""
 
+    @property
+    def queries_at_once(self) -> int:
+        """How many queries `best_keys` can take within a task's share of memory."""
+        return TASK_BYTES // (32 * (self.depth + self.n_bytes))
+
     def route(self, queries: Queries, runner: Runner) -> Route:
         """Split the queries if there are many, since that needs no merge.
 
@@ -111,13 +117,12 @@ class TopScanner(Scanner):
         fits_each_worker = not runner.is_remote or index_bytes <= _SMALL_INDEX_BYTES
         scanners = self.split(1 if fits_each_worker and n_queries >= _MIN_TASK_QUERIES * slots else slots)
         step = -(-n_queries // max(1, slots // len(scanners)))
-        return Route(list(pairwise([*range(0, n_queries, step), n_queries])), scanners)
+        return Route(in_steps(0, n_queries, step), scanners)
 
     def scan(self, queries: Queries) -> Candidates:
         if not self.depth or not len(queries):
             return Candidates.none(len(queries))
-        step = max(1, TASK_BYTES // (32 * (self.depth + self.n_bytes)))
-        ranges = pairwise([*range(0, len(queries), step), len(queries)])
+        ranges = in_steps(0, len(queries), max(1, self.queries_at_once))
         return Candidates.stacked([unpacked(self.best_keys(queries.between(*span))) for span in ranges])
 
     def merge(self, found: Sequence[Candidates]) -> Candidates:
@@ -127,10 +132,12 @@ class TopScanner(Scanner):
 
 
 def keys_of(found: Candidates) -> np.ndarray:
+    """Each candidate's score and row, packed into one int64."""
     return found.scores.astype(np.int64) << ROW_BITS | found.rows
 
 
 def unpacked(keys: np.ndarray) -> Candidates:
+    """The candidates in a line of sorted keys for each query. `keys` may be overwritten."""
     n_queries, width = keys.shape
     if width and keys[:, -1].max() == NO_HIT:
         filled = keys != NO_HIT

@@ -43,10 +43,9 @@ def export(handle: Handle, output: Location, overwrite: bool) -> list[Location]:
     """Returns the files written. A .npy holds one array, so ids and row numbers go in files beside it."""
     manifest = handle.manifest
     if output.suffix == ".parquet":
-        from distimvh.results.writers import write_tables
+        from distimvh.results.writers import write_table_file
 
-        with output.writing(overwrite) as staged, staged.open("wb") as out:
-            write_tables((records.to_table() for records in _records(handle)), out)
+        write_table_file((records.to_table() for records in _records(handle)), output, overwrite)
         return [output]
     if output.suffix != ".npy":
         raise InputError(f"{output}: unknown extension for codes; use .npy or .parquet")

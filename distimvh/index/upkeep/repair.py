@@ -14,6 +14,8 @@ from distimvh.progress import phase
 from distimvh.runners import ThreadRunner
 from distimvh.storage.segment import COLUMNS, StoredShard, chunk_bytes, write_metadata
 
+OTHER_CODES = "its source now gives other codes; use `distimvh relink` if the original is elsewhere"
+
 
 def _encode_again(space: Space, rows: np.ndarray, links: Sequence[Link]) -> dict[str, np.ndarray]:
     pieces = []
@@ -38,7 +40,7 @@ def repair_shard(space: Space, shard: StoredShard, links: Sequence[Link], digest
     kinds = columns.keys() & shard.record.files.keys()
     chunks = {shard.file(kind): chunk_bytes(shard.layout, kind, columns[kind]) for kind in kinds}
     if any(digest_bytes(*parts) != digest for (_, digest), parts in chunks.items()):
-        return "its source now gives other codes; use `distimvh relink` if the original is elsewhere"
+        return OTHER_CODES
     for (location, _), parts in chunks.items():
         location.write(*parts)
     return None

@@ -7,10 +7,9 @@ from distimvh.errors import DamagedError, InputError, NotFoundError, SourceChang
 from distimvh.index.handle import Handle
 from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.columns import shards_between
+from distimvh.index.upkeep.repair import OTHER_CODES
 from distimvh.locations import Location
 from distimvh.progress import phase
-from distimvh.runners import ThreadRunner
-from distimvh.sources.memory import ArraySource
 from distimvh.storage.cell_files import CellFile, file_content, layer_file, read_layer, set_row_numbers
 from distimvh.storage.manifest import LayerRef
 from distimvh.storage.segment import BY_CELL
@@ -20,17 +19,14 @@ def repair_cell_file(vectors: StoredVectors, layer: LayerRef, file: CellFile) ->
     """Encode again the layer's rows whose cells lie in the file's range. Returns why it could not be done."""
     try:
         rows = _rows_of(vectors, layer, file)
-        pieces = [
-            vectors.space.encode(ArraySource(matrix, "the stored rows"), 0, len(matrix))[0]
-            for _, matrix in vectors.in_blocks(rows)
-        ]
+        pieces = [vectors.space.encode_again(matrix) for _, matrix in vectors.in_blocks(rows)]
     except (DamagedError, InputError, NotFoundError, SourceChangedError) as error:
         return str(error)
     cells, records = (np.concatenate([piece[kind] for piece in pieces]) for kind in ("cells", BY_CELL))
     set_row_numbers(records, rows - layer.first_row)
     content = file_content(cells, records)
     if digest_bytes(*content) != file.digest:
-        return "its source now gives other codes; use `distimvh relink` if the original is elsewhere"
+        return OTHER_CODES
     (vectors.snapshot.root / file.path).write(*content)
     return None
 
@@ -54,7 +50,7 @@ def repair_cells(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
     if not files:
         return {}
     vectors = StoredVectors(snapshot, handle.space, tuple(handle.links.find(snapshot, handle.runner, prove=False)))
-    runner = ThreadRunner() if handle.runner.is_remote and not vectors.is_stored else handle.runner
+    runner = vectors.runner_for(handle.runner)
     with phase("repair", len(files), "files") as advance:
         outcomes = runner.run(repair_cell_file, [(vectors, *each) for each in files], done=lambda number, _: advance(1))
     return {root / file.path: why for (_, file), why in zip(files, outcomes, strict=True) if why}

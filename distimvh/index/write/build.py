@@ -38,6 +38,11 @@ if TYPE_CHECKING:
 _COPY_UP_TO = 64 << 20  # Bytes. Copying a larger array would slow its build, so the handle refers to it instead.
 
 
+def check_metric(metric: str) -> None:
+    if metric not in METRICS:
+        raise InputError(f"unknown metric {metric!r}; use one of {', '.join(METRICS)}")
+
+
 def choose_settings(source: Source, model: Model | None, view: str | None, metric: str) -> Settings:
     """For vectors and their model, or for codes and none."""
     if model is None:
@@ -45,8 +50,7 @@ def choose_settings(source: Source, model: Model | None, view: str | None, metri
         if not len(source):
             raise InputError(f"{source.name}: is empty; there must be at least one row")
         return Settings(source.n_bits, None, None, None)
-    if metric not in METRICS:
-        raise InputError(f"unknown metric {metric!r}; use one of {', '.join(METRICS)}")
+    check_metric(metric)
     model._encoder(view).check_dim(source)
     return Settings(model.n_bits, model._digest, model._view(view), metric)
 
@@ -179,9 +183,8 @@ def _withdraw(root: Location, folder: Location) -> None:
 def _check_rerun(base: Snapshot, rows: NewRows, runner: Runner) -> str:
     """Accept a rerun of the build that made this index, and refuse any other. Returns the source's content."""
     first, ours = base.batches.first(), (rows.space.settings, len(rows.source), rows.items_digest)
-    if (base.manifest.settings, first.n_rows, first.items) != ours or read_content(
-        rows.source, runner
-    ) != first.content:
+    is_alike = (base.manifest.settings, first.n_rows, first.items) == ours
+    if not is_alike or read_content(rows.source, runner) != first.content:
         raise base.root.in_the_way()
     return first.content
 

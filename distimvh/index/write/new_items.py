@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice, pairwise
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,17 +16,20 @@ from distimvh.errors import BadIdsError, StorageError
 from distimvh.index.rows.ids import Ids
 from distimvh.index.write.id_tables import TableIds, write_id_tables
 from distimvh.locations import Location
+from distimvh.ranges import in_steps
 from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source
 from distimvh.sources.tables.item_table import ItemTable
 from distimvh.sources.tables.items import open_items
 from distimvh.sources.tables.later_columns import merged, n_first_columns
 from distimvh.sources.tables.raw import Watched
-from distimvh.sources.tables.raw_files import HERE, T
+from distimvh.sources.tables.raw_files import HERE
 from distimvh.sources.tables.values import python_values
 from distimvh.storage.items import dump_schema, parse_schema
 from distimvh.storage.row_set import RowSet
 from distimvh.storage.snapshot import Snapshot
+
+T = TypeVar("T")
 
 HELD_BYTES, HELD_ROWS = 32 << 20, 1 << 20  # A table in files past either is read by tasks.
 _DIGEST_ROWS = 1 << 16  # Stored digests depend on this.
@@ -91,8 +94,7 @@ class NewItems:
             file.check()
 
     def _split(self, start: int, stop: int) -> list[tuple[int, ItemTable]]:
-        spans = pairwise([*range(start, stop, _TASK_ROWS), stop])
-        return [(low, self.table.slice(low, high)) for low, high in spans]
+        return [(low, self.table.slice(low, high)) for low, high in in_steps(start, stop, _TASK_ROWS)]
 
 
 def digest_rows(items: ItemTable) -> str:

@@ -21,8 +21,6 @@ from distimvh.index.write.misfits import BASELINE_ROWS, measure, misfits_of, spr
 from distimvh.index.write.producer import WrittenSegment, choose_layout
 from distimvh.index.write.rebase import rows_lost
 from distimvh.index.write.transaction import Outcome, Update, update
-from distimvh.runners import ThreadRunner
-from distimvh.sources.memory import ArraySource
 from distimvh.storage.manifest import Manifest, SegmentRef, Settings
 from distimvh.storage.models import store_model
 from distimvh.storage.row_set import RowSet
@@ -42,7 +40,7 @@ class Recoder(ShardCopier):
     def columns(self, chosen: Chosen, rows: np.ndarray) -> tuple[dict[str, np.ndarray], str]:
         measured, pieces, kept = rows[spread_rows(0, len(rows), self.measured_share)], [], []
         for some, matrix in self.vectors.in_blocks(rows):
-            pieces.append(self.space.encode(ArraySource(matrix, "the stored rows"), 0, len(matrix))[0])
+            pieces.append(self.space.encode_again(matrix))
             kept.append(matrix[np.isin(some, measured)])
         columns = {kind: np.concatenate([piece[kind] for piece in pieces]) for kind in pieces[0]}
         return columns, measure(self.space, kept)
@@ -63,7 +61,8 @@ class _Retraining:
             return None
         if self.seen:
             self.lost |= rows_lost(self.seen, now)
-        since, self.seen = self.seen.manifest.next_row if self.seen else 0, now
+        since = self.seen.manifest.next_row if self.seen else 0
+        self.seen = now
         self._encode(now, since)
         refs = tuple(ref for ref, _ in self.written)
         n_rows, misfits = sum(ref.n_rows for ref in refs), misfits_of(segment for _, segment in self.written)
@@ -93,8 +92,7 @@ class _Retraining:
             return
         transaction = self.transaction
         vectors = self.handle.links.vectors(now, space_of(now), transaction.runner)
-        if transaction.runner.is_remote and not vectors.is_stored:
-            transaction.runner = ThreadRunner()
+        transaction.runner = vectors.runner_for(transaction.runner)
         run = Run(parts, choose_layout(n_rows, self.space, self.shard_rows))
         copier = run.copier(now.manifest.schema)
         recipe = digest_json(copier.recipe, self.space.settings.model, self.space.settings.view)

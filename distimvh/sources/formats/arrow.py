@@ -1,17 +1,19 @@
 """Parquet and Arrow files, as arrays and as tables of items."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from distimvh.errors import InputError
 from distimvh.locations import Location
+from distimvh.ranges import pieces_touched
 from distimvh.sources.base import Options, Source
 from distimvh.sources.formats import arrow_values
-from distimvh.sources.formats.arrow_files import opened, version_of
+from distimvh.sources.formats.arrow_files import opened
 from distimvh.sources.formats.arrow_values import Cells, Form
-from distimvh.sources.formats.table_arrays import Table, arrays_in
+from distimvh.sources.formats.table_arrays import Table, arrays_in, ends_early
+
+UNNAMED_INDEX = "__index_level_0__"  # The column in which pandas stores an index without a name.
 
 
 class _ArrowTable(Table):
@@ -21,9 +23,6 @@ class _ArrowTable(Table):
 
     def __init__(self, location: Location, format: str | None, groups: np.ndarray) -> None:
         self.location, self.format, self.groups = location, format, groups
-
-    def version(self) -> Hashable:
-        return version_of(self.location)
 
     def batches(self, first_group: int, columns: list[str], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
         with opened(self.location, self.format) as reader:
@@ -61,7 +60,7 @@ def table_layout(location: Location, key: str = "", without: str = "") -> tuple[
     """Every column but those of vectors, unless `key` asks for one; and where each row group starts, and the end."""
     with opened(location) as reader:
         vectors = [field.name for field in reader.schema if _holds_float_vectors(field.type)]
-        unwanted = {*vectors, without, "__index_level_0__"} - {key}
+        unwanted = {*vectors, without, UNNAMED_INDEX} - {key}
         fields = [field for field in reader.schema if field.name not in unwanted]
         return pa.schema(fields, reader.schema.metadata), reader.groups
 
@@ -74,7 +73,8 @@ def table_batches(
     If they are `mapped`, a long group takes no memory, but they change when the file does.
     """
     with opened(location, mapped=mapped) as reader:
-        for group in range(int(groups.searchsorted(start, "right")) - 1, int(groups.searchsorted(stop))):
+        touched = pieces_touched(groups, start, stop)
+        for group in range(touched.start, touched.stop):
             row = int(groups[group])
             for batch in reader.batches(group, columns, 1 << 16):
                 if row + len(batch) > start:
@@ -82,4 +82,4 @@ def table_batches(
                 if (row := row + len(batch)) >= stop:
                     return
             if row < groups[group + 1]:
-                raise InputError(f"{location}: ends at row {row:,}, before its footer says; copy or write it again")
+                raise ends_early(location, row)

@@ -167,7 +167,7 @@ class _ArrowStream(Reader):
         return iter([stream.read_next_batch().select(columns)])
 
 
-def version_of(location: Location) -> Hashable:
+def file_version(location: Location) -> Hashable:
     """Changes when the file does. It takes no request for an object that is pinned."""
     return location.fingerprint() if location.is_local else location.pinned()
 
@@ -177,7 +177,7 @@ def opened(location: Location, format: str | None = None, mapped: bool = True) -
     """The reader for this file. A failure to parse inside the block becomes an `InputError`."""
     location = location.pinned()
     is_parquet = format_of(location, format) in PARQUET
-    version = version_of(location)
+    version = file_version(location)
 
     def remember(find: Callable[[], _Contents]) -> _Contents:
         return CACHE.get((_Contents, location.url, is_parquet), find, version)

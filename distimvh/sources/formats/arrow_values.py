@@ -16,13 +16,7 @@ from pyarrow import compute
 from distimvh.errors import InputError
 from distimvh.sources.base import RAW_BYTE
 from distimvh.sources.formats.spark_vectors import first_size, is_spark_vector, spark_rows
-from distimvh.sources.formats.vector_cells import (
-    Refusal,
-    as_numbers,
-    holds_vector_cells,
-    parse_vector_cells,
-    vectors_in,
-)
+from distimvh.sources.formats.vector_cells import Refusal, as_numbers, holds_vector_cells, refusal, vectors_in
 from distimvh.sources.tables.kinds import decoded, is_bytes, is_list, is_text
 
 SAMPLE_ROWS = 100  # How many of a column's first cells tell what it holds.
@@ -109,7 +103,7 @@ def _text_form(sample: pa.Array) -> Form:
     if not holds_vector_cells(sample):
         return Form(Cells.VALUE, _TEXT)
     try:
-        dim = parse_vector_cells(sample[:1], "", 0).shape[1]
+        dim = vectors_in(sample[:1], refusal("", 0)).shape[1]
     except InputError:
         dim = 1  # Reading the first row will say what is wrong with it.
     return Form(Cells.VECTOR, np.dtype(np.float64), (dim,))
@@ -141,11 +135,6 @@ def form_of(kind: pa.DataType, first_rows: Callable[[int], pa.Array]) -> Form:
     if is_number(inner) and not pa.types.is_decimal(inner):
         return Form(Cells.VALUE, number_type(inner))
     return Form(Cells.VALUE, _TEXT)  # Decimals too, since floats would round a 64-bit code.
-
-
-def refusal(name: str, first_row: int) -> Refusal:
-    """Errors about the cells of `name` from `first_row` on."""
-    return lambda row, problem: InputError(f"{name}: row {first_row + row:,} {problem}")
 
 
 def _refuse_nulls(values: pa.Array, per_row: int, problem: str, refuse: Refusal) -> None:

@@ -7,12 +7,11 @@ from collections import Counter
 
 import pyarrow as pa
 
-from distimvh.sources import text
 from distimvh.sources.formats.arrow_values import is_number, plain_type
+from distimvh.sources.headings import NOT_FEATURES, OUT_OF_ORDER, is_like_an_id
 
-_NOT_DIMENSIONS = {"", "id", "index", "unnamed: 0", *text.LABEL_HEADINGS} - {"y"}
+_NOT_DIMENSIONS = {"", *NOT_FEATURES}
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-_LIKE_AN_ID = re.compile(r"(?i:(^|[\W_])(id|idx|index|key))$|[a-z]I[dD]$")
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,9})")
 _SHOWN = 5
 
@@ -44,7 +43,7 @@ def _unlike_the_rest(fields: list[pa.Field]) -> list[pa.Field]:
     """Those of another type than most, and whole numbers that are headed like ids."""
     counts = Counter(field.type for field in fields)
     usual = max(counts, key=lambda kind: (counts[kind], pa.types.is_floating(kind)))
-    like_ids = {field.name for field in fields if pa.types.is_integer(field.type) and _LIKE_AN_ID.search(field.name)}
+    like_ids = {field.name for field in fields if pa.types.is_integer(field.type) and is_like_an_id(field.name)}
     return [field for field in fields if field.type != usual or field.name in like_ids]
 
 
@@ -66,5 +65,5 @@ def doubt_about(fields: list[pa.Field]) -> str:
             f"pass {remedy} (skip_columns=)"
         )
     if _are_out_of_order([field.name for field in fields]):
-        return "its numbered headings are out of order, and dimensions go by position; give every file the same order"
+        return OUT_OF_ORDER
     return ""

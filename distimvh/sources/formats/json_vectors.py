@@ -1,7 +1,7 @@
 """Vectors and codes in JSON or JSON Lines. Opening parses the whole file once, and notes where its blocks lie."""
 
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,6 @@ from distimvh.locations import Location
 from distimvh.sources.base import Options, Source
 from distimvh.sources.format_names import format_of, is_compressed
 from distimvh.sources.formats import arrow_values, json_blocks, json_rows
-from distimvh.sources.formats.arrow_files import version_of
 from distimvh.sources.formats.json_blocks import Layout, Span
 from distimvh.sources.formats.table_arrays import Table, arrays_in
 
@@ -30,9 +29,6 @@ class _JsonTable(Table):
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"samples": {}}
-
-    def version(self) -> Hashable:
-        return version_of(self.location)
 
     def first_rows(self, column: str, n_rows: int) -> pa.Array:
         return self.samples[column][:n_rows] if column in self.samples else super().first_rows(column, n_rows)

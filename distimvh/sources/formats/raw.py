@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from distimvh.locations import Location
-from distimvh.sources.base import FileSource, Source
+from distimvh.sources.base import MAPPED_TYPES, FileSource, Source
 
 
 class RawSource(FileSource):
@@ -24,7 +24,7 @@ class RawSource(FileSource):
         super().__init__(location, shape, dtype)
         self.offset, self.prefix, self._is_by_columns = offset, prefix, fortran
         self.fortran = fortran and self.dim > 1 and len(self) > 1
-        native = self.dtype in (np.dtype(np.float32), np.dtype(np.uint8))
+        native = self.dtype in MAPPED_TYPES
         self.is_mapped = location.is_local and native and not self.fortran
         self.fetches_rows = not location.is_local and not self.fortran
 
@@ -64,3 +64,8 @@ class RawSource(FileSource):
             at = self.offset + (column * len(self) + start) * size
             out[:] = self.location.view(at, at + out.size)
         return columns.view(self.dtype).T
+
+
+def no_rows(location: Location, dtype: Any = np.float32) -> Source:
+    """For a file that holds no rows, and so gives no width."""
+    return RawSource(location, (0, 0), dtype, 0)

@@ -9,8 +9,12 @@ from distimvh.sources.formats.vector_cells import Refusal
 from distimvh.sources.tables.kinds import is_list
 
 _SPARSE, _DENSE = 0, 1
-_FIELDS = {"type": pa.int64(), "size": pa.int64(), "indices": pa.large_list(pa.int64())}
-_FIELDS["values"] = pa.large_list(pa.float64())
+_FIELDS = {
+    "type": pa.int64(),
+    "size": pa.int64(),
+    "indices": pa.large_list(pa.int64()),
+    "values": pa.large_list(pa.float64()),
+}
 
 
 def is_spark_vector(kind: pa.DataType) -> bool:

@@ -14,17 +14,22 @@ import pyarrow as pa
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
-from distimvh.sources import text
 from distimvh.sources.base import BLOCK_BYTES, FileSource, Options, Source, parsing
 from distimvh.sources.formats import arrow_values, dimension_columns
+from distimvh.sources.formats.arrow_files import file_version
 from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, Cells, Form
-from distimvh.sources.formats.raw import RawSource
-from distimvh.sources.formats.vector_cells import Refusal
+from distimvh.sources.formats.raw import RawSource, no_rows
+from distimvh.sources.formats.vector_cells import Refusal, refusal
+from distimvh.sources.headings import find_column
 from distimvh.sources.tables.kinds import is_text
 
 _BATCH_BYTES = 2 << 20
 _LEAST_WIDE_ROWS = 4096  # In a batch with a column per dimension, since each column of it has a fixed cost.
 _cursor = threading.local()  # A group decodes only from its start, so each thread goes on from its last read.
+
+
+def ends_early(location: Location, row: int) -> InputError:
+    return InputError(f"{location}: ends at row {row:,}, before its footer says; copy or write it again")
 
 
 class Table(ABC):
@@ -35,9 +40,9 @@ class Table(ABC):
     kind: str  # What errors call such a file.
     has_small_groups = False  # Whether a group is decoded whole, and so makes a good block.
 
-    @abstractmethod
     def version(self) -> Hashable:
         """Changes when the file does."""
+        return file_version(self.location)
 
     @abstractmethod
     def batches(self, first_group: int, columns: list[str], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
@@ -49,13 +54,10 @@ class Table(ABC):
             if len(values):
                 values[:n_rows].validate(full=True)
                 return values[:n_rows]
-        raise self.cut_short(0)
+        raise ends_early(self.location, 0)
 
     def form_of(self, column: str, kind: pa.DataType) -> Form:
         return arrow_values.form_of(kind, lambda n_rows: self.first_rows(column, n_rows))
-
-    def cut_short(self, row: int) -> InputError:
-        return InputError(f"{self.location}: ends at row {row:,}, before its footer says; copy or write it again")
 
 
 class _Columns(FileSource):
@@ -99,13 +101,13 @@ class _Columns(FileSource):
             if end <= done:
                 row, columns = next(batches, (stop, []))
                 if row > done:
-                    raise self.table.cut_short(done)
+                    raise ends_early(self.location, done)
                 end = row + len(columns[0])
                 continue
             high = min(stop, end)
             wanted = [values[done - row : high - row] for values in columns]
             with parsing(self.location, self.table.kind):
-                pieces.append(self._rows(wanted, arrow_values.refusal(self.name, done)))
+                pieces.append(self._rows(wanted, refusal(self.name, done)))
             done = high
         if stop < len(self):
             _cursor.state = key, batches, row, end, columns
@@ -180,7 +182,7 @@ def _text_vector_columns(columns: list[_Column], least_dim: int) -> list[_Column
 
 def _skipped(schema: pa.Schema, options: Options, location: Location) -> set[str]:
     names = schema.names
-    return {names[text.find_column(key, names, location)] for key in options.skip_columns}
+    return {names[find_column(key, names, location)] for key in options.skip_columns}
 
 
 def _without_rows(location: Location, schema: pa.Schema) -> dict[str, Source]:
@@ -192,7 +194,7 @@ def _without_rows(location: Location, schema: pa.Schema) -> dict[str, Source]:
         dim = getattr(levels[-1], "list_size", 0) if levels else 0
         found[field.name] = RawSource(location, (0, dim), dtype, 0)
         found[field.name].is_secondary = not arrow_values.is_vector_type(field.type)
-    return found or {"": RawSource(location, (0, 0), np.float32, 0)}
+    return found or {"": no_rows(location)}
 
 
 def arrays_in(table: Table, schema: pa.Schema, options: Options) -> dict[str, Source]:

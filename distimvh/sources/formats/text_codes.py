@@ -8,7 +8,8 @@ from distimvh.sources import text
 from distimvh.sources.advice import warn_of_reading
 from distimvh.sources.base import Options
 from distimvh.sources.formats.text_rows import Grid, TextColumn
-from distimvh.sources.formats.text_top import NOT_FEATURES, Top
+from distimvh.sources.formats.text_top import Top
+from distimvh.sources.headings import NOT_FEATURES
 
 _CODE = re.compile(r"(?:0x|\\x|-)?[\da-f]+", re.IGNORECASE)
 _VALUE_PER_BIT = re.compile(r"(?:(?<![\w.])[+-]?[01](?:\.0*+(?:e\+0+)?)?[\s,;\"]++){7}[+-]?[01]")

@@ -10,9 +10,9 @@ from distimvh.locations import Location
 from distimvh.sources.formats.text_columns import numbered_columns
 from distimvh.sources.formats.text_rows import NumberColumns
 from distimvh.sources.formats.text_top import Top
+from distimvh.sources.headings import OUT_OF_ORDER, is_like_an_id
 from distimvh.sources.text_blocks import Block
 
-_ID_HEADING = re.compile(r"(?i:(.*[\W_])?(id|idx|index|key))|.*[a-z]I[dD]")
 _TOTAL = re.compile(rb'\W*(grand )?(totals?|sum|mean|average):?"?[,;\s]', re.IGNORECASE)
 _SHOWN = 5
 _ROWS_FOR_A_PATTERN = 8
@@ -49,7 +49,7 @@ def about_columns(top: Top, layout: NumberColumns, skipped: set[int], values: np
         yield f"{_named(top, left_out)} not taken as part of the vectors"
 
     numbered = {column: number for column, number in numbered_columns(top).items() if column in taken}
-    doubtful = {column for column in taken if _ID_HEADING.fullmatch(top.heading(column))}
+    doubtful = {column for column in taken if is_like_an_id(top.heading(column))}
     if 2 * len(numbered) > len(taken):
         doubtful |= taken - numbered.keys()
     if len(values):
@@ -61,7 +61,7 @@ def about_columns(top: Top, layout: NumberColumns, skipped: set[int], values: np
             f"facts, pass {flags} (skip_columns=)"
         )
     if list(numbered.values()) != sorted(numbered.values()):
-        yield "its numbered headings are out of order, and dimensions go by position; give every file the same order"
+        yield OUT_OF_ORDER
 
 
 def about_first_row(top: Top, values: np.ndarray) -> Iterator[str]:

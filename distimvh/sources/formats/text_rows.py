@@ -80,10 +80,15 @@ class Grid:
         except pa.ArrowInvalid:
             list(self.rows(block, location))
             raise _unreadable(block, location) from None
-        is_filled = pa.repeat(False, len(table))
-        for cells in table.columns:
-            is_filled = compute.or_(is_filled, compute.not_equal(compute.utf8_trim_whitespace(cells), ""))
-        return table.column(column).filter(is_filled).combine_chunks()
+        return without_blank_rows(table).column(column).combine_chunks()
+
+
+def without_blank_rows(table: pa.Table) -> pa.Table:
+    """The rows of a table of text in which some cell holds more than space."""
+    is_filled = pa.repeat(False, len(table))
+    for cells in table.columns:
+        is_filled = compute.or_(is_filled, compute.not_equal(compute.utf8_trim_whitespace(cells), ""))
+    return table.filter(is_filled)
 
 
 def _unreadable(block: Block, location: Location) -> InputError:

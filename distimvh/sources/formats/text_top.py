@@ -12,8 +12,8 @@ from distimvh.sources import text
 from distimvh.sources.advice import warn_of_reading
 from distimvh.sources.formats.text_rows import Grid
 from distimvh.sources.formats.vector_cells import are_vector_cells
+from distimvh.sources.headings import NOT_FEATURES, find_column
 
-NOT_FEATURES = {"id", "index", "unnamed: 0", *text.LABEL_HEADINGS} - {"y"}
 MISSING = {"", "na", "n/a", "#n/a", "null", "none", "<na>", "\\n", "-", "?"}
 _LIST = re.compile(r"[\[{(][-+.,\deE\s]*+[\]})]")
 _ENDS_IN_NUMBERS = re.compile(r"(?:^| )[-+.\deE]+ +[-+.\deE]+ *$")
@@ -49,7 +49,7 @@ class Top:
 
     def find(self, key: str) -> int:
         """A column by heading, or by number from 0."""
-        return text.find_column(key, [self.heading(n) or str(n) for n in range(self.grid.width)], self.location)
+        return find_column(key, [self.heading(n) or str(n) for n in range(self.grid.width)], self.location)
 
     def labelled_columns(self) -> set[int]:
         """Those that are headed as ids or labels, and a data frame's index, whose heading is blank."""

@@ -14,7 +14,7 @@ from distimvh.locations import Location
 from distimvh.sources.base import Options, Source
 from distimvh.sources.format_names import CODE_READINGS
 from distimvh.sources.formats import text_doubts, word_vectors
-from distimvh.sources.formats.raw import RawSource
+from distimvh.sources.formats.raw import no_rows
 from distimvh.sources.formats.text_codes import code_column, has_a_value_per_bit
 from distimvh.sources.formats.text_columns import number_columns, vector_columns
 from distimvh.sources.formats.text_first_release import first_release_layout
@@ -65,12 +65,8 @@ def _matrix(top: Top, layout: NumberColumns, skipped: set[int]) -> Source:
     return source
 
 
-def _empty(location: Location) -> Source:
-    return RawSource(location, (0, 0), np.float64, 0)
-
-
 def _source(location: Location, layout: NumberColumns | VectorColumn | TextColumn | None) -> Source:
-    return TextSource(location, layout, _parsed(location, layout)) if layout else _empty(location)
+    return TextSource(location, layout, _parsed(location, layout)) if layout else no_rows(location, np.float64)
 
 
 def _vector_column(top: Top, column: int) -> Source:
@@ -92,7 +88,7 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
     if not options.format and options.header is None and word_vectors.holds_words(location):
         return word_vectors.arrays(location, options)
     if not (top := read_top(location, options.header)):
-        return {"": _empty(location)}
+        return {"": no_rows(location, np.float64)}
     skipped = set(map(top.find, options.skip_columns))
     left_out = skipped | top.labelled_columns()
     if columns := vector_columns(top, left_out):
@@ -107,7 +103,7 @@ def named_column(location: Location, key: str, options: Options) -> Source:
         if not len(codes) or not codes.read(0, 1).item().lstrip().startswith(("[", "{")):
             return codes
     if not (top := read_top(location, options.header)):
-        return _empty(location)
+        return no_rows(location, np.float64)
     column = top.find(key)
     if not any(cell[-1:] in ("]", "}", ")") for cell in top.columns[column]):
         raise InputError(

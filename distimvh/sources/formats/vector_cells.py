@@ -18,6 +18,11 @@ _SPACES = " \t\r\n"
 Refusal = Callable[[int, str], InputError]  # From a cell's position, and what is wrong with it.
 
 
+def refusal(name: str, first_row: int) -> Refusal:
+    """Errors about the cells of `name` from `first_row` on."""
+    return lambda row, problem: InputError(f"{name}: row {first_row + row:,} {problem}")
+
+
 def _bare(cells: pa.Array) -> pa.Array:
     """Without the `array(...)` around a list, or the `np.float32(...)` around its numbers."""
     cells = compute.ascii_trim_whitespace(cells.cast(pa.large_string()))
@@ -95,8 +100,3 @@ def vectors_in(cells: pa.Array, refuse: Refusal, dim: int | None = None) -> np.n
         problem = f"has {lengths[odd[0]]:,} values, but earlier rows have {dim:,}; remove that row, or correct it"
         raise refuse(int(odd[0]), problem)
     return as_numbers(compute.ascii_trim_whitespace(words.flatten()), dim, refuse)
-
-
-def parse_vector_cells(cells: pa.Array, name: str, first_row: int) -> np.ndarray:
-    """Equally long vectors as float64, (n, dim). Errors count the rows of `name` from `first_row`."""
-    return vectors_in(cells, lambda row, problem: InputError(f"{name}: row {first_row + row:,} {problem}"))

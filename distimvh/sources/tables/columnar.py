@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,13 @@ from distimvh.locations import Location
 from distimvh.sources.folders import find_parts
 from distimvh.sources.format_names import COLUMNAR, format_of
 from distimvh.sources.formats import arrow
+from distimvh.sources.formats.arrow import UNNAMED_INDEX
 from distimvh.sources.tables.beside import SAMPLE_ROWS
 from distimvh.sources.tables.kinds import is_number
 from distimvh.sources.tables.raw import ColumnarPiece, ExtendedPiece, RawPiece
 from distimvh.sources.tables.raw_files import OpenedFile, TableFile, in_pieces, open_files
 
 MAX_GROUP_ROWS = 1 << 22  # A row group decodes only from its start, so a longer one is copied into pieces.
-UNNAMED_INDEX = "__index_level_0__"
 
 
 def frame_index(schema: pa.Schema) -> str | dict[str, Any] | None:
@@ -34,7 +35,8 @@ def _unstored_ids(index: dict[str, Any], key: str, n_rows: int) -> range | None:
     name = index.get("name")
     with suppress(ValueError, KeyError, TypeError, OverflowError):
         ids = range(index["start"], index["stop"], index["step"])
-        is_meant = str(name).casefold() == key.casefold() if key else name is not None or ids != range(n_rows)
+        only_counts_rows = name is None and ids == range(n_rows)
+        is_meant = str(name).casefold() == key.casefold() if key else not only_counts_rows
         if is_meant and len(ids) == n_rows and max(abs(ids.start), abs(ids.stop), abs(ids.step)) < 2**62:
             return ids
     return None
@@ -77,9 +79,8 @@ def open_columnar_items(file: TableFile) -> OpenedFile:
         schema = _without_dimensions(file, pa.schema(f for f in schema if f.name not in unwanted), groups)
         pieces = _pieces(file, schema, groups)
     if isinstance(index, dict) and (ids := _unstored_ids(index, file.key, int(groups[-1]))) is not None:
-        starts = np.cumsum([0, *map(len, pieces)]).tolist()
-        column = file.key or "id"
-        return OpenedFile([ExtendedPiece.of(p, {column: ids[s:]}) for p, s in zip(pieces, starts, strict=False)])
+        placed = zip(pieces, accumulate(map(len, pieces), initial=0), strict=False)
+        return OpenedFile([ExtendedPiece.of(piece, {file.key or "id": ids[first:]}) for piece, first in placed])
     return OpenedFile(pieces, schema.names.index(index) if index in schema.names and not file.key else None)
 
 

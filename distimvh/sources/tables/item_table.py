@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from distimvh.ranges import pieces_touched
+
 
 class Piece(Protocol):
     """Consecutive rows of a table. It is pickled into tasks."""
@@ -42,7 +44,7 @@ class HeldPiece:
 
 @dataclass(frozen=True)
 class ItemTable:
-    """`schema` begins with `id`."""
+    """Pieces one below another. `schema` begins with `id`."""
 
     schema: pa.Schema
     pieces: tuple[Piece, ...]
@@ -59,9 +61,8 @@ class ItemTable:
         return int(self._starts[-1])
 
     def slice(self, start: int, stop: int) -> "ItemTable":
-        low, high = int(self._starts.searchsorted(start, "right")) - 1, int(self._starts.searchsorted(stop))
-        pieces = []
-        for piece, first in zip(self.pieces[low:high], self._starts[low:high].tolist(), strict=False):
+        touched, pieces = pieces_touched(self._starts, start, stop), []
+        for piece, first in zip(self.pieces[touched], self._starts[touched].tolist(), strict=False):
             pieces.append(piece.slice(max(start - first, 0), min(stop - first, len(piece))))
         return ItemTable(self.schema, tuple(pieces))
 

@@ -14,6 +14,7 @@ from distimvh.progress import log
 from distimvh.sources import text
 from distimvh.sources.files import is_path, split_key
 from distimvh.sources.format_names import TEXT, extension_of
+from distimvh.sources.headings import LABEL_HEADINGS, find_column
 from distimvh.sources.tables.labels import Labels, from_array, from_matrix, from_sets
 from distimvh.sources.vectors import as_array
 
@@ -42,7 +43,7 @@ def _split(cell: str) -> list[str]:
 
 def _split_off_header(rows: list[text.Row], key: str, n_rows: int) -> tuple[text.Row | None, list[text.Row]]:
     """Rows above the table are headings if they are named as such, or if they are surplus and hold no label."""
-    wanted = {key.casefold()} if key and not key.isdecimal() else {*text.LABEL_HEADINGS, "id"}
+    wanted = {key.casefold()} if key and not key.isdecimal() else {*LABEL_HEADINGS, "id"}
     counts = Counter(name for row in rows for name in set(row.names))
     for number, row in enumerate(rows[: text.TOP_ROWS]):
         surplus = len(rows) - n_rows - number
@@ -81,7 +82,7 @@ def _from_table(location: Location, key: str, header: text.Row | None, rows: lis
     names = [cell.strip() for cell in header.cells] if header else []
     used = [i for i in range(width) if any(i < len(row.cells) and row.cells[i].strip() for row in rows)]
     columns = [i for i in used if not (i < len(names) and names[i].casefold() in _ROW_NAMES)]
-    headed = [i for i, name in enumerate(names) if name.casefold() in text.LABEL_HEADINGS]
+    headed = [i for i, name in enumerate(names) if name.casefold() in LABEL_HEADINGS]
     cells = [[row.cell(i) for i in columns] for row in rows]
     if not key and len(columns) > 1 and (flags := _as_flags(cells)) is not None and not headed:
         labels, headings = from_matrix(flags, str(location)), [names[i] for i in columns if i < len(names)]
@@ -89,7 +90,7 @@ def _from_table(location: Location, key: str, header: text.Row | None, rows: lis
         return replace(labels, names=tuple(headings), from_matrix=False) if named else labels
     ragged = len({len(row.filled) for row in rows}) > 1
     if key:
-        columns = [text.find_column(key, names or [str(i) for i in range(width)], location)]
+        columns = [find_column(key, names or [str(i) for i in range(width)], location)]
     elif len(headed) == 1 and len(names) > 1:
         columns = headed
     elif len(columns) != 1 and not (ragged and len(names) <= 1):  # Ragged rows are lists of labels.
@@ -140,11 +141,11 @@ def _read_labels(path: PathLike, n_rows: int) -> Labels:
         return labels
     if (table := columnar_table(location, key)) is not None:
         names = [name for name in table.column_names if name.casefold() not in _ROW_NAMES]
-        headed = [name for name in names if name.casefold() in text.LABEL_HEADINGS] or names
+        headed = [name for name in names if name.casefold() in LABEL_HEADINGS] or names
         if not key and len(headed) != 1:
             raise InputError(f"{location}: has columns {', '.join(names)}; name the labels as {location.name}:COLUMN")
         return from_array(
-            table[text.find_column(key or headed[0], table.column_names, location)].to_pylist(), str(path), n_rows
+            table[find_column(key or headed[0], table.column_names, location)].to_pylist(), str(path), n_rows
         )
     source = as_array(path)
     if source.dtype.kind == "O":

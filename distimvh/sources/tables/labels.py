@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from distimvh.errors import InputError
+from distimvh.ranges import concatenated
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
@@ -32,9 +33,9 @@ class Labels:
         return np.diff(self.offsets)
 
     def take(self, rows: np.ndarray) -> "Labels":
-        offsets = np.r_[0, np.cumsum(self.counts[rows])]
-        positions = np.arange(offsets[-1]) + np.repeat(self.offsets[rows] - offsets[:-1], self.counts[rows])
-        return Labels(offsets, self.classes[positions], self.names, self.from_matrix)
+        counts = self.counts[rows]
+        classes = self.classes[concatenated(self.offsets[rows], counts)]
+        return Labels(np.r_[0, np.cumsum(counts)], classes, self.names, self.from_matrix)
 
     def distinct(self) -> tuple[np.ndarray, "Labels"]:
         """Each row's group, and each group's label set."""
@@ -110,7 +111,8 @@ def from_array(values: Any, name: str, n_rows: int | None) -> Labels:
         ragged = any(isinstance(row, set | frozenset) for row in values) or len(set(map(np.shape, values))) > 1
         if ragged or not np.isin(np.asarray(values, object), (-1, 0, 1)).all():
             return from_sets(map(_as_collection, values))
-    array = np.asarray(values, object if isinstance(values, list | tuple) and not np.ndim(values[:1]) > 1 else None)
+    is_flat_list = isinstance(values, list | tuple) and np.ndim(values[:1]) <= 1
+    array = np.asarray(values, object if is_flat_list else None)  # NumPy would turn a None or a NaN into text.
     if array.ndim == 2 and len(array) != n_rows and (array.shape[1] == n_rows or len(array) == 1):
         array = array.T  # A row of labels, or one row per class.
     if array.ndim == 1 or (array.ndim == 2 and array.shape[1] == 1):
@@ -122,10 +124,7 @@ def from_array(values: Any, name: str, n_rows: int | None) -> Labels:
 
 def in_common(first: Labels, second: Labels) -> tuple[Labels, Labels]:
     """Both, with their classes numbered alike."""
-    if (first.from_matrix or second.from_matrix) and (first.from_matrix, first.names) != (
-        second.from_matrix,
-        second.names,
-    ):
+    if first.from_matrix != second.from_matrix or (first.from_matrix and first.names != second.names):
         raise InputError(
             "the rows' and the queries' labels differ in form; give both as labels, or as 0/1 matrices of one width"
         )

@@ -11,6 +11,7 @@ from distimvh.sources.files import is_path, split_key
 from distimvh.sources.folders import find_parts
 from distimvh.sources.format_names import COLUMNAR, JSON, READERS, TEXT, WORDS, format_of
 from distimvh.sources.formats import word_vectors
+from distimvh.sources.headings import find_column
 from distimvh.sources.tables import columnar, text_readings, word_items
 from distimvh.sources.tables.beside import UNKNOWN, Beside
 from distimvh.sources.tables.in_memory import table_in_memory
@@ -48,7 +49,7 @@ def _id_column(raw: RawTable, key: str, name: str) -> int:
     if not key and "id" not in map(str.casefold, names):
         found = f" among {', '.join(filter(None, names[:30]))}" if any(names) else ""
         raise InputError(f"{name}: has no id column{found}; add one, or name it as FILE:COLUMN")
-    return text.find_column(key or "id", names, name)
+    return find_column(key or "id", names, name)
 
 
 def open_table(data: Any, name: str, vectors: Beside = UNKNOWN, readers: Readers = HERE) -> tuple[RawTable, int]:

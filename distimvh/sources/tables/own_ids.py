@@ -1,7 +1,6 @@
 """Ids that lie in the same files as the vectors."""
 
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -35,12 +34,17 @@ def _text_has_ids(file: Location) -> bool:
 
 
 def _columnar_has_ids(file: Location) -> bool:
-    schema, _ = arrow.table_layout(file, columnar.UNNAMED_INDEX)
+    schema, _ = arrow.table_layout(file, arrow.UNNAMED_INDEX)
     index = columnar.frame_index(schema)
     if isinstance(index, str) and (is_text(kind := decoded(schema.field(index).type)) or is_uuid(kind)):
         return True
     names = [*schema.names, str(index.get("name"))] if isinstance(index, dict) else schema.names
     return "id" in map(str.casefold, names)
+
+
+def _json_schema(file: Location, kind: str) -> pa.Schema:
+    """The columns of a JSON file's first block of rows."""
+    return next(json_rows.read_batches(file, kind), pa.table({})).schema
 
 
 def own_items(source: Source) -> str | None:
@@ -56,9 +60,7 @@ def own_items(source: Source) -> str | None:
     if kind in TEXT:
         has_ids = not origin.options.by_column and _text_has_ids(file)
     elif kind in JSON:
-        has_ids = any(
-            "id" in map(str.casefold, top.column_names) for top in islice(json_rows.read_batches(file, kind), 1)
-        )
+        has_ids = "id" in map(str.casefold, _json_schema(file, kind).names)
     else:
         has_ids = kind in WORDS or (kind in COLUMNAR and _columnar_has_ids(file))
     return source.origin.url if has_ids else None
@@ -105,7 +107,7 @@ def without_ids(location: Location, options: Options, items: Any) -> Options:
     elif kind in COLUMNAR:
         column = _typed_column(arrow.table_layout(file, key)[0], key)
     elif kind in JSON:
-        column = _typed_column(next(json_rows.read_batches(file, kind), pa.table({})).schema, key)
+        column = _typed_column(_json_schema(file, kind), key)
     if column is None or column in options.skip_columns:
         return options
     return replace(options, skip_columns=(*options.skip_columns, column))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources import text
+from distimvh.sources.headings import find_column
 
 _PARSED_CHARACTERS = 1 << 17  # All that is looked at of a top whose cells are too long for Python's parser.
 
@@ -52,7 +53,7 @@ def _named_header(top: str, name: str, delimiter: str, location: Location) -> Te
     ]
     if found := [(row, other) for row, other in rows if name.casefold() in row.names]:
         header, delimiter = min(found, key=lambda pair: pair[0].line)
-        column = text.find_column(name, [cell.strip() for cell in header.cells], location)
+        column = find_column(name, [cell.strip() for cell in header.cells], location)
         return TextLayout(delimiter, header, True, column)
     comments = (TextLayout(other, row, True, 0) for row, other in rows if row.names[0] == f"# {name.casefold()}")
     return next(comments, None)
@@ -103,7 +104,7 @@ def layouts(location: Location, key: str, *, spaces: bool = False) -> list[TextL
     if key.isdecimal() and int(key) < len(first.cells):  # A number, even if some cell spells it.
         return [TextLayout(delimiter, first, False, int(key))]
     if key or is_list:
-        return [TextLayout(delimiter, first, False, text.find_column(key or "0", first.cells, location))]
+        return [TextLayout(delimiter, first, False, find_column(key or "0", first.cells, location))]
     if indexed := _with_index(rows, delimiter):
         return indexed
     raise _no_ids(location, first)

@@ -11,6 +11,7 @@ from pyarrow import compute, csv
 from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources import text, text_blocks
+from distimvh.sources.formats.text_rows import without_blank_rows
 from distimvh.sources.tables.quotes import stray_quote
 from distimvh.sources.tables.text_header import TextLayout
 
@@ -96,13 +97,6 @@ def _after(n_rows: int, blocks: Iterator[pa.Table]) -> Iterator[pa.Table]:
         n_rows = max(n_rows - len(block), 0)
 
 
-def _without_blank_rows(table: pa.Table) -> pa.Table:
-    filled = pa.repeat(False, len(table))
-    for column in table.columns:
-        filled = compute.or_(filled, compute.not_equal(compute.utf8_trim_whitespace(column), ""))
-    return table.filter(filled)
-
-
 @dataclass(frozen=True)
 class TextTable:
     """A file in one of its layouts."""
@@ -126,7 +120,7 @@ class TextTable:
             parsed = _split_at_spaces(self.location, layout.first)
         else:
             parsed = _parse(self.location, layout, _BLOCK_BYTES)
-        for block in _after(int(layout.has_header), map(_without_blank_rows, parsed)):
+        for block in _after(int(layout.has_header), map(without_blank_rows, parsed)):
             columns = block.columns
             last_cell = columns[-1][-1].as_py()
             for number, cell in enumerate(layout.first.cells):

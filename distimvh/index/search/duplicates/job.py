@@ -17,7 +17,6 @@ from distimvh.index.search.duplicates.slices import run_stage
 from distimvh.locations import Location
 from distimvh.progress import phase
 from distimvh.results.folder import PartsFolder
-from distimvh.runners import ThreadRunner
 from distimvh.storage.row_set import RowSet
 
 
@@ -72,7 +71,7 @@ class DuplicateSearch:
         found = run_stage(runner, "find pairs", folder.work / "found", find_pairs, tasks)
         if vectors is None:
             return [(found, number) for number in numbers]
-        runner = ThreadRunner() if runner.is_remote and not vectors.is_stored else runner
+        runner = vectors.runner_for(runner)
         sending = [(vectors, found, number, edges) for number in numbers]
         sent = run_stage(runner, "read vectors", folder.work / "sent", send_vectors, sending)
         measuring = [(vectors, sent[: number + 1], number, criterion.max_distance) for number in numbers]

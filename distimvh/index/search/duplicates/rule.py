@@ -10,7 +10,7 @@ from distimvh.index.search.duplicates.pairs import read_pairs
 from distimvh.kernels.duplicates import first_kept
 from distimvh.locations import Location
 from distimvh.results.hits import ESTIMATED
-from distimvh.results.writers import write_tables
+from distimvh.results.writers import write_table_file
 from distimvh.storage.row_set import RowSet
 from distimvh.storage.snapshot import Snapshot
 
@@ -39,5 +39,4 @@ def apply_rule(
             ids = fetch_items(snapshot, pairs[side], chosen_fields(snapshot, None))["id"]
         columns[f"{prefix}id"] = ids
     columns["distance"] = np.ascontiguousarray(pairs["distance"])
-    with file.writing(overwrite=True) as staged, staged.open("wb") as out:
-        write_tables([pa.table(columns, metadata=ESTIMATED if are_estimates else None)], out)
+    write_table_file([pa.table(columns, metadata=ESTIMATED if are_estimates else None)], file, overwrite=True)

@@ -25,9 +25,8 @@ from distimvh.kernels.rerank import Measurer
 from distimvh.runners import Runner, ThreadRunner
 
 FEWEST_ROWS = 500  # A smaller index has no curve, and a query visits all of it.
-_FINE_BITS = (
-    6  # From so many per value, estimates are near enough that few further candidates hold all true neighbours.
-)
+# From so many bits per value, estimates are near enough that few further candidates hold all true neighbours.
+_FINE_BITS = 6
 _CANDIDATES, _COARSE_CANDIDATES = 128, 400
 
 

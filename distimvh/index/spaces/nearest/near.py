@@ -14,6 +14,7 @@ from distimvh.index.spaces.pairs import PairFinder, joined, make_pairs
 from distimvh.index.spaces.scanner import unpacked
 from distimvh.kernels.nearest.rotate import row_lengths
 from distimvh.limits import too_many_matches
+from distimvh.ranges import in_steps
 
 # By bits per value: the length of a code's error, as a share of its offset's.
 _ERRORS = (4.0, 0.8, 0.4, 0.22, 0.125, 0.07, 0.04, 0.022, 0.012)
@@ -64,16 +65,14 @@ class NearScanner(NearestScanner):
     def _all_within(self, queries: Queries, depth: int, room: int) -> Candidates:
         step = max(1, min(_HITS_AT_ONCE // depth, 16 * _HITS_AT_ONCE // self.query_bytes))
         results = []
-        for start in range(0, len(queries), step):
-            some = queries.between(start, min(start + step, len(queries)))
+        for span in in_steps(0, len(queries), step):
+            some = queries.between(*span)
             found = self._scan_to(some, depth)
             if len(found.rows) > room:
                 raise too_many_matches(self.max_matches)
             if len(full := np.flatnonzero(found.counts == depth)):
-                deeper = self._all_within(
-                    some.chosen(full), _DEEPENING * depth, room - len(found.rows) + depth * len(full)
-                )
-                found = found.replaced(full, deeper)
+                n_settled = len(found.rows) - depth * len(full)
+                found = found.replaced(full, self._all_within(some.chosen(full), _DEEPENING * depth, room - n_settled))
             room -= len(found.rows)
             results.append(found)
         return Candidates.stacked(results)

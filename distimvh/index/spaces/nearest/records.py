@@ -16,7 +16,7 @@ def quantiser_of(snapshot: Snapshot) -> Quantiser:
     return quantiser
 
 
-def fetch_records(snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def read_records(snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The cells and the records of stored rows. It reads those cells whole."""
     distinct, inverse = np.unique(rows, return_inverse=True)
     store, cells = cell_store(snapshot, quantiser_of(snapshot)), fetch_column(snapshot, distinct, "cells")
@@ -36,4 +36,4 @@ def fetch_records(snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray, np.
 
 def decoded_rows(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
     """About the vectors of stored rows, from their codes."""
-    return quantiser_of(snapshot).decode(*fetch_records(snapshot, rows))
+    return quantiser_of(snapshot).decode(*read_records(snapshot, rows))

@@ -1,7 +1,6 @@
 """Searching the cells of `nearest`."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,9 +9,10 @@ from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.spaces.grouped import RowScanner
 from distimvh.index.spaces.nearest.collectors import Cells, GroupCollector, RowCollector
 from distimvh.index.spaces.nearest.rule import Rule, walk
-from distimvh.index.spaces.scanner import Route, unpacked
+from distimvh.index.spaces.scanner import Route
 from distimvh.kernels.groups import Pool
 from distimvh.kernels.nearest.best import estimates_of
+from distimvh.ranges import in_steps
 from distimvh.runners import Runner
 from distimvh.sources.memory import ArraySource
 
@@ -45,6 +45,10 @@ class NearestScanner(RowScanner):
     def query_bytes(self) -> int:
         return self.cells.store.n_cells // 2 + 4 * self.cells.quantiser.dim
 
+    @property
+    def queries_at_once(self) -> int:
+        return _TASK_BYTES // (self.query_bytes + 24 * self.depth)
+
     def prepare(self, queries: Queries) -> Queries:
         return queries  # Their values are checked as they are rotated.
 
@@ -53,14 +57,7 @@ class NearestScanner(RowScanner):
         if cluster := owners(self.cells, runner):
             return Route([(0, n)], [replace(self, cluster=cluster)], on_driver=True)
         step = max(_THREAD_QUERIES, -(-n // runner.slots))
-        return Route(list(pairwise([*range(0, max(n, 1), step), n])), [self])
-
-    def scan(self, queries: Queries) -> Candidates:
-        if not self.depth or not len(queries):
-            return Candidates.none(len(queries))
-        step = max(1, _TASK_BYTES // (self.query_bytes + 24 * self.depth))
-        ranges = pairwise([*range(0, len(queries), step), len(queries)])
-        return Candidates.stacked([unpacked(self.best_keys(queries.between(*span))) for span in ranges])
+        return Route(in_steps(0, n, step) or [(0, 0)], [self])
 
     def best_keys(self, queries: Queries) -> np.ndarray:
         collector = RowCollector(self.cells, self._rotated(queries), self.cluster, self.depth, self.rank)

@@ -18,6 +18,7 @@ from distimvh.kernels.nearest.codes import CODE_AT, copy_included, place
 from distimvh.kernels.nearest.products import TILE
 from distimvh.kernels.nearest.tiles import Tiles, empty_tiles
 from distimvh.locations import Location
+from distimvh.ranges import concatenated
 from distimvh.storage import checked_json
 from distimvh.storage.cell_files import CellFile, load_table, read_cells, read_layer
 from distimvh.storage.snapshot import Snapshot
@@ -156,13 +157,7 @@ class _Groups:
         self.nbytes = self.values.nbytes
 
     def fill(self, tiles: Tiles, cells: np.ndarray, snapshot: Snapshot, grouping: "Grouping") -> None:
-        slots = slots_of(tiles, cells)
+        slots = concatenated(TILE * tiles.starts[:-1][cells], tiles.sizes[cells])
         rows = tiles.rows[slots]
         for shard, where in by_shard(snapshot, rows):
             self.values[slots[where]] = grouping.of(shard)[shard.positions(rows[where])]
-
-
-def slots_of(tiles: Tiles, cells: np.ndarray) -> np.ndarray:
-    """Those that the rows of some cells take. `cells` is a mask or their numbers."""
-    firsts, sizes = TILE * tiles.starts[:-1][cells], tiles.sizes[cells]
-    return np.arange(sizes.sum()) + np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes)

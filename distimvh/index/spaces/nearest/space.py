@@ -8,7 +8,7 @@ import numpy as np
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.errors import InputError
 from distimvh.index.rows.eligible import ShardPart
-from distimvh.index.spaces.anchored import AnchoredSpace
+from distimvh.index.spaces.anchored import AnchoredSpace, probing_efforts
 from distimvh.index.spaces.base import Effort, Wish
 from distimvh.index.spaces.grouped import RowScanner
 from distimvh.index.spaces.nearest.cell_groups import by_cell
@@ -17,7 +17,7 @@ from distimvh.index.spaces.nearest.curve import KS, choose_rule, load_curve
 from distimvh.index.spaces.nearest.exclusion import Exclusion, exclusion_of
 from distimvh.index.spaces.nearest.measuring import FEWEST_ROWS, measure_curve
 from distimvh.index.spaces.nearest.near import Limit, NearPairs, NearScanner
-from distimvh.index.spaces.nearest.records import decoded_rows, fetch_records
+from distimvh.index.spaces.nearest.records import decoded_rows, read_records
 from distimvh.index.spaces.nearest.rule import EVERY_CELL, Rule
 from distimvh.index.spaces.nearest.scanner import NearestScanner
 from distimvh.index.spaces.nearest.shelves import cell_store
@@ -65,7 +65,7 @@ class NearestSpace(AnchoredSpace):
         return {"cells": cells, "digests": digests_of(hashes), BY_CELL: records}, hashes
 
     def fetch(self, snapshot: Snapshot, rows: np.ndarray) -> dict[str, np.ndarray]:
-        cells, records = fetch_records(snapshot, rows)
+        cells, records = read_records(snapshot, rows)
         norms = (np.sqrt(field(records, NORM_AT), dtype=np.float64) / self.quantiser().scale).astype(np.float32)
         return {"codes": records[:, CODE_AT:].copy(), "cells": cells, "norms": norms}
 
@@ -156,6 +156,4 @@ class NearestSpace(AnchoredSpace):
         return facts
 
     def efforts(self, n_rows: int) -> list[Effort]:
-        n_cells = self.quantiser().n_cells
-        steps = np.unique(np.minimum(np.round(2 ** np.arange(0, 10.5, 0.5)), n_cells)).astype(int).tolist()
-        return [Effort(probes, probes * n_rows // n_cells // 4 if probes < n_cells else None) for probes in steps]
+        return probing_efforts(n_rows, self.quantiser().n_cells, most_probes=1024)
