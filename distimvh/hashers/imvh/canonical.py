@@ -20,7 +20,7 @@ from distimvh.hashers.linalg import polar, row_blocks, signs
 LEAST_PAIRS = 8
 _GAMMAS = (0.5, 1.5)
 _RIDGES = (2.0, 0.7, 6.0, 20.0)
-_POWERS = (2, 1, 3)
+_POWERS = (2, 1, 0.5, 3)
 _WIDEST_POINTS, _REDUCED_DIM = 384, 192  # Wider rows are projected first, which makes them cheaper to encode.
 _MANY_VIEWS_AXES = 512  # Of each, since more than two views take a square matrix of all their axes.
 _TRIAL_ROWS, _HELD_ROWS, _FOLDS = 6000, 1000, 4

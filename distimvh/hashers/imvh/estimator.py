@@ -46,7 +46,7 @@ class IMVH(MultiViewHasher):
     alpha, beta : float, or one per view in a list or dict
         The weights of between-view distinctiveness and within-view similarity.
     n_outer : int
-        Rounds over the views; 0 keeps the start.
+        Rounds over the views; 0 keeps the start, as does having no labels.
     n_inner : int
         Sweeps of graph cuts per view and round; 0 leaves the cuts out.
 

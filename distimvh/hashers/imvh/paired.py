@@ -4,15 +4,13 @@ import numpy as np
 
 from distimvh.encoding.encoder import Encoder
 from distimvh.errors import InputError
-from distimvh.hashers.imh.anchors import kmeans_anchors
 from distimvh.hashers.imvh.canonical import LEAST_PAIRS, find_shared_space
 from distimvh.hashers.imvh.features import prepare
 from distimvh.hashers.imvh.refine import Refinement, label_targets
-from distimvh.hashers.linalg import nearest, root_mean_square, sample_rows, unit_rows
-from distimvh.sources.tables.labels import Labels, from_array
+from distimvh.hashers.linalg import root_mean_square, sample_rows
+from distimvh.sources.tables.labels import Labels
 
 _MOST_PAIRS, _CODED_ROWS = 60_000, 8000
-_CLUSTERS = 32
 
 
 def train_on_pairs(
@@ -42,16 +40,8 @@ def train_on_pairs(
     places = space.places(coded)[: len(views)]
     lengths = [np.float32(root_mean_square(V)) for V in places]
     places = [V / length for V, length in zip(places, lengths, strict=True)]
-    similar = _clusters(np.mean(places, axis=0), rng) if labels is None else labels.take(coded)
-    maps = refinement.maps(places, similar, rng)
+    maps = refinement.maps(places, labels and labels.take(coded), rng)
     return [
         spectrum.encoder(directions @ W[:-1] / length, W[-1])
         for spectrum, directions, W, length in zip(space.spectra, space.directions, maps, lengths, strict=False)
     ]
-
-
-def _clusters(places: np.ndarray, rng: np.random.Generator) -> Labels:
-    """Pseudo-labels for the graph cuts: k-means on the rows' directions in the shared space."""
-    directions = unit_rows(places)
-    centres = kmeans_anchors(directions, min(_CLUSTERS, len(places) // 4), rng)
-    return from_array(nearest(directions, centres, 1)[0][:, 0], "the clusters", len(places))

@@ -85,10 +85,13 @@ class Refinement:
     init: str
     schedule: Schedule
 
-    def maps(self, inputs: list[np.ndarray], labels: Labels, rng: np.random.Generator) -> list[np.ndarray]:
-        """For each view's `inputs`, (n, columns), a map of shape (columns + 1, n_bits) with the bias last."""
+    def maps(self, inputs: list[np.ndarray], labels: Labels | None, rng: np.random.Generator) -> list[np.ndarray]:
+        """For each view's `inputs`, (n, columns), a map of shape (columns + 1, n_bits) with the bias last.
+
+        Without labels the start is kept. Cuts on clusters of the inputs add no mAP, and lose partners.
+        """
         maps = [np.vstack([W, np.zeros((1, self.n_bits), np.float32)]) for W in self._start(inputs, rng)]
-        if not self.schedule.n_outer:
+        if labels is None or not self.schedule.n_outer:
             return maps
         views = [_Linear(X) for X in inputs]
         codes = [signs(view.rows @ W) for view, W in zip(views, maps, strict=True)]
