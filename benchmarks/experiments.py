@@ -13,9 +13,7 @@ from benchmarks.protocols import load_set
 from benchmarks.quality import TABLE_1
 from distimvh import Comparison, Index, compare, hamming_search, make_hasher, train, tune
 from distimvh.hashers.imh.embeddings import EMBEDDINGS
-from distimvh.hashers.imvh.classifier import fit_classifier
 from distimvh.locations import locate
-from distimvh.metrics.protocols import PROTOCOLS
 from distimvh.metrics.relevance import label_counts, mean_average_precision
 from distimvh.workflows.plots import Line, draw, plot_comparison
 
@@ -80,7 +78,7 @@ def joined(scores: Any) -> str:
 
 def cross_modal(page: Page, name: str, protocol: str, seeds: Any) -> Comparison:
     views, labels = load_set(name)
-    methods = ["imvh", "imvh-paper", *RIVALS]
+    methods = ["imvh-paper", *RIVALS]
     result = across(page.run(name, views, labels=labels, methods=methods, n_bits=BITS, seeds=seeds, protocol=protocol))
     page.say(f"### {name}: image→text / text→image, `{protocol}` protocol, seeds {', '.join(map(str, seeds))}")
     page.table(
@@ -103,7 +101,8 @@ def cross_modal(page: Page, name: str, protocol: str, seeds: Any) -> Comparison:
 
 def imvh_experiments(page: Page) -> None:
     page.say(
-        "## IMVH\n\nThe paper's Flickr experiments run on Corel5K (GIST and tags), and on NUS-WIDE if it is supplied."
+        "## IMVH\n\nThe paper's Flickr experiments run on Corel5K (GIST and tags), and on NUS-WIDE if it is supplied.\n"
+        "Our own `imvh` is [measured apart](choosing.md#imvh)."
     )
     wiki, (views, labels) = cross_modal(page, "wiki", "imvh-paper", (0, 1, 2)), load_set("wiki")
     worst = min(s["map"] for run in wiki.runs if run["method"] in RIVALS for s in run["scores"].values())
@@ -116,7 +115,7 @@ def imvh_experiments(page: Page) -> None:
         cross_modal(page, "nuswide", "imvh-paper-nuswide", (0, 1, 2))
 
     page.say("### Same-view retrieval: corel5k, image→image / tags→tags, seed 0")
-    methods, (corel, classes) = ["imvh", "imvh-paper", "pdh", "cca-itq", "itq", "sh", "lsh"], load_set("corel5k")
+    methods, (corel, classes) = ["imvh-paper", "pdh", "cca-itq", "itq", "sh", "lsh"], load_set("corel5k")
     result = page.run("corel5k", corel, labels=classes, methods=methods, n_bits=BITS, seeds=0, protocol="imvh-paper")
     same = {
         (m, b): np.concatenate([values(result, method=m, bits=b, direction=f"{v}→{v}") for v in corel])
@@ -166,26 +165,6 @@ def imvh_experiments(page: Page) -> None:
 def chance(labels: Any) -> float:
     codes = np.random.default_rng(0).integers(0, 256, (len(labels), 8), np.uint8)
     return mean_average_precision(label_counts(codes, labels, codes[::-1], labels))
-
-
-def codewords(data: Any, seed: int) -> list[float]:
-    """The control: a random balanced code per class, summed by the logits of imvh's own classifier."""
-    (views, labels), rng, codes = data, np.random.default_rng(seed), []
-    split = PROTOCOLS["held-out"](len(labels), seed)
-    known = labels.take(split.training)
-    words = rng.permuted(np.resize([1.0, -1.0], (64, len(labels.names) + len(labels.names) % 2)), axis=1).T[
-        : len(labels.names)
-    ]
-    for X in views.values():
-        every = np.arange(len(known))
-        fit = fit_classifier(X[split.training].astype(np.float32), known.matrix().toarray(), every, "auto", False, rng)
-        logits = fit.logits(X.astype(np.float32))
-        codes.append(np.packbits((logits - logits.mean(axis=1, keepdims=True)) @ words > 0, axis=1))
-    stored, asked = labels.take(split.database), labels.take(split.queries)
-    return [
-        mean_average_precision(label_counts(b[split.database], stored, a[split.queries], asked))
-        for a, b in (codes, codes[::-1])
-    ]
 
 
 def single_view(page: Page, name: str, source: Any, labels: Any = None, **options: Any) -> None:
@@ -270,24 +249,7 @@ def imh_experiments(page: Page) -> None:
 def controls(page: Page) -> None:
     import faiss
 
-    page.say(
-        "## Controls\n\n`imvh` against random class codewords on the same features: "
-        "64 bits, `held-out` protocol, seeds 0, 1, 2."
-    )
-    rows = []
-    for name in ("wiki", "corel5k"):
-        views, labels = data = load_set(name)
-        ours = values(across(page.run(name, views, labels=labels, methods="imvh", n_bits=64)), method="imvh")
-        rows.append(
-            {
-                "data": name,
-                "imvh": joined(ours),
-                "codewords": joined(np.mean([codewords(data, s) for s in range(3)], axis=0)),
-            }
-        )
-    page.table(rows)
-
-    page.say("`itq` against FAISS's ITQ on the SIFT corpus: the true top 10 within 1,000 candidates.")
+    page.say("## Controls\n\n`itq` against FAISS's ITQ on the SIFT corpus: the true top 10 within 1,000 candidates.")
     base, queries, truth, rows = *(load(texmex(part)) for part in ("base", "query", "groundtruth")), []
     for n_bits in (64, 128):
         peer, model = faiss.index_factory(base.shape[1], f"ITQ{n_bits},LSH"), train(base, "itq", n_bits)

@@ -14,6 +14,7 @@ from benchmarks.quality import pair
 from distimvh import IMVH, make_hasher
 from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.model import Model
+from distimvh.hashers.imvh.classifier import fit_classifier
 from distimvh.metrics.protocols import PROTOCOLS
 from distimvh.metrics.relevance import label_counts, mean_average_precision
 from distimvh.sources.tables.label_files import as_labels
@@ -73,11 +74,31 @@ def quality() -> None:
     rows = []
     for name, protocol, has_labels, floor in CASES:
         data = _load(name)
-        (codes, reranked), uncut = scores(data, protocol, has_labels), scores(data, protocol, has_labels, n_inner=0)[0]
+        codes, reranked = scores(data, protocol, has_labels)
+        gain = codes - scores(data, protocol, has_labels, n_inner=0)[0] if has_labels else None
         case = {"data": name, "protocol": protocol, "labels": has_labels}
-        figures = {"mAP": codes, "re-ranked": reranked, "cuts add": codes - uncut, "floor": floor}
+        figures = {"mAP": codes, "re-ranked": reranked, "cuts add": gain, "floor": floor}
         rows.append(case | {key: pair(value) for key, value in figures.items()} | {"met": all(codes >= floor)})
     show("imvh at 64 bits; with two views, image→text / text→image", rows)
+
+
+def control() -> None:
+    """What a learnt code must beat: a random balanced word for each class, summed by `imvh`'s own logits."""
+    rows = []
+    for name in ("wiki", "corel5k"):
+        (views, labels), found = load_set(name), []
+        for seed in SEEDS["held-out"]:
+            split, rng = PROTOCOLS["held-out"](len(labels), seed), np.random.default_rng(seed)
+            targets = labels.take(split.training).matrix().toarray()
+            words = rng.permuted(np.resize([1.0, -1.0], (64, targets.shape[1])), axis=1).T
+            values = []
+            for X in (X.astype(np.float32) for X in views.values()):
+                classifier = fit_classifier(X[split.training], targets, np.arange(len(targets)), "auto", False, rng)
+                values.append(classifier.logits(X) @ words)
+            known = labels.take(split.queries), labels.take(split.database)
+            found.append([_by_hamming(a[split.queries], b[split.database], *known) for a, b in (values, values[::-1])])
+        rows.append({"data": name, "mAP": pair(np.mean(found, axis=0))})
+    show("Random class codewords, held-out", rows)
 
 
 def _top_10(products: np.ndarray, partners: np.ndarray) -> float:
@@ -125,5 +146,5 @@ def encoding() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("quality", "partners", "encoding"):
-        {"quality": quality, "partners": partners, "encoding": encoding}[part]()
+    for part in sys.argv[1:] or ("quality", "control", "partners", "encoding"):
+        {"quality": quality, "control": control, "partners": partners, "encoding": encoding}[part]()
