@@ -2,16 +2,20 @@
 
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
+from stored import make_format_2 as format_2
 
 from distimvh import Index, load_model
 
 STORED = Path(__file__).parents[1] / "stored/format-1"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
 X = np.load(STORED / "vectors.npy")
+ANSWERS_2 = json.loads((format_2.FOLDER / "answers.json").read_text())
+DATA_2 = dict(np.load(format_2.FOLDER / "data.npz"))
 
 
 @pytest.mark.parametrize("method", ANSWERS["models"])
@@ -34,3 +38,55 @@ def test_a_stored_index_gives_its_recorded_answers_and_takes_changes(tmp_path, n
     index.delete(ids=["050"])
     index.compact()
     assert index.get(ids=["051"]).rows.tolist() == [51] and len(index) == 56
+
+
+@pytest.mark.parametrize("name", ANSWERS_2["models"])
+def test_a_model_of_format_2_gives_its_recorded_codes(name):
+    model = load_model(format_2.FOLDER / f"{name}.npz")
+    assert format_2.recorded_codes(name, model, DATA_2) == ANSWERS_2["models"][name]
+
+
+def unpack(name, folder):
+    """Put an index of format 2 in `folder`, beside the files that it was built from. Returns its rows."""
+    with tarfile.open(format_2.FOLDER / f"{name}.idx.tar.gz") as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            (file := folder / "index" / member.name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(archive.extractfile(member).read())
+    format_2.write_sources(folder, rows := format_2.rows_for(name, DATA_2))
+    return rows
+
+
+def assert_recorded_answers(name, index):
+    """Distances may differ in their last bits between processors."""
+    answers = format_2.ask(name, index, DATA_2)
+    for question, columns in ANSWERS_2["indexes"][name].items():
+        for column, values in columns.items():
+            expected = pytest.approx(values, rel=1e-4, abs=1e-5) if isinstance(values[0], float) else values
+            assert answers[question][column] == expected, (question, column)
+
+
+@pytest.mark.parametrize("name", ANSWERS_2["indexes"])
+def test_an_index_of_format_2_gives_its_recorded_answers_and_takes_changes(tmp_path, name):
+    rows = unpack(name, tmp_path)
+    index = Index.open(tmp_path / "index", sources=format_2.added_arrays(name, rows), n_threads=1)
+    index.verify()
+    index.relink(tmp_path / "built.npy", tmp_path / "parts")
+    assert_recorded_answers(name, index)
+
+    assert index.add(tmp_path / "parts", items=format_2.items(120, 160)) == 0
+    assert index.add(rows[200:], items=format_2.items(200, 210), batch="from 160") == 0
+    assert index.add(rows[200:], items=format_2.items(195, 205), upsert=True) == 10
+    assert index.delete(ids=["130"]) == 1
+    kept = index.get(ids=["000", "131", "194"]).to_table()
+    index.compact()
+    index.vacuum(0)
+    index.verify()
+    assert index.get(ids=["000", "131", "194"]).to_table() == kept
+    assert index.get(ids=["195"]).rows.tolist() == [200] and len(index) == 176
+
+
+@pytest.mark.skipif(not format_2.HERE.exists(), reason="its sources are recorded under /proc/self/cwd")
+def test_an_index_of_format_2_finds_the_files_that_it_recorded(tmp_path, monkeypatch):
+    rows = unpack("itq", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert_recorded_answers("itq", Index.open(tmp_path / "index", sources=format_2.added_arrays("itq", rows)))
