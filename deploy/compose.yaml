@@ -3,10 +3,10 @@ x-common: &common
   build:
     context: ..
     dockerfile: deploy/Dockerfile
+    args:
+      PYTHON: "${PYTHON_VERSION:-3.13}"
   image: distimvh
   user: "${USER_ID:-1000}"
-  environment:
-    XDG_CACHE_HOME: /tmp/cache
   volumes:
     # The same path as on the host, so that the host's commands and the workers name the same files.
     - "${DATA:?set DATA to the absolute path of the data folder}:${DATA}"
