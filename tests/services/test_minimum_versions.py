@@ -21,6 +21,10 @@ def test_every_dependency_is_at_its_minimum(python):
     assert list(map(Version, found)) == [Version(minimum_of(requirement)) for requirement in DEPENDENCIES]
 
 
+def test_checksums_are_not_computed_in_pure_python(python):
+    assert output_of(python, "-c", "import google_crc32c; print(google_crc32c.implementation)") == "c\n"
+
+
 @pytest.mark.parametrize("job", ["life on a local cluster", "commands"])
 def test_with_the_minimum_versions(python, job, tmp_path):
     driver = Path(__file__).with_name("drivers.py")
