@@ -17,8 +17,9 @@ from distimvh.index.search.query_ids import QueryIds
 from distimvh.index.upkeep.vacuum import vacuum
 from distimvh.index.upkeep.verify import Verified, verify
 from distimvh.index.write.add import AddOptions, add
-from distimvh.index.write.build import build, items_in_source, offering_no_items, vectors_beside
+from distimvh.index.write.build import build
 from distimvh.index.write.compact import compact
+from distimvh.index.write.given_items import items_in_source, offering_no_items, vectors_beside
 from distimvh.index.write.relink import relink
 from distimvh.index.write.transaction import Outcome
 from distimvh.limits import MAX_MATCHES

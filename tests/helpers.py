@@ -85,3 +85,10 @@ def recall(hits, X, Q, metric="l2", live=None):
 def assert_same(hits, expected):
     np.testing.assert_array_equal(hits.rows, expected.rows)
     np.testing.assert_array_equal(hits.distances, expected.distances)
+
+
+def as_items(data, source, schema=None):
+    """An item table, whole and in memory."""
+    from distimvh.sources.tables.items import open_items
+
+    return open_items(data, source, schema)[0].read()

@@ -54,7 +54,7 @@ def build(
     if not trained and (training.sample or training.labels or training.params or (training.bits and model)):
         raise click.UsageError("--bits, --sample, --labels and --set go with --method")
     from distimvh.api import Index
-    from distimvh.index.write.build import items_in_source, vectors_beside
+    from distimvh.index.write.given_items import items_in_source, vectors_beside
 
     rows = reading.codes(source, training.bits) if packed else vectors_beside(source, chosen["items"], reading.options)
     if chosen.pop("dry_run"):
@@ -88,7 +88,7 @@ def add(
     index: str, source: str, packed: bool, reading: Reading, compute: Compute, report: Report, **chosen: Any
 ) -> None:
     """Append SOURCE, encoded by the index's own model. A retry adds its rows once, and a folder only its new files."""
-    from distimvh.index.write.build import vectors_beside
+    from distimvh.index.write.given_items import vectors_beside
 
     with compute.opened(index) as opened:
         if packed and opened.model:

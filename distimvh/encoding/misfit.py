@@ -105,7 +105,7 @@ class Gauge:
         return 1 - np.abs(values).sum(axis=1) ** 2 / (encoder.n_bits * _squares(values))
 
 
-class OffsetGauge(Gauge):
+class _OffsetGauge(Gauge):
     """For the models of `nearest`, in their own frame. Neither `offset` nor `blur` applies."""
 
     def __init__(self, quantiser: Quantiser) -> None:
@@ -119,7 +119,7 @@ class OffsetGauge(Gauge):
 
 
 def make_gauge(encoder: Encoder | Quantiser) -> Gauge:
-    return OffsetGauge(encoder) if isinstance(encoder, Quantiser) else Gauge(encoder)
+    return _OffsetGauge(encoder) if isinstance(encoder, Quantiser) else Gauge(encoder)
 
 
 def _span_of(encoder: Encoder) -> np.ndarray | None:

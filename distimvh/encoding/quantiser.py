@@ -80,7 +80,7 @@ class Quantiser:
         whole_number("n_bits", self.n_bits, 1, 8 * dim)
         shapes = {"mean": (dim,), "signs": (n_rounds(dim), dim), "anchors": (n_cells, dim), "steps": (n_cells,)}
         if self.is_product:
-            shapes |= {"guides": (n_cells - 1, guide_width(dim)), "guide_steps": (n_cells - 1,), "radii": (n_cells,)}
+            shapes |= {"guides": (n_cells - 1, _guide_width(dim)), "guide_steps": (n_cells - 1,), "radii": (n_cells,)}
         for name, shape in shapes.items():
             array = getattr(self, name)
             if array is None or array.shape != shape or not array.size or not np.isfinite(array).all():
@@ -214,7 +214,7 @@ class Quantiser:
         raise InputError("a model of `nearest` has no real value behind each bit; use encode, or another method")
 
 
-def guide_width(dim: int) -> int:
+def _guide_width(dim: int) -> int:
     return -(-dim // LANES) * LANES + LANES
 
 

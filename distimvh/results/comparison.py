@@ -24,6 +24,22 @@ def _across_views(runs: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
+def _over_seeds(runs: list[dict[str, Any]], has_partners: bool) -> dict[str, Any]:
+    """What some runs that differ only in their seeds have in common, and the means of their scores."""
+    maps = [run["map"] for run in runs]
+    group = {name: runs[0][name] for name in ("method", "bits", "params")}
+    group |= {"seeds": len(runs), "map": _mean(maps)}
+    group["map_spread"] = float(np.std(maps, ddof=1)) if len(runs) > 1 and maps[0] else None
+    for name in ("precision", "recall"):
+        group[f"{name}_at_100"] = _mean([run[f"{name}_at"].get("100") for run in runs])
+    if has_partners:
+        group |= _across_views(runs)
+    curves = [f"{name}_by_radius" for name in ("precision", "recall", "retrieved")]
+    for name in ("train_seconds", "encoded_per_second", *curves):
+        group[name] = _mean([run.get(name) for run in runs])
+    return group
+
+
 @dataclass(frozen=True)
 class Comparison:
     """`runs` holds a dict for each method, bit length, setting and seed: its scores by direction, or its "error"."""
@@ -36,34 +52,15 @@ class Comparison:
         return [run for run in self.runs if "error" in run]
 
     def _groups(self) -> list[dict[str, Any]]:
-        """The means over seeds, curves included."""
+        """For each direction, method, bit length and setting, the means over its seeds, curves included."""
         groups: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
         for run in self.runs:
             for direction, scores in run.get("scores", {}).items():
-                groups.setdefault((direction, run["method"], run["bits"], json.dumps(run["params"])), []).append(
-                    run | scores
-                )
+                key = direction, run["method"], run["bits"], json.dumps(run["params"])
+                groups.setdefault(key, []).append(run | scores)
         has_partners = any(run.get("partner_recall_at") for runs in groups.values() for run in runs)
-        curves = [f"{name}_by_radius" for name in ("precision", "recall", "retrieved")]
-        return [
-            {"direction": direction, "method": method, "bits": bits, "params": runs[0]["params"], "seeds": len(runs)}
-            | {"map": _mean([run["map"] for run in runs])}
-            | {
-                "map_spread": float(np.std([run["map"] for run in runs], ddof=1))
-                if len(runs) > 1 and runs[0]["map"]
-                else None
-            }
-            | {
-                f"{name}_at_100": _mean([run[f"{name}_at"].get("100") for run in runs])
-                for name in ("precision", "recall")
-            }
-            | (_across_views(runs) if has_partners else {})
-            | {
-                name: _mean([run.get(name) for run in runs])
-                for name in ("train_seconds", "encoded_per_second", *curves)
-            }
-            for (direction, method, bits, _), runs in sorted(groups.items(), key=lambda group: group[0][0])
-        ]
+        by_direction = sorted(groups, key=lambda key: key[0])
+        return [{"direction": key[0]} | _over_seeds(groups[key], has_partners) for key in by_direction]
 
     def summary(self) -> list[dict[str, Any]]:
         """One row per direction, method, bit length and setting: means over the seeds, and mAP's standard deviation."""

@@ -60,15 +60,15 @@ class PartsFolder:
         return self.location / f"part-{number:06d}.parquet"
 
     def missing(self, n_parts: int) -> list[int]:
-        """A part appears whole or not at all."""
+        """The numbers of the parts that have yet to be written. With any, the folder is no longer finished."""
         names = set(self.location.children())
-        if (
-            numbers := [number for number in range(n_parts) if self.part(number).name not in names]
-        ) and _FINISHED in names:
+        numbers = [number for number in range(n_parts) if self.part(number).name not in names]
+        if numbers and _FINISHED in names:
             (self.location / _FINISHED).delete()
         return numbers
 
     def finish(self) -> None:
+        """Remove what only a rerun would need, and mark the folder as whole."""
         for name in self.location.children():
             if name.endswith(".partial") or name == self.work.name:
                 (self.location / name).delete()

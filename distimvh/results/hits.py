@@ -150,6 +150,7 @@ def _hit_table(result: Hits | Matches) -> "pa.Table":
 
 
 def join(parts: Sequence[Result]) -> Result:
+    """The results of consecutive batches of queries, as one."""
     first = parts[0]
     if len(parts) == 1:
         return first

@@ -27,6 +27,5 @@ class Records(WithItems):
     def to_table(self) -> pa.Table:
         """row, id, code (a list of bytes) and the other item columns."""
         extras = {} if self.cells is None else {"cell": self.cells, "norm": self.norms}
-        return self._table(
-            {}, {"code": pa.FixedSizeListArray.from_arrays(self.codes.ravel(), self.codes.shape[1])} | extras
-        )
+        codes = pa.FixedSizeListArray.from_arrays(self.codes.ravel(), self.codes.shape[1])
+        return self._table({}, {"code": codes} | extras)

@@ -73,7 +73,7 @@ def _no_columns(batch: Hits | Matches, kind: str) -> None:
         raise InputError(f"{kind} cannot hold item columns; write .parquet, .jsonl or .csv")
 
 
-def write_npz(batches: Batches, out: IO[bytes]) -> None:
+def _write_npz(batches: Batches, out: IO[bytes]) -> None:
     with ExitStack() as stack:
         spools: dict[str, Spool] = {}
         n_matches = 0
@@ -93,7 +93,7 @@ def write_npz(batches: Batches, out: IO[bytes]) -> None:
                 spool.write_npy(member)
 
 
-def write_ivecs(batches: Batches, out: IO[bytes]) -> None:
+def _write_ivecs(batches: Batches, out: IO[bytes]) -> None:
     """For each query, the number of hits and then their rows."""
     for batch in batches:
         _no_columns(batch, ".ivecs")
@@ -107,8 +107,8 @@ WRITERS: dict[str, Callable[[Batches, IO[bytes]], None]] = {
     "csv": lambda batches, out: _write_csv(_tables(batches), out),
     "jsonl": lambda batches, out: _write_jsonl(_tables(batches), out),
     "parquet": lambda batches, out: _write_parquet(_tables(batches), out),
-    "npz": write_npz,
-    "ivecs": write_ivecs,
+    "npz": _write_npz,
+    "ivecs": _write_ivecs,
 }
 
 

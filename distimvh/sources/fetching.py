@@ -9,14 +9,14 @@ from distimvh.locations import Location
 
 T = TypeVar("T")
 R = TypeVar("R")
-MOST_FETCHED = 256  # Of one block. More requests than this take longer than the block does.
+_MOST_FETCHED = 256  # Of one block. More requests than this take longer than the block does.
 _LEAST_WASTE = 8
 _REQUESTS_AT_ONCE = 32
 
 
 def is_worth_fetching(n_wanted: int, n_rows: int) -> bool:
     """Whether to ask for `n_wanted` rows one by one, and not for the range of `n_rows` that holds them."""
-    return n_wanted <= MOST_FETCHED and _LEAST_WASTE * n_wanted <= n_rows
+    return n_wanted <= _MOST_FETCHED and _LEAST_WASTE * n_wanted <= n_rows
 
 
 def overlapped(request: Callable[[T], R], arguments: Sequence[T]) -> list[R]:

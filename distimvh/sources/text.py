@@ -105,7 +105,12 @@ def top_rows(text: str, delimiter: str, location: Location) -> list[Row]:
 
 def usual_width(rows: list[Row]) -> int:
     """The commonest number of filled cells; of several, the largest."""
-    return max(Counter(len(row.filled) for row in rows).items(), key=lambda pair: pair[::-1], default=(0,))[0]
+    counts = Counter(len(row.filled) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width), default=0)
+
+
+def _are_spaced_numbers(words: list[str]) -> bool:
+    return len(words) > 1 and all(map(is_number, words)) and "," not in "".join(words)
 
 
 def find_delimiter(text: str, location: Location, spaces: bool = False) -> str:
@@ -127,11 +132,7 @@ def find_delimiter(text: str, location: Location, spaces: bool = False) -> str:
 
     best = max("\t;,", key=regularity)
     lines = [line.split() for line in text[:_HEAD_BYTES].splitlines() if line.strip()]
-    spaced = (
-        sum(len(words) > 1 and all(map(is_number, words)) and "," not in "".join(words) for words in lines)
-        if spaces
-        else 0
-    )
+    spaced = sum(map(_are_spaced_numbers, lines)) if spaces else 0
     if spaced > len(lines) / 2 and spaced > regularity(best):
         return " "
     return best if regularity(best) else ","

@@ -49,7 +49,7 @@ class CellFile:
 
 
 @dataclass(frozen=True)
-class Layer:
+class _Layer:
     files: tuple[CellFile, ...]
 
 
@@ -77,7 +77,7 @@ def _checksums(records: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def write_cell_file(root: Location, folder: str, number: int, cells: np.ndarray, records: np.ndarray) -> CellFile:
-    """There must be one or more records."""
+    """Store one or more records, which are in row order, by their cells."""
     body, table = file_content(cells, records)
     digest = write_file(root / f"cells/{folder}/{number}", body, table)
     (n_rows, record_bytes), bounds = records.shape, (int(cells.min()), int(cells.max()) + 1)
@@ -97,7 +97,7 @@ def _read(location: Location, start: int, stop: int) -> np.ndarray:
 
 
 def read_table(root: Location, file: CellFile) -> np.ndarray:
-    """With the fields `cell` and `count`."""
+    """A cell file's table, checked: the `cell`, `count` and `checksum` of each cell that has records."""
     data = _read(root / file.path, file.nbytes, file.nbytes + file.n_entries * _ENTRY.itemsize)
     if digest_bytes(data) != file.table_digest:
         raise mismatch(root / file.path)
@@ -109,7 +109,7 @@ def load_table(root: Location, file: CellFile) -> np.ndarray:
 
 
 def read_cells(root: Location, file: CellFile, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Some entries of the table and their checked records, again and again, for all cells that the mask has."""
+    """The cells in the mask `wanted`, a run of neighbours at a time: their entries of the table, and their records."""
     table, location = load_table(root, file), root / file.path
     entries = np.flatnonzero(wanted[table["cell"]])
     offsets = np.r_[0, np.cumsum(table["count"], dtype=np.int64)] * file.record_bytes
@@ -126,11 +126,11 @@ def layer_file(root: Location, ref: LayerRef) -> Location:
 
 
 def write_layer(root: Location, name: str, files: list[CellFile]) -> LayerRef:
-    """It is not yet placed among the index's rows."""
-    digest = write_file(root / f"cells/{name}/layer.json", checked_json.dump(Layer(tuple(files))))
+    """Store the list of a layer's files. The reference is not yet placed among the index's rows."""
+    digest = write_file(root / f"cells/{name}/layer.json", checked_json.dump(_Layer(tuple(files))))
     return LayerRef(name, digest, 0, 0, sum(file.n_rows for file in files))
 
 
 def read_layer(root: Location, ref: LayerRef) -> tuple[CellFile, ...]:
     location = layer_file(root, ref)
-    return load_checked(location, ref.digest, lambda data: checked_json.parse(Layer, data.tobytes(), location)).files
+    return load_checked(location, ref.digest, lambda data: checked_json.parse(_Layer, data.tobytes(), location)).files

@@ -34,13 +34,13 @@ def plain(value: Any) -> Any:
 
 
 def dump(record: Any) -> bytes:
-    """A record without a `format` field of its own is written in the newest."""
+    """A record as JSON with its checksum. One without a `format` field of its own is written in the newest."""
     body = {"format": NEWEST_FORMAT} | plain(record)
     return json.dumps(body | {"checksum": digest_json(body)}, separators=(",", ":"), sort_keys=True).encode()
 
 
 def parse(kind: type[T], data: bytes, location: object, upgrade: Callable[[Any], Any] = lambda body: body) -> T:
-    """`upgrade` takes the fields of any released format to those of `kind`."""
+    """A record of this `kind`, checked. `upgrade` takes the fields of any released format to those of `kind`."""
     with _interpreting(location):
         body = json.loads(data)
         if body.pop("checksum") != digest_json(body):

@@ -60,6 +60,6 @@ def load_checked(location: Location, digest: str, parse: Callable[[np.ndarray], 
 
 
 def write_file(location: Location, *parts: object) -> str:
-    """Returns its digest. It is durable once the transaction has flushed its folder."""
+    """Write a file and return its digest. It is durable once the transaction has flushed its folder."""
     location.write(*parts, in_batch=True)
     return digest_bytes(*parts)

@@ -29,7 +29,7 @@ def hash_ids(ids: pa.Array) -> np.ndarray:
 
 
 def sorted_entries(hashes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Equal hashes stay in the order given."""
+    """The (hash, row) pairs in the order of their hashes. Equal hashes stay in the order given."""
     entries, order = np.empty(len(hashes), ENTRY), np.argsort(hashes, kind="stable")
     entries["hash"], entries["row"] = hashes[order], rows[order]
     return entries
@@ -53,7 +53,7 @@ def _piece_name(piece: int, n_pieces: int) -> str:
 
 
 def write_piece(folder: Location, piece: int, n_pieces: int, entries: np.ndarray) -> dict[str, str]:
-    """Returns its files' names and digests."""
+    """Store one piece of a table from its sorted entries, and return its files' names and digests."""
     n_buckets, name = 1 << max(1, (len(entries) // _BUCKET_ENTRIES).bit_length()), _piece_name(piece, n_pieces)
     counts = np.bincount(_buckets(entries["hash"], n_pieces, n_buckets), minlength=n_buckets)
     offsets = ENTRY.itemsize * np.r_[0, np.cumsum(counts)]

@@ -27,10 +27,10 @@ def parse_schema(text: str) -> pa.Schema:
 
 
 def write_items(folder: Location, number: int, items: pa.Table) -> dict[str, str]:
+    """Store a shard's items, and return the digest of each kind of file."""
     ids, sums = shard_file(folder, "ids", number), shard_file(folder, f"ids{SUMS}", number)
-    files = dict(
-        zip(("ids", f"ids{SUMS}"), write_ragged(ids, sums, *flatten(items["id"].combine_chunks())), strict=True)
-    )
+    ids_digest, sums_digest = write_ragged(ids, sums, *flatten(items["id"].combine_chunks()))
+    files = {"ids": ids_digest, f"ids{SUMS}": sums_digest}
     if items.num_columns > 1:
         from pyarrow import parquet
 

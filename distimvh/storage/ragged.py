@@ -15,33 +15,33 @@ from distimvh.locations import Location
 from distimvh.sources.tables.values import as_arrow
 from distimvh.storage.files import identity, mismatch, read_checked, write_file
 
-PAGE = 4096
+_PAGE = 4096
 SUMS = "-sums"
 _FETCH_GAP = 256  # Pages; fetching this many unwanted ones costs less than another request.
 
 
 def _page_sums(data: np.ndarray, pages: np.ndarray) -> np.ndarray:
     view = data.data
-    return np.array([xxh3_64_intdigest(view[at : at + PAGE]) for at in (pages * PAGE).tolist()], "<u8")
+    return np.array([xxh3_64_intdigest(view[at : at + _PAGE]) for at in (pages * _PAGE).tolist()], "<u8")
 
 
 def write_ragged(location: Location, sums: Location, offsets: np.ndarray, payload: np.ndarray) -> tuple[str, str]:
-    """Returns the digests of both files."""
+    """Store the strings and their pages' checksums, and return the digests of both files."""
     data = np.concatenate([np.r_[len(offsets) - 1, offsets].astype("<i8").view(np.uint8), payload])
-    return write_file(location, data), write_file(sums, _page_sums(data, np.arange(-(-len(data) // PAGE))))
+    return write_file(location, data), write_file(sums, _page_sums(data, np.arange(-(-len(data) // _PAGE))))
 
 
 class Ragged:
     def __init__(self, location: Location, sums: np.ndarray) -> None:
         self._location, self._sums, self.nbytes = location, sums, location.stat().size
-        if -(-self.nbytes // PAGE) != len(sums):
+        if -(-self.nbytes // _PAGE) != len(sums):
             raise mismatch(location)
         if location.is_local:
             self._data = location.view(0, self.nbytes)
         else:  # Takes memory only where pages are fetched into it.
             self._data = np.frombuffer(mmap.mmap(-1, self.nbytes), np.uint8)
         self._checked = np.zeros(len(sums), bool)
-        self._require(np.array([0, len(sums) * PAGE - 1]), np.array([1, len(sums) * PAGE]))
+        self._require(np.array([0, len(sums) * _PAGE - 1]), np.array([1, len(sums) * _PAGE]))
         self.n = int(self._data[:8].view("<i8")[0])
         self._start = 8 * (self.n + 2)
         self._offsets = self._data[8 : self._start].view("<i8")
@@ -49,15 +49,15 @@ class Ragged:
     def _require(self, starts: np.ndarray, stops: np.ndarray) -> None:
         if self._checked.all():
             return
-        opened = np.bincount(starts // PAGE, minlength=len(self._sums) + 1)
-        closed = np.bincount(-(-stops // PAGE), minlength=len(self._sums) + 1)
+        opened = np.bincount(starts // _PAGE, minlength=len(self._sums) + 1)
+        closed = np.bincount(-(-stops // _PAGE), minlength=len(self._sums) + 1)
         pages = np.flatnonzero((np.cumsum(opened - closed)[:-1] > 0) & ~self._checked)
         if len(pages) and not self._location.is_local:
             for run in np.split(pages, np.flatnonzero(np.diff(pages) > _FETCH_GAP) + 1):
-                start, stop = int(run[0]) * PAGE, min((int(run[-1]) + 1) * PAGE, self.nbytes)
+                start, stop = int(run[0]) * _PAGE, min((int(run[-1]) + 1) * _PAGE, self.nbytes)
                 fetched = self._location.view(start, stop)
-                for at in (run * PAGE).tolist():
-                    self._data[at : at + PAGE] = fetched[at - start : at - start + PAGE]
+                for at in (run * _PAGE).tolist():
+                    self._data[at : at + _PAGE] = fetched[at - start : at - start + _PAGE]
         if not np.array_equal(_page_sums(self._data, pages), self._sums[pages]):
             raise mismatch(self._location)
         self._checked[pages] = True

@@ -60,11 +60,9 @@ class Segment:
             raise ValueError("its shards are impossible")
         for shard in self.shards:
             counted = shard.n_rows == shard.stop - shard.start or "rows" in shard.files
-            if not (
-                counted
-                and {"codes", "cells"} & shard.files.keys()
-                and 0 < shard.n_rows <= self.layout.shard_rows <= MAX_SHARD_ROWS
-            ):
+            has_codes = "codes" in shard.files or "cells" in shard.files
+            fits = 0 < shard.n_rows <= self.layout.shard_rows <= MAX_SHARD_ROWS
+            if not (counted and has_codes and fits):
                 raise ValueError("a shard is impossible")
 
     @property
@@ -168,7 +166,7 @@ def write_columns(folder: Location, layout: Layout, number: int, columns: dict[s
 
 
 def write_receipt(folder: Location, receipt: Receipt) -> None:
-    """Losing one is safe."""
+    """Record that a shard is whole. The receipt need not be durable: without it the shard is written again."""
     (folder / f"receipts/{receipt.number}.json").write(checked_json.dump(receipt), durable=False, in_batch=True)
 
 

@@ -26,7 +26,7 @@ _MARKER = ".converting"
 _ZSTD = {"name": "zstd", "configuration": {"level": 3, "checksum": True}}
 
 
-def convert_chunks(folder: Location, source: Source, start: int, stop: int, rows: int, compress: bool) -> None:
+def _convert_chunks(folder: Location, source: Source, start: int, stop: int, rows: int, compress: bool) -> None:
     """Write the chunks that hold these rows."""
     (folder / _MARKER).stat()  # Fails on a worker without our disk, and after the job has ended.
     buffer = np.empty((rows, source.dim), source.dtype.newbyteorder("<"))
@@ -113,7 +113,7 @@ def _convert(source: Source, output: Location, compress: bool, overwrite: bool, 
     with _staging(output, source, runner) as folder, phase("convert", len(source)) as advance:
         runner.check_reach([folder / _MARKER, *source.some_files()] if runner.is_remote else [])
         tasks = [(folder, source.part(*span) if runner.is_remote else source, *span, rows, compress) for span in ranges]
-        runner.run(convert_chunks, tasks, done=lambda i, _: advance(ranges[i][1] - ranges[i][0]))
+        runner.run(_convert_chunks, tasks, done=lambda i, _: advance(ranges[i][1] - ranges[i][0]))
         if source.version() != version:
             raise SourceChangedError(f"{source.name} changed while it was being read; run the command again")
         metadata = array_metadata(source.shape, (rows, source.dim), source.dtype, [_ZSTD] if compress else [])

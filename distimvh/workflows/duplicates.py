@@ -17,7 +17,7 @@ from distimvh.index.search.duplicates.job import Criterion, DuplicateSearch, rea
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.joins import vectors_if_at_hand
 from distimvh.index.write.rebase import rows_lost
-from distimvh.index.write.transaction import Outcome, update
+from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.limits import distance_limit, whole_number
 from distimvh.locations import PathLike, locate
 from distimvh.results.folder import PartsFolder, is_folder
@@ -66,7 +66,7 @@ def _criterion(handle: Handle, max_distance: Any, radius: Any, where: Any, since
 
 @contextmanager
 def _temporary_folder(handle: Handle) -> Iterator[PartsFolder]:
-    """Workers may share no disk but the index's."""
+    """A folder for a job without one. On a cluster it lies in the index, since workers may share no other disk."""
     name = os.urandom(8).hex()
     location = handle.root / f"staging/{name}" if handle.runner.is_remote else locate(tempfile.gettempdir()) / name
     try:
@@ -100,7 +100,7 @@ def _delete(handle: Handle, tally: _Tally) -> Outcome:
     """In one commit, and only while every row that stands for others lives."""
     searched, kept, n_deleted = handle.snapshot, tally.kept, 0
 
-    def attempt(transaction: Any) -> bool:
+    def attempt(transaction: Update) -> bool:
         def change(now: Snapshot) -> Manifest | None:
             nonlocal n_deleted
             lost = rows_lost(searched, now)
@@ -109,7 +109,7 @@ def _delete(handle: Handle, tally: _Tally) -> Outcome:
                 raise ConflictError(f"{now.root}: another writer has deleted rows that were to be kept; run this again")
             return transaction.with_tombstones(now.manifest, added=rows) if n_deleted else None
 
-        return bool(transaction.apply("delete", change))
+        return transaction.apply("delete", change)
 
     return Outcome(update(handle, attempt), n_deleted)
 
@@ -125,6 +125,7 @@ def find_duplicates(
     output: PathLike | None,
     overwrite: bool,
 ) -> Duplicates:
+    """The options are those of `Index.duplicates`."""
     criterion = _criterion(handle, max_distance, radius, where, since)
     to_folder = output is not None and is_folder(output)
     if output is not None and not to_folder:

@@ -6,8 +6,9 @@ from typing import Any
 from distimvh.encoding.model import as_model
 from distimvh.hashers.methods import make_hasher
 from distimvh.index.spaces import make_space, space_of_method
-from distimvh.index.write.build import choose_settings, existing, first_items
+from distimvh.index.write.build import choose_settings, existing
 from distimvh.index.write.encode import NewRows
+from distimvh.index.write.given_items import first_items
 from distimvh.locations import PathLike, locate
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source, WholeSource

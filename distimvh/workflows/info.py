@@ -14,7 +14,7 @@ from distimvh.sources.narrow_floats import Widened
 from distimvh.storage.commits import FOLDERS
 
 
-def describe_model(model: Model) -> dict[str, Any]:
+def _describe_model(model: Model) -> dict[str, Any]:
     views = [{"view": name, "dim": e.dim, "features": e.features} for name, e in model._encoders.items()]
     return {"method": model.method, "bits": model.n_bits, "params": model.params, "views": views}
 
@@ -29,11 +29,11 @@ def info(path: PathLike, options: Options) -> dict[str, Any]:
     names = set(location.children())
     if names & {"manifests", "latest"} or (names and names <= FOLDERS):
         handle = Handle.open(location, ThreadRunner())
-        model = {"model": describe_model(handle.snapshot.model)} if handle.manifest.settings.model else {}
+        model = {"model": _describe_model(handle.snapshot.model)} if handle.manifest.settings.model else {}
         return {"kind": "index", "path": str(location)} | summarise(handle.snapshot) | model
     found = {key: open_file(location, key, options)} if key else list_arrays(location, options)
     if HEADER in found:
-        return {"kind": "model", "path": str(location)} | describe_model(load_model(location))
+        return {"kind": "model", "path": str(location)} | _describe_model(load_model(location))
     for source in found.values():
         warn_of_doubt(source)
     arrays = [{"name": s.name, "shape": s.shape, "dtype": _stored_type(s), "chunks": s.chunks} for s in found.values()]

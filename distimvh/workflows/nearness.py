@@ -10,6 +10,7 @@ from distimvh.index.search.pipeline import gather
 from distimvh.index.search.plan import Request, plan_nearest
 from distimvh.locations import Location
 from distimvh.progress import listening
+from distimvh.workflows.plots import Line, draw
 
 _SAMPLE, _BINS = 500, 12
 
@@ -45,14 +46,12 @@ def histogram(distances: np.ndarray) -> list[dict[str, float]]:
     width = max(width, 1) if (distances == np.round(distances)).all() else width
     bins = np.minimum(np.maximum(np.ceil(distances / width), 1), np.ceil(rough * _BINS / width)).astype(int)
     shares = np.bincount(bins)[1:] / len(distances)
-    tops = [*(float(f"{width * (number + 1):.6g}") for number in range(len(shares) - 1))]
+    tops = [float(f"{width * number:.6g}") for number in range(1, len(shares))]
     tops.append(float(f"{max(width * len(shares), distances.max()):.6g}"))
     return [{"up_to": top, "share": share} for top, share in zip(tops, shares.tolist(), strict=True)]
 
 
 def plot_histogram(bins: list[dict[str, float]], folder: Location) -> None:
-    from distimvh.workflows.plots import Line, draw
-
     tops, shares = [each["up_to"] for each in bins], [each["share"] for each in bins]
     lines = [Line("in each bin", tops, shares), Line("up to there", tops, np.cumsum(shares).tolist())]
     draw(folder / "nearest-distances.png", "A sample's distances to the nearest row", "distance", "share", {"": lines})

@@ -24,7 +24,7 @@ def job_record(handle: Handle, command: str, settings: dict[str, Any]) -> dict[s
 
 
 def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], output: PathLike, overwrite: bool) -> int:
-    """Returns the number of queries."""
+    """Run a search into a file or a folder, and return the number of queries."""
     if not is_folder(output):
         return write_results(pipeline.run(plan), output, overwrite)
     if isinstance(plan.batches, SourceBatches):
@@ -43,7 +43,10 @@ def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], outp
 def make_graph(
     handle: Handle, k: int, where: Any, effort: dict[str, Any], output: PathLike | None, overwrite: bool
 ) -> Hits | None:
-    """A single file is in row order, so the graph must first fit in memory. A folder's parts are in any order."""
+    """Return the graph, or write it to `output`.
+
+    A single file is in row order, so the graph must first fit in memory. A folder's parts are in any order.
+    """
     if output is not None and not is_folder(output):
         results_writer(locate(output))  # Refuses an unknown extension before the work.
     job, pieces = plan_graph(handle, k, where=where, **effort)

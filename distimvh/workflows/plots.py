@@ -45,9 +45,9 @@ def draw(file: Location, title: str, x_label: str, y_label: str, panels: dict[st
                     continue
                 i = labels.index(line.label)
                 style: dict[str, Any] = {
-                    "color": _COLOURS[i % 9],
-                    "marker": _MARKERS[i % 11],
-                    "linestyle": _DASHES[i // 9 % 4],
+                    "color": _COLOURS[i % len(_COLOURS)],
+                    "marker": _MARKERS[i % len(_MARKERS)],
+                    "linestyle": _DASHES[i // len(_COLOURS) % len(_DASHES)],
                 }
                 (handles[line.label],) = axes.plot(
                     line.x, line.y, markersize=5, markevery=max(1, len(line.x) // 16), **style
@@ -81,7 +81,7 @@ def _map_panels(groups: list[dict[str, Any]], setting: str = "") -> dict[str, li
     return {direction: list(lines.values()) for direction, lines in panels.items()}
 
 
-def plot_curves(groups: list[dict[str, Any]], title: str, folder: Location, suffix: str = "") -> None:
+def _plot_curves(groups: list[dict[str, Any]], title: str, folder: Location, suffix: str = "") -> None:
     """Precision against recall, and recall against rows retrieved. Each point is a Hamming radius."""
     for name, x, y, log_x in (("precision-recall", "recall", "precision", 0), ("recall", "retrieved", "recall", 10)):
         panels: dict[str, list[Line]] = {}
@@ -100,22 +100,18 @@ def plot_scores(scores: dict[str, Any], method: str, n_bits: int, folder: Locati
     if scores["map"] is not None:
         group = scores | {"method": method, "bits": n_bits, "params": {}, "direction": ""}
         draw(folder / "map.png", title, "bits", "mAP", _map_panels([group]))
-        plot_curves([group], title, folder)
+        _plot_curves([group], title, folder)
 
 
 def plot_comparison(comparison: Comparison, folder: Location) -> None:
     groups = [group for group in comparison._groups() if group["map"] is not None]
     if groups:
-        draw(
-            folder / "map.png",
-            comparison.protocol,
-            "bits",
-            "mAP",
-            _map_panels(sorted(groups, key=lambda g: g["bits"] or 0)),
-            2,
-        )
+        by_bits = sorted(groups, key=lambda group: group["bits"] or 0)
+        draw(folder / "map.png", comparison.protocol, "bits", "mAP", _map_panels(by_bits), log_x=2)
     for bits in {group["bits"] for group in groups} - {None}:
-        plot_curves([g for g in groups if g["bits"] == bits], f"{bits} bits; {comparison.protocol}", folder, f"-{bits}")
+        _plot_curves(
+            [g for g in groups if g["bits"] == bits], f"{bits} bits; {comparison.protocol}", folder, f"-{bits}"
+        )
     for setting in {name for group in groups for name in group["params"]}:
         panels = _map_panels([group for group in groups if setting in group["params"]], setting)
         draw(folder / ("sweep-" + re.sub(r"\W", "-", setting) + ".png"), comparison.protocol, setting, "mAP", panels)

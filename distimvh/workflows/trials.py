@@ -34,7 +34,7 @@ from distimvh.workflows.evaluate import score_index
 
 EXACT = "exact"
 
-Scorer = Callable[[str, str, np.ndarray, Relevance], Scores]  # From the queries' view, the rows' view and the rows.
+_Scorer = Callable[[str, str, np.ndarray, Relevance], Scores]  # From the queries' view, the rows' view and the rows.
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,7 @@ def _reranked(
         return replace(score_index(handle, exam, rerank=experiment.rerank), protocol=experiment.description)
 
 
-def _with_partners(score: Scorer, asked: str, stored: str, split: Split, relevance: Relevance) -> Scores:
+def _with_partners(score: _Scorer, asked: str, stored: str, split: Split, relevance: Relevance) -> Scores:
     """One direction's scores. Across views, each query also seeks its partner among the rows not trained on."""
     scores = score(asked, stored, split.database, relevance)
     if asked == stored:
@@ -218,10 +218,8 @@ def run_trial(experiment: Experiment, trial: Trial, neighbors: np.ndarray | None
     split = experiment.split(trial.seed)
     relevance = experiment.relevance(split, neighbors)
     try:
-        return (
-            _exact(experiment, split, relevance)
-            if trial.method == EXACT
-            else _hashed(experiment, trial, split, relevance)
-        )
+        if trial.method == EXACT:
+            return _exact(experiment, split, relevance)
+        return _hashed(experiment, trial, split, relevance)
     except Exception as error:
         return {"error": str(error) if isinstance(error, DistimvhError) else repr(error)}

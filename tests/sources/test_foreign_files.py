@@ -8,10 +8,10 @@ import zipfile
 
 import numpy as np
 import pytest
+from helpers import as_items
 
 from distimvh import InputError, open_vectors
 from distimvh.sources.codes import as_codes
-from distimvh.sources.tables.items import as_items
 from distimvh.sources.vectors import as_queries, as_vectors
 
 V = np.random.default_rng(0).standard_normal((10, 4)).astype(np.float32)

@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from helpers import as_items
 
 from benchmarks.faults.s3 import bucket
 from distimvh import InputError
 from distimvh.locations import locate
-from distimvh.sources.tables.items import as_items
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.vectors import as_vectors
 

@@ -4,10 +4,9 @@ import gzip
 
 import numpy as np
 import pytest
-from helpers import python
+from helpers import as_items, python
 
 from distimvh import InputError, open_vectors
-from distimvh.sources.tables.items import as_items
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.vectors import as_vectors
 

@@ -67,12 +67,12 @@ class Exact:
         masks = [(grid >= low) & (grid < high) for low, high in pairwise(cuts.tolist())]
         tasks = [(self.measure, vectors, grid[mask], mask.sum(axis=1), queries) for mask in masks]
         distances = np.full(grid.shape, np.inf)
-        for mask, measured in zip(masks, runner.run(measure_share, tasks, sticky=True), strict=True):
+        for mask, measured in zip(masks, runner.run(_measure_share, tasks, sticky=True), strict=True):
             distances[mask] = measured
         return distances
 
 
-def measure_share(
+def _measure_share(
     measure: Measure, vectors: StoredVectors, rows: np.ndarray, counts: np.ndarray, queries: np.ndarray
 ) -> np.ndarray:
     """The distances of one task's candidates, which alone travel to it: `counts[i]` of `rows` for query i."""

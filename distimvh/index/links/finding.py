@@ -78,9 +78,8 @@ class Links:
             elif not (needs_proof and part.source):
                 yield Link(row, part.n_rows, part.content, part.source, problem=_problem(batch, part))
             elif count_live(snapshot, row, row + part.n_rows):
-                yield self._prove(
-                    Link(row, part.n_rows, part.content, part.source, batch=batch), part, snapshot, runner
-                )
+                link = Link(row, part.n_rows, part.content, part.source, batch=batch)
+                yield self._prove(link, part, snapshot, runner)
 
     def _failed(self, first_row: int, n_rows: int, error: Exception) -> Link:
         self._has_failed = True
@@ -114,13 +113,12 @@ class Links:
     def _prove(self, link: Link, part: Part, snapshot: Snapshot, runner: Runner) -> Link:
         """The link to a part without digests, with its file's version. A file that has been written is read whole."""
         if part not in self._proved:
+            settings = snapshot.manifest.settings
             try:
-                source = link.read_header(snapshot.manifest.settings)
+                source = link.read_header(settings)
                 listing = source.listing()
                 is_untouched = stamp_of(listing) == part.stamp and part.version in (None, version_of(listing))
-                if not is_untouched and read_content(source, runner) != link.indexed_content(
-                    snapshot.manifest.settings
-                ):
+                if not is_untouched and read_content(source, runner) != link.indexed_content(settings):
                     raise InputError(f"{source.name} has changed since it was indexed")
             except (NotFoundError, InputError) as error:
                 return self._failed(link.first_row, link.n_rows, error)

@@ -35,7 +35,7 @@ def _likely_subsets(batch: Batch, folder: Source) -> Iterator[Source]:
 
 
 def parts_by_content(batch: Batch, folder: Source, runner: Runner) -> tuple[Part, ...] | None:
-    """None unless all of the batch's files are there."""
+    """The batch's files in a folder, found by reading them. None unless all of them are there."""
     for subset in _likely_subsets(batch, folder):
         parts = [unread_part(file) for file in subset.files()]
         contents = read_contents(subset, runner)
@@ -45,7 +45,7 @@ def parts_by_content(batch: Batch, folder: Source, runner: Runner) -> tuple[Part
 
 
 def parts_by_stamp(batch: Batch, source: Source, runner: Runner) -> tuple[Part, ...]:
-    """For a reader, which reads the files only if their sizes and times do not tell."""
+    """The batch's files, for a search: they are read only if their sizes and times do not tell."""
     if not source.is_folder:
         return (Part(batch.n_rows, batch.content, batch.items, batch.source, batch.stamp),)
     for subset in _likely_subsets(batch, source):

@@ -51,7 +51,7 @@ def _as_listed(value: str) -> str:
 
 
 def read_condition(text: object, columns: Sequence[str]) -> Condition:
-    """A comparison's value is all that follows the operator, quotes and spaces included."""
+    """Parse one condition. A comparison's value is all that follows the operator, quotes and spaces included."""
     if isinstance(text, str):
         names, comparison = {column.casefold() for column in columns}, _COMPARISON.fullmatch(text)
         if not comparison or comparison[1].strip().casefold() not in names:
@@ -89,7 +89,7 @@ def alternatives(text: str) -> list[str]:
 
 
 def respelled(text: str, columns: Sequence[str]) -> list[Condition]:
-    """The conditions that the text would be in SQL or Python. None if conditions cannot say that."""
+    """The conditions that the text would be in SQL or Python. Empty if conditions cannot say that."""
     try:
         conditions = [_respelled_choice(alternatives(piece), columns) for piece in _AND.split(text)]
     except InputError:

@@ -19,7 +19,7 @@ def item_schema(snapshot: Snapshot) -> pa.Schema:
     return parse_schema(snapshot.manifest.schema)
 
 
-def find_fields(schema: pa.Schema, names: Sequence[str]) -> list[pa.Field]:
+def _find_fields(schema: pa.Schema, names: Sequence[str]) -> list[pa.Field]:
     """By name in any letter case."""
     numbers = {name.casefold(): number for number, name in enumerate(schema.names)}
     for name in names:
@@ -29,13 +29,13 @@ def find_fields(schema: pa.Schema, names: Sequence[str]) -> list[pa.Field]:
 
 
 def find_field(schema: pa.Schema, name: str) -> pa.Field:
-    return find_fields(schema, [name])[0]
+    return _find_fields(schema, [name])[0]
 
 
 def chosen_fields(snapshot: Snapshot, columns: str | Sequence[str] | None) -> list[pa.Field]:
     """The id, then these columns."""
     schema, names = item_schema(snapshot), [columns] if isinstance(columns, str) else columns or []
-    return list({field.name: field for field in find_fields(schema, ["id", *names])}.values())
+    return list({field.name: field for field in _find_fields(schema, ["id", *names])}.values())
 
 
 def fetch_items(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field]) -> pa.Table:

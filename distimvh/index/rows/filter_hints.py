@@ -55,19 +55,19 @@ class _LiveRows:
         return self.runner.run(task, tasks, sticky=True)
 
     def any_pass(self, where: Any) -> bool:
-        return any(self._ask(any_eligible, filtered(self.snapshot, self.parts, where)))
+        return any(self._ask(_any_eligible, filtered(self.snapshot, self.parts, where)))
 
     def nearest_value(self, field: pa.Field, value: str) -> str:
         """The stored text that is most like `value`, or `value` itself if none is near."""
-        found = [text for texts in self._ask(similar_values, self.parts, field, value) for text in texts]
+        found = [text for texts in self._ask(_similar_values, self.parts, field, value) for text in texts]
         return next(iter(_closest(value, found)), value)
 
 
-def any_eligible(parts: Sequence[ShardPart]) -> bool:
+def _any_eligible(parts: Sequence[ShardPart]) -> bool:
     return any(len(part.positions()) for part in parts)
 
 
-def similar_values(parts: Sequence[ShardPart], field: pa.Field, value: str) -> list[str]:
+def _similar_values(parts: Sequence[ShardPart], field: pa.Field, value: str) -> list[str]:
     """A live value that differs only in case or surrounding space, or else the closest of the first few."""
     first_few: list[str] = []
     for part in parts:

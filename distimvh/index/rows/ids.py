@@ -15,7 +15,7 @@ from distimvh.storage.snapshot import Snapshot
 
 
 class Ids:
-    """They are hashed once, however many versions they are looked up in."""
+    """Ids to look up. They are hashed once, however many versions they are looked up in."""
 
     def __init__(self, values: pa.Array) -> None:
         self.values = values

@@ -22,7 +22,8 @@ class Named:
 
     def __init__(self, ids: Any, rows: Any) -> None:
         self._ids = None if ids is None else Ids(read_ids([ids] if isinstance(ids, str) else ids))
-        numbers = np.ravel([] if rows is None else list(rows) if isinstance(rows, set | frozenset) else rows)
+        rows = list(rows) if isinstance(rows, set | frozenset) else rows
+        numbers = np.ravel([] if rows is None else rows)
         if numbers.size and numbers.dtype.kind not in "iu":
             raise InputError(f"rows must be whole numbers, not {numbers.dtype} values")
         self._rows = numbers.astype(np.int64)
@@ -65,7 +66,7 @@ class Passing:
         shards = [shard for shard in snapshot.shards if shard.stop > since]
         parts = filtered(snapshot, shard_parts(snapshot, shards), self._where)
         tasks = [(parts[first : first + _TASK_SHARDS], since) for first in range(0, len(parts), _TASK_SHARDS)]
-        found = RowSet.union(self._runner.run(eligible_rows, tasks))
+        found = RowSet.union(self._runner.run(_eligible_rows, tasks))
         if not since and not len(found):
             from distimvh.index.rows.filter_hints import warn_if_unmatched
 
@@ -73,7 +74,7 @@ class Passing:
         return found
 
 
-def eligible_rows(parts: Sequence[ShardPart], since: int) -> RowSet:
+def _eligible_rows(parts: Sequence[ShardPart], since: int) -> RowSet:
     return RowSet.union(RowSet.of(rows[rows >= since]) for rows in map(ShardPart.rows, parts))
 
 

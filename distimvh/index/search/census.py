@@ -34,7 +34,7 @@ class Census:
 def take_census(parts: Sequence[ShardPart], runner: Runner, grouping: Grouping, limit: int) -> Census:
     def take() -> Census:
         tasks = [(share, grouping, limit) for share in share_out(parts, runner.slots)]
-        tally = _combined(runner.run(tally_groups, tasks, sticky=True))
+        tally = _combined(runner.run(_tally_groups, tasks, sticky=True))
         if len(tally) >= limit:
             return Census(limit, np.empty(0, np.int64))
         first, last = tally["first"].to_numpy(), tally["last"].to_numpy()
@@ -48,7 +48,7 @@ def take_census(parts: Sequence[ShardPart], runner: Runner, grouping: Grouping, 
     return CACHE.get(("census", parts[0].shard.key, grouping.field.name, limit), take, version=live)
 
 
-def tally_groups(parts: Sequence[ShardPart], grouping: Grouping, limit: int) -> pa.Table:
+def _tally_groups(parts: Sequence[ShardPart], grouping: Grouping, limit: int) -> pa.Table:
     """Each group with its first and last eligible row, or any `limit` of the groups if there are that many."""
     tally = _tally(np.empty((0, 2), np.int64), np.empty(0, np.int64))
     for part in parts:

@@ -77,14 +77,14 @@ def _scan(blocks: Iterable[tuple[np.ndarray, np.ndarray]], queries: np.ndarray, 
     return found
 
 
-def scan_vectors(source: Source, first_row: int, rows: np.ndarray, queries: np.ndarray, k: int, metric: str) -> Found:
+def _scan_vectors(source: Source, first_row: int, rows: np.ndarray, queries: np.ndarray, k: int, metric: str) -> Found:
     """The k nearest among `rows`, where the source starts at `first_row`."""
     groups = np.split(rows, (rows - first_row).searchsorted(source.edges()))
     limit = max_magnitude(unit=metric == "cosine")
     return _scan(((group, source.take(group - first_row, limit)) for group in groups if len(group)), queries, k, metric)
 
 
-def scan_shard(vectors: StoredVectors, part: ShardPart, queries: np.ndarray, k: int, metric: str) -> Found:
+def _scan_shard(vectors: StoredVectors, part: ShardPart, queries: np.ndarray, k: int, metric: str) -> Found:
     """The k nearest among a shard's live rows."""
     return _scan(vectors.in_blocks(part.rows()), queries, k, metric)
 
@@ -115,7 +115,7 @@ def exact_neighbors(
         for part in np.split(rows, (rows - first).searchsorted(source.edges()[::_TASK_BLOCKS]))
         if len(part)
     ]
-    return _best_of(runner, scan_vectors, tasks, [len(task[2]) for task in tasks], k)
+    return _best_of(runner, _scan_vectors, tasks, [len(task[2]) for task in tasks], k)
 
 
 def true_neighbors(handle: Handle, queries: Source, k: int) -> np.ndarray:
@@ -125,4 +125,4 @@ def true_neighbors(handle: Handle, queries: Source, k: int) -> np.ndarray:
     metric = str(handle.manifest.settings.metric)
     asked = queries.take(np.arange(len(queries)), max_magnitude(unit=metric == "cosine"))
     tasks = [(vectors, part, asked, k, metric) for part in handle.parts]
-    return _best_of(runner, scan_shard, tasks, [part.n_live for part in handle.parts], k)[0]
+    return _best_of(runner, _scan_shard, tasks, [part.n_live for part in handle.parts], k)[0]

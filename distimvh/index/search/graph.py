@@ -18,7 +18,10 @@ _NO_ROWS = np.empty(0, np.int64)
 
 
 def plan_graph(handle: Handle, k: int, *, where: Any, **effort: Any) -> tuple[Job, list[Piece]]:
-    """A filter limits both the rows that get neighbours and the neighbours. `effort` is as in `plan_nearest`."""
+    """The job of a graph, and its pieces. `effort` is as in `plan_nearest`.
+
+    A filter limits both the rows that get neighbours and the neighbours.
+    """
     snapshot, runner = handle.snapshot, handle.runner
     plan = plan_nearest(handle, Request(_NO_ROWS, None, where), k, **effort)
     assert isinstance(plan.form, HitsForm)
@@ -33,7 +36,7 @@ def plan_graph(handle: Handle, k: int, *, where: Any, **effort: Any) -> tuple[Jo
 
 
 def gather_graph(job: Job, pieces: list[Piece]) -> Hits:
-    """In row order."""
+    """Run a graph's job, and return its hits in row order."""
     assert isinstance(job.plan.form, HitsForm)
     check_result_size(sum(piece.size for piece in pieces), job.plan.form.k)
     results = job.gather(pieces)

@@ -35,7 +35,7 @@ class Job:
 
     @classmethod
     def of(cls, plan: Plan[Any]) -> "Job":
-        """Arrays that only this process holds keep the work on its threads."""
+        """The job of a plan. Arrays that only this process holds keep the work on its threads."""
         can_travel = plan.batches.can_travel and all(refiner.can_travel for refiner in plan.refiners)
         stays_here = plan.runner.is_remote and not can_travel
         return cls(replace(plan, runner=ThreadRunner(1), where=None), ThreadRunner() if stays_here else plan.runner)
@@ -47,19 +47,18 @@ class Job:
     def gather(self, pieces: Sequence[Piece]) -> list[Hits | Matches]:
         with phase("search", sum(piece.size for piece in pieces), "queries") as advance:
             tasks = [(self._for(piece), piece) for piece in pieces]
-            return self.runner.run(answer_piece, tasks, done=lambda number, _: advance(pieces[number].size))
+            return self.runner.run(_answer_piece, tasks, done=lambda number, _: advance(pieces[number].size))
 
     def write(self, pieces: Sequence[Piece], folder: PartsFolder) -> None:
         """A part for each piece that lacks one."""
         numbers = folder.missing(len(pieces))
         source = self.plan.batches.source if isinstance(self.plan.batches, SourceBatches) else None
         version = source.version() if source and source.origin else None
-        self.runner.check_reach(
-            [folder.marker, *(source.some_files() if source else [])] if self.runner.is_remote else []
-        )
+        if self.runner.is_remote:
+            self.runner.check_reach([folder.marker, *(source.some_files() if source else [])])
         with phase("search", sum(pieces[number].size for number in numbers), "queries") as advance:
             tasks = [(self._for(pieces[number]), pieces[number], folder.part(number)) for number in numbers]
-            self.runner.run(write_piece, tasks, done=lambda i, _: advance(pieces[numbers[i]].size))
+            self.runner.run(_write_piece, tasks, done=lambda i, _: advance(pieces[numbers[i]].size))
         if source and version and source.version() != version:
             raise SourceChangedError(f"{source.name} changed while it was being read; search again with --overwrite")
         folder.finish()
@@ -79,9 +78,9 @@ def _results(plan: Plan[Any], piece: Piece) -> Iterator[Hits | Matches]:
         yield from pipeline.run(plan)
 
 
-def answer_piece(plan: Plan[Any], piece: Piece) -> Hits | Matches:
+def _answer_piece(plan: Plan[Any], piece: Piece) -> Hits | Matches:
     return join(list(_results(plan, piece)))  # type: ignore[type-var]
 
 
-def write_piece(plan: Plan[Any], piece: Piece, file: Location) -> None:
+def _write_piece(plan: Plan[Any], piece: Piece, file: Location) -> None:
     write_table_file((result.to_table() for result in _results(plan, piece)), file, overwrite=True)

@@ -22,7 +22,7 @@ _GRID_CELLS = 1 << 22
 
 
 @dataclass(frozen=True)
-class Confirm(MeasuringRefiner):
+class _Confirm(MeasuringRefiner):
     """Measures the candidates, and keeps those within the distance, by (distance, row)."""
 
     max_distance: float
@@ -39,7 +39,7 @@ class Confirm(MeasuringRefiner):
 
 
 def vectors_if_at_hand(handle: Handle) -> StoredVectors | None:
-    """None, with a warning, if the source of any live row has gone."""
+    """The vectors behind the index; or None, with a warning, if the source of any live row has gone."""
     vectors = handle.vectors()
     if (problem := vectors.first_problem()) is None:
         return vectors
@@ -48,7 +48,7 @@ def vectors_if_at_hand(handle: Handle) -> StoredVectors | None:
 
 
 def plan_near(handle: Handle, request: Request, max_distance: float, max_matches: int) -> Plan[Matches]:
-    """`max_matches` holds for each batch of queries."""
+    """A search for every row within a distance. `max_matches` holds for each batch of queries."""
     snapshot, space, max_matches = handle.snapshot, handle.space, whole_number("max_matches", max_matches)
     space.allow_distances()
     max_distance = distance_limit(max_distance, space.settings.metric)
@@ -58,7 +58,7 @@ def plan_near(handle: Handle, request: Request, max_distance: float, max_matches
         vectors = vectors_if_at_hand(handle)
         scanner = space.near(snapshot, parts, handle.runner, max_distance, max_matches, is_confirmed=bool(vectors))
         refiners: list[Refiner] = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []
-        refiners += [Confirm(Reranker(vectors, 0), max_distance)] if vectors else []
+        refiners += [_Confirm(Reranker(vectors, 0), max_distance)] if vectors else []
         batches = make_batches(handle, request, 1, vectors)
     form = MatchesForm(are_estimates=not vectors)
     return Plan(snapshot, handle.runner, batches, scanner, refiners, items, form, request.where, request.query_ids)

@@ -36,9 +36,8 @@ def _find(scanner: Scanner, refiners: Sequence[Refiner], queries: Queries, runne
     """Route, scan, merge and refine; and do so again for any queries that the scanner has a wider search for."""
     route = scanner.route(queries, runner)
     in_tasks, after_merge = _place_refiners(refiners, route, runner)
-    scanned = (_IN_THIS_TASK if route.on_driver else runner).run(
-        scan, scan_tasks(route, queries, in_tasks), sticky=True
-    )
+    scanning = _IN_THIS_TASK if route.on_driver else runner
+    scanned = scanning.run(scan, scan_tasks(route, queries, in_tasks), sticky=True)
     found = merge(scanner, route, scanned)
     found = _refine(after_merge, found, queries, runner)
     if retry := scanner.retry(found):

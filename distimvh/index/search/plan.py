@@ -69,6 +69,7 @@ def plan_nearest(
     per: str | None = None,
     recall: float | None = None,
 ) -> Plan[Hits]:
+    """A search for each query's k nearest rows. The options are those of `Index.search`."""
     snapshot, n_rows, k = handle.snapshot, handle.manifest.n_rows, whole_number("k", k)
     depth = k if rerank is None else whole_number("rerank", rerank)
     k, depth = min(k, n_rows), min(depth, n_rows)
@@ -125,7 +126,7 @@ def _plan_groups(
 
 
 def plan_within(handle: Handle, request: Request, radius: int, max_matches: int) -> Plan[Matches]:
-    """`max_matches` holds for each batch of queries."""
+    """A search for every row within a Hamming radius. `max_matches` holds for each batch of queries."""
     snapshot = handle.snapshot
     radius, max_matches = whole_number("radius", radius, 0), whole_number("max_matches", max_matches)
     with snapshot.reading():

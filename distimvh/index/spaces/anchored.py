@@ -14,7 +14,7 @@ from distimvh.metrics.scores import Scores
 from distimvh.runners import Runner
 
 
-def count_relevant(parts: Sequence[ShardPart], relevance: Relevance) -> np.ndarray:
+def _count_relevant(parts: Sequence[ShardPart], relevance: Relevance) -> np.ndarray:
     return np.sum([relevance.totals(part.rows()) for part in parts], axis=0)
 
 
@@ -41,7 +41,7 @@ class AnchoredSpace(Space):
             (group, exam.relevance.narrowed(slice(None), group[0].shard.start, group[-1].shard.stop))
             for group in share_out(parts, runner.slots)
         ]
-        n_relevant = np.sum(runner.run(count_relevant, tasks, sticky=True), axis=0)
+        n_relevant = np.sum(runner.run(_count_relevant, tasks, sticky=True), axis=0)
         ranked = f"{exam.n_rows:,} rows (no mAP or radius scores: codes compare only within a cell)"
         n_without = int(np.count_nonzero(n_relevant == 0))
         return Scores(f"{ranked}; relevant: {exam.relevant}", len(n_relevant), n_without, None, {}, {}), n_relevant

@@ -36,7 +36,7 @@ _VISIT_BYTES = 64
 
 
 @dataclass(frozen=True)
-class CellScanner(RowScanner):
+class _CellScanner(RowScanner):
     """Its parts are `CellBlock`s. A score is the top 26 bits of the estimated squared distance."""
 
     space: Space
@@ -90,10 +90,10 @@ class CellScanner(RowScanner):
             return found.scores
         scanners = self.split(runner.slots if runner.is_remote else 1)
         tasks = [(scanner, queries.vectors, found.grid(found.rows, -1)) for scanner in scanners]
-        return np.maximum.reduce(runner.run(hamming_in_cells, tasks, sticky=True)).ravel()
+        return np.maximum.reduce(runner.run(_hamming_in_cells, tasks, sticky=True)).ravel()
 
 
-def hamming_in_cells(scanner: CellScanner, vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _hamming_in_cells(scanner: _CellScanner, vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """The distance from each hit's code to its query's code in the same cell; 0 for hits in other scanners' shards."""
     shards = [part.shard for block in scanner.parts for part in block.parts]
     edges = np.array([*(shard.start for shard in shards), shards[-1].stop])
@@ -106,7 +106,7 @@ def hamming_in_cells(scanner: CellScanner, vectors: np.ndarray, rows: np.ndarray
     return out
 
 
-def count_cells(blocks: Sequence[CellBlock], n_cells: int) -> np.ndarray:
+def _count_cells(blocks: Sequence[CellBlock], n_cells: int) -> np.ndarray:
     return sum((block.counts() for block in blocks), np.zeros(n_cells, np.int64))
 
 
@@ -122,14 +122,14 @@ class CellSpace(AnchoredSpace):
 
         def count() -> np.ndarray:
             tasks = [(group, n_cells) for group in share_out(blocks, runner.slots)]
-            return np.sum(runner.run(count_cells, tasks, sticky=True), axis=0)
+            return np.sum(runner.run(_count_cells, tasks, sticky=True), axis=0)
 
         if parts and parts[0].where:
             counts = count()
         else:
             live = [(part.shard.key, part.deletions) for part in parts]
             counts = CACHE.get(("counts", self.root.url, self.settings.model), count, version=live)
-        return CellScanner(blocks, depth, self.settings.n_bytes, self, counts, probes)
+        return _CellScanner(blocks, depth, self.settings.n_bytes, self, counts, probes)
 
     def efforts(self, n_rows: int) -> list[Effort]:
         return probing_efforts(n_rows, self.encoder().n_cells, most_probes=362)

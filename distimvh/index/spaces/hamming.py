@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class HammingScanner(RowScanner):
+class _HammingScanner(RowScanner):
     """A score is the Hamming distance. Parts are visited in row order, carrying each query's bound along."""
 
     space: Space
@@ -63,7 +63,7 @@ class HammingSpace(Space):
             raise InputError(
                 f"{self.root} has no cells to probe; leave out --probes (probes=), or build with no --method"
             )
-        return HammingScanner(parts, wish.depth + wish.has_own_rows, self.settings.n_bytes, self, wish.view)
+        return _HammingScanner(parts, wish.depth + wish.has_own_rows, self.settings.n_bytes, self, wish.view)
 
     def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Scanner:
         return RadiusScanner(parts, self, view, min(radius, self.settings.n_bits), max_matches)

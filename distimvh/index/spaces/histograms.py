@@ -13,7 +13,7 @@ from distimvh.runners import Runner
 _BATCH_COUNTERS = 1 << 19
 
 
-def count_parts(parts: Sequence[ShardPart], query_codes: np.ndarray, relevance: Relevance) -> np.ndarray:
+def _count_parts(parts: Sequence[ShardPart], query_codes: np.ndarray, relevance: Relevance) -> np.ndarray:
     """The eligible rows by [query, distance, relevant or not]."""
     counts = np.zeros((len(query_codes), 8 * query_codes.shape[1] + 1, 2), np.int64)
     for part in parts:
@@ -34,5 +34,5 @@ def histograms(
                 (group, query_codes[batch], relevance.narrowed(batch, group[0].shard.start, group[-1].shard.stop))
                 for group in groups
             ]
-            yield np.sum(runner.run(count_parts, tasks, sticky=True), axis=0)
+            yield np.sum(runner.run(_count_parts, tasks, sticky=True), axis=0)
             advance(len(query_codes[batch]))

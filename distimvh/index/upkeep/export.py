@@ -40,7 +40,7 @@ def _publish(spools: dict[Location, Spool], codes: Location, overwrite: bool) ->
 
 
 def export(handle: Handle, output: Location, overwrite: bool) -> list[Location]:
-    """Returns the files written. A .npy holds one array, so ids and row numbers go in files beside it."""
+    """Write the live rows, and return the files. A .npy holds one array, so ids and row numbers go beside it."""
     manifest = handle.manifest
     if output.suffix == ".parquet":
         from distimvh.results.writers import write_table_file

@@ -28,7 +28,7 @@ def _encode_again(space: Space, rows: np.ndarray, links: Sequence[Link]) -> dict
     return {kind: np.concatenate([piece[kind] for piece in pieces]) for kind in pieces[0]}
 
 
-def repair_shard(space: Space, shard: StoredShard, links: Sequence[Link], digests_from: int) -> str | None:
+def _repair_shard(space: Space, shard: StoredShard, links: Sequence[Link], digests_from: int) -> str | None:
     """Encode a shard again from the sources of its rows. Returns why it could not be done."""
     try:
         rows = shard.rows() if shard.record.n_rows < shard.stop - shard.start else np.arange(shard.start, shard.stop)
@@ -69,5 +69,5 @@ def repair_files(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
         tasks.append((handle.space, shard, own, snapshot.manifest.digests_from))
     runner = ThreadRunner() if handle.runner.is_remote and any(link.held for link in links) else handle.runner
     with phase("repair", len(tasks), "shards") as advance:
-        outcomes = runner.run(repair_shard, tasks, done=lambda number, _: advance(1))
+        outcomes = runner.run(_repair_shard, tasks, done=lambda number, _: advance(1))
     return {file: why for (_, files), why in zip(shards, outcomes, strict=True) if why for file in files}

@@ -15,7 +15,7 @@ from distimvh.storage.manifest import LayerRef
 from distimvh.storage.segment import BY_CELL
 
 
-def repair_cell_file(vectors: StoredVectors, layer: LayerRef, file: CellFile) -> str | None:
+def _repair_cell_file(vectors: StoredVectors, layer: LayerRef, file: CellFile) -> str | None:
     """Encode again the layer's rows whose cells lie in the file's range. Returns why it could not be done."""
     try:
         rows = _rows_of(vectors, layer, file)
@@ -52,5 +52,7 @@ def repair_cells(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
     vectors = StoredVectors(snapshot, handle.space, tuple(handle.links.find(snapshot, handle.runner, prove=False)))
     runner = vectors.runner_for(handle.runner)
     with phase("repair", len(files), "files") as advance:
-        outcomes = runner.run(repair_cell_file, [(vectors, *each) for each in files], done=lambda number, _: advance(1))
+        outcomes = runner.run(
+            _repair_cell_file, [(vectors, *each) for each in files], done=lambda number, _: advance(1)
+        )
     return {root / file.path: why for (_, file), why in zip(files, outcomes, strict=True) if why}

@@ -23,8 +23,8 @@ from distimvh.storage.tombstones import tombstone_path
 _AREAS = ("segments", "cells", "ledgers", "tombstones", "derived", "staging")
 
 
-def as_seconds(age: str | float | timedelta) -> float:
-    """Text needs a unit, since a bare 7 may be meant as days and would be read as seconds."""
+def _as_seconds(age: str | float | timedelta) -> float:
+    """An age in seconds. Text needs a unit, since a bare 7 may be meant as days."""
     from dask.utils import parse_timedelta
 
     with suppress(KeyError, ValueError, IndexError, TypeError):
@@ -107,8 +107,8 @@ def _garbage(snapshot: Snapshot, kept: _Kept, cutoff: float) -> dict[str, int]:
 
 
 def vacuum(handle: Handle, older_than: str | float | timedelta) -> int:
-    """Returns the bytes freed."""
-    age = as_seconds(older_than)
+    """Remove what only versions that were replaced so long ago refer to, and return the bytes freed."""
+    age = _as_seconds(older_than)
     cutoff = time.time() - age if age else float("inf")  # A store's clock may run ahead of ours.
     garbage: dict[str, int] = {}
 

@@ -38,7 +38,7 @@ def _problem(check: Callable[..., Any], *args: Any) -> str | None:
     return None
 
 
-def check_files(files: list[tuple[Location, str]]) -> list[str | None]:
+def _check_files(files: list[tuple[Location, str]]) -> list[str | None]:
     """What is wrong with each file, if anything. It reads every byte, whatever is cached."""
     return [_problem(read_checked, *file) for file in files]
 
@@ -73,7 +73,7 @@ def _damage(handle: Handle) -> tuple[int, dict[Location, str]]:
         handle.check_workers()
     tasks = [(files[i : i + _FILES_PER_TASK],) for i in range(0, len(files), _FILES_PER_TASK)]
     with phase("verify", len(files), "files") as advance:
-        found = handle.runner.run(check_files, tasks, done=lambda i, _: advance(len(tasks[i][0])))
+        found = handle.runner.run(_check_files, tasks, done=lambda i, _: advance(len(tasks[i][0])))
     problems |= {file: problem for (file, _), problem in zip(files, chain(*found), strict=True)}
     return len(problems), {file: problem for file, problem in problems.items() if problem}
 

@@ -9,11 +9,11 @@ from distimvh.index.handle import Handle
 from distimvh.index.links.content import Contents, open_like, read_content, read_contents
 from distimvh.index.rows.columns import count_live, live_between
 from distimvh.index.spaces import space_of
-from distimvh.index.write.build import vectors_beside
 from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.drift import Added, Drift, count_fit, find_drift, recover_baseline
 from distimvh.index.write.encode import EncodedRows, NewRows
-from distimvh.index.write.folders import Comparison, Folder
+from distimvh.index.write.folders import Difference, Folder
+from distimvh.index.write.given_items import vectors_beside
 from distimvh.index.write.misfits import ADDED_ROWS, misfits_of
 from distimvh.index.write.rebase import Found
 from distimvh.index.write.transaction import Outcome, Update, update
@@ -47,6 +47,7 @@ class _ColumnTakenError(Exception):
 
 
 def add(handle: Handle, data: Any, table: Any, options: AddOptions) -> Outcome:
+    """Append those rows of `data`, with their items in `table`, that the index lacks."""
     source, schema = _open(handle, data, table), handle.manifest.schema
     while True:  # Each round settles a column for good.
         try:
@@ -140,10 +141,10 @@ class _Addition:
     ) -> None:
         self.handle, self.transaction, self.folder, self.options = handle, transaction, folder, options
         self.base = transaction.base
-        self.comparison = self._compare(self.base)
-        if folder and len(lacking := self.comparison.lacking) < len(folder.ranges):
+        self.difference = self._compare(self.base)
+        if folder and len(lacking := self.difference.lacking) < len(folder.ranges):
             source, items = source.only(lacking), items and items.only([folder.ranges[number] for number in lacking])
-        has_rows = bool(self.comparison.lacking) if folder else len(source) > 0
+        has_rows = bool(self.difference.lacking) if folder else len(source) > 0
         self.rows = NewRows(space_of(self.base), source, items, options.shard_rows, ADDED_ROWS) if has_rows else None
         self.content: str | None = None
         self.replaced: Found | None = None
@@ -155,7 +156,7 @@ class _Addition:
 
     def run(self) -> Outcome:
         base, rows = self.base, self.rows
-        leaving = self._leaving(base, self.comparison)
+        leaving = self._leaving(base, self.difference)
         self._schema(base)  # Fails before the encoding, if it must.
         if rows and self._looks_familiar(rows):
             self._learn(read_contents(rows.source, self.transaction.runner))
@@ -169,31 +170,31 @@ class _Addition:
             self.baseline = self.baseline or recover_baseline(self.handle, base)
         changed = self.transaction.apply("add", self._change)
         outcome = self.encoded.outcome(changed) if self.encoded else Outcome(changed)
-        return replace(
-            outcome, dropped=self.n_dropped if changed else 0, drift=self.drift if changed and self.encoded else None
-        )
+        if not changed:
+            return outcome
+        return replace(outcome, dropped=self.n_dropped, drift=self.drift if self.encoded else None)
 
     def _learn(self, contents: Contents) -> None:
         self.content = contents.whole
         if self.folder:
-            self.folder.learn(self.comparison.lacking, contents.files)
+            self.folder.learn(self.difference.lacking, contents.files)
 
     def _change(self, now: Snapshot) -> Manifest | None:
         if _has_key(now, self.options.key):
             return None
-        schema, comparison = self._schema(now), self._compare(now)
-        if comparison.lacking != self.comparison.lacking or now.manifest.settings != self.base.manifest.settings:
+        schema, difference = self._schema(now), self._compare(now)
+        if difference.lacking != self.difference.lacking or now.manifest.settings != self.base.manifest.settings:
             raise StaleError(f"{now.root}: it has gained some of these files, or another model")
-        leaving = self._leaving(now, comparison)
+        leaving = self._leaving(now, difference)
         self.n_dropped = len(leaving)
         if holder := self._holder(now, leaving):
             self.encoded = None
-            if self.rows and self.folder and len(holder.parts) <= 1 < len(comparison.lacking):
-                parts = self.folder.parts(comparison.lacking)  # The index must know them when more files come.
-                comparison.split[holder.first_row] = replace(holder, source=self.rows.source.origin, parts=parts)
+            if self.rows and self.folder and len(holder.parts) <= 1 < len(difference.lacking):
+                parts = self.folder.parts(difference.lacking)  # The index must know them when more files come.
+                difference.split[holder.first_row] = replace(holder, source=self.rows.source.origin, parts=parts)
         elif self.rows and not self.encoded:
             raise StaleError(f"{now.root}: rows that this add would have repeated have been deleted")
-        manifest = comparison.recorded_in(now.manifest, now)
+        manifest = difference.recorded_in(now.manifest, now)
         if self.encoded:
             row, leaving = manifest.next_row, leaving | self._replaced(now, leaving)
             baseline = manifest.baseline or self.baseline
@@ -225,17 +226,17 @@ class _Addition:
             raise _ColumnTakenError(schema)
         return grown
 
-    def _compare(self, snapshot: Snapshot) -> Comparison:
-        return self.folder.compare(snapshot) if self.folder else Comparison([])
+    def _compare(self, snapshot: Snapshot) -> Difference:
+        return self.folder.compare(snapshot) if self.folder else Difference([])
 
-    def _leaving(self, snapshot: Snapshot, comparison: Comparison) -> RowSet:
+    def _leaving(self, snapshot: Snapshot, difference: Difference) -> RowSet:
         """The rows that a sync drops."""
-        ranges = [(each.row, each.row + each.part.n_rows) for each in comparison.dropped]
+        ranges = [(each.row, each.row + each.part.n_rows) for each in difference.dropped]
         leaving = RowSet.union(RowSet.of(rows) for span in ranges for rows in live_between(snapshot, *span))
         if (n_leaving := len(leaving)) > self.options.max_drop * (n_rows := snapshot.manifest.n_rows):
             raise InputError(
                 f"--sync would drop {n_leaving:,} of the {n_rows:,} rows of {snapshot.root}, since files such as "
-                f"{comparison.dropped[0].part.source} are gone or rewritten; check the folder, or raise --max-drop "
+                f"{difference.dropped[0].part.source} are gone or rewritten; check the folder, or raise --max-drop "
                 f"(max_drop=) from {self.options.max_drop:g}"
             )
         return leaving

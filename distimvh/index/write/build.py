@@ -1,14 +1,13 @@
 """Making an index, or replacing one."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from distimvh.encoding.model import Model
-from distimvh.errors import BadIdsError, ExistsError, InputError, SourceChangedError
+from distimvh.errors import ExistsError, InputError, SourceChangedError
 from distimvh.index.handle import Handle
 from distimvh.index.links.content import read_content
 from distimvh.index.links.finding import Links
@@ -16,24 +15,18 @@ from distimvh.index.spaces import make_space
 from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.drift import make_baseline
 from distimvh.index.write.encode import EncodedRows, NewRows
+from distimvh.index.write.given_items import first_items
 from distimvh.index.write.misfits import misfits_of
 from distimvh.index.write.transaction import Outcome, Transaction
 from distimvh.kernels.rerank import METRICS
-from distimvh.locations import Location, locate
-from distimvh.progress import log
+from distimvh.locations import Location
 from distimvh.runners import Runner
-from distimvh.sources.base import Options, Source
+from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
-from distimvh.sources.files import is_path
-from distimvh.sources.format_names import TABLE_FORMATS, format_of
-from distimvh.sources.vectors import as_array
 from distimvh.storage.commits import FOLDERS, newest_version, read_manifest
 from distimvh.storage.manifest import Manifest, Settings
 from distimvh.storage.models import store_model
 from distimvh.storage.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from distimvh.index.write.new_items import NewItems
 
 _COPY_UP_TO = 64 << 20  # Bytes. Copying a larger array would slow its build, so the handle refers to it instead.
 
@@ -62,61 +55,6 @@ def existing(root: Location) -> Manifest | None:
     if root.is_file() or any(name not in FOLDERS and not name.startswith(".") for name in root.children()):
         raise ExistsError(f"{root} already exists and is not an index; choose another name, or remove it")
     return None
-
-
-def vectors_beside(data: Any, items: Any, options: Options | None = None) -> Any:
-    """The vectors of a build or an add. A column that `items` names as its ids is no dimension of them."""
-    if not is_path(items):
-        return as_array(data, options=options) if options else data
-    from distimvh.sources.tables.own_ids import open_beside
-
-    return open_beside(data, items, options)
-
-
-def items_in_source(source: Source, *, is_wanted: bool) -> str | None:
-    """The source as a table of items, if it is one and that is wanted."""
-    origin = next((file.origin for file in source.files()), None)
-    if not origin or format_of(locate(origin.url), origin.options.format) not in TABLE_FORMATS:
-        return None  # The build of an array does not import pyarrow.
-    from distimvh.sources.tables.own_ids import own_items
-
-    if (table := own_items(source)) and not is_wanted:
-        log.warning("%s has an id column; to keep it and the other columns, pass it as --items (items=) too", table)
-        return None
-    return table
-
-
-@contextmanager
-def offering_no_items(table: str | None) -> Iterator[None]:
-    """Nobody asked for the items of `table`, so if its ids are unusable, say how to build without them."""
-    try:
-        yield
-    except BadIdsError as error:
-        if table is None:
-            raise
-        raise InputError(
-            f"{error}. The columns of {table} become items when no method is named; to leave them out, pass "
-            '--method nearest (method="nearest")'
-        ) from None
-
-
-@contextmanager
-def first_items(items: Any, source: Source, runner: Runner, root: Location) -> Iterator["NewItems | None"]:
-    """The items of a build. If it fails, the folders that were made only for their temporary pieces go too."""
-    if items is None:
-        yield None
-        return
-    from distimvh.index.write.new_items import prepare_items
-
-    try:
-        with prepare_items(items, source, runner, root) as prepared:
-            yield prepared
-    except BaseException:
-        if root.is_local and root.children() == ["staging"]:
-            with suppress(OSError):
-                os.rmdir((root / "staging").url)
-                os.rmdir(root.url)
-        raise
 
 
 def build(

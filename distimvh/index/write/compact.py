@@ -57,9 +57,10 @@ def _n_live(parts: Sequence[ShardPart]) -> int:
 
 
 def _run(parts: list[ShardPart], largest: int) -> Run:
-    """Its new shards are equal, as Zarr pads the last."""
+    """A stretch with the layout of its new shards. They are made equal, as Zarr pads the last."""
     n_rows = _n_live(parts)
-    return Run(parts, Layout(-(-n_rows // -(-n_rows // largest)), parts[0].shard.layout.n_bytes))
+    n_shards = -(-n_rows // largest)
+    return Run(parts, Layout(-(-n_rows // n_shards), parts[0].shard.layout.n_bytes))
 
 
 def _references_without(snapshot: Snapshot, keys: Collection[object]) -> Iterator[SegmentRef]:
@@ -73,7 +74,7 @@ def _references_without(snapshot: Snapshot, keys: Collection[object]) -> Iterato
 
 
 def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outcome:
-    """The outcome counts the deleted rows that were dropped."""
+    """Rewrite the shards that are worth it, in one commit. The outcome counts the deleted rows that were dropped."""
     shard_rows = None if shard_rows is None else whole_number("shard_rows", shard_rows, 1, MAX_SHARD_ROWS)
     min_deleted = share("min_deleted", min_deleted)
 

@@ -48,7 +48,7 @@ def _n_rows(layers: Sequence[LayerRef]) -> int:
     return sum(layer.n_rows for layer in layers)
 
 
-def deleted_cells(part: ShardPart) -> np.ndarray:
+def _deleted_cells(part: ShardPart) -> np.ndarray:
     live = part.eligible()
     assert live is not None
     return np.unique(part.shard.column("cells")[~live])
@@ -70,7 +70,7 @@ def compact_layers(
         if len(group) > 1:
             merges.append(Merge(inputs, even_ranges(root, inputs), dropped))
         elif parts:
-            cells = np.unique(np.concatenate(transaction.runner.run(deleted_cells, [(part,) for part in parts])))
+            cells = np.unique(np.concatenate(transaction.runner.run(_deleted_cells, [(part,) for part in parts])))
             worn = [each for each in inputs if ((each.file.first_cell <= cells) & (cells < each.file.stop_cell)).any()]
             ranges = [(each.file.first_cell, each.file.stop_cell) for each in worn]
             merges.append(Merge(worn, ranges, dropped, [each.file for each in inputs if each not in worn]))

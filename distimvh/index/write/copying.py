@@ -15,7 +15,7 @@ from distimvh.storage.checked_json import plain
 from distimvh.storage.manifest import SegmentRef
 from distimvh.storage.segment import COLUMNS, Layout, StoredShard
 
-Piece = tuple[ShardPart, int, int]  # A range of a shard's live rows.
+_Piece = tuple[ShardPart, int, int]  # A range of a shard's live rows.
 Chosen = list[tuple[StoredShard, np.ndarray]]  # Shards, and positions in them.
 
 
@@ -30,7 +30,7 @@ class ShardCopier(Producer):
 
     phase = "compact"
 
-    def produce(self, number: int, *inputs: Piece) -> ShardContent:
+    def produce(self, number: int, *inputs: _Piece) -> ShardContent:
         chosen = [(part.shard, part.positions()[low:high]) for part, low, high in inputs]
         rows = np.concatenate([shard.rows()[positions] for shard, positions in chosen])
         if rows[-1] - rows[0] >= 2**32 - 1:
@@ -82,7 +82,7 @@ class Run(NamedTuple):
 
     def jobs(self) -> list[Job]:
         size, n_rows = self.layout.shard_rows, sum(part.n_live for part in self.parts)
-        pieces: list[list[Piece]] = [[] for _ in range(0, n_rows, size)]
+        pieces: list[list[_Piece]] = [[] for _ in range(0, n_rows, size)]
         before = 0
         for part in filter(lambda part: part.n_live, self.parts):
             for number in range(before // size, -(-(before + part.n_live) // size)):

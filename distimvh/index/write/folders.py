@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from distimvh.index.write.new_items import NewItems
 
 
-class Recorded(NamedTuple):
+class _Recorded(NamedTuple):
     row: int
     part: Part
 
@@ -34,13 +34,13 @@ class Recorded(NamedTuple):
 
 
 @dataclass
-class Comparison:
+class Difference:
     """What one version of an index lacks of a folder, and what else an add will change."""
 
     lacking: list[int]  # Numbers of the folder's files.
     split: dict[int, Batch] = field(default_factory=dict)  # Batches whose files have been found, by first row.
     revised: dict[int, Part] = field(default_factory=dict)  # By first row.
-    dropped: list[Recorded] = field(default_factory=list)
+    dropped: list[_Recorded] = field(default_factory=list)
 
     def recorded_in(self, manifest: Manifest, snapshot: Snapshot) -> Manifest:
         """`manifest`, with the snapshot's batches brought up to date."""
@@ -75,39 +75,39 @@ class Folder:
     def parts(self, numbers: Collection[int]) -> tuple[Part, ...]:
         return tuple(self._parts[number] for number in numbers)
 
-    def compare(self, snapshot: Snapshot) -> Comparison:
-        comparison = Comparison([], self._older.split(snapshot))
-        related = self._related(snapshot, comparison)
+    def compare(self, snapshot: Snapshot) -> Difference:
+        difference = Difference([], self._older.split(snapshot))
+        related = self._related(snapshot, difference)
         claimed, doubtful = self._unchanged(related, snapshot)
         self._read_if_familiar(doubtful, related)
-        twins = self._twins(doubtful, snapshot, comparison)
+        twins = self._twins(doubtful, snapshot, difference)
         # Files in their old places come first, so that no copy is taken for one that has moved.
         for match in (self._in_place, self._moved):
             for number in list(twins):
                 own, unclaimed = self._parts[number], [each for each in twins[number] if each.row not in claimed]
                 if rows := match(own, unclaimed, snapshot):
                     claimed.update(rows)
-                    comparison.revised |= dict.fromkeys(rows, own)
+                    difference.revised |= dict.fromkeys(rows, own)
                     del twins[number]
         if self._sync:
-            comparison.dropped = [each for each in related if each.row not in claimed and self._has_left(each.part)]
-            comparison.revised |= {each.row: Part(each.part.n_rows, None) for each in comparison.dropped}
-        leaving = {each.row for each in comparison.dropped}
+            difference.dropped = [each for each in related if each.row not in claimed and self._has_left(each.part)]
+            difference.revised |= {each.row: Part(each.part.n_rows, None) for each in difference.dropped}
+        leaving = {each.row for each in difference.dropped}
         for number, copies in twins.items():
             if not any(each.row not in leaving and each.is_whole(snapshot) for each in copies):
-                comparison.lacking.append(number)
-        return comparison
+                difference.lacking.append(number)
+        return difference
 
-    def _related(self, snapshot: Snapshot, comparison: Comparison) -> list[Recorded]:
+    def _related(self, snapshot: Snapshot, difference: Difference) -> list[_Recorded]:
         """The parts that a file may be, as far as can be told without reading it; for a sync, all of the folder's."""
         clues: list[str | None] = [fixed_prefix(self._url)] if self._sync else []
         for own in self._parts:
             clues += [own.items, own.version] if own.items else [own.stamp]
             if not own.items or snapshot.manifest.digests_from:
                 clues.append(_place(own.source)[0])
-        return self._recorded(snapshot, comparison, clues)
+        return self._recorded(snapshot, difference, clues)
 
-    def _unchanged(self, related: list[Recorded], snapshot: Snapshot) -> tuple[set[int], list[int]]:
+    def _unchanged(self, related: list[_Recorded], snapshot: Snapshot) -> tuple[set[int], list[int]]:
         """The first rows of the parts whose files are as they were recorded, and the numbers of the other files.
 
         If a file has been added with other items since, the rows that it gave with these must all live.
@@ -126,21 +126,21 @@ class Folder:
                 doubtful.append(number)
         return claimed, doubtful
 
-    def _twins(self, numbers: list[int], snapshot: Snapshot, comparison: Comparison) -> dict[int, list[Recorded]]:
+    def _twins(self, numbers: list[int], snapshot: Snapshot, difference: Difference) -> dict[int, list[_Recorded]]:
         """For each of these files, the parts that have its content and items."""
         files, by_content = dict(zip(numbers, self.parts(numbers), strict=True)), defaultdict(list)
-        for each in self._recorded(snapshot, comparison, [own.content for own in files.values()]):
+        for each in self._recorded(snapshot, difference, [own.content for own in files.values()]):
             by_content[each.part.content].append(each)
         return {
             number: [each for each in by_content[own.content] if _same(own, each.part)] for number, own in files.items()
         }
 
-    def _recorded(self, snapshot: Snapshot, comparison: Comparison, clues: Collection[str | None]) -> list[Recorded]:
+    def _recorded(self, snapshot: Snapshot, difference: Difference, clues: Collection[str | None]) -> list[_Recorded]:
         found = snapshot.batches.mentioning({beginning(clue) for clue in clues if clue})
-        batches = {batch.first_row: batch for batch in found} | comparison.split
-        return [Recorded(*placed) for _, batch in sorted(batches.items()) for placed in batch.placed_parts()]
+        batches = {batch.first_row: batch for batch in found} | difference.split
+        return [_Recorded(*placed) for _, batch in sorted(batches.items()) for placed in batch.placed_parts()]
 
-    def _read_if_familiar(self, numbers: list[int], related: list[Recorded]) -> None:
+    def _read_if_familiar(self, numbers: list[int], related: list[_Recorded]) -> None:
         """Learn the content of files that look like a recorded one. That of others comes free with their encoding."""
         familiar = {(each.part.n_rows, clue) for each in related for clue in _clues(each.part)}
         unread = [
@@ -152,7 +152,7 @@ class Folder:
         if unread:
             self.learn(unread, read_contents(self._source.only(unread), self._runner).files)
 
-    def _in_place(self, own: Part, twins: list[Recorded], snapshot: Snapshot) -> list[int]:
+    def _in_place(self, own: Part, twins: list[_Recorded], snapshot: Snapshot) -> list[int]:
         """The rows of a file that has only been touched. If it was another file in between, they must all live."""
         here = [each for each in twins if _place(each.part.source) == _place(own.source)]
         if not here or here[-1].is_whole(snapshot):
@@ -161,7 +161,7 @@ class Folder:
         later = (part for batch in batches for row, part in batch.placed_parts() if row > here[-1].row)
         return [] if any(_place(part.source) == _place(own.source) for part in later) else [each.row for each in here]
 
-    def _moved(self, own: Part, twins: list[Recorded], snapshot: Snapshot) -> list[int]:
+    def _moved(self, own: Part, twins: list[_Recorded], snapshot: Snapshot) -> list[int]:
         """The rows of a file that has been renamed. An upsert that was written anew may be meant to undo others."""
         for each in twins:
             old = each.part.source

@@ -55,7 +55,7 @@ class ShardIds:
 
 @dataclass(frozen=True)
 class _StoredRun:
-    """A range of the entries in a file that `store_run` wrote."""
+    """A range of the entries in a file that `_store_run` wrote."""
 
     file: Location
     start: int
@@ -65,7 +65,7 @@ class _StoredRun:
         return np.frombuffer(self.file.read(self.start * ENTRY.itemsize, self.stop * ENTRY.itemsize), ENTRY)
 
 
-Run = TableIds | ShardIds
+IdRun = TableIds | ShardIds
 
 
 class WrittenTable(NamedTuple):
@@ -73,14 +73,14 @@ class WrittenTable(NamedTuple):
     suspects: list[int]  # Rows that share a hash with another, in the order of their hashes.
 
 
-def store_run(run: Run, file: Location, n_pieces: int) -> list[int]:
-    """Returns where each piece's entries begin, and their end."""
+def _store_run(run: IdRun, file: Location, n_pieces: int) -> list[int]:
+    """Store a run's sorted entries, and return where each piece's begin, and their end."""
     entries = run.entries()
     file.write(entries.data, durable=False)
     return cuts_by_piece(entries["hash"], n_pieces)
 
 
-def merge_piece(folder: Location, piece: int, n_pieces: int, runs: Sequence[Run | _StoredRun]) -> WrittenTable:
+def _merge_piece(folder: Location, piece: int, n_pieces: int, runs: Sequence[IdRun | _StoredRun]) -> WrittenTable:
     entries = np.concatenate([run.entries() for run in runs])
     if len(runs) > 1:
         entries = sorted_entries(entries["hash"], entries["row"])
@@ -89,7 +89,7 @@ def merge_piece(folder: Location, piece: int, n_pieces: int, runs: Sequence[Run 
     return WrittenTable(write_piece(folder, piece, n_pieces, entries), suspects)
 
 
-def write_id_tables(runner: Runner, tables: Sequence[tuple[Location, Sequence[Run]]]) -> list[WrittenTable]:
+def write_id_tables(runner: Runner, tables: Sequence[tuple[Location, Sequence[IdRun]]]) -> list[WrittenTable]:
     """A table in each segment's folder, from its runs."""
     staging = tables[0][0].parent.parent / f"staging/{os.urandom(8).hex()}"
     sizes = [sum(map(len, runs)) for _, runs in tables]
@@ -100,7 +100,7 @@ def write_id_tables(runner: Runner, tables: Sequence[tuple[Location, Sequence[Ru
             for number, ((folder, runs), n_pieces) in enumerate(zip(tables, counts, strict=True)):
                 by_piece = [runs] if n_pieces == 1 else _sort_runs(runner, runs, staging / str(number), n_pieces)
                 tasks += [(folder, piece, n_pieces, its_runs) for piece, its_runs in enumerate(by_piece)]
-            done = runner.run(merge_piece, tasks, done=lambda number, _: advance(1))
+            done = runner.run(_merge_piece, tasks, done=lambda number, _: advance(1))
     finally:
         if max(counts) > 1:
             staging.delete()
@@ -111,10 +111,10 @@ def write_id_tables(runner: Runner, tables: Sequence[tuple[Location, Sequence[Ru
     return [written[folder] for folder, _ in tables]
 
 
-def _sort_runs(runner: Runner, runs: Sequence[Run], staging: Location, n_pieces: int) -> list[list[_StoredRun]]:
+def _sort_runs(runner: Runner, runs: Sequence[IdRun], staging: Location, n_pieces: int) -> list[list[_StoredRun]]:
     """For each piece, its share of every run."""
     files = [staging / str(number) for number in range(len(runs))]
-    all_cuts = runner.run(store_run, [(run, file, n_pieces) for run, file in zip(runs, files, strict=True)])
+    all_cuts = runner.run(_store_run, [(run, file, n_pieces) for run, file in zip(runs, files, strict=True)])
     return [
         [_StoredRun(file, cuts[piece], cuts[piece + 1]) for file, cuts in zip(files, all_cuts, strict=True)]
         for piece in range(n_pieces)

@@ -85,7 +85,7 @@ def even_ranges(root: Location, inputs: Sequence[Input]) -> list[tuple[int, int]
     return list(pairwise(np.unique([0, *cuts, MAX_ANCHORS]).tolist()))
 
 
-def merge_range(
+def _merge_range(
     root: Location, name: str, number: int, cells: tuple[int, int], inputs: Sequence[Input], dropped: Dropped
 ) -> CellFile | None:
     """Store the file of a range of cells, and then its receipt. None if no record is left."""
@@ -143,7 +143,7 @@ def write_layers(
     files = {name: list(merge.kept) for name, merge in zip(names, merges, strict=True)}
     if tasks:
         with phase("sort by cell", len(tasks), "files") as advance:
-            for file in filter(None, runner.run(merge_range, tasks, done=lambda number, _: advance(1))):
+            for file in filter(None, runner.run(_merge_range, tasks, done=lambda number, _: advance(1))):
                 files[file.folder].append(file)
     by_cell = {name: sorted(own, key=lambda file: file.first_cell) for name, own in files.items()}
     return [write_layer(root, name, by_cell[name]) if by_cell[name] else None for name in names]

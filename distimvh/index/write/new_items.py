@@ -61,7 +61,7 @@ class NewItems:
     def digests(self, ranges: Sequence[tuple[int, int]]) -> list[str]:
         """What each range of rows would have as a table of its own."""
         splits = [self._split(*span) for span in ranges]
-        done = iter(self.runner.run(digest_rows, [(table,) for split in splits for _, table in split]))
+        done = iter(self.runner.run(_digest_rows, [(table,) for split in splits for _, table in split]))
         names = ",".join(self.table.schema.names[: n_first_columns(self.table.schema)]).casefold()
         return [digest_bytes((names + "".join(islice(done, len(split)))).encode()) for split in splits]
 
@@ -73,11 +73,11 @@ class NewItems:
         tasks = [(table, snapshot, since) for _, table in self._split(0, len(self.table))]
         found, wave = RowSet(), 2 * self.runner.slots
         for start in range(0, len(tasks), wave):  # Each result may have a bit for every row of the index.
-            found = RowSet.union([found, *self.runner.run(find_ids, tasks[start : start + wave])])
+            found = RowSet.union([found, *self.runner.run(_find_ids, tasks[start : start + wave])])
         return found
 
     def write_id_table(self, folder: Location) -> dict[str, str]:
-        """Also refuses an id that is repeated."""
+        """Store the id table of a new segment, and refuse an id that is repeated."""
         runs = [TableIds(table, first) for first, table in self._split(0, len(self.table))]
         (written,) = write_id_tables(self.runner, [(folder, runs)])
         seen: dict[str, int] = {}
@@ -97,8 +97,11 @@ class NewItems:
         return [(low, self.table.slice(low, high)) for low, high in in_steps(start, stop, _TASK_ROWS)]
 
 
-def digest_rows(items: ItemTable) -> str:
-    """A later column counts only where it has values, so that rows keep their digest when the index gains one."""
+def _digest_rows(items: ItemTable) -> str:
+    """The digests of some items, joined.
+
+    A later column counts only where it has values, so that rows keep their digest when the index gains one.
+    """
     table, n_first, digests = items.read(), n_first_columns(items.schema), []
     later = sorted(items.schema.names[n_first:], key=str.casefold)
     for start in range(0, len(table), _DIGEST_ROWS):
@@ -121,7 +124,7 @@ def _digest(table: pa.Table) -> str:
     return digest_bytes(sink.getvalue())
 
 
-def find_ids(items: ItemTable, snapshot: Snapshot, since: int) -> RowSet:
+def _find_ids(items: ItemTable, snapshot: Snapshot, since: int) -> RowSet:
     return RowSet.of(np.sort(Ids(items.read_ids()).find(snapshot, since)[1]))
 
 

@@ -36,7 +36,7 @@ class OlderFolders:
         self._done: dict[Batch, Batch] = {}
 
     def split(self, snapshot: Snapshot) -> dict[int, Batch]:
-        """By first row."""
+        """The older batches that may share files with the folder, each with its parts, by first row."""
         found = {}
         for batch in snapshot.batches.mentioning([WITHOUT_PARTS]):
             if not batch.parts and batch.source and self._overlaps(batch.source):

@@ -1,7 +1,7 @@
 """Cutting a JSON file into blocks of whole rows, each rewritten as JSON Lines of objects.
 
 The rows are the file's lines, the members of its one array, or the members of its one object. A row that is not an
-object becomes the column `VALUE`, and the name of an object's member becomes the column `id`.
+object becomes the column `_VALUE`, and the name of an object's member becomes the column `id`.
 """
 
 import json
@@ -18,7 +18,7 @@ from distimvh.limits import MAX_JSON_ROW_BYTES
 from distimvh.locations import Location
 from distimvh.sources import text
 
-VALUE = "value"
+_VALUE = "value"
 _BLOCK_BYTES = 4 << 20
 _HEAD_BYTES = 1 << 20
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -107,8 +107,8 @@ def _leading_members(content: str, position: int, layout: Layout) -> list[_Membe
 def _as_line(member: _Member) -> str:
     value = member.value.replace("\n", " ")
     if member.name:
-        return f'{{"id":{member.name},"{VALUE}":{value}}}'
-    return value if value.startswith("{") else f'{{"{VALUE}":{value}}}'
+        return f'{{"id":{member.name},"{_VALUE}":{value}}}'
+    return value if value.startswith("{") else f'{{"{_VALUE}":{value}}}'
 
 
 def _joined(members: list[_Member]) -> bytes:
@@ -159,7 +159,7 @@ def as_lines(data: bytes, layout: Layout) -> bytes:
         return data
     if layout is Layout.VALUE_LINES:
         lines = (line.strip() for line in data.split(b"\n"))
-        return b"\n".join(line and b'{"%b":%b}' % (VALUE.encode(), line) for line in lines)
+        return b"\n".join(line and b'{"%b":%b}' % (_VALUE.encode(), line) for line in lines)
     return _joined(_leading_members(data.decode("latin-1"), 0, layout))
 
 

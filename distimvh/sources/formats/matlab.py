@@ -72,11 +72,9 @@ def _variable_bytes(location: Location) -> Iterator[int]:
         at += 8 + length
         if at > size + 7:
             raise location.cut_short(size, at)
-        yield (
-            struct.unpack(f"{order}II", zlib.decompressobj().decompress(head[8:], 8))[1]
-            if kind == _COMPRESSED
-            else length
-        )
+        if kind == _COMPRESSED:
+            _, length = struct.unpack(f"{order}II", zlib.decompressobj().decompress(head[8:], 8))
+        yield length
 
 
 def arrays(location: Location, options: Options) -> dict[str, Source]:

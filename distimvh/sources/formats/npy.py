@@ -25,7 +25,7 @@ _MAX_DEFLATION = 1032  # The best ratio that the format allows.
 _QUIET = threading.Lock()  # The filters of warnings belong to the process, and threads would restore each other's.
 
 
-class Header(NamedTuple):
+class _Header(NamedTuple):
     """What a .npy header says, and the offset at which the values begin."""
 
     shape: tuple[int, ...]
@@ -38,7 +38,7 @@ class Header(NamedTuple):
         return self.offset + prod(self.shape) * self.dtype.itemsize
 
 
-def read_header(file: IO[bytes]) -> Header:
+def _read_header(file: IO[bytes]) -> _Header:
     """Parse the header at the start of `file`. Raises ValueError if it is unusable."""
     head = io.BytesIO(file.read(_MAX_HEADER))  # NumPy would allocate whatever length the header claims.
     major, _ = npy_format.read_magic(head)
@@ -47,13 +47,13 @@ def read_header(file: IO[bytes]) -> Header:
         shape, fortran, dtype = read(head)
     if not all(0 <= length <= sys.maxsize for length in shape) or dtype.subdtype or not dtype.itemsize:
         raise ValueError(f"its header gives shape {shape} and type {dtype}")
-    return Header(shape, fortran, dtype, head.tell())
+    return _Header(shape, fortran, dtype, head.tell())
 
 
 def read_member(archive: zipfile.ZipFile, member: str) -> np.ndarray:
     """One array of a .npz. Memory follows the bytes that are really there, whatever the header claims."""
     with archive.open(member) as file:
-        header = read_header(file)
+        header = _read_header(file)
         file.seek(header.offset)
         data = bytearray()
         while block := file.read(1 << 24):
@@ -69,7 +69,7 @@ def _header_bytes(location: Location) -> bytes:
     return head + location.read(len(head), stop) if stop > len(head) else head
 
 
-def _pickled(location: Location, name: str, header: Header) -> Source:
+def _pickled(location: Location, name: str, header: _Header) -> Source:
     """An array of Python objects. One without rows needs no unpickling."""
     if header.shape[:1] == (0,):
         return RawSource(location, header.shape, np.float32, header.offset)
@@ -83,7 +83,7 @@ def _pickled(location: Location, name: str, header: Header) -> Source:
 def npy_arrays(location: Location, options: Options) -> dict[str, Source]:
     """The one array of a .npy file, whose length must agree with its header."""
     with parsing(location, "a .npy file"):
-        header = read_header(io.BytesIO(_header_bytes(location)))
+        header = _read_header(io.BytesIO(_header_bytes(location)))
     if header.dtype.hasobject:
         return {"": _pickled(location, str(location), header)}
     size = location.size()
@@ -124,7 +124,7 @@ class _SparseMatrix(WholeSource):
 def _member(location: Location, file: IO[bytes], archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Source:
     """A source for one member of a .npz file: mapped in place if it is large and uncompressed."""
     with archive.open(info) as member:
-        header = read_header(member)
+        header = _read_header(member)
     if header.dtype.hasobject:
         return _pickled(location, f"{location}:{info.filename.removesuffix('.npy')}", header)
     if info.file_size > _MAX_DEFLATION * location.size() or header.end != info.file_size:
@@ -143,10 +143,8 @@ def npz_arrays(location: Location, options: Options) -> dict[str, Source]:
     with location.open() as file, parsing(location, "a .npz file"), zipfile.ZipFile(file) as archive:
         members = [info for info in archive.infolist() if info.filename.endswith(".npy")]
         if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
-            shape, values = (
-                read_member(archive, "shape.npy").tolist(),
-                _member(location, file, archive, archive.getinfo("data.npy")),
-            )
+            shape = read_member(archive, "shape.npy").tolist()
+            values = _member(location, file, archive, archive.getinfo("data.npy"))
             if len(shape) != 2 or min(shape) < 0:
                 raise ValueError(f"its sparse matrix has shape {shape}")
             matrix = _SparseMatrix(location, shape, values.dtype)

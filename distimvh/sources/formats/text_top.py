@@ -26,7 +26,7 @@ _USUAL_HEADING = re.compile(r"[^\W\d]\w*\d|embeddings?|vectors?")
 
 @dataclass(frozen=True)
 class Top:
-    """`rows` are the first rows of data."""
+    """A table's grid and headings, and its first `rows` of data."""
 
     location: Location
     grid: Grid
@@ -230,7 +230,7 @@ def _check_is_only_a_header(rows: list[text.Row], location: Location) -> None:
 
 
 def read_top(location: Location, header: bool | None) -> Top | None:
-    """None if the table has no rows."""
+    """The layout that a table's first lines show. None if it has no rows."""
     top = text.decode(text.head(location), location)
     delimiter = _delimiter(top, location)
     has_quotes = not (delimiter == "\t" and _has_plain_quotes(top))

@@ -11,7 +11,7 @@ from distimvh.sources.formats.raw import RawSource
 from distimvh.sources.signatures import BIN_TYPES, VECS_TYPES
 
 
-class VecsSource(RawSource):
+class _VecsSource(RawSource):
     """Rows that each follow their own length, which is checked as they are read."""
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -41,7 +41,7 @@ def vecs_arrays(location: Location, options: Options) -> dict[str, Source]:
             f"{location}: ends {rest:,} bytes into row {n:,} of {dim:,} values, so it is cut off or its rows differ in "
             "length; copy or write it again"
         )
-    return {"": VecsSource(location, (n, dim), dtype, 0, prefix=4)}
+    return {"": _VecsSource(location, (n, dim), dtype, 0, prefix=4)}
 
 
 def bin_arrays(location: Location, options: Options) -> dict[str, Source]:

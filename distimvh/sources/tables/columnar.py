@@ -62,7 +62,7 @@ def _pieces(file: TableFile, schema: pa.Schema, groups: np.ndarray) -> list[RawP
     return in_pieces((pa.Table.from_batches([block], schema) for block in blocks), schema, file.folder)
 
 
-def open_columnar_file(file: TableFile) -> OpenedFile:
+def _open_columnar_file(file: TableFile) -> OpenedFile:
     """Every column but those of vectors and an unnamed index, unless the key asks for one."""
     with file.watched.reading():
         schema, groups = arrow.table_layout(file.location, file.key, file.vectors.key)
@@ -85,10 +85,10 @@ def open_columnar_items(file: TableFile) -> OpenedFile:
 
 
 def columnar_table(location: Location, key: str) -> pa.Table | None:
-    """None if the location holds something else."""
+    """The whole table in a Parquet or Arrow file, or in a folder of them. None if the location holds anything else."""
     parts = find_parts(location)
     if not parts or format_of(parts[0]) not in COLUMNAR:
         return None
-    raw, _ = open_files(open_columnar_file, location, parts, key)
+    raw, _ = open_files(_open_columnar_file, location, parts, key)
     table = raw.read()
     return table.drop_columns([name for name in raw.untyped if name != key])

@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"-?\d+(\.\d+(e\+\d\d)?)?")
 
 
 def id_text(column: pa.ChunkedArray, name: str, first_row: int = 0) -> pa.Array:
-    """None may be empty. Errors count the rows from `first_row`."""
+    """A column of ids as text, of which none may be empty. Errors count the rows from `first_row`."""
     ids = _as_text(plain(column), name, first_row)
     empty = compute.fill_null(compute.or_(compute.equal(ids, ""), compute.ends_with(ids, "\0")), True)
     if (row := compute.index(empty, True).as_py()) >= 0:

@@ -89,17 +89,17 @@ def _own_columns(raw: RawTable, id_column: int, name: str) -> dict[str, _Column]
     return columns
 
 
-def find_marks(raw: RawTable, numbers: list[int]) -> list[cells.Marks]:
+def _find_marks(raw: RawTable, numbers: list[int]) -> list[cells.Marks]:
     return [cells.marks_in(plain(column)) for column in raw.columns(numbers)]
 
 
-def find_evidence(raw: RawTable, numbers: list[int], commas: list[bool]) -> list[cells.Evidence]:
+def _find_evidence(raw: RawTable, numbers: list[int], commas: list[bool]) -> list[cells.Evidence]:
     return list(map(cells.evidence_in, map(plain, raw.columns(numbers)), commas))
 
 
 def _with_commas(raw: RawTable, columns: list[_Column], readers: Readers) -> list[_Column]:
     numbers = _numbers(columns)
-    marks = readers.run(find_marks, [(piece, numbers) for piece in raw.split()])
+    marks = readers.run(_find_marks, [(piece, numbers) for piece in raw.split()])
     return [
         column._replace(decimal_commas=cells.has_decimal_commas(its))
         for column, its in zip(columns, zip(*marks, strict=True), strict=True)
@@ -108,7 +108,7 @@ def _with_commas(raw: RawTable, columns: list[_Column], readers: Readers) -> lis
 
 def _with_inferred_types(raw: RawTable, columns: list[_Column], name: str, readers: Readers) -> list[_Column]:
     numbers, commas = _numbers(columns), [column.decimal_commas for column in columns]
-    evidence = readers.run(find_evidence, [(piece, numbers, commas) for piece in raw.split()])
+    evidence = readers.run(_find_evidence, [(piece, numbers, commas) for piece in raw.split()])
     typed = []
     for column, its in zip(columns, zip(*evidence, strict=True), strict=True):
         kind = cells.inferred_type(its, f"{name}: column {column.field.name!r}")
@@ -159,9 +159,8 @@ def open_items(
     _warn_of_floats(raw, id_column, name)
     own = _own_columns(raw, id_column, name)
     n_settled = 0 if schema is None else len(schema)
-    typed = _typed(
-        raw, list((own if schema is None else _matched(own, schema, name)).values()), n_settled, name, readers
-    )
+    wanted = own if schema is None else _matched(own, schema, name)
+    typed = _typed(raw, list(wanted.values()), n_settled, name, readers)
     added = [column.field for column in typed[n_settled:]]
     if schema is not None and added:
         names = ", ".join(repr(field.name) for field in added)
@@ -173,13 +172,8 @@ def open_items(
     return ItemTable(pa.schema(added) if schema is None else with_columns(schema, added), tuple(pieces)), raw.watched
 
 
-def as_items(data: Any, source: Source, schema: pa.Schema | None = None) -> pa.Table:
-    """The table of `open_items`, in memory."""
-    return open_items(data, source, schema)[0].read()
-
-
 def read_ids(data: Any) -> pa.Array:
-    """From a file, a table or a sequence."""
+    """Ids as text, from a file, a table or a sequence."""
     name = str(data) if is_path(data) else "the ids"
     raw, column = open_table(data, name)
     _warn_of_floats(raw, column, name)
@@ -187,7 +181,7 @@ def read_ids(data: Any) -> pa.Array:
 
 
 def read_row_numbers(path: str) -> np.ndarray:
-    """One per line, perhaps under a heading, or an array."""
+    """Row numbers from a file: one per line, perhaps under a heading, or an array."""
     lines = read_ids(path)
     headed = len(lines) and lines[0].as_py().strip().casefold() in ("row", "rows")
     try:

@@ -21,10 +21,10 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind) or is_list_view(kind)
+    return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind) or _is_list_view(kind)
 
 
-def is_list_view(kind: pa.DataType) -> bool:
+def _is_list_view(kind: pa.DataType) -> bool:
     return types.is_list_view(kind) or types.is_large_list_view(kind)
 
 

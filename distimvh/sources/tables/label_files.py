@@ -46,26 +46,19 @@ def _split_off_header(rows: list[text.Row], key: str, n_rows: int) -> tuple[text
     wanted = {key.casefold()} if key and not key.isdecimal() else {*LABEL_HEADINGS, "id"}
     counts = Counter(name for row in rows for name in set(row.names))
     for number, row in enumerate(rows[: text.TOP_ROWS]):
-        surplus = len(rows) - n_rows - number
-        if any(
-            name in wanted and (surplus == 1 or (counts[name] == 1 and (surplus > 0 or not number)))
-            for name in row.names
-        ):
+        surplus, named = len(rows) - n_rows - number, wanted.intersection(row.names)
+        is_unique = any(counts[name] == 1 for name in named)
+        if (named and surplus == 1) or (is_unique and (surplus > 0 or not number)):
             return row, rows[number + 1 :]
     top = rows[: max(0, len(rows) - n_rows)]
     numbered = len(top) == 1 and top[0].filled == [str(n) for n in range(len(top[0].filled))] and len(top[0].cells) > 2
-    if numbered or (
-        0 < len(top) <= text.TOP_ROWS
-        and all(counts[row.filled[-1].casefold()] == 1 and not text.is_number(row.filled[0]) for row in top)
-    ):
+    hold_no_label = all(counts[row.filled[-1].casefold()] == 1 and not text.is_number(row.filled[0]) for row in top)
+    if numbered or (0 < len(top) <= text.TOP_ROWS and hold_no_label):
         body = rows[len(top) :]
         header = top[-1] if len(top[-1].filled) >= text.usual_width(body) - 1 else None
         return header, body
-    if (
-        len(rows) > 2
-        and not text.is_number(rows[0].filled[-1])
-        and all(text.is_number(row.filled[-1]) for row in rows[1:])
-    ):
+    ends_in_number = (text.is_number(row.filled[-1]) for row in rows[1:])
+    if len(rows) > 2 and not text.is_number(rows[0].filled[-1]) and all(ends_in_number):
         return rows[0], rows[1:]
     return None, rows
 
@@ -144,9 +137,8 @@ def _read_labels(path: PathLike, n_rows: int) -> Labels:
         headed = [name for name in names if name.casefold() in LABEL_HEADINGS] or names
         if not key and len(headed) != 1:
             raise InputError(f"{location}: has columns {', '.join(names)}; name the labels as {location.name}:COLUMN")
-        return from_array(
-            table[find_column(key or headed[0], table.column_names, location)].to_pylist(), str(path), n_rows
-        )
+        column = find_column(key or headed[0], table.column_names, location)
+        return from_array(table[column].to_pylist(), str(path), n_rows)
     source = as_array(path)
     if source.dtype.kind == "O":
         raise InputError(

@@ -88,7 +88,7 @@ def _typed_column(schema: pa.Schema, key: str) -> str | None:
     return next((name for name in numeric if name.casefold() == key.casefold()), None) if len(numeric) > 2 else None
 
 
-def without_ids(location: Location, options: Options, items: Any) -> Options:
+def _without_ids(location: Location, options: Options, items: Any) -> Options:
     """The options to read vectors with, so that the column which `items` names as its ids is no dimension.
 
     A heading counts in whichever file the items are, and a column's number only in the same.
@@ -117,10 +117,10 @@ def open_beside(data: Any, items: Any, options: Options | None = None) -> Any:
     """A path or an opened file as a source, without the column of ids of `items`. Other data stays as it is."""
     if isinstance(data, Source) and data.origin:
         location, key, options = locate(data.origin.url), data.origin.key, data.origin.options
-        narrower = options if key else without_ids(location, options, items)
+        narrower = options if key else _without_ids(location, options, items)
         return data if narrower == options else open_file(location, key, narrower)
     if not is_path(data):
         return data
     location, key = split_key(data)
     options = options or Options()
-    return as_array(data, options=options if key else without_ids(location, options, items))
+    return as_array(data, options=options if key else _without_ids(location, options, items))

@@ -28,7 +28,7 @@ class Readers(Protocol):
     def run(self, function: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> list[T]: ...
 
 
-class ThisProcess:
+class _ThisProcess:
     def begin(self, n_bytes: int, some_files: Sequence[Location]) -> Location | None:
         return None
 
@@ -36,7 +36,7 @@ class ThisProcess:
         return [function(*task) for task in tasks]
 
 
-HERE = ThisProcess()
+HERE = _ThisProcess()
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def open_files(
     return raw, next(filter(len, files), files[0]).id_column
 
 
-def open_id_array(file: Source, watched: Watched, name: str) -> RawPiece:
+def _open_id_array(file: Source, watched: Watched, name: str) -> RawPiece:
     """It opens the array again, since that may have changed before it was watched."""
     assert file.origin
     with watched.reading():
@@ -127,5 +127,5 @@ def id_array(source: Source, name: str, readers: Readers) -> RawTable:
     watched = [Watched(file) for file in files]
     readers.begin(len(source) * source.row_bytes, source.some_files())
     tasks = [(file, its, name) for file, its in zip(files, watched, strict=True)]
-    raw = RawTable.join(name, readers.run(open_id_array, tasks), watched)
+    raw = RawTable.join(name, readers.run(_open_id_array, tasks), watched)
     return replace(raw, file_rows=tuple((file.origin.url, len(file)) for file in files if file.origin))

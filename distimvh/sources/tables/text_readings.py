@@ -74,10 +74,9 @@ def _best_reading(file: TableFile) -> OpenedFile:
     if has_a_spare_row and file.vectors.files:  # The vectors were read from below a header.
         others.append(replace(likeliest, has_header=True))
     for number, layout in enumerate(others):
-        if (
-            len(other := _read(replace(file, folder=file.folder and file.folder / f"other-{number}"), layout))
-            == n_vectors
-        ):
+        folder = file.folder / f"other-{number}" if file.folder else None
+        other = _read(replace(file, folder=folder), layout)
+        if len(other) == n_vectors:
             return other
     refuse_stray_quote(file.location, likeliest)
     if likeliest.is_unlikely:
@@ -88,6 +87,6 @@ def _best_reading(file: TableFile) -> OpenedFile:
 
 
 def open_text_items(file: TableFile) -> OpenedFile:
-    """Every cell comes as text."""
+    """A file of delimited text, in its likeliest reading. Every cell comes as text."""
     with file.watched.reading():
         return _best_reading(file)

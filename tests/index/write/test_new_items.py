@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zarr
-from helpers import run
+from helpers import as_items, run
 from pyarrow import csv, feather
 
 from distimvh import ClusterError, Index, InputError, SourceChangedError
@@ -18,7 +18,6 @@ from distimvh.locations.local import LocalPath
 from distimvh.runners import ThreadRunner
 from distimvh.sources.tables import columnar, raw_files, text_items
 from distimvh.sources.tables.item_table import HeldPiece
-from distimvh.sources.tables.items import as_items
 from distimvh.sources.vectors import as_vectors
 from distimvh.storage.items import dump_schema
 

@@ -5,10 +5,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from helpers import run
+from helpers import as_items, run
 
 from distimvh import Index, open_vectors
-from distimvh.sources.tables.items import as_items
 from distimvh.sources.tables.own_ids import own_items
 
 N = 6

@@ -8,10 +8,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from helpers import as_items
 
 from distimvh import Index, InputError
 from distimvh.sources.tables.casts import cast_table
-from distimvh.sources.tables.items import as_items
 from distimvh.sources.vectors import as_vectors
 
 NOON, MIDNIGHT = datetime(2024, 1, 31, 12), datetime(2024, 1, 31)

@@ -10,9 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from helpers import as_items
 
 from distimvh import DistimvhError, InputError
-from distimvh.sources.tables.items import as_items, read_ids
+from distimvh.sources.tables.items import read_ids
 from distimvh.sources.vectors import as_vectors
 
 UUIDS = [UUID(int=7), UUID(int=2**128 - 2)]

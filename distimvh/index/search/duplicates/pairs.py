@@ -20,7 +20,7 @@ _MOST_RANGE_ROWS = 1 << 19
 
 
 def row_ranges(next_row: int, vectors: StoredVectors | None) -> np.ndarray:
-    """Their edges."""
+    """The edges of the ranges that the rows are cut into."""
     if vectors is None or not vectors.live_links():
         return np.array([*range(0, max(next_row, 1), _MOST_RANGE_ROWS), next_row])
     size, edges = min(_MOST_RANGE_ROWS, max(1, _RANGE_BYTES // (4 * vectors.space.encoder().dim))), [0]
@@ -53,9 +53,8 @@ def send_vectors(
     others, slices = np.unique(pairs["other"]), []
     matrix = vectors.take(others) if len(others) else np.empty(0)
     for own in _by_range(pairs, "row", edges):
-        slices.append(
-            [np.array([len(own)], "<i8"), own, matrix[others.searchsorted(np.unique(own["other"]))]] if len(own) else []
-        )
+        their_vectors = matrix[others.searchsorted(np.unique(own["other"]))]
+        slices.append([np.array([len(own)], "<i8"), own, their_vectors] if len(own) else [])
     write_slices(file, slices)
 
 

@@ -15,7 +15,7 @@ from distimvh.storage.row_set import RowSet
 from distimvh.storage.snapshot import Snapshot
 
 
-def dropping_pairs(pairs: np.ndarray, dropped: RowSet, start: int, stop: int) -> np.ndarray:
+def _dropping_pairs(pairs: np.ndarray, dropped: RowSet, start: int, stop: int) -> np.ndarray:
     """For each row of a range that is dropped, its pair with its earliest kept row. `dropped` has the rows before."""
     pairs = pairs[~dropped.holds(pairs["other"])]
     pairs = pairs[np.lexsort((pairs["other"], pairs["row"]))]
@@ -31,7 +31,7 @@ def apply_rule(
     are_estimates: bool,
 ) -> None:
     """Write the part of a range of `rows`, from one slice of some files of pairs."""
-    pairs, columns = dropping_pairs(read_pairs(*found), dropped, *rows), {}
+    pairs, columns = _dropping_pairs(read_pairs(*found), dropped, *rows), {}
     for side, prefix in (("row", ""), ("other", "kept_")):
         columns[f"{prefix}row"] = np.ascontiguousarray(pairs[side])
         ids = pa.nulls(len(pairs), pa.large_string())

@@ -58,7 +58,7 @@ class Collector(ABC):
         tasks, seats, asked = [], [], []
         for seat, (start, stop) in enumerate(self.cells.store.split(0, self.quantiser.n_cells, self._cluster.slots)):
             if len(numbers := visitors(visits[:, start:stop])):
-                own = Visit(self.queries[numbers], self.bounds[numbers], _only(visits[:, start:stop], numbers), start)
+                own = _Visit(self.queries[numbers], self.bounds[numbers], _only(visits[:, start:stop], numbers), start)
                 tasks.append((type(self), self.cells, self.arguments(numbers), own))
                 seats.append(seat)
                 asked.append(numbers)
@@ -100,7 +100,7 @@ class Collector(ABC):
 
 
 @dataclass(frozen=True)
-class Visit:
+class _Visit:
     """The queries that go to one worker, and their visits to its cells, which begin at `first_cell`."""
 
     queries: np.ndarray
@@ -116,7 +116,7 @@ def _only(visits: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return own
 
 
-def visit_cells(kind: Any, cells: Cells, arguments: tuple[Any, ...], visit: Visit) -> Any:
+def visit_cells(kind: Any, cells: Cells, arguments: tuple[Any, ...], visit: _Visit) -> Any:
     collector = kind(cells, visit.queries, None, *arguments)
     collector.bounds[:] = visit.bounds
     stop = visit.first_cell + visit.visits.shape[1]

@@ -39,7 +39,7 @@ class Exclusion:
         return frozen(spans.reshape(-1), np.uint8)
 
 
-def eligible_bits(parts: Sequence[ShardPart]) -> list[np.ndarray]:
+def _eligible_bits(parts: Sequence[ShardPart]) -> list[np.ndarray]:
     """For each shard, the bytes of the bitmap of eligible rows that its range touches."""
     found = []
     for part in parts:
@@ -53,7 +53,7 @@ def exclusion_of(snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner)
     if not (parts and parts[0].where):
         return Exclusion(snapshot, snapshot.manifest.n_rows)
     eligible = np.zeros(-(-snapshot.manifest.next_row // 8), np.uint8)
-    found = runner.run(eligible_bits, [(group,) for group in share_out(parts, runner.slots)], sticky=True)
+    found = runner.run(_eligible_bits, [(group,) for group in share_out(parts, runner.slots)], sticky=True)
     for part, bits in zip(parts, (bits for group in found for bits in group), strict=True):
         eligible[part.shard.start // 8 :][: len(bits)] |= bits
     return Exclusion(snapshot, int(np.bitwise_count(eligible).sum()), ~eligible)

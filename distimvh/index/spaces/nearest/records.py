@@ -10,7 +10,7 @@ from distimvh.storage.cell_files import read_cells, row_numbers
 from distimvh.storage.snapshot import Snapshot
 
 
-def quantiser_of(snapshot: Snapshot) -> Quantiser:
+def _quantiser_of(snapshot: Snapshot) -> Quantiser:
     quantiser = snapshot.model._encoder(snapshot.manifest.settings.view)
     assert isinstance(quantiser, Quantiser)
     return quantiser
@@ -19,7 +19,7 @@ def quantiser_of(snapshot: Snapshot) -> Quantiser:
 def read_records(snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The cells and the records of stored rows. It reads those cells whole."""
     distinct, inverse = np.unique(rows, return_inverse=True)
-    store, cells = cell_store(snapshot, quantiser_of(snapshot)), fetch_column(snapshot, distinct, "cells")
+    store, cells = cell_store(snapshot, _quantiser_of(snapshot)), fetch_column(snapshot, distinct, "cells")
     found = np.zeros((len(distinct), CODE_AT + snapshot.manifest.settings.n_bytes), np.uint8)
     stops = {layer.first_row: layer.stop_row for layer in snapshot.layers}
     for file, first_row in store.files:
@@ -36,4 +36,4 @@ def read_records(snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray, np.n
 
 def decoded_rows(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
     """About the vectors of stored rows, from their codes."""
-    return quantiser_of(snapshot).decode(*read_records(snapshot, rows))
+    return _quantiser_of(snapshot).decode(*read_records(snapshot, rows))

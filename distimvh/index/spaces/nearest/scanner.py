@@ -54,7 +54,7 @@ class NearestScanner(RowScanner):
 
     def route(self, queries: Queries, runner: Runner) -> Route:
         n = len(queries)
-        if cluster := owners(self.cells, runner):
+        if cluster := _owners(self.cells, runner):
             return Route([(0, n)], [replace(self, cluster=cluster)], on_driver=True)
         step = max(_THREAD_QUERIES, -(-n // runner.slots))
         return Route(in_steps(0, n, step) or [(0, 0)], [self])
@@ -87,7 +87,7 @@ class NearestScanner(RowScanner):
         return replace(found, distances=distances)
 
 
-def owners(cells: Cells, runner: Runner) -> Runner | None:
+def _owners(cells: Cells, runner: Runner) -> Runner | None:
     """The runner, if the cells are to be shared out among its workers."""
     is_large = runner.is_remote and cells.store.n_rows * cells.quantiser.dim > _SMALL_INDEX_BYTES
     return runner if is_large else None
