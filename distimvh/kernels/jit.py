@@ -11,6 +11,7 @@ from numba.core import event
 from numba.extending import overload
 
 from distimvh.kernels.compiled import TARGET, KernelFiles
+from distimvh.kernels.pipelines import KernelCompiler, StepCompiler
 from distimvh.progress import compiling
 
 AVX512 = "+avx512f" in TARGET[2]
@@ -20,6 +21,7 @@ VECTOR_POPCOUNT = "+avx512vpopcntdq" in TARGET[2]
 
 KERNELS: dict[Any, KernelFiles] = {}  # Those of the modules that have been imported.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_STEP_OPTIONS = {"no_cpython_wrapper": True, "pipeline_class": StepCompiler, **_OPTIONS}
 
 
 class _Announcer(event.Listener):
@@ -44,19 +46,19 @@ event.register("numba:compile", _Announcer())
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point on first use, and cache it."""
-    dispatcher: Any = numba.njit(**_OPTIONS)(function)
+    dispatcher: Any = numba.njit(pipeline_class=KernelCompiler, **_OPTIONS)(function)
     dispatcher._cache = KERNELS[dispatcher] = KernelFiles(function)
     return dispatcher
 
 
 def step(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_STEP_OPTIONS)(function)
 
 
 def large_step(function: Callable[..., Any]) -> Any:
     """A step that is long and seldom taken, so LLVM need not copy it into its callers."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_STEP_OPTIONS)(function)
 
 
 def step_by_state(steps: dict[type, Any]) -> Any:
@@ -65,7 +67,7 @@ def step_by_state(steps: dict[type, Any]) -> Any:
     def chosen(*arguments: Any) -> Any:
         raise TypeError("only kernels call a step")
 
-    @overload(chosen, jit_options={"forceinline": True, **_OPTIONS}, strict=False)
+    @overload(chosen, jit_options={"forceinline": True, **_STEP_OPTIONS}, strict=False)
     def choose(*arguments: Any) -> Any:
         function = steps[arguments[0].instance_class]
         return lambda *arguments: function(*arguments)

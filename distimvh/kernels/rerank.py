@@ -4,7 +4,7 @@ import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, step
-from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, digest_of, read_row, row_hash
+from distimvh.kernels.rows import FRONT, LANES, Rows, as_rows, checksum_keys, digest_of, read_row, row_hash
 
 METRICS = ("l2", "cosine", "ip")
 _L2, _COSINE = 0, 1
@@ -58,9 +58,9 @@ def _measure(
             _fetch(rows, pairs[i + _AHEAD, 2] - first)
             simd.prefetch(digests, pairs[i + _AHEAD, 2] - first)
         query, rank, row = pairs[i, 0], pairs[i, 1], pairs[i, 2] - first
-        if row < 0 or row >= rows.n or not read_row(rows, row, x, 0):
+        if row < 0 or row >= rows.n or not read_row(rows, row, x, FRONT):
             return first + row
-        if digests.size and digests[row] and digests[row] != digest_of(row_hash(x, 0, keys)):
+        if digests.size and digests[row] and digests[row] != digest_of(row_hash(x, FRONT, keys)):
             return first + row
         out[query, rank] = _distance(x, queries, query, metric)
     return -1

@@ -13,6 +13,7 @@ from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
 from distimvh.limits import MAX_READ_MAGNITUDE
 
 LANES = 16  # Scratch rows are padded with zeros to a multiple of this, which also fixes the order of their sums.
+FRONT = np.int64(0)  # Position 0. numba would compile a step again for a literal 0.
 _ALL_LANES = (1 << LANES) - 1
 _NO_FLOATS, _NO_BYTES = frozen([], np.float32), frozen([], np.uint8)
 
@@ -113,9 +114,9 @@ def digest_of(hashed: np.uint64) -> np.uint32:
 def _hash_rows(rows: Rows, keys: np.ndarray, scratch: np.ndarray, hashes: np.ndarray) -> int:
     """The loop of `hash_rows`. `scratch` holds one row."""
     for row in range(rows.n):
-        if not read_row(rows, row, scratch, 0):
+        if not read_row(rows, row, scratch, FRONT):
             return row
-        hashes[row] = row_hash(scratch, 0, keys)
+        hashes[row] = row_hash(scratch, FRONT, keys)
     return -1
 
 

@@ -35,7 +35,7 @@ def as_visits(table):
     visits = no_visits(*table.shape)
     for query, line in enumerate(table):
         visits[query // 64] |= line.astype(np.uint64) << np.uint64(query % 64)
-    return visits
+    return frozen(visits, np.uint64)
 
 
 def encoded(grid, rows, centres, cells):

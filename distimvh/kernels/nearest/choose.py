@@ -6,10 +6,11 @@ import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_MASK
-from distimvh.kernels.jit import kernel, step
-from distimvh.kernels.nearest.best import UNBOUNDED, Best, key_of, offer
+from distimvh.kernels.jit import frozen, kernel, step
+from distimvh.kernels.nearest.best import UNBOUNDED, Best, key_of, make_best, offer
 from distimvh.kernels.nearest.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
 from distimvh.kernels.nearest.tiles import GROUP, Rounded, Tiles, estimate, round_query
+from distimvh.kernels.rows import FRONT
 
 
 class Ranking(NamedTuple):
@@ -22,11 +23,23 @@ class Ranking(NamedTuple):
     scores: np.ndarray
 
 
+class _Within(NamedTuple):
+    """The arguments of `visit_within`."""
+
+    reaches: np.ndarray
+    limits: np.ndarray
+    visits: np.ndarray
+
+
+_NO_BEST = make_best(0, 0)
+_NO_VISITS = _Within(frozen([], np.float32), frozen([], np.float32), np.empty((0, 0), np.uint64))
+
+
 @step
 def _score(ranking: Ranking, queries: np.ndarray, first: int, n: int) -> None:
     tiles, rounded, width = ranking.tiles, ranking.rounded, ranking.scores.shape[1]
     for line in range(n):
-        round_query(queries, first + line, ranking.origin, 0, ranking.is_product, rounded, line)
+        round_query(queries, first + line, ranking.origin, FRONT, ranking.is_product, rounded, line)
     for tile in range(0, width // TILE, PANEL_TILES):
         multiply(tiles.codes, tile, tile, PANEL_TILES, rounded.values, rounded.starts, 0, n, rounded.sums)
         for line in range(n):
@@ -50,20 +63,44 @@ def _bound(ranking: Ranking, at: int, k: int) -> Any:
 
 
 @kernel
-def rank_anchors(ranking: Ranking, queries: np.ndarray, best: Best) -> None:
+def _choose(ranking: Ranking, queries: np.ndarray, best: Best, within: _Within) -> None:
+    """Fill `best` if it has room, and otherwise the visits. They share a kernel since `_score` is slow to compile."""
     width = ranking.scores.shape[1]
     for first in range(0, len(queries), QUERIES):
         n = min(QUERIES, len(queries) - first)
         _score(ranking, queries, first, n)
-        for line in range(n):
-            query, at = first + line, line * width
-            bound = _bound(ranking, at, best.k)
-            for anchor in range(0, width, PANEL):
-                lanes = simd.lanes_at_most(simd.load(ranking.scores, at + anchor, PANEL), bound)
-                while lanes:
-                    number = anchor + simd.trailing_zeros(lanes)
-                    offer(best, query, key_of(ranking.scores, at + number, number), 0)
-                    lanes &= lanes - 1
+        for query in range(first, first + n):
+            at = (query - first) * width
+            if best.k:
+                bound = _bound(ranking, at, best.k)
+                for anchor in range(0, width, PANEL):
+                    lanes = simd.lanes_at_most(simd.load(ranking.scores, at + anchor, PANEL), bound)
+                    while lanes:
+                        number = anchor + simd.trailing_zeros(lanes)
+                        offer(best, query, key_of(ranking.scores, at + number, number), 0)
+                        lanes &= lanes - 1
+            else:
+                limit = min(within.limits[query], UNBOUNDED)
+                words, bit = within.visits[query // GROUP], np.uint64(1) << np.uint64(query % GROUP)
+                for cell in range(0, width, PANEL):
+                    scores = simd.load(ranking.scores, at + cell, PANEL) - simd.load(within.reaches, cell, PANEL)
+                    lanes = simd.lanes_at_most(scores, limit)
+                    while lanes:
+                        words[np.uint64(cell + simd.trailing_zeros(lanes))] |= bit
+                        lanes &= lanes - 1
+
+
+def rank_anchors(ranking: Ranking, queries: np.ndarray, best: Best) -> None:
+    """Offer each query's best anchors to `best`."""
+    assert best.k > 0
+    _choose(ranking, queries, best, _NO_VISITS)
+
+
+def visit_within(
+    ranking: Ranking, queries: np.ndarray, reaches: np.ndarray, limits: np.ndarray, visits: np.ndarray
+) -> None:
+    """Have each query visit the cells whose anchor's score, less the cell's reach, is within its limit."""
+    _choose(ranking, queries, _NO_BEST, _Within(reaches, limits, visits))
 
 
 @kernel
@@ -73,23 +110,3 @@ def visit_listed(keys: np.ndarray, queries: np.ndarray, visits: np.ndarray) -> N
         for key in keys[i]:
             if key != NO_HIT:
                 visits[queries[i] // GROUP, key & ROW_MASK] |= np.uint64(1) << np.uint64(queries[i] % GROUP)
-
-
-@kernel
-def visit_within(
-    ranking: Ranking, queries: np.ndarray, reaches: np.ndarray, limits: np.ndarray, visits: np.ndarray
-) -> None:
-    """Have each query visit the cells whose anchor's score, less the cell's reach, is within its limit."""
-    width = ranking.scores.shape[1]
-    for first in range(0, len(queries), QUERIES):
-        n = min(QUERIES, len(queries) - first)
-        _score(ranking, queries, first, n)
-        for query in range(first, first + n):
-            at, limit = (query - first) * width, min(limits[query], UNBOUNDED)
-            words, bit = visits[query // GROUP], np.uint64(1) << np.uint64(query % GROUP)
-            for cell in range(0, width, PANEL):
-                scores = simd.load(ranking.scores, at + cell, PANEL) - simd.load(reaches, cell, PANEL)
-                lanes = simd.lanes_at_most(scores, limit)
-                while lanes:
-                    words[np.uint64(cell + simd.trailing_zeros(lanes))] |= bit
-                    lanes &= lanes - 1

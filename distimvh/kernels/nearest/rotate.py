@@ -13,7 +13,7 @@ from distimvh.kernels import simd
 from distimvh.kernels.encode import features
 from distimvh.kernels.encode.program import NO_HASHES
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
-from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, read_row, row_hash
+from distimvh.kernels.rows import FRONT, LANES, Rows, as_rows, checksum_keys, read_row, row_hash
 
 LARGEST = 1e12  # Scaled values are clipped to this, so that squared distances fit in float32.
 _HALF = np.float32(0.5**0.5)
@@ -123,8 +123,8 @@ def rotate(frame: Frame, matrix: np.ndarray, hashes: np.ndarray = NO_HASHES) -> 
 @kernel
 def _measure_lengths(rows: Rows, scratch: np.ndarray, lengths: np.ndarray) -> None:
     for row in range(rows.n):
-        read_row(rows, row, scratch, 0)
-        lengths[row] = np.sqrt(features.squared_norm(scratch, 0, scratch.size))
+        read_row(rows, row, scratch, FRONT)
+        lengths[row] = np.sqrt(features.squared_norm(scratch, FRONT, scratch.size))
 
 
 def row_lengths(matrix: np.ndarray) -> np.ndarray:
@@ -136,8 +136,8 @@ def row_lengths(matrix: np.ndarray) -> np.ndarray:
 
 @kernel
 def _turn_back(frame: Frame, x: np.ndarray) -> None:
-    for row in range(len(x)):
-        at = row * x.shape[1]
+    """`x` is flat, as in `_rotate`, so that the two share their compiled steps."""
+    for at in range(0, x.size, frame.mean.size):
         for turn in range(len(frame.factors) - 1, -1, -1):
             _mix_halves(frame, x, at)
             _hadamard(x, at + turn % 2 * (frame.dim - frame.window), frame.window)
@@ -147,5 +147,6 @@ def _turn_back(frame: Frame, x: np.ndarray) -> None:
 def restored(frame: Frame, rotated: np.ndarray) -> np.ndarray:
     """The rows that `rotate` takes to these, or their directions if the frame ignores length."""
     x = np.array(rotated, np.float32, order="C")
-    _turn_back(frame, x)
+    assert x.shape[1] == frame.mean.size
+    _turn_back(frame, x.reshape(-1))
     return ((x + frame.mean) / frame.scale)[:, : frame.dim]

@@ -1,0 +1,46 @@
+"""numba's compiler, less the work that makes no kernel faster."""
+
+from typing import Any
+
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+
+_WRAPPER_PREFIX = "_ZN7cpython"
+
+
+class _KernelLibrary(JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        """Leave the wrapper that unpacks Python's arguments unoptimised. It is long, and runs once a call."""
+        for function in module.functions:
+            if function.name.startswith(_WRAPPER_PREFIX):
+                function.attributes.add("noinline")
+                function.attributes.add("optnone")
+        super().add_ir_module(module)
+
+
+class _StepLibrary(JITCodeLibrary):
+    def _finalize_final_module(self) -> None:
+        """Keep the step's LLVM code for kernels to link, and make no machine code of it."""
+        self._finalized = True
+        self._get_module_for_linking()  # Takes and keeps a copy.
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+
+
+class KernelCompiler(Compiler):
+    """A `pipeline_class` for functions that Python calls."""
+
+    library_class: type = _KernelLibrary
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class StepCompiler(KernelCompiler):
+    """A `pipeline_class` for functions that only kernels call."""
+
+    library_class = _StepLibrary
