@@ -162,7 +162,7 @@ class Hasher(BaseEstimator, ABC):
         """These rows, or all, as `_train` takes them: checked, and float32. They may be the caller's own array."""
         if len(source) < 2:
             raise InputError(f"{source.name}: has 1 sample; training needs at least two rows")
-        X = float_rows(source, rows, self._largest_value())
+        X = _float_rows(source, rows, self._largest_value())
         return unit_rows(X) if self._unit else X
 
     def _labels(self, labels: Any, n_rows: int) -> Labels:
@@ -305,7 +305,7 @@ class MultiViewHasher(Hasher):
         """
 
 
-def float_rows(source: Source, rows: np.ndarray | None, limit: float) -> np.ndarray:
+def _float_rows(source: Source, rows: np.ndarray | None, limit: float) -> np.ndarray:
     """Ascending rows, or all, as checked float32. An array that already is just that is not copied."""
     is_whole = rows is None or len(rows) == len(source)
     if is_whole and isinstance(source, ArraySource) and source.is_mapped and source.dtype == np.float32:

@@ -57,6 +57,14 @@ def test_a_wide_view_is_projected_before_its_kernel():
     assert encoder.projection.shape == (960, 128)
 
 
+def test_more_classes_than_bits_are_all_told_apart():
+    rng = np.random.default_rng(0)
+    labels = np.arange(1200) % 150
+    X = rng.normal(size=(150, 40))[labels] + 0.3 * rng.normal(size=(1200, 40))
+    codes, new = IMVH(32, random_state=0).fit(X[:600], labels[:600]).encode(X[600:]), as_labels(labels[600:], 600, "")
+    assert mean_average_precision(label_counts(codes, new, codes, new)) > 0.9
+
+
 def test_very_many_classes_serve_as_a_view(monkeypatch):
     monkeypatch.setattr(estimator, "MOST_CLASSES", 2)
     assert held_out_map(train(IMAGE[OLD], "imvh", labels=LABELS[OLD]), "image", "image") > 0.85

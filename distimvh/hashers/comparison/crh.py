@@ -17,12 +17,12 @@ _A, _GAMMA, _RIDGE = 3.7, 1000.0, 0.01
 _ROUNDS, _STEPS = 4, 8
 
 
-def scisd_slope(d: np.ndarray) -> np.ndarray:
+def _scisd_slope(d: np.ndarray) -> np.ndarray:
     """The derivative of IMVH's equation 3, with b = 1/a."""
     return -np.sign(d) * np.where(np.abs(d) <= 1 / _A, np.abs(d), np.maximum(1 - np.abs(d), 0) / (_A - 1))
 
 
-def descend(
+def _descend(
     X: np.ndarray,
     ridge: np.ndarray,
     u: np.ndarray,
@@ -40,7 +40,7 @@ def descend(
     for _ in range(_STEPS):
         values = X @ u
         delta = values[rows] - other
-        slopes = np.where(similar > 0, 2 * delta, scisd_slope(delta) + delta - start)
+        slopes = np.where(similar > 0, 2 * delta, _scisd_slope(delta) + delta - start)
         per_row = _GAMMA * np.bincount(rows, weights * slopes, len(X)) - sides * (sides * values < 1) / len(X)
         u = (u - rate * (per_row.astype(np.float32) @ X + ridge * u)).astype(np.float32)
     return u
@@ -63,7 +63,7 @@ class CRH(TwoViewHasher):
         U, V = (W.T / _A for W in cca_bits([X, Y], self.n_bits, rng))
         for bit in range(self.n_bits):
             for _ in range(_ROUNDS):
-                U[bit] = descend(X, ridges[0], U[bit], first, (Y @ V[bit])[second], similar, weights)
-                V[bit] = descend(Y, ridges[1], V[bit], second, (X @ U[bit])[first], similar, weights)
+                U[bit] = _descend(X, ridges[0], U[bit], first, (Y @ V[bit])[second], similar, weights)
+                V[bit] = _descend(Y, ridges[1], V[bit], second, (X @ U[bit])[first], similar, weights)
             weights = reweighted(weights, similar * signs(X @ U[bit])[first] * signs(Y @ V[bit])[second])
         return [A @ U.T, B @ V.T]

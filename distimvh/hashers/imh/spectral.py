@@ -9,14 +9,14 @@ _GRAPH_NEIGHBORS = 20
 _TRIVIAL = 1e-3
 
 
-def anchor_affinities(anchors: np.ndarray) -> np.ndarray:
+def _anchor_affinities(anchors: np.ndarray) -> np.ndarray:
     """Each anchor linked to its 20 nearest, itself included, and symmetrised by the maximum."""
     W = AnchorGraph.link(anchors, anchors, _GRAPH_NEIGHBORS).W.toarray()
     return np.maximum(W, W.T)
 
 
 def anchor_laplacian(anchors: np.ndarray) -> np.ndarray:
-    W = anchor_affinities(anchors)
+    W = _anchor_affinities(anchors)
     return np.diag(W.sum(axis=1)) - W
 
 
@@ -41,7 +41,7 @@ def base_eigenmap(graph: AnchorGraph, n_dims: int, rng: np.random.Generator) -> 
 
 def diffusion_map(graph: AnchorGraph, n_dims: int, rng: np.random.Generator) -> np.ndarray:
     """The leading eigenvectors of the random walk on the density-normalised graph, scaled by their eigenvalues."""
-    W = anchor_affinities(graph.anchors)
+    W = _anchor_affinities(graph.anchors)
     W /= np.outer(W.sum(axis=1), W.sum(axis=1))
     root = np.sqrt(W.sum(axis=1))
     values, vectors = linalg.eigh(W / np.outer(root, root))

@@ -14,7 +14,7 @@ from distimvh.hashers.linalg import signs
 BLOCK_ROWS = 128
 
 
-def similar_blocks(similarity: Similarity, rng: np.random.Generator) -> list[np.ndarray]:
+def _similar_blocks(similarity: Similarity, rng: np.random.Generator) -> list[np.ndarray]:
     """Rows grouped by one of their classes, drawn at random. Every row must have a label."""
     sets, groups = similarity.sets, similarity.groups
     classes = sets.classes[sets.offsets[groups] + rng.integers(sets.counts[groups])]
@@ -49,7 +49,7 @@ def update_codes(
 
     Qz follows from B̄ᵀz and from z's sum in each label set."""
     others, weight, groups = max(B.shape[1] - 1, 1), 2 * beta / len(B), similarity.groups
-    S, blocks = similarity.between(slice(None), slice(None)), similar_blocks(similarity, rng)
+    S, blocks = similarity.between(slice(None), slice(None)), _similar_blocks(similarity, rng)
     for bit in range(B.shape[1]):
         z = B[:, bit].copy()
         B[:, bit] = 0

@@ -22,7 +22,8 @@ from distimvh.hashers.linalg import principal_axes, root_mean_square, sample_row
 from distimvh.sources.memory import ArraySource
 
 _GAMMAS = (0.5, 1.0, 2.0)  # Points lie a mean squared distance of 2 apart.
-_RIDGES = (0.3, 0.03, 0.1, 1.0, 3.0, 10.0)
+_KERNEL_RIDGES = (0.03, 0.1, 0.3, 1.0, 2.0)  # A stronger one gains little on new rows, and loses on training rows.
+_LINEAR_RIDGES = (0.03, 0.3, 1.0, 3.0, 10.0)
 _POINT_DIM, _LEAST_AXES = 128, 64
 _GUIDANCE = 0.5  # The length of a point's linear prediction, beside that of its principal components.
 _GUIDE_VALUES, _LEAST_GUIDE_ROWS = 1 << 24, 4000
@@ -47,6 +48,11 @@ class Classifier:
 class _Candidate:
     features: Features
     points: np.ndarray  # Of every training row.
+    is_guided: bool = False  # Whether the points hold a prediction of the labels.
+
+    @property
+    def ridges(self) -> tuple[float, ...]:
+        return _KERNEL_RIDGES if self.features.gamma else _LINEAR_RIDGES
 
     def placed(self, anchors: np.ndarray | None) -> Features:
         return replace(self.features, anchors=anchors)
@@ -64,10 +70,9 @@ def fit_classifier(
     if kind != "kernel":
         features = linear(plain, prepared, rng)
         candidates.append(_Candidate(features, features.points(prepared)))
-    best = _best(candidates, targets, rng) if len(candidates) > 1 else candidates[0]
+    best, ridge = _best(candidates, targets, rng)
     features = best.placed(anchors_among(best.points, N_ANCHORS, rng) if best.features.gamma else None)
     fit = Ridge(Spectrum.of(features, best.points), best.points, targets, judged)
-    ridge = _RIDGES[first_unless_beaten(_errors(fit, targets[judged]), _MARGIN)]
     predictions = fit.left_out(ridge)
     sharpness, bias = _calibrate(predictions, targets[judged])
     encoder = fit.spectrum.encoder(sharpness * fit.weights(ridge), sharpness * fit.mean + bias)
@@ -94,8 +99,8 @@ def _kernels(plain: Features, prepared: np.ndarray, targets: np.ndarray, rng: np
         np.hstack([components[:, :n_axes], weight * predictions]),
     )
     return [
-        _Candidate(replace(plain, projection=projection, gamma=gamma), points)
-        for projection, points in (guided, (axes, components))
+        _Candidate(replace(plain, projection=projection, gamma=gamma), points, is_guided)
+        for projection, points, is_guided in ((*guided, True), (axes, components, False))
         for gamma in _GAMMAS
     ]
 
@@ -123,21 +128,24 @@ def _linear_prediction(
     return directions @ leading, predictions @ leading
 
 
-def _best(candidates: list[_Candidate], targets: np.ndarray, rng: np.random.Generator) -> _Candidate:
-    """The candidate that best predicts left-out rows, in a trial with fewer rows and anchors."""
+def _best(candidates: list[_Candidate], targets: np.ndarray, rng: np.random.Generator) -> tuple[_Candidate, float]:
+    """The candidate and the ridge that best predict left-out rows, in a trial with fewer rows and anchors.
+
+    A guided candidate takes the ridge of the unguided one with its width. Its points hold a trace of each row's own
+    label, which a weak ridge would find and be rewarded for.
+    """
     rows = sample_rows(len(targets), _TRIAL_ROWS, rng)
-    every, chosen, errors = np.arange(len(rows)), rng.permutation(len(rows))[:N_TRIAL_ANCHORS], []
+    chosen, errors, ridge_by_width = rng.permutation(len(rows))[:N_TRIAL_ANCHORS], [], {}
     for candidate in candidates:
         points = candidate.points[rows]
         features = candidate.placed(points[chosen] if candidate.features.gamma else None)
-        by_ridge = _errors(Ridge(Spectrum.of(features, points), points, targets[rows], every), targets[rows])
-        errors.append(by_ridge[by_ridge.mean(axis=1).argmin()])
-    return candidates[first_unless_beaten(np.array(errors), _MARGIN)]
-
-
-def _errors(fit: Ridge, targets: np.ndarray) -> np.ndarray:
-    """The squared error of each left-out row, (ridges, rows)."""
-    return np.array([squared_norms(fit.left_out(ridge) - targets) for ridge in _RIDGES])
+        fit = Ridge(Spectrum.of(features, points), points, targets[rows], np.arange(len(rows)))
+        errors.append(np.array([squared_norms(fit.left_out(ridge) - targets[rows]) for ridge in candidate.ridges]))
+        if not candidate.is_guided:
+            ridge_by_width[features.gamma] = int(errors[-1].mean(axis=1).argmin())
+    ridges = [ridge_by_width[candidate.features.gamma] for candidate in candidates]
+    best = first_unless_beaten(np.array([each[ridge] for each, ridge in zip(errors, ridges, strict=True)]), _MARGIN)
+    return candidates[best], candidates[best].ridges[ridges[best]]
 
 
 def _calibrate(predictions: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:

@@ -13,6 +13,8 @@ from distimvh.hashers.imvh.classifier import Classifier, fit_classifier, log_los
 from distimvh.hashers.imvh.ranking import improve_ranking
 from distimvh.hashers.imvh.refine import Refinement
 from distimvh.hashers.linalg import centred, sample_rows
+from distimvh.metrics.ranking import answerable, average_precision
+from distimvh.metrics.relevance import label_counts
 from distimvh.sources.base import check_fits
 from distimvh.sources.tables.labels import Labels
 
@@ -21,6 +23,7 @@ _JUDGED_ROWS = 8000
 _LEAST_SIZE = 0.1  # Of a class, as a share of the mean size.
 _SOFTENING = 0.75  # Of the logits. Softer probabilities keep more of the order of the less likely classes.
 _GUESSED_ROWS, _LEAST_LABELLED = 20_000, 16
+_SCORED_QUERIES, _TOLERATED = 1000, 0.985
 _LEAST_TO_WARN, _SURE = 200, 3.0  # Rows, and standard errors.
 
 
@@ -112,9 +115,8 @@ def _encoders(
     centre /= centre.sum()
     scale = centre**-0.5
     inputs = [(softmax(_SOFTENING * one.left_out, axis=1) - centre) * scale for one in classifiers]
-    maps = refinement.maps(inputs, labels, rng)
-    if refinement.schedule.n_outer:
-        maps = improve_ranking(inputs, [softmax(one.left_out, axis=1) * scale for one in classifiers], maps, rng)
+    shares = [softmax(one.left_out, axis=1) * scale for one in classifiers]
+    maps = _maps(inputs, shares, labels, refinement, rng)
     return [
         replace(
             one.encoder,
@@ -125,6 +127,34 @@ def _encoders(
         )
         for one, W in zip(classifiers, maps, strict=True)
     ]
+
+
+def _maps(
+    inputs: list[np.ndarray], shares: list[np.ndarray], labels: Labels, refinement: Refinement, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """A random rotation, ITQ, the cuts and the ranking loss in turn.
+
+    With more classes than bits a step may serve the commonest at the cost of the rest. It is undone if the mAP falls.
+    """
+    order = rng.permutation(len(labels))
+    asked, stored = np.split(order, [min(len(order) // 2, _SCORED_QUERIES)])
+
+    def score(maps: list[np.ndarray]) -> float:
+        codes = [np.packbits(X @ W[:-1] + W[-1] > 0, axis=1) for X, W in zip(inputs, maps, strict=True)]
+        counts = [
+            label_counts(theirs[stored], labels.take(stored), own[asked], labels.take(asked))
+            for own, theirs in zip(codes, codes[1:] + codes[:1], strict=True)
+        ]
+        return float(average_precision(answerable(np.concatenate(counts))).sum())
+
+    def kept(old: list[np.ndarray], new: list[np.ndarray]) -> list[np.ndarray]:
+        return old if inputs[0].shape[1] > refinement.n_bits and score(new) < _TOLERATED * score(old) else new
+
+    maps = kept(refinement.start(inputs, rng, n_turns=0), refinement.start(inputs, rng))
+    if refinement.schedule.n_outer:
+        maps = kept(maps, refinement.cut(inputs, maps, labels, rng))
+        maps = kept(maps, improve_ranking(inputs, shares, maps, rng))
+    return maps
 
 
 def _warn_if_unrelated(logits: np.ndarray, targets: np.ndarray, view: str | None) -> None:

@@ -40,7 +40,9 @@ def train_on_pairs(
     places = space.places(coded)[: len(views)]
     lengths = [np.float32(root_mean_square(V)) for V in places]
     places = [V / length for V, length in zip(places, lengths, strict=True)]
-    maps = refinement.maps(places, labels and labels.take(coded), rng)
+    maps = refinement.start(places, rng)
+    if labels is not None:  # Without them, cuts on clusters of the places add no mAP, and lose partners.
+        maps = refinement.cut(places, maps, labels.take(coded), rng)
     return [
         spectrum.encoder(directions @ W[:-1] / length, W[-1])
         for spectrum, directions, W, length in zip(space.spectra, space.directions, maps, lengths, strict=False)

@@ -1,9 +1,9 @@
 """The last step with labels: move each view's map from class probabilities to bits, so that codes rank well.
 
 The best ranking is by p·q, the chance that two rows share a class. Signs lose much of that, so the maps descend a
-listwise loss on random batches: the cross-entropy between softmax(code · code) and the normalised (p·q)². A sign's
-slope is taken to be that of tanh. A second term keeps the product of the real values proportional to p·q, since
-re-ranking orders by it.
+listwise loss on random batches: the cross-entropy between softmax(code · code) and the normalised (p·q)³. A sign's
+slope is taken to be that of a tanh that grows steeper. A second term keeps the product of the real values proportional
+to p·q, since re-ranking orders by it. With more classes than bits it cannot be, and follows the codes' product.
 """
 
 from itertools import combinations
@@ -16,7 +16,7 @@ from distimvh.progress import phase
 
 _STEPS, _BATCH = 300, 256
 _RATE, _TEMPERATURE_RATE = 0.12, 0.03
-_FAITHFULNESS = 2.5  # The weight of the second term.
+_FAITHFULNESS = 4.0  # The weight of the second term.
 
 
 class _Descent:
@@ -69,13 +69,14 @@ def improve_ranking(
             U, V = X @ weights[first].value, Y @ weights[second].value
             codes, other_codes = signs(U), signs(V)
 
-            sharpness, steepness = np.exp(log_sharpness.value) / n_bits, np.float32(2**progress)
+            sharpness, steepness = np.exp(log_sharpness.value) / n_bits, np.float32(1.5 * 3**progress)
             scores = sharpness * (codes @ other_codes.T)
-            listwise = _listwise_slope(scores, np.square(shares[first][left] @ shares[second][right].T))
+            listwise = _listwise_slope(scores, (shares[first][left] @ shares[second][right].T) ** 3)
             U_slope = listwise @ other_codes * (sharpness * steepness) * (1 - np.square(np.tanh(steepness * U)))
             V_slope = listwise.T @ codes * (sharpness * steepness) * (1 - np.square(np.tanh(steepness * V)))
 
-            proportion = _FAITHFULNESS * _proportion_slope(U @ V.T, X[:, :-1] @ Y[:, :-1].T)
+            wanted = X[:, :-1] @ Y[:, :-1].T if X.shape[1] - 1 <= n_bits else scores
+            proportion = _FAITHFULNESS * _proportion_slope(U @ V.T, wanted)
             weights[first].step(X.T @ (U_slope + proportion @ V), progress)
             weights[second].step(Y.T @ (V_slope + proportion.T @ U), progress)
             log_sharpness.step(np.vdot(listwise, scores), progress)

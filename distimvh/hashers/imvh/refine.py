@@ -6,7 +6,7 @@ import numpy as np
 
 from distimvh.hashers.imvh.blocks import update_codes
 from distimvh.hashers.imvh.energy import Distinctiveness, Schedule, Similarity, consensus, hinge_slope
-from distimvh.hashers.linalg import cca, centred, gram, itq_rotation, principal_axes, procrustes, sample_rows, signs
+from distimvh.hashers.linalg import cca, centred, gram, itq_rotation, procrustes, sample_rows, signs
 from distimvh.progress import phase
 from distimvh.sources.tables.labels import Labels
 
@@ -30,7 +30,7 @@ def label_targets(labels: Labels, rng: np.random.Generator) -> np.ndarray:
     return targets - targets.mean(axis=0)
 
 
-def cca_start(views: list[np.ndarray], n_bits: int, rng: np.random.Generator) -> list[np.ndarray]:
+def _cca_start(views: list[np.ndarray], n_bits: int, rng: np.random.Generator) -> list[np.ndarray]:
     """Each view's weights: the canonical directions, scaled by correlation so that noise gets no bits of its own."""
     directions, correlations = cca(views, _CCA_RIDGE)
     directions = [(W * correlations)[:, :n_bits].astype(np.float32) for W in directions]
@@ -85,27 +85,30 @@ class Refinement:
     init: str
     schedule: Schedule
 
-    def maps(self, inputs: list[np.ndarray], labels: Labels | None, rng: np.random.Generator) -> list[np.ndarray]:
+    def start(self, inputs: list[np.ndarray], rng: np.random.Generator, n_turns: int = _ROTATIONS) -> list[np.ndarray]:
         """For each view's `inputs`, (n, columns), a map of shape (columns + 1, n_bits) with the bias last.
 
-        Without labels the start is kept. Cuts on clusters of the inputs add no mAP, and lose partners.
+        By default they share one rotation, which is random and then has `n_turns` of ITQ's.
         """
-        maps = [np.vstack([W, np.zeros((1, self.n_bits), np.float32)]) for W in self._start(inputs, rng)]
-        if labels is None or not self.schedule.n_outer:
+        if self.init == "random":
+            weights = [rng.standard_normal((X.shape[1], self.n_bits), np.float32) for X in inputs]
+        elif self.init == "cca" and len(inputs) > 1:
+            weights = _cca_start([centred(X)[0] for X in inputs], self.n_bits, rng)
+        else:
+            every = np.vstack(inputs)
+            rotation = itq_rotation(every[sample_rows(len(every), _ROTATION_ROWS, rng)], self.n_bits, rng, n_turns)
+            weights = [rotation] * len(inputs)
+        return [np.vstack([W, np.zeros((1, self.n_bits), np.float32)]) for W in weights]
+
+    def cut(
+        self, inputs: list[np.ndarray], maps: list[np.ndarray], labels: Labels, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """The maps after the schedule's rounds of graph cuts."""
+        if not self.schedule.n_outer:
             return maps
         views = [_Linear(X) for X in inputs]
         codes = [signs(view.rows @ W) for view, W in zip(views, maps, strict=True)]
         return _alternate(views, codes, labels, self.schedule, rng)
-
-    def _start(self, inputs: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
-        if self.init == "random":
-            return [rng.standard_normal((X.shape[1], self.n_bits), np.float32) for X in inputs]
-        if self.init == "cca" and len(inputs) > 1:
-            return cca_start([centred(X)[0] for X in inputs], self.n_bits, rng)
-        every = np.vstack(inputs)
-        every = every[sample_rows(len(every), _ROTATION_ROWS, rng)]
-        axes = principal_axes(every, self.n_bits, rng)
-        return [axes @ itq_rotation(every @ axes, self.n_bits, rng, _ROTATIONS)] * len(inputs)
 
 
 def _alternate(

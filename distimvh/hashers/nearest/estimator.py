@@ -26,7 +26,7 @@ _OUTLIER_FROM = 8  # Times the length that 9 rows in 10 stay within.
 _SHARE_TOO_LONG = 0.001
 
 
-def default_anchors(n_rows: int) -> int:
+def _default_anchors(n_rows: int) -> int:
     return max(1, min(round(2 * n_rows**0.5), n_rows // 32, MAX_ANCHORS - 1))
 
 
@@ -63,7 +63,7 @@ class Nearest(SingleViewHasher):
 
     def _anchors_for(self, n_rows: int) -> int:
         if self.n_anchors is None:
-            return default_anchors(n_rows)
+            return _default_anchors(n_rows)
         return whole_number("n_anchors", self.n_anchors, 1, MAX_ANCHORS - 1)
 
     def _sample_size(self, n_rows: int, dim: int) -> int:
