@@ -38,8 +38,7 @@ def demo(report: Report) -> None:
         f"  imh:        precision@10 {result.same_digit:.3f}  (hits that show the same digit)\n"
         f"  imvh:       precision@10 {result.same_digit_across_views:.3f}  (cross-modal: top halves seek bottoms)\n"
         f"  duplicates: {result.copies_found} of {result.copies_planted} planted copies, "
-        f"and {result.other_duplicates} other rows\n"
-        + _NEXT_STEPS,
+        f"and {result.other_duplicates} other rows\n" + _NEXT_STEPS,
     )
 
 
