@@ -1,8 +1,22 @@
-"""Every speed ratio, by one command."""
+"""Every figure of docs/performance.md, in one run. Argument: a checkout of the release, for the first start."""
 
 import subprocess
 import sys
 
+RUNS = (
+    ["startup", *sys.argv[1:]],
+    ["scan"],
+    ["encode"],
+    ["imvh", "encoding"],
+    ["kernels"],
+    ["pipeline"],
+    ["neighbors"],
+    ["graph"],
+    ["duplicates"],
+    ["updates"],
+    ["reading"],
+)
+
 if __name__ == "__main__":
-    for arguments in (["scan"], ["kernels"], ["encode"], ["pipeline"], ["scale", "growth"]):
-        subprocess.run([sys.executable, "-m", f"benchmarks.{arguments[0]}", *arguments[1:]], check=True)
+    for name, *arguments in RUNS:
+        subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=True)

@@ -1,10 +1,13 @@
 """The linear algebra that several methods train with. Rows are samples."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
 
 import numpy as np
 from scipy import linalg
 from sklearn.utils.extmath import randomized_svd, row_norms
+from threadpoolctl import ThreadpoolController
 
 from distimvh.errors import InputError
 from distimvh.limits import MAX_LINEAR_DIM
@@ -17,6 +20,13 @@ def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
     """Slices of a few million values each. scikit-learn's `gen_batches` has checks that slow small fits."""
     step = max(1, _BLOCK_CELLS // max(width, 1))
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def one_scipy_thread() -> AbstractContextManager[object]:
+    """Hold SciPy's own BLAS to one thread. Its idle threads spin, and slow NumPy's when the two are called by turns."""
+    pools = ThreadpoolController()
+    files = [pool["filepath"] for pool in pools.info() if Path(pool["filepath"]).parent.name.startswith("scipy")]
+    return pools.select(filepath=files).limit(limits=1)
 
 
 def seed_from(rng: np.random.Generator) -> int:

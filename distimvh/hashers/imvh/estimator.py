@@ -14,7 +14,7 @@ from distimvh.hashers.imvh.features import MOST_LINEAR, prepare
 from distimvh.hashers.imvh.labelled import MOST_CLASSES, n_classes, train_with_labels
 from distimvh.hashers.imvh.paired import train_on_pairs
 from distimvh.hashers.imvh.refine import Refinement
-from distimvh.hashers.linalg import cca_bits, sample_rows, signs
+from distimvh.hashers.linalg import cca_bits, one_scipy_thread, sample_rows, signs
 from distimvh.limits import MAX_LINEAR_DIM, MAX_PAPER_PAIRS, whole_number
 from distimvh.sources.tables.labels import Labels
 
@@ -106,9 +106,10 @@ class IMVH(MultiViewHasher):
         one_of("features", self.features, ("auto", "kernel", "linear"))
         one_of("init", self.init, ("labels", "cca", "random"))
         refinement = Refinement(self.n_bits, self.init, self._schedule(list(views)))
-        if labels is not None and n_classes(labels) <= MOST_CLASSES:
-            return train_with_labels(views, labels, self.features, self._unit, refinement, rng)
-        return train_on_pairs(views, labels, self.features, self._unit, refinement, rng)
+        with one_scipy_thread():
+            if labels is not None and n_classes(labels) <= MOST_CLASSES:
+                return train_with_labels(views, labels, self.features, self._unit, refinement, rng)
+            return train_on_pairs(views, labels, self.features, self._unit, refinement, rng)
 
 
 class PaperIMVH(IMVH):
