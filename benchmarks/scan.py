@@ -102,11 +102,12 @@ def faiss_levels() -> list[str]:
 def main() -> None:
     names = sys.argv[1:] or list(CASES)
     free, held = ([name for name in names if CASES[name].avx2 == avx2] for avx2 in (False, True))
-    peers = {
-        level: in_process(__spec__.name, "theirs", free if "512" in level else names, env={"FAISS_SIMD_LEVEL": level})
-        for level in faiss_levels()
-    }
-    results, rows = in_process(__spec__.name, "ours", free) | in_process(__spec__.name, "ours", held, env=AVX2), []
+    peers, turns, rows = {}, [], []
+    for level in faiss_levels():  # We take a turn beside each, so that a slow spell of the machine strikes both sides.
+        theirs_names = free if "512" in level else names
+        peers[level] = in_process(__spec__.name, "theirs", theirs_names, env={"FAISS_SIMD_LEVEL": level})
+        turns.append(in_process(__spec__.name, "ours", free) | in_process(__spec__.name, "ours", held, env=AVX2))
+    results = {name: min(turn[name] for turn in turns) for name in names}
     for name in names:
         case, (seconds, fingerprint), work = CASES[name], results[name], 256 * N / 1e9
         (peer, answer, setting), level = min((found[name], level) for level, found in peers.items() if name in found)
