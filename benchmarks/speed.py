@@ -8,12 +8,10 @@ RUNS = (
     ["scan"],
     ["encode"],
     ["imvh", "encoding"],
-    ["kernels"],
     ["pipeline"],
     ["neighbors"],
     ["graph"],
     ["duplicates"],
-    ["updates"],
     ["reading"],
 )
 
