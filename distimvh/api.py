@@ -301,6 +301,7 @@ class Index:
         radius: int = 2,
         *,
         max_distance: float | None = None,
+        recall: float | None = None,
         view: str | None = None,
         where: Any = None,
         columns: str | Sequence[str] | None = None,
@@ -315,14 +316,17 @@ class Index:
         """Every row at Hamming distance `radius` or less. More than `max_matches` in all is an error.
 
         For nearest, `max_distance` takes its place. Distances are confirmed in the source, so a row may be missed but
-        none is too far; without the source they are estimates. The other options are as in `search`. An index without
-        a model takes `queries` as codes too. With `output`, `max_matches` holds for each batch.
+        none is too far; without the source they are estimates. `recall` is the share of the pairs to find, by default
+        0.99. The other options are as in `search`. An index without a model takes `queries` as codes too. With
+        `output`, `max_matches` holds for each batch.
         """
         request = _request(self._lookup_queries(queries, ids, rows, codes), view, where, columns, query_items)
-        plan = self._plan_lookup(request, radius, max_distance, max_matches)
+        plan = self._plan_lookup(request, radius, max_distance, recall, max_matches)
         if output is None:
             return pipeline.gather_matches(plan, max_matches)
-        self._write(plan, request, {"radius": radius, "max_distance": max_distance}, output, overwrite)
+        self._write(
+            plan, request, {"radius": radius, "max_distance": max_distance, "recall": recall}, output, overwrite
+        )
         return None
 
     @obeys_own_deadline
@@ -332,6 +336,7 @@ class Index:
         radius: int = 2,
         *,
         max_distance: float | None = None,
+        recall: float | None = None,
         view: str | None = None,
         where: Any = None,
         columns: str | Sequence[str] | None = None,
@@ -343,7 +348,7 @@ class Index:
     ) -> Iterator[Matches]:
         """`within`, a batch of queries at a time. `max_matches` holds for each batch."""
         request = _request(self._lookup_queries(queries, ids, rows, codes), view, where, columns, query_items)
-        return pipeline.run(self._plan_lookup(request, radius, max_distance, max_matches))
+        return pipeline.run(self._plan_lookup(request, radius, max_distance, recall, max_matches))
 
     @overload
     def graph(self, k: int = 15, *, output: None = None, **options: Any) -> Hits: ...
@@ -380,6 +385,7 @@ class Index:
         where: Any = None,
         since: int | None = None,
         delete: bool = False,
+        max_drop: float = 0.5,
         output: PathLike | None = None,
         overwrite: bool = False,
     ) -> Any:
@@ -396,13 +402,16 @@ class Index:
             Check only the rows that were added after it, and take all older live rows as kept.
         delete : bool
             Also delete the duplicates, in one commit.
+        max_drop : float
+            The largest share of the live rows that `delete` may remove. More is an error, and nothing is deleted.
         output : a file, or a folder that ends in "/"
             Write the table there, and return None.
         """
         from distimvh.workflows.duplicates import find_duplicates
 
         limits = {"max_distance": max_distance, "radius": radius, "where": where, "since": since}
-        return find_duplicates(self._handle, **limits, delete=delete, output=output, overwrite=overwrite).table
+        deletion: dict[str, Any] = {"delete": delete, "max_drop": max_drop}
+        return find_duplicates(self._handle, **limits, **deletion, output=output, overwrite=overwrite).table
 
     @obeys_own_deadline
     def get(self, *, ids: Any = None, rows: Any = None, where: Any = None) -> "Records":
@@ -526,11 +535,13 @@ class Index:
         return self._queries(queries=queries, ids=ids, rows=rows, codes=codes)
 
     def _plan_lookup(
-        self, request: Request, radius: int, max_distance: float | None, max_matches: int
+        self, request: Request, radius: int, max_distance: float | None, recall: float | None, max_matches: int
     ) -> Plan[Matches]:
-        if max_distance is None:
-            return plan_within(self._handle, request, radius, max_matches)
-        return plan_near(self._handle, request, max_distance, max_matches)
+        if max_distance is not None:
+            return plan_near(self._handle, request, max_distance, recall, max_matches)
+        if recall is not None:
+            raise InputError("a radius lookup is exact; recall= goes with max_distance=")
+        return plan_within(self._handle, request, radius, max_matches)
 
     def _write(self, plan: Plan[Any], request: Request, settings: Any, output: PathLike, overwrite: bool) -> None:
         from distimvh.workflows.outputs import write_search

@@ -6,7 +6,7 @@ import click
 
 from distimvh.cli import options
 from distimvh.cli.display import Report, table
-from distimvh.cli.options import POSITIVE, Compute
+from distimvh.cli.options import POSITIVE, SHARE, Compute
 
 _BAR = 40
 
@@ -31,6 +31,7 @@ def graph(index: str, output: str, compute: Compute, report: Report, **chosen: A
 @options.where
 @click.option("--since", type=POSITIVE, metavar="VERSION", help="Check only the rows added later; all others are kept.")
 @click.option("--delete", is_flag=True, help="Delete the duplicates, in one commit.")
+@click.option("--max-drop", type=SHARE, default=0.5, show_default=True, help="The share of rows that may be deleted.")
 @click.option("-o", "--output", metavar="FILE|FOLDER/", help="A .parquet, .csv or .jsonl file, or a folder of parts.")
 @click.option("--plots", metavar="FOLDER", help="Draw the histogram of distances there.")
 @options.together(options.overwrite, options.compute, options.reported)

@@ -57,12 +57,13 @@ def search(
     queries, like, like_row, packed = map(chosen.pop, ("queries", "like", "like_row", "packed"))
     nearest = _given(chosen, "k", "rerank", "probes", "recall", "per")
     within, max_matches = _given(chosen, "radius", "max_distance"), chosen.pop("max_matches")
+    join_recall = nearest.pop("recall", None) if "max_distance" in within else None
     if bool(queries) + bool(like) + bool(like_row) != 1:
         raise click.UsageError("give one of QUERIES, --like and --like-row")
     if len(within) > 1 or (within and nearest):
         raise click.UsageError(
-            "--radius goes with none of -k, --rerank, --probes, --recall and --per, and nor does --max-distance; "
-            "give only one of those two"
+            "--radius goes with none of -k, --rerank, --probes, --recall and --per, and --max-distance only with "
+            "--recall; give only one of --radius and --max-distance"
         )
     if queries == _STANDARD_INPUT and (output or report.as_json):
         raise click.UsageError("- is answered on standard output, so it goes with neither -o nor --json")
@@ -73,7 +74,7 @@ def search(
     from distimvh.results.writers import print_results
 
     chosen["columns"] = [name for names in chosen["columns"] for name in names.split(",")]
-    chosen |= (within | {"max_matches": max_matches}) if within else nearest
+    chosen |= (within | {"max_matches": max_matches, "recall": join_recall}) if within else nearest
     with compute.opened(index) as opened:
         if queries and not packed and not opened.model:
             raise InputError(f"{index} holds codes made elsewhere and has no model; give it codes, with --packed")

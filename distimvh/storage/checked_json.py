@@ -15,7 +15,7 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from distimvh.digests import digest_json
 from distimvh.errors import DamagedError, InputError
 
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
 T = TypeVar("T")
 
 

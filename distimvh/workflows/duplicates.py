@@ -18,7 +18,7 @@ from distimvh.index.search.items import ItemReader
 from distimvh.index.search.joins import vectors_if_at_hand
 from distimvh.index.write.rebase import rows_lost
 from distimvh.index.write.transaction import Outcome, Update, update
-from distimvh.limits import distance_limit, whole_number
+from distimvh.limits import distance_limit, share, whole_number
 from distimvh.locations import PathLike, locate
 from distimvh.results.folder import PartsFolder, is_folder
 from distimvh.results.writers import table_writer, write_table_file
@@ -122,11 +122,13 @@ def find_duplicates(
     where: Any,
     since: int | None,
     delete: bool,
+    max_drop: float,
     output: PathLike | None,
     overwrite: bool,
 ) -> Duplicates:
     """The options are those of `Index.duplicates`."""
     criterion = _criterion(handle, max_distance, radius, where, since)
+    share("max_drop", max_drop)
     to_folder = output is not None and is_folder(output)
     if output is not None and not to_folder:
         table_writer(locate(output))  # Refuses an unknown extension before the work.
@@ -149,6 +151,12 @@ def find_duplicates(
                 table = pa.concat_tables(tables)
             else:
                 write_table_file(tables, locate(output), overwrite)
+    if delete and len(tally.dropped) > max_drop * handle.manifest.n_rows:
+        raise InputError(
+            f"{handle.root}: this would drop {len(tally.dropped):,} of {handle.manifest.n_rows:,} rows, so nothing was "
+            "deleted. The limit is a distance, where 0 means identical, and not a similarity; check it, or raise "
+            f"--max-drop (max_drop=) from {max_drop:g}"
+        )
     outcome = _delete(handle, tally) if delete else Outcome(False)
     return Duplicates(table, len(tally.dropped), tally.largest(), search.are_estimates, outcome)
 

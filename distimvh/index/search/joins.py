@@ -47,7 +47,9 @@ def vectors_if_at_hand(handle: Handle) -> StoredVectors | None:
     return None
 
 
-def plan_near(handle: Handle, request: Request, max_distance: float, max_matches: int) -> Plan[Matches]:
+def plan_near(
+    handle: Handle, request: Request, max_distance: float, recall: float | None, max_matches: int
+) -> Plan[Matches]:
     """A search for every row within a distance. `max_matches` holds for each batch of queries."""
     snapshot, space, max_matches = handle.snapshot, handle.space, whole_number("max_matches", max_matches)
     space.allow_distances()
