@@ -15,7 +15,7 @@ from distimvh.index.spaces.nearest.shelves import CellStore, Shelf
 from distimvh.kernels.groups import Pool, Quota, add_hits, cuts_of, make_pool, sorted_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
 from distimvh.kernels.jit import frozen
-from distimvh.kernels.nearest.best import UNBOUNDED, BestGroups, Earliest, estimates_of, make_best, offer_all
+from distimvh.kernels.nearest.best import UNBOUNDED, BestGroups, estimates_of, make_best, offer_all
 from distimvh.kernels.nearest.scan import NONE_EXCLUDED, Batch, no_visits, renumber, scan, visitors
 from distimvh.kernels.nearest.tiles import scratch_for
 from distimvh.runners import Runner
@@ -197,14 +197,3 @@ class GroupCollector(Collector):
         counts = np.zeros(len(self.queries), np.int64)
         counts[numbers] = own_counts
         add_hits(self._pool, keys, groups, offsets_of(counts))
-
-
-class EarliestCollector(RowCollector):
-    """Keeps the `depth` earliest rows within each query's bound, of those before its own. It scans in this process."""
-
-    def __init__(self, cells: Cells, queries: np.ndarray, own_rows: np.ndarray, depth: int) -> None:
-        super().__init__(cells, queries, None, depth, 1)
-        self._best: Any = Earliest(depth, self._best.keys, self._best.bounds, own_rows.astype(np.int64))
-
-    def found(self) -> Any:
-        return self._best.hits()

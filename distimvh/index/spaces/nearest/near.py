@@ -6,11 +6,9 @@ import numpy as np
 
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.candidates import Candidates, Queries
-from distimvh.index.spaces.nearest.collectors import Cells, EarliestCollector, RowCollector
-from distimvh.index.spaces.nearest.records import decoded_rows
+from distimvh.index.spaces.nearest.collectors import Collector, RowCollector
 from distimvh.index.spaces.nearest.rule import Rule, first_cells, further_cells, score_limits
 from distimvh.index.spaces.nearest.scanner import NearestScanner
-from distimvh.index.spaces.pairs import PairFinder, joined, make_pairs
 from distimvh.index.spaces.scanner import unpacked
 from distimvh.kernels.nearest.rotate import row_lengths
 from distimvh.limits import too_many_matches
@@ -22,9 +20,6 @@ _DEVIATIONS = 6
 _SHIFT = 0.5  # Times r·|q − c₁|. With it 0.99 of the duplicates among sentence embeddings are found.
 _FIRST_DEPTH, _DEEPENING = 16, 8
 _HITS_AT_ONCE = 1 << 22
-# A row is missed as a duplicate if so many earlier rows near it are all dropped, and a later one is kept.
-_EARLIEST = 8
-_VALUES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -80,11 +75,11 @@ class NearScanner(NearestScanner):
     def _scan_to(self, queries: Queries, depth: int) -> Candidates:
         assert queries.vectors is not None
         collector = RowCollector(self.cells, self._rotated(queries), self.cluster, depth, 1)
-        collector.visit(_visits(collector, queries.vectors, self.limit, self.rule))
+        collector.visit(probes_within(collector, queries.vectors, self.limit, self.rule))
         return unpacked(collector.found())
 
 
-def _visits(collector: RowCollector | EarliestCollector, vectors: np.ndarray, limit: Limit, rule: Rule) -> np.ndarray:
+def probes_within(collector: Collector, vectors: np.ndarray, limit: Limit, rule: Rule) -> np.ndarray:
     """Set each query's bound, and choose its cells as if its k-th hit had been found there.
 
     A row at distance r may also lie in any cell whose score is near the best: a step of r changes the difference of
@@ -98,25 +93,3 @@ def _visits(collector: RowCollector | EarliestCollector, vectors: np.ndarray, li
     shifts = _SHIFT * np.sqrt(collector.bounds.clip(0, 1e30)) * np.sqrt(nearest.clip(0))
     limits = np.maximum(score_limits(rule, collector.bounds, nearest), nearest + shifts)
     return first | quantiser.ranking.within(queries, limits)
-
-
-@dataclass(frozen=True)
-class NearPairs(PairFinder):
-    """Each row's few earliest rows within the limit. Looking no further keeps a crowd of near copies cheap."""
-
-    cells: Cells
-    rule: Rule
-    limit: Limit
-
-    def pairs(self, rows: np.ndarray) -> np.ndarray:
-        step = max(
-            64, min(_VALUES_AT_ONCE // self.cells.quantiser.dim, 64 * _VALUES_AT_ONCE // self.cells.store.n_cells)
-        )
-        return joined([self._batch(rows[first : first + step]) for first in range(0, len(rows), step)])
-
-    def _batch(self, rows: np.ndarray) -> np.ndarray:
-        quantiser, vectors = self.cells.quantiser, decoded_rows(self.cells.exclusion.snapshot, rows)
-        collector = EarliestCollector(self.cells, quantiser.rotate_queries(vectors)[1], rows, _EARLIEST)
-        collector.visit(_visits(collector, vectors, self.limit, self.rule))
-        counts, others, estimates = collector.found()
-        return make_pairs(np.repeat(rows, counts), others, quantiser.distances(estimates, vectors, counts))

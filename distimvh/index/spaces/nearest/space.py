@@ -16,7 +16,8 @@ from distimvh.index.spaces.nearest.collectors import Cells
 from distimvh.index.spaces.nearest.curve import KS, choose_rule, load_curve
 from distimvh.index.spaces.nearest.exclusion import Exclusion, exclusion_of
 from distimvh.index.spaces.nearest.measuring import FEWEST_ROWS, measure_curve
-from distimvh.index.spaces.nearest.near import Limit, NearPairs, NearScanner
+from distimvh.index.spaces.nearest.near import Limit, NearScanner
+from distimvh.index.spaces.nearest.near_pairs import NearPairs
 from distimvh.index.spaces.nearest.records import decoded_rows, read_records
 from distimvh.index.spaces.nearest.rule import EVERY_CELL, Rule
 from distimvh.index.spaces.nearest.scanner import NearestScanner
