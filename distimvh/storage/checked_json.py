@@ -16,6 +16,9 @@ from distimvh.digests import digest_json
 from distimvh.errors import DamagedError, InputError
 
 NEWEST_FORMAT = 3
+# What segments, layers and receipts state, since their fields have not changed since. A write that repeats an earlier
+# one stores them again under the same name, and must leave the bytes that the index refers to.
+_RECORD_FORMAT = 2
 T = TypeVar("T")
 
 
@@ -34,8 +37,8 @@ def plain(value: Any) -> Any:
 
 
 def dump(record: Any) -> bytes:
-    """A record as JSON with its checksum. One without a `format` field of its own is written in the newest."""
-    body = {"format": NEWEST_FORMAT} | plain(record)
+    """A record as JSON with its checksum, and with a format number if it has no `format` field of its own."""
+    body = {"format": _RECORD_FORMAT} | plain(record)
     return json.dumps(body | {"checksum": digest_json(body)}, separators=(",", ":"), sort_keys=True).encode()
 
 

@@ -85,6 +85,19 @@ def test_an_index_of_format_2_gives_its_recorded_answers_and_takes_changes(tmp_p
     assert index.get(ids=["195"]).rows.tolist() == [200] and len(index) == 176
 
 
+def test_the_first_write_to_format_2_upgrades_the_manifest_alone(tmp_path, caplog):
+    rows = unpack("nearest", tmp_path)
+    index = Index.open(tmp_path / "index", n_threads=1)
+    index.add(rows[200:], items=format_2.items(200, 210))
+    stated = {
+        file: json.loads(file.read_text())["format"]
+        for file in sorted(tmp_path.glob("index/**/*.json"))
+        if file.name != "zarr.json"
+    }
+    assert [file.name for file, number in stated.items() if number != 2] == [f"{index.version:08}.json"]
+    assert "now has format 3" in caplog.text
+
+
 @pytest.mark.skipif(not format_2.HERE.exists(), reason="its sources are recorded under /proc/self/cwd")
 def test_an_index_of_format_2_finds_the_files_that_it_recorded(tmp_path, monkeypatch):
     rows = unpack("itq", tmp_path)

@@ -53,7 +53,7 @@ def test_the_first_write_upgrades_in_its_own_commit_and_says_so(index, path, X, 
     index.search(Q, rerank=20)
     assert index.add(X[:0]) == 0 and formats(path) == [1]
     WRITES[write](index, Q)
-    assert formats(path) == [1, 2] and before.items() <= segment_files(path).items()
+    assert formats(path) == [1, 3] and before.items() <= segment_files(path).items()
     index.delete(rows=[10])
     assert caplog.text.count("must upgrade distimvh") == 1
     assert index.search(X[:2], 1, rerank=1500).distances[:, 0] == pytest.approx(
