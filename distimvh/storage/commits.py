@@ -14,7 +14,18 @@ from distimvh.storage import checked_json
 from distimvh.storage.format_1 import upgraded_fields
 from distimvh.storage.manifest import Manifest
 
-FOLDERS = {"manifests", "latest", "models", "segments", "cells", "ledgers", "tombstones", "derived", "staging"}
+FOLDERS = {
+    "manifests",
+    "latest",
+    "models",
+    "segments",
+    "cells",
+    "ledgers",
+    "tombstones",
+    "dropped",
+    "derived",
+    "staging",
+}
 _MANIFEST = re.compile(r"[0-9]{8,}\.json")
 
 

@@ -179,6 +179,22 @@ class Tombstones:
 
 
 @dataclass(frozen=True)
+class DroppedRows:
+    """The file with the fingerprints of the deleted rows that segments no longer hold, in one span of row numbers."""
+
+    name: str
+    digest: str
+    span: int
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+
+    @property
+    def path(self) -> str:
+        return f"dropped/{self.name}"
+
+
+@dataclass(frozen=True)
 class Manifest:
     """Its segments, batches and layers are ledgers: the older entries lie in pages, and only the latest in here."""
 
@@ -192,6 +208,7 @@ class Manifest:
     latest_layers: tuple[LayerRef, ...] = ()
     curve: CurveRef | None = None
     tombstones: tuple[Tombstones, ...] = ()
+    dropped: tuple[DroppedRows, ...] = ()
     schema: str | None = None  # The item table's Arrow schema, in base64.
     stored_rows: int = 0  # In its segments, deleted or not.
     next_row: int = 0

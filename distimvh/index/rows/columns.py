@@ -18,11 +18,16 @@ def by_shard(snapshot: Snapshot, rows: np.ndarray) -> Iterator[tuple[StoredShard
             yield snapshot.shards[numbers[group[0]]], group
 
 
-def is_live(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
+def is_stored(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
+    """Which of `rows` a segment holds, deleted or not."""
     stored = np.zeros(len(rows), bool)
     for shard, group in by_shard(snapshot, rows):
         stored[group] = shard.positions(rows[group]) >= 0
-    return stored & ~snapshot.deleted.holds(rows)
+    return stored
+
+
+def is_live(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
+    return is_stored(snapshot, rows) & ~snapshot.deleted.holds(rows)
 
 
 def fetch_column(snapshot: Snapshot, rows: np.ndarray, kind: str) -> np.ndarray:

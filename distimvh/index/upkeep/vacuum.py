@@ -20,7 +20,7 @@ from distimvh.storage.segment import shard_file
 from distimvh.storage.snapshot import Snapshot
 from distimvh.storage.tombstones import tombstone_path
 
-_AREAS = ("segments", "cells", "ledgers", "tombstones", "derived", "staging")
+_AREAS = ("segments", "cells", "ledgers", "tombstones", "dropped", "derived", "staging")
 
 
 def _as_seconds(age: str | float | timedelta) -> float:
@@ -57,6 +57,7 @@ class _Kept:
             self.paths.update(map(page_path, manifest.pages))
             self._keep_cells(snapshot, pages)
             self.paths.update(map(tombstone_path, manifest.tombstones))
+            self.paths.update(dropped.path for dropped in manifest.dropped)
             if manifest.time <= cutoff or manifest.version <= newest.manifest.oldest:
                 break
             manifest = read_manifest(newest.root, manifest.version - 1)

@@ -49,7 +49,7 @@ def _damage(handle: Handle) -> tuple[int, dict[Location, str]]:
     problems = {manifest_file(root, manifest.version): _problem(read_manifest, root, manifest.version)}
     if model := manifest.settings.model:
         problems[model_file(root, model)] = _problem(read_model, root, model)
-    files: list[tuple[Location, str]] = []
+    files = [(root / dropped.path, dropped.digest) for dropped in manifest.dropped]
     for tombstones in manifest.tombstones:
         file = root / tombstone_path(tombstones)
         problems[file] = problems.get(file) or _problem(read_stored, root, tombstones)

@@ -4,6 +4,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.links.content import Contents, open_like, read_content, read_contents
@@ -16,6 +18,7 @@ from distimvh.index.write.folders import Difference, Folder
 from distimvh.index.write.given_items import vectors_beside
 from distimvh.index.write.misfits import ADDED_ROWS, misfits_of
 from distimvh.index.write.rebase import Found
+from distimvh.index.write.rewrites import Rewrite
 from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.limits import share
 from distimvh.progress import log
@@ -146,6 +149,8 @@ class _Addition:
             source, items = source.only(lacking), items and items.only([folder.ranges[number] for number in lacking])
         has_rows = bool(self.difference.lacking) if folder else len(source) > 0
         self.rows = NewRows(space_of(self.base), source, items, options.shard_rows, ADDED_ROWS) if has_rows else None
+        self.rewrite = Rewrite(self.base, self.difference, self.rows, transaction.runner) if self.rows else None
+        self.deleted = np.empty(0, np.int64)  # Positions of the new rows that stay deleted.
         self.content: str | None = None
         self.replaced: Found | None = None
         self.encoded: EncodedRows | None = None
@@ -160,7 +165,9 @@ class _Addition:
         self._schema(base)  # Fails before the encoding, if it must.
         if rows and self._looks_familiar(rows):
             self._learn(read_contents(rows.source, self.transaction.runner))
-        if rows and not self._holder(base, leaving):
+        if rows and self.rewrite and not self._holder(base, leaving):
+            self.deleted = self.rewrite.deleted()
+            rows.leave_ids_out(self.deleted)
             self.replaced = Found(rows.items.find, base) if rows.items else None
             self._replaced(base, leaving)  # Fails before the encoding, if it must.
             self.encoded = rows.encode(self.transaction)
@@ -172,7 +179,9 @@ class _Addition:
         outcome = self.encoded.outcome(changed) if self.encoded else Outcome(changed)
         if not changed:
             return outcome
-        return replace(outcome, dropped=self.n_dropped, drift=self.drift if self.encoded else None)
+        if not self.encoded:
+            return replace(outcome, dropped=self.n_dropped)
+        return replace(outcome, rows=outcome.rows - len(self.deleted), dropped=self.n_dropped, drift=self.drift)
 
     def _learn(self, contents: Contents) -> None:
         self.content = contents.whole
@@ -185,6 +194,8 @@ class _Addition:
         schema, difference = self._schema(now), self._compare(now)
         if difference.lacking != self.difference.lacking or now.manifest.settings != self.base.manifest.settings:
             raise StaleError(f"{now.root}: it has gained some of these files, or another model")
+        if self.rewrite and self.rewrite.is_outdated(now, difference):
+            raise StaleError(f"{now.root}: rows of the files that were rewritten have been deleted")
         leaving = self._leaving(now, difference)
         self.n_dropped = len(leaving)
         if holder := self._holder(now, leaving):
@@ -196,7 +207,8 @@ class _Addition:
             raise StaleError(f"{now.root}: rows that this add would have repeated have been deleted")
         manifest = difference.recorded_in(now.manifest, now)
         if self.encoded:
-            row, leaving = manifest.next_row, leaving | self._replaced(now, leaving)
+            row = manifest.next_row
+            leaving |= self._replaced(now, leaving) | RowSet.of(row + self.deleted)
             baseline = manifest.baseline or self.baseline
             fit = count_fit(misfits_of([self.encoded.written]), baseline)
             self.drift = find_drift([Added(row, self.encoded.written.n_rows, fit)] if fit else [], now.root)
@@ -230,12 +242,15 @@ class _Addition:
         return self.folder.compare(snapshot) if self.folder else Difference([])
 
     def _leaving(self, snapshot: Snapshot, difference: Difference) -> RowSet:
-        """The rows that a sync drops."""
+        """The rows that a sync drops. Those that it adds again unchanged do not count against `max_drop`."""
         ranges = [(each.row, each.row + each.part.n_rows) for each in difference.dropped]
         leaving = RowSet.union(RowSet.of(rows) for span in ranges for rows in live_between(snapshot, *span))
-        if (n_leaving := len(leaving)) > self.options.max_drop * (n_rows := snapshot.manifest.n_rows):
+        n_lost, n_rows = len(leaving), snapshot.manifest.n_rows
+        if self.rewrite and n_lost > self.options.max_drop * n_rows:
+            n_lost -= self.rewrite.n_still_live()
+        if n_lost > self.options.max_drop * n_rows:
             raise InputError(
-                f"--sync would drop {n_leaving:,} of the {n_rows:,} rows of {snapshot.root}, since files such as "
+                f"--sync would drop {n_lost:,} of the {n_rows:,} rows of {snapshot.root}, since files such as "
                 f"{difference.dropped[0].part.source} are gone or rewritten; check the folder, or raise --max-drop "
                 f"(max_drop=) from {self.options.max_drop:g}"
             )

@@ -9,6 +9,7 @@ from distimvh.index.rows.eligible import ShardPart, shard_parts
 from distimvh.index.spaces import space_of
 from distimvh.index.write.compact_layers import compact_layers, deleted_shares
 from distimvh.index.write.copying import Run, rewrite
+from distimvh.index.write.dropping import DroppedRowKeeper
 from distimvh.index.write.producer import largest_shard
 from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.limits import MAX_SHARD_ROWS, share, whole_number
@@ -88,6 +89,7 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
         old_layers, new_layers = compact_layers(transaction, [parts for parts, _ in stretches], large)
         dropped = RowSet.union(base.deleted.within(shard.start, shard.stop) for shard in old)
         old_keys, n_dropped = {shard.key for shard in old}, len(dropped)
+        keeper = DroppedRowKeeper(transaction)
 
         def change(now: Snapshot) -> Manifest | None:
             if not old and not old_layers:
@@ -98,7 +100,7 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
             refs = sorted([*_references_without(now, old_keys), *(ref for ref, _ in new)], key=lambda r: r.first_row)
             batches = now.batches.paged(now.manifest.epoch, transaction.written, as_one=True)
             return replace(
-                transaction.with_tombstones(now.manifest, removed=dropped),
+                keeper.applied_to(transaction.with_tombstones(now.manifest, removed=dropped), now, dropped),
                 segment_pages=(),
                 latest_segments=tuple(refs),
                 layer_pages=(),

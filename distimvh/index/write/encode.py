@@ -4,7 +4,9 @@ import os
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from distimvh.digests import digest_json
+import numpy as np
+
+from distimvh.digests import digest_bytes, digest_json
 from distimvh.errors import SourceChangedError
 from distimvh.index.links.content import Contents, Stretch, add_up, stretches, unread_part
 from distimvh.index.links.link import reopen
@@ -23,6 +25,7 @@ from distimvh.sources.base import Source
 from distimvh.sources.parts import for_each_file
 from distimvh.storage.checked_json import plain
 from distimvh.storage.manifest import Batch, Part, SegmentRef
+from distimvh.storage.row_set import RowSet
 
 if TYPE_CHECKING:
     from distimvh.index.write.new_items import NewItems
@@ -80,6 +83,12 @@ class NewRows:
         recipe = digest_json(settings.model, settings.view, settings.n_bits, plain(layout), what, table)
         self.producer = SourceEncoder(layout, recipe, space, n_measured / len(source) if settings.model else 0.0)
         self.stretches = stretches(source, [*range(0, len(source), layout.shard_rows), len(source)])
+
+    def leave_ids_out(self, deleted: np.ndarray) -> None:
+        """Let these rows, which will be added as deleted, neither replace a row nor clash with one by their ids."""
+        if self.items and len(deleted):
+            self.items = replace(self.items, deleted=RowSet.of(deleted))
+            self.producer = replace(self.producer, recipe=digest_json(self.producer.recipe, digest_bytes(deleted)))
 
     def encode(self, transaction: Transaction) -> "EncodedRows":
         try:

@@ -4,7 +4,7 @@ A file is held if a recorded part has its content and items. Its version spares 
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
@@ -41,6 +41,8 @@ class Difference:
     split: dict[int, Batch] = field(default_factory=dict)  # Batches whose files have been found, by first row.
     revised: dict[int, Part] = field(default_factory=dict)  # By first row.
     dropped: list[_Recorded] = field(default_factory=list)
+    rewritten: dict[int, _Recorded] = field(default_factory=dict)  # By a lacking file's number: its last version.
+    gone: list[_Recorded] = field(default_factory=list)  # The last versions of the other files that a sync drops.
 
     def recorded_in(self, manifest: Manifest, snapshot: Snapshot) -> Manifest:
         """`manifest`, with the snapshot's batches brought up to date."""
@@ -96,7 +98,19 @@ class Folder:
         for number, copies in twins.items():
             if not any(each.row not in leaving and each.is_whole(snapshot) for each in copies):
                 difference.lacking.append(number)
+        self._find_last_versions(snapshot, difference, claimed)
         return difference
+
+    def _find_last_versions(self, snapshot: Snapshot, difference: Difference, claimed: set[int]) -> None:
+        """Note in `difference` the parts whose rows the lacking files may hold again."""
+        places = {_place(self._parts[number].source): number for number in difference.lacking}
+        latest = latest_versions(self._recorded(snapshot, difference, [url for url, _ in places]))
+        difference.rewritten = {
+            number: latest[place]
+            for place, number in places.items()
+            if place in latest and latest[place].row not in claimed
+        }
+        difference.gone = [each for place, each in latest_versions(difference.dropped).items() if place not in places]
 
     def _related(self, snapshot: Snapshot, difference: Difference) -> list[_Recorded]:
         """The parts that a file may be, as far as can be told without reading it; for a sync, all of the folder's."""
@@ -181,6 +195,11 @@ class Folder:
             return True
         is_inside = f"{url}/".startswith(f"{folder}/") or fnmatchcase(url, folder) or fnmatchcase(url, f"{folder}/*")
         return is_inside and (url in self._source.empty_files() or not locate(url).exists())
+
+
+def latest_versions(placed: Iterable[tuple[int, Part]]) -> dict[tuple[str, str], _Recorded]:
+    """Of parts in row order, each after its first row, return the last that each file gave, by its URL and key."""
+    return {_place(part.source): _Recorded(row, part) for row, part in placed if part.source}
 
 
 def _place(origin: Origin | None) -> tuple[str, str]:

@@ -30,12 +30,22 @@ class TableIds:
 
     table: ItemTable
     first: int
+    deleted: np.ndarray  # Rows of the segment whose ids do not count.
 
     def __len__(self) -> int:
         return len(self.table)
 
+    def read(self) -> tuple[pa.Array, np.ndarray]:
+        """Return the ids that count, and their rows."""
+        ids, rows = self.table.read_ids(), self.first + np.arange(len(self))
+        if not len(self.deleted):
+            return ids, rows
+        rows = np.setdiff1d(rows, self.deleted, assume_unique=True)
+        return ids.take(rows - self.first), rows
+
     def entries(self) -> np.ndarray:
-        return sorted_entries(hash_ids(self.table.read_ids()), self.first + np.arange(len(self)))
+        ids, rows = self.read()
+        return sorted_entries(hash_ids(ids), rows)
 
 
 @dataclass(frozen=True)

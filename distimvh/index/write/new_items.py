@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, TypeVar
@@ -41,6 +41,7 @@ class NewItems:
     table: ItemTable
     runner: Runner
     files: tuple[Watched, ...] = ()  # Those that tasks read.
+    deleted: RowSet = field(default_factory=RowSet)  # Rows that are added as deleted, so that their ids do not count.
 
     @property
     def schema(self) -> str:
@@ -70,7 +71,7 @@ class NewItems:
 
     def find(self, snapshot: Snapshot, since: int) -> RowSet:
         """The live rows from `since` on that have one of these ids."""
-        tasks = [(table, snapshot, since) for _, table in self._split(0, len(self.table))]
+        tasks = [(run, snapshot, since) for run in self._id_runs()]
         found, wave = RowSet(), 2 * self.runner.slots
         for start in range(0, len(tasks), wave):  # Each result may have a bit for every row of the index.
             found = RowSet.union([found, *self.runner.run(_find_ids, tasks[start : start + wave])])
@@ -78,8 +79,7 @@ class NewItems:
 
     def write_id_table(self, folder: Location) -> dict[str, str]:
         """Store the id table of a new segment, and refuse an id that is repeated."""
-        runs = [TableIds(table, first) for first, table in self._split(0, len(self.table))]
-        (written,) = write_id_tables(self.runner, [(folder, runs)])
+        (written,) = write_id_tables(self.runner, [(folder, self._id_runs())])
         seen: dict[str, int] = {}
         for row in written.suspects:
             name = self.table.slice(row, row + 1).read_ids()[0].as_py()
@@ -92,6 +92,10 @@ class NewItems:
     def check_unchanged(self) -> None:
         for file in self.files:
             file.check()
+
+    def _id_runs(self) -> list[TableIds]:
+        splits = self._split(0, len(self.table))
+        return [TableIds(table, first, self.deleted.between(first, first + len(table))) for first, table in splits]
 
     def _split(self, start: int, stop: int) -> list[tuple[int, ItemTable]]:
         return [(low, self.table.slice(low, high)) for low, high in in_steps(start, stop, _TASK_ROWS)]
@@ -124,8 +128,8 @@ def _digest(table: pa.Table) -> str:
     return digest_bytes(sink.getvalue())
 
 
-def _find_ids(items: ItemTable, snapshot: Snapshot, since: int) -> RowSet:
-    return RowSet.of(np.sort(Ids(items.read_ids()).find(snapshot, since)[1]))
+def _find_ids(run: TableIds, snapshot: Snapshot, since: int) -> RowSet:
+    return RowSet.of(np.sort(Ids(run.read()[0]).find(snapshot, since)[1]))
 
 
 class _Readers:

@@ -17,6 +17,7 @@ from distimvh.index.spaces import Space, make_space, space_of
 from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.copying import Chosen, Run, ShardCopier, rewrite
 from distimvh.index.write.drift import make_baseline
+from distimvh.index.write.dropping import DroppedRowKeeper
 from distimvh.index.write.misfits import BASELINE_ROWS, measure, misfits_of, spread_rows
 from distimvh.index.write.producer import WrittenSegment, choose_layout
 from distimvh.index.write.rebase import rows_lost
@@ -55,6 +56,7 @@ class _Retraining:
         self.seen: Snapshot | None = None
         self.lost = RowSet()
         self.calibration = Calibration(transaction, handle.links)
+        self.keeper = DroppedRowKeeper(transaction)
 
     def change(self, now: Snapshot) -> Manifest | None:
         if now.manifest.settings == self.space.settings and not now.manifest.digests_from:
@@ -67,7 +69,7 @@ class _Retraining:
         refs = tuple(ref for ref, _ in self.written)
         n_rows, misfits = sum(ref.n_rows for ref in refs), misfits_of(segment for _, segment in self.written)
         manifest = replace(
-            now.manifest,
+            self.keeper.applied_to(now.manifest, now, now.deleted),
             settings=self.space.settings,
             segment_pages=(),
             latest_segments=refs,
