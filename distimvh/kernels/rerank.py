@@ -14,7 +14,8 @@ _AHEAD = 8  # Candidates being fetched while one is measured.
 
 
 @step
-def _distance(x: np.ndarray, queries: np.ndarray, query: int, metric: int) -> float:
+def exact_distance(x: np.ndarray, queries: np.ndarray, query: int, metric: int) -> float:
+    """The distance from a padded row to one of the padded queries."""
     sums = x_norm = q_norm = simd.splat(0.0, LANES)
     for i in range(0, x.size, LANES):
         a = simd.convert(simd.load(x, i, LANES), np.float64)
@@ -62,7 +63,7 @@ def _measure(
             return first + row
         if digests.size and digests[row] and digests[row] != digest_of(row_hash(x, FRONT, keys)):
             return first + row
-        out[query, rank] = _distance(x, queries, query, metric)
+        out[query, rank] = exact_distance(x, queries, query, metric)
     return -1
 
 

@@ -1,6 +1,8 @@
 """A folder of Parquet parts that one job fills. Readers of Parquet skip the names that begin with an underscore."""
 
 import json
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +53,12 @@ class PartsFolder:
     def work(self) -> Location:
         """For what the job's stages pass to each other."""
         return self.location / "_work"
+
+    def make_work_private(self) -> None:
+        """Let only this user read `work`, which may hold vectors that the parts do not."""
+        if self.work.is_local:
+            with suppress(OSError):  # A folder that cannot be made fails, with its cause, at the first write.
+                os.mkdir(self.work.url, 0o700)
 
     @property
     def is_finished(self) -> bool:

@@ -73,6 +73,13 @@ class RowSet:
                 found[where] = (self.bitmaps[span][inside >> 3] << (inside & 7)) & 0x80
         return found
 
+    def bitmap(self, n_rows: int) -> np.ndarray:
+        """A new array with a bit for each of the first `n_rows` rows, among which all the members must be."""
+        spans = np.zeros((-(-n_rows // SPAN_ROWS), SPAN_ROWS // 8), np.uint8)
+        for span, bits in self.bitmaps.items():
+            spans[span] = bits
+        return spans.reshape(-1)[: -(-n_rows // 8)]
+
     def between(self, start: int, stop: int) -> np.ndarray:
         """The members in a range, ascending."""
         found = [np.empty(0, np.int64)]

@@ -1,7 +1,5 @@
 """Finding an index's duplicates, saying what was found, and deleting them."""
 
-import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -20,6 +18,7 @@ from distimvh.index.write.rebase import rows_lost
 from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.limits import distance_limit, share, whole_number
 from distimvh.locations import PathLike, locate
+from distimvh.locations.temporary import private_folder
 from distimvh.results.folder import PartsFolder, is_folder
 from distimvh.results.writers import table_writer, write_table_file
 from distimvh.storage.commits import read_manifest
@@ -67,12 +66,8 @@ def _criterion(handle: Handle, max_distance: Any, radius: Any, where: Any, since
 @contextmanager
 def _temporary_folder(handle: Handle) -> Iterator[PartsFolder]:
     """A folder for a job without one. On a cluster it lies in the index, since workers may share no other disk."""
-    name = os.urandom(8).hex()
-    location = handle.root / f"staging/{name}" if handle.runner.is_remote else locate(tempfile.gettempdir()) / name
-    try:
+    with private_folder(handle.root / "staging" if handle.runner.is_remote else None) as location:
         yield PartsFolder.claim(location, {}, overwrite=False)
-    finally:
-        location.delete()
 
 
 class _Tally:
@@ -139,7 +134,7 @@ def find_duplicates(
     tally, table = _Tally(), None
     if output is not None and to_folder:
         settings = vars(replace(criterion, where=str(where))) | {"ranges": search.edges.tolist()}
-        record = job_record(handle, "duplicates", settings | {"estimates": search.are_estimates})
+        record = job_record(handle, "duplicates", settings | {"estimates": search.are_estimates, "algorithm": 2})
         for part in search.run(PartsFolder.claim(output, record, overwrite)):
             tally.add(part)
     else:

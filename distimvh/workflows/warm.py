@@ -143,7 +143,8 @@ def _measures() -> None:
     pairs = rerank.group_by_piece(candidates, np.array([0, _N]))[0]
     rerank.Measurer(_VECTORS, "l2", distances).measure(_VECTORS, 0, pairs)
     rerank.nearest_first(candidates, distances, 1)
-    duplicates.first_kept(_NUMBERS, _NUMBERS - 1, _N)
+    duplicates.decide(_NUMBERS, _NUMBERS - 1, np.zeros(_N, bool))
+    duplicates.find_keepers((_NUMBERS, _VECTORS), None, "l2", 0, duplicates.Keepers(_NUMBERS.copy(), np.zeros(_N)))
     histogram.count_by_distance(_CODES, _NUMBERS, _CODES, np.eye(_N, dtype=bool))
     words = query_words(_CODES)
     distinctiveness.weighted_sums(words, _NUMBERS, words, np.eye(_N), np.ones(_N), np.ones(_BITS + 1))

@@ -13,9 +13,10 @@ import distimvh
 from distimvh.kernels.compiled import FOLDER
 
 DECIDE = """
-from distimvh.kernels.duplicates import _decide, first_kept
+from distimvh.kernels.duplicates import _decide, decide
 import numpy as np
-print(first_kept(np.arange(2), np.array([-1, 0]), 2).tolist(), _decide.stats.cache_misses.total())
+states = decide(np.arange(2), np.array([-1, 0]), np.zeros(2, bool))
+print(states.astype(bool).tolist(), _decide.stats.cache_misses.total())
 """
 WRITING_FAILS = """
 import sys

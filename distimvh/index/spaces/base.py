@@ -16,7 +16,7 @@ from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.spaces.block_pairs import by_block, is_worth_sorting
 from distimvh.index.spaces.grouped import RowScanner
 from distimvh.index.spaces.lengths import LengthWatch, glimpse
-from distimvh.index.spaces.pairs import PairFinder, PairSource, RadiusPairs
+from distimvh.index.spaces.pairs import DistancePairs, PairSource, RadiusPairs
 from distimvh.index.spaces.row_groups import RowGroup, in_row_order
 from distimvh.index.spaces.scanner import Scanner
 from distimvh.index.spaces.statistics import code_statistics
@@ -160,7 +160,7 @@ class Space(ABC):
 
     def near_pairs(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, max_distance: float, *, is_confirmed: bool
-    ) -> PairFinder:
+    ) -> DistancePairs:
         raise self._no_distances()
 
     def _no_distances(self) -> InputError:

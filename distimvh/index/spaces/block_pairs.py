@@ -7,7 +7,7 @@ import numpy as np
 
 from distimvh.index.rows.columns import fetch_column
 from distimvh.index.rows.eligible import ShardPart
-from distimvh.index.spaces.pairs import PairSource, make_pairs
+from distimvh.index.spaces.pairs import PairSource, Proposals, make_pairs
 from distimvh.kernels.hamming.self_join import block_hashes, block_masks, pairs_sharing_block
 from distimvh.kernels.hamming.tiles import query_words
 from distimvh.storage.snapshot import Snapshot
@@ -33,12 +33,12 @@ class _BlockShare:
     share: int
     n_shares: int
 
-    def __call__(self) -> np.ndarray:
+    def __call__(self) -> Proposals:
         row_pieces, word_pieces = zip(*(self._own(part.rows()) for part in self.parts), strict=True)
         rows, words = np.concatenate(row_pieces), np.concatenate(word_pieces)
         first_new = int(rows.searchsorted(self.since))
         places, others, distances = pairs_sharing_block(words, self.masks, self.block, first_new).T
-        return make_pairs(rows[places], rows[others], distances)
+        return Proposals(make_pairs(rows[places], rows[others], distances))
 
     def _own(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         words = query_words(fetch_column(self.snapshot, rows, "codes"))

@@ -1,9 +1,10 @@
 """Pairs of a stored row and an earlier one that may lie near it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from distimvh.ranges import concatenated
 from distimvh.storage.snapshot import Snapshot
 
 PAIR = np.dtype([("row", "<i8"), ("other", "<i8"), ("distance", "<f8")])
-PairSource = Callable[[], np.ndarray]  # A task calls it for its share of the pairs.
 
 
 def make_pairs(rows: np.ndarray, others: np.ndarray, distances: np.ndarray) -> np.ndarray:
@@ -30,20 +30,56 @@ def joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.empty(0, PAIR), *pieces])
 
 
+class Proposals(NamedTuple):
+    """Pairs, and the rows that may have more pairs than these."""
+
+    pairs: np.ndarray
+    incomplete: np.ndarray = np.empty(0, np.int64)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Proposals"]) -> "Proposals":
+        """One or more pieces together."""
+        return cls(joined([each.pairs for each in pieces]), np.concatenate([each.incomplete for each in pieces]))
+
+
+PairSource = Callable[[], Proposals]  # A task calls it for its share of the pairs.
+
+
 class PairFinder(ABC):
-    """It is pickled into tasks. What it finds for one row must not depend on the others."""
+    """A finder is pickled into tasks. What it finds for one row must not depend on the others."""
 
     @abstractmethod
-    def pairs(self, rows: np.ndarray) -> np.ndarray:
-        """Of these eligible rows with earlier eligible ones."""
+    def pairs(self, rows: np.ndarray) -> Proposals:
+        """The pairs of these eligible rows with earlier eligible rows."""
 
     def by_group(self, groups: Sequence[RowGroup], since: int) -> list[PairSource]:
         """Only rows from `since` on get pairs."""
         return [partial(self._of_group, group, since) for group in groups]
 
-    def _of_group(self, group: RowGroup, since: int) -> np.ndarray:
+    def _of_group(self, group: RowGroup, since: int) -> Proposals:
         rows = group()
         return self.pairs(rows[rows >= since])
+
+
+class DistancePairs(PairFinder):
+    """Proposes a few pairs for each row by estimated distances, and can search again among the kept rows.
+
+    `not_kept` has a bit for every row number, and `vectors` are those of the ascending `rows`.
+    """
+
+    @abstractmethod
+    def decoded(self, rows: np.ndarray) -> np.ndarray:
+        """About the vectors of stored rows, from their codes."""
+
+    @abstractmethod
+    def kept_pairs(self, rows: np.ndarray, vectors: np.ndarray, not_kept: np.ndarray) -> Proposals:
+        """Each row's pairs with the earliest kept rows that may be near enough, sorted by (row, other)."""
+
+    @abstractmethod
+    def kept_lists(
+        self, rows: np.ndarray, vectors: np.ndarray, not_kept: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each inverted list that some of `rows` probe: their places in `rows`, and its kept rows, ascending."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +92,9 @@ class RadiusPairs(PairFinder):
     snapshot: Snapshot
     scanner: Scanner
 
-    def pairs(self, rows: np.ndarray) -> np.ndarray:
-        return joined([self._batch(rows[first : first + MAX_QUERIES]) for first in range(0, len(rows), MAX_QUERIES)])
+    def pairs(self, rows: np.ndarray) -> Proposals:
+        batches = [self._batch(rows[first : first + MAX_QUERIES]) for first in range(0, len(rows), MAX_QUERIES)]
+        return Proposals(joined(batches))
 
     def _batch(self, rows: np.ndarray) -> np.ndarray:
         codes = fetch_column(self.snapshot, rows, "codes")

@@ -11,9 +11,11 @@ from pyarrow import parquet
 from distimvh.index.handle import Handle
 from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.eligible import filtered
-from distimvh.index.search.duplicates.pairs import find_pairs, measure_pairs, row_ranges, send_vectors
-from distimvh.index.search.duplicates.rule import apply_rule
+from distimvh.index.search.duplicates.pairs import RangeFiles, find_pairs, measure_pairs, row_ranges, send_vectors
+from distimvh.index.search.duplicates.rule import RowRange, apply_rule
 from distimvh.index.search.duplicates.slices import run_stage
+from distimvh.index.search.duplicates.undecided import KeptSearch
+from distimvh.index.spaces.pairs import PairSource
 from distimvh.locations import Location
 from distimvh.progress import phase
 from distimvh.results.folder import PartsFolder
@@ -43,39 +45,49 @@ class DuplicateSearch:
         snapshot, runner, ranges = self._handle.snapshot, self._handle.runner, list(pairwise(self.edges.tolist()))
         missing, dropped = folder.missing(len(ranges)), RowSet()
         with snapshot.reading():
-            found = self._pairs(folder) if missing else []
+            sources, search = self._plan() if missing else ([], None)
+            files = self._pairs(folder, sources) if missing else []
+            runner = self._vectors.runner_for(runner) if self._vectors else runner
             with phase("keep or drop", len(ranges), "parts") as advance:
-                for number, rows in enumerate(ranges):  # Each depends on those before.
+                for number, span in enumerate(ranges):  # Each depends on those before.
                     if number in missing:
-                        task = folder.part(number), snapshot, found[number], rows, dropped, self.are_estimates
-                        runner.run(apply_rule, [task])
+                        rows = RowRange(*span, files[number], dropped)
+                        runner.run(apply_rule, [(folder.part(number), snapshot, rows, search, self.are_estimates)])
                     table = read_part(folder.part(number), ["row", "kept_row"])
                     dropped |= RowSet.of(table["row"].to_numpy())
                     advance(1)
                     yield table
         folder.finish()
 
-    def _pairs(self, folder: PartsFolder) -> list[tuple[list[Location], int]]:
-        """For each range, the files that hold its pairs within the limit, and its slice of them."""
-        handle, criterion, vectors, edges = self._handle, self._criterion, self._vectors, self.edges
-        snapshot, space, runner, numbers = handle.snapshot, handle.space, handle.runner, range(len(edges) - 1)
+    def _plan(self) -> tuple[list[PairSource], KeptSearch | None]:
+        """What proposes the pairs; and the search for rows that lack some, which a Hamming radius never needs."""
+        handle, criterion, vectors = self._handle, self._criterion, self._vectors
+        snapshot, space, runner = handle.snapshot, handle.space, handle.runner
         parts = filtered(snapshot, handle.parts, criterion.where)
+        if criterion.max_distance is None:
+            return space.radius_pairs(snapshot, parts, criterion.radius or 0, criterion.since), None
+        finder = space.near_pairs(snapshot, parts, runner, criterion.max_distance, is_confirmed=bool(vectors))
+        sources = finder.by_group(space.row_groups(snapshot, parts, runner, criterion.since), criterion.since)
+        metric, dim = str(space.settings.metric), space.encoder().dim
+        return sources, KeptSearch(finder, vectors, metric, criterion.max_distance, dim)
+
+    def _pairs(self, folder: PartsFolder, sources: list[PairSource]) -> list[RangeFiles]:
+        """Find the pairs and measure them. Returns the files of each range."""
+        runner, vectors, edges = self._handle.runner, self._vectors, self.edges
+        numbers = range(len(edges) - 1)
+        folder.make_work_private()
         if runner.is_remote:
             runner.check_reach([folder.marker])
-        if criterion.max_distance is None:
-            sources = space.radius_pairs(snapshot, parts, criterion.radius or 0, criterion.since)
-        else:
-            finder = space.near_pairs(snapshot, parts, runner, criterion.max_distance, is_confirmed=bool(vectors))
-            sources = finder.by_group(space.row_groups(snapshot, parts, runner, criterion.since), criterion.since)
         tasks = [(source, "other" if vectors else "row", edges) for source in sources]
         found = run_stage(runner, "find pairs", folder.work / "found", find_pairs, tasks)
         if vectors is None:
-            return [(found, number) for number in numbers]
+            return [RangeFiles(found, None, number, len(numbers)) for number in numbers]
         runner = vectors.runner_for(runner)
         sending = [(vectors, found, number, edges) for number in numbers]
         sent = run_stage(runner, "read vectors", folder.work / "sent", send_vectors, sending)
-        measuring = [(vectors, sent[: number + 1], number, criterion.max_distance) for number in numbers]
-        return [([file], 0) for file in run_stage(runner, "measure", folder.work / "near", measure_pairs, measuring)]
+        measuring = [(vectors, sent[: number + 1], number, self._criterion.max_distance) for number in numbers]
+        measured = run_stage(runner, "measure", folder.work / "near", measure_pairs, measuring)
+        return [RangeFiles(found, measured[number], number, len(numbers)) for number in numbers]
 
 
 def read_part(file: Location, columns: list[str] | None = None) -> pa.Table:

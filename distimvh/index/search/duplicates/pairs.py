@@ -5,13 +5,14 @@ and sends them to the range of the later row, whose task reads its own and measu
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.search.duplicates.slices import read_slice, write_slices
-from distimvh.index.spaces.pairs import PAIR, PairSource, joined
+from distimvh.index.spaces.pairs import PAIR, PairSource, Proposals, joined
 from distimvh.kernels.rerank import Measurer
 from distimvh.locations import Location
 
@@ -41,8 +42,27 @@ def read_pairs(files: Sequence[Location], number: int) -> np.ndarray:
 
 
 def find_pairs(file: Location, source: PairSource, side: str, edges: np.ndarray) -> None:
-    """Write some of the pairs, sliced by the range of one side."""
-    write_slices(file, [[pairs] for pairs in _by_range(source(), side, edges)])
+    """Write some of the pairs, sliced by the range of one side; and then the incomplete rows, sliced by range."""
+    pairs, incomplete = source()
+    incomplete = np.sort(incomplete).astype("<i8")
+    slices = [*_by_range(pairs, side, edges), *np.split(incomplete, incomplete.searchsorted(edges[1:-1]))]
+    write_slices(file, [[array] for array in slices])
+
+
+@dataclass(frozen=True)
+class RangeFiles:
+    """Where the stages left the pairs of one range of rows. `measured` is None if the pairs were not measured."""
+
+    found: Sequence[Location]
+    measured: Location | None
+    number: int
+    n_ranges: int
+
+    def read(self) -> Proposals:
+        """The range's pairs within the limit, and its rows that may have more."""
+        pairs = read_pairs(self.found, self.number) if self.measured is None else read_pairs([self.measured], 0)
+        incomplete = b"".join(read_slice(file, self.n_ranges + self.number) for file in self.found)
+        return Proposals(pairs, np.frombuffer(incomplete, "<i8"))
 
 
 def send_vectors(
@@ -58,6 +78,23 @@ def send_vectors(
     write_slices(file, slices)
 
 
+def measure(pairs: np.ndarray, rows: np.ndarray, vectors: np.ndarray, others: np.ndarray, metric: str) -> np.ndarray:
+    """The distances of pairs that are sorted by row.
+
+    `vectors` belong to the ascending `rows`, and `others` to the pairs' distinct earlier rows, ascending.
+    """
+    asked, places = np.unique(pairs["row"], return_inverse=True)
+    ranks = np.arange(len(pairs)) - places.searchsorted(places)
+    own, other_places = vectors[rows.searchsorted(asked)], np.unique(pairs["other"], return_inverse=True)[1]
+    grid = np.empty((len(asked), ranks.max() + 1))
+    Measurer(own, metric, grid).measure(others, 0, np.column_stack([places, ranks, other_places]))
+    distances = grid[places, ranks]
+    if metric == "cosine":  # A zero row lies at 1 from every row, but two zero rows are copies.
+        far = np.flatnonzero(distances == 1)
+        distances[far] = own[places[far]].any(axis=1) | others[other_places[far]].any(axis=1)
+    return distances
+
+
 def measure_pairs(
     file: Location, vectors: StoredVectors, found: Sequence[Location], number: int, max_distance: float
 ) -> None:
@@ -68,11 +105,5 @@ def measure_pairs(
     if len(rows := np.unique(joined(slices)["row"])):
         own, metric = vectors.take(rows), str(vectors.space.settings.metric)
         for pairs, data, stop in zip(slices, sent, stops, strict=True):
-            asked, places = np.unique(pairs["row"], return_inverse=True)
-            ranks = np.arange(len(pairs)) - places.searchsorted(places)
-            distances = np.empty((len(asked), ranks.max() + 1))
-            triples = np.column_stack([places, ranks, np.unique(pairs["other"], return_inverse=True)[1]])
-            others = data[stop:].view("<f4").reshape(-1, own.shape[1])
-            Measurer(own[rows.searchsorted(asked)], metric, distances).measure(others, 0, triples)
-            pairs["distance"] = distances[places, ranks]
+            pairs["distance"] = measure(pairs, rows, own, data[stop:].view("<f4").reshape(-1, own.shape[1]), metric)
     write_slices(file, [[pairs[pairs["distance"] <= max_distance] for pairs in slices]])

@@ -22,6 +22,12 @@ _FIRST_DEPTH, _DEEPENING = 16, 8
 _HITS_AT_ONCE = 1 << 22
 
 
+def code_error(quantiser: Quantiser) -> float:
+    """The length of a code's error, as a share of its residual's."""
+    share = quantiser.n_bits / quantiser.dim
+    return float(np.interp(share, range(9), _ERRORS)) if share >= 1 else _ERRORS[1] * (3 / share) ** 0.5
+
+
 @dataclass(frozen=True)
 class Limit:
     """A distance in the index's metric. `has_margin` if the hits will be measured."""
@@ -31,9 +37,7 @@ class Limit:
 
     def bounds(self, quantiser: Quantiser, vectors: np.ndarray, nearest: np.ndarray) -> np.ndarray:
         """The largest estimate that counts for each query, given the score of its nearest anchor."""
-        share = quantiser.n_bits / quantiser.dim
-        error = float(np.interp(share, range(9), _ERRORS)) if share >= 1 else _ERRORS[1] * (3 / share) ** 0.5
-        error, deviations = error * self.has_margin, min(_DEVIATIONS / quantiser.dim**0.5, 1.5)
+        error, deviations = code_error(quantiser) * self.has_margin, min(_DEVIATIONS / quantiser.dim**0.5, 1.5)
         if quantiser.is_product:
             own = self.distance * quantiser.scale / np.maximum(row_lengths(vectors), 1e-300)
             bounds = own + deviations * error * quantiser.longest

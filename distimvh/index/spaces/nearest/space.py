@@ -22,7 +22,7 @@ from distimvh.index.spaces.nearest.records import decoded_rows, read_records
 from distimvh.index.spaces.nearest.rule import EVERY_CELL, Rule
 from distimvh.index.spaces.nearest.scanner import NearestScanner
 from distimvh.index.spaces.nearest.shelves import cell_store
-from distimvh.index.spaces.pairs import PairFinder
+from distimvh.index.spaces.pairs import DistancePairs
 from distimvh.index.spaces.row_groups import RowGroup
 from distimvh.index.spaces.scanner import Scanner
 from distimvh.kernels.nearest.codes import CODE_AT, NORM_AT, field
@@ -128,7 +128,7 @@ class NearestSpace(AnchoredSpace):
 
     def near_pairs(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, max_distance: float, *, is_confirmed: bool
-    ) -> PairFinder:
+    ) -> DistancePairs:
         return NearPairs(
             self._cells(snapshot, parts, runner), self._near_rule(snapshot), Limit(max_distance, is_confirmed)
         )

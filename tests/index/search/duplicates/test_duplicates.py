@@ -1,4 +1,9 @@
+import os
 import shutil
+import signal
+import subprocess
+import sys
+import tempfile
 from collections import Counter
 
 import numpy as np
@@ -90,6 +95,47 @@ def test_delete_is_one_commit_and_leaves_none(nearest, rows):
     assert not len(nearest.duplicates(0.5, delete=True)) and nearest.version == 2
 
 
+def test_delete_refuses_to_drop_more_than_max_drop(nearest, path, rows):
+    n_dropped = len(nearest.duplicates(9))
+    assert n_dropped > len(rows) / 2
+    with pytest.raises(InputError, match=f"would drop {n_dropped:,} of {len(rows):,} rows.*--max-drop"):
+        nearest.duplicates(9, delete=True)
+    with pytest.raises(InputError, match="nothing was deleted"):
+        nearest.duplicates(9, delete=True, max_drop=(n_dropped - 0.5) / len(rows))
+    command = "duplicates", path, "--max-distance", 9, "--delete"
+    assert "not a similarity" in run(*command, code=1).output
+    assert Index.open(path).version == 1
+    assert summary(*command, "--max-drop", (n_dropped + 0.5) / len(rows))["deleted"] == n_dropped
+
+
+def test_max_drop_guards_a_radius_too_and_allows_its_very_share(path):
+    index = Index.from_codes(np.tile(random_codes(50, 64), (2, 1)), path)
+    with pytest.raises(InputError, match="would drop 99 of 100"):
+        index.duplicates(radius=64, delete=True)
+    assert len(index.duplicates(radius=0, delete=True)) == len(index) == 50
+
+
+KILLED = """
+import os, signal, sys
+from distimvh import Index
+from distimvh.index.search.duplicates import job
+os.umask(0)
+job.measure_pairs = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
+Index.open(sys.argv[1]).duplicates(0.5)
+"""
+
+
+def test_a_killed_run_leaves_only_private_files_which_the_next_run_clears(nearest, path, tmp_path, monkeypatch):
+    (temporary := tmp_path / "temporary").mkdir()
+    killed = subprocess.run([sys.executable, "-c", KILLED, path], env=os.environ | {"TMPDIR": str(temporary)})
+    (left,) = temporary.iterdir()
+    assert killed.returncode == -signal.SIGKILL and any(left.glob("_work/sent/*"))
+    assert left.stat().st_mode & 0o777 == 0o700
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    nearest.duplicates(0.5)
+    assert not any(temporary.iterdir())
+
+
 def test_delete_never_takes_a_row_whose_keeper_has_gone(nearest, path):
     Index.open(path).delete(rows=[nearest.duplicates(0.5)["kept_row"][0].as_py()])
     with pytest.raises(ConflictError, match="were to be kept"):
@@ -158,6 +204,7 @@ def test_an_interrupted_folder_redoes_only_what_is_missing(nearest, tmp_path, mo
         patch.setattr(job, "apply_rule", interrupted)
         nearest.duplicates(0.5, output=f"{folder}/")
     assert not (folder / "_SUCCESS").exists()
+    assert (folder / "_work").stat().st_mode & 0o777 == 0o700
     shutil.rmtree(folder / "_work/near")
     with monkeypatch.context() as patch:
         patch.setattr(job, "find_pairs", lambda *arguments: found.append(arguments))
@@ -183,6 +230,7 @@ def test_refusals(nearest, rows, tmp_path):
         ({}, "give one of"),
         ({"max_distance": -1}, "negative"),
         ({"radius": 2}, "one Hamming space"),
+        ({"max_distance": 1, "delete": True, "max_drop": 50}, "max_drop must be a share"),
         ({"max_distance": 1, "since": 9}, "version"),
         ({"max_distance": 1, "output": tmp_path / "d.xls"}, "unknown extension"),
     ]:
