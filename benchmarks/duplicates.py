@@ -1,8 +1,16 @@
-"""`duplicates` on one thread, training and building included, beside brute force, SemDeDup's way and semhash."""
+"""`duplicates` on one thread, training and building included, beside brute force, SemDeDup's way and semhash.
+
+With `--against CHECKOUT`, it compares the CPU time with that of another checkout, such as the last release.
+"""
 
 import argparse
+import json
+import os
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +22,19 @@ from distimvh import Index
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENBLAS_CORETYPE": blas_kernels()[-1]}
 LIMITS, RACED = (0.05, 0.1, 0.2), 0.1
 Rows = list[dict[str, Any]]
+# Run in either checkout. The first search warms up, and each of the others starts from a new index, as a user's does.
+CPU_TIMES = """
+import json, sys, tempfile, time
+from distimvh import Index
+file, metric, limit = sys.argv[1:]
+for _ in range(3):
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.process_time()
+        index = Index.build(file, folder + "/index", metric=metric, n_threads=1)
+        built = time.process_time()
+        index.duplicates(float(limit))
+        print(json.dumps([time.process_time() - built, time.process_time() - start]))
+"""
 
 
 def glosses_file() -> str:
@@ -118,14 +139,20 @@ def crowded(file: str) -> dict[str, float]:
     return {"time": seconds, "memory": peak_gib(), "dropped": len(tables[0])}
 
 
+def with_near_copies(X: np.ndarray) -> np.ndarray:
+    """Replace 200,000 of the rows."""
+    rng = np.random.default_rng(0)
+    X[rng.choice(len(X), 200_000, replace=False)] = X[0] + rng.normal(0, 0.05, (200_000, X.shape[1]))
+    return X
+
+
 def crowd() -> Rows:
-    rng, X = np.random.default_rng(0), clustered(10**6, 1).astype(np.float32)
+    X = clustered(10**6, 1).astype(np.float32)
     with tempfile.TemporaryDirectory() as folder:
         np.save(f"{folder}/small.npy", X[:5000])
         np.save(file := f"{folder}/whole.npy", X)
         distinct = in_process(__spec__.name, "crowded", file)
-        X[rng.choice(len(X), 200_000, replace=False)] = X[0] + rng.normal(0, 0.05, (200_000, X.shape[1]))
-        np.save(file, X)
+        np.save(file, with_near_copies(X))
         copies = in_process(__spec__.name, "crowded", file)
     assert copies["dropped"] >= 0.99 * 200_000
     return [
@@ -135,10 +162,37 @@ def crowd() -> Rows:
     ]
 
 
+def cpu_times(checkout: str, *arguments: Any) -> np.ndarray:
+    """The least CPU time of `duplicates` in a checkout: alone, and with the build."""
+    command, env = [sys.executable, "-P", "-c", CPU_TIMES, *map(str, arguments)], os.environ | {"PYTHONPATH": checkout}
+    lines = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    return np.min([json.loads(line) for line in lines[1:]], axis=0)
+
+
+def other_checkout(other: str) -> Rows:
+    results, this = [], str(Path(__file__).parents[1])
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(file := f"{folder}/crowd.npy", with_near_copies(clustered(10**6, 1).astype(np.float32)))
+        works = {"the glosses": (glosses_file(), "cosine", RACED), "200,000 near copies": (file, "l2", 2.0)}
+        for name, work in works.items():
+            times = zip(("alone", "with the build"), cpu_times(this, *work), cpu_times(other, *work), strict=True)
+            for part, own, theirs in times:
+                what = f"CPU time on {name}, {part} ({own:.2f} s), over the other checkout's"
+                results.append({"what": what} | against(own / theirs, ceiling=1.2))
+    return results
+
+
 CASES = ("accuracy", "semdedup", "semhash", "codes", "crowd")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help=f"any of {', '.join(CASES)}")
-    for case in parser.parse_args().cases:
+    parser.add_argument("--against", type=os.path.abspath, metavar="CHECKOUT", help="in place of the cases")
+    arguments = parser.parse_args()
+    if arguments.against:
+        show(
+            f"against {arguments.against}",
+            in_process(__spec__.name, "other_checkout", arguments.against, env=ONE_THREAD),
+        )
+    for case in [] if arguments.against else arguments.cases:
         show(case, in_process(__spec__.name, case, env=ONE_THREAD))
