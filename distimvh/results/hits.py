@@ -84,16 +84,23 @@ class Hits(WithItems):
         return _hit_table(self)
 
     def to_sparse(self) -> Any:
-        """A graph as a CSR matrix of distances, square over row numbers. A row's entries ascend, and zeros are kept."""
+        """Return a graph as a CSR matrix of distances, in the layout of scikit-learn's `KNeighborsTransformer`.
+
+        The matrix is square over `query_rows`: line i and column i stand for row `query_rows[i]`. Each line holds its
+        own row first, as an explicit zero, and then its k neighbours, nearest first. Under `ip` the distances are
+        negated products, which scikit-learn refuses as long as any is negative.
+        """
         from scipy.sparse import csr_matrix
 
         values = self.hamming if self.distances is None else self.distances
         if self._n_numbers is None or self.query_rows is None or values is None:
-            raise InputError("only the hits of a graph are square over row numbers; use Index.graph, or to_table")
-        counts = np.zeros(self._n_numbers + 1, np.int64)
-        counts[self.query_rows + 1] = self.rows.shape[1]
-        arrays = values.astype(np.float64).ravel(), self.rows.flatten(), np.cumsum(counts)
-        return csr_matrix(arrays, shape=(self._n_numbers, self._n_numbers))
+            raise InputError("only the hits of a graph make a square matrix; use Index.graph, or to_table")
+        if (values[:, 1:] < values[:, :-1]).any():
+            raise InputError("the codes of imh-cells give no distances between rows; make the graph with rerank=")
+        n_rows, width = len(self), self.rows.shape[1] + 1
+        columns = np.c_[np.arange(n_rows), self.query_rows.searchsorted(self.rows)]
+        distances = np.c_[np.zeros(n_rows), values]
+        return csr_matrix((distances.ravel(), columns.ravel(), width * np.arange(n_rows + 1)), shape=(n_rows, n_rows))
 
 
 @dataclass(frozen=True, eq=False)

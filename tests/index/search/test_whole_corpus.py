@@ -46,11 +46,11 @@ def test_a_row_is_never_its_own_neighbour_and_zeros_stay(path, X):
     graph = Index.build(copies, path).graph(k=5, rerank=10)
     assert not (graph.rows == np.arange(len(copies))[:, None]).any()
     matrix = graph.to_sparse()
-    assert matrix.shape == (739, 739) and matrix.nnz == 5 * 739 and not matrix[:40].data.any()
+    assert matrix.shape == (739, 739) and matrix.nnz == 6 * 739 and not matrix[:40].data.any()
     labels = DBSCAN(eps=0.01, min_samples=3, metric="precomputed").fit_predict(matrix)
     assert labels[:40].min() == 0 and set(labels[40:]) == {-1}
-    found = NearestNeighbors(n_neighbors=5, metric="precomputed").fit(matrix).kneighbors(matrix)[0]
-    np.testing.assert_array_equal(found, graph.distances)
+    found = NearestNeighbors(n_neighbors=5, metric="precomputed").fit(matrix).kneighbors()
+    np.testing.assert_array_equal(found, (graph.distances, graph.rows))
 
 
 def test_the_graph_of_one_hamming_space(index, X, hasher):
@@ -59,7 +59,7 @@ def test_the_graph_of_one_hamming_space(index, X, hasher):
     for row in (0, 777, 1498):
         others = np.delete(np.arange(1499), row)
         assert graph.rows[row].tolist() == brute_force(codes[others], codes[[row]], 3, others)[0][0].tolist()
-    assert graph.to_sparse().shape == (1500, 1500)
+    assert graph.to_sparse().shape == (1499, 1499)
     assert sum(group.size for group in row_groups.in_row_order(index._handle.parts, 0)) == 1499
 
 
