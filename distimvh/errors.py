@@ -41,6 +41,10 @@ class StorageError(DistimvhError):
     """A disk or an object store refused a read or a write."""
 
 
+class FullDiskError(StorageError):
+    """A disk, or the user's quota on it, has no room for a write."""
+
+
 class TransientStorageError(StorageError):
     """A read or a write failed in a way that another attempt may not."""
 

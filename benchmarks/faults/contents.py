@@ -62,6 +62,7 @@ def stored_data(folder: Path) -> Contents:
     """The answers of `folder/index` and its files, but not its versions: a vacuum that is resumed commits again."""
     found = files(folder / "index")
     data = {name: found[name] for name in found if not name.startswith(("manifests/", "latest"))}
+    data = {name: data[name] for name in data if "/receipts/" not in name}  # On a full disk they go too.
     return data | {"index": _answers(Index.open(folder / "index", n_threads=1))}
 
 

@@ -49,17 +49,20 @@ def unwritable_disk(folder: Path) -> Outcome:
     try:
         for step in STEPS:
             used = sum(-(-file.stat().st_size // 4096) for file in disk.rglob("*") if file.is_file())
-            room = 0 if step in ("delete", "vacuum") else 12
-            for options, words in ((f"nr_blocks={used + room}", "free some space"), ("size=8m,ro", "Read-only")):
+            full = f"nr_blocks={used + (0 if step in ('delete', 'vacuum') else 12)}"
+            refusals = {"size=8m,ro": "Read-only"} | ({} if step == "vacuum" else {f"{full},rw": "free some space"})
+            for options, words in refusals.items():
                 remount(options)
                 _refused(words, perform, step, folder, disk / "i")
                 assert state(disk / "i") == scenario.before[step]
-            remount("size=8m,rw")
+            remount(f"{full},rw" if step == "vacuum" else "size=8m,rw")
             perform(step, folder, disk / "i")
             assert state(disk / "i") == scenario.after[step]
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
-    return Outcome(2 * len(STEPS), "a clear error each time; every step then finished")
+    return Outcome(
+        2 * len(STEPS), "a vacuum freed the full disk; otherwise a clear error, and every step then finished"
+    )
 
 
 class _EachInTurn:

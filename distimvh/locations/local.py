@@ -13,7 +13,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from distimvh.errors import DistimvhError, NotFoundError, StorageError, TransientStorageError, UnsupportedStorageError
+from distimvh.errors import (
+    DistimvhError,
+    FullDiskError,
+    NotFoundError,
+    StorageError,
+    TransientStorageError,
+    UnsupportedStorageError,
+)
 from distimvh.locations.base import Location, Stat
 from distimvh.locations.reader import RangeReader, buffered
 from distimvh.locations.retries import retried
@@ -104,6 +111,7 @@ class LocalPath(Location):
         if action == "read" and error.errno in (errno.ENOENT, errno.ENOTDIR):
             return NotFoundError(f"{self}: no such file; check the path")
         kind = TransientStorageError if error.errno in _TRANSIENT else StorageError
+        kind = FullDiskError if error.errno in (errno.ENOSPC, errno.EDQUOT) else kind
         return kind(f"{self}: cannot {action}: {error.strerror or error}{_REMEDIES.get(error.errno or 0, '')}")
 
     @contextmanager

@@ -2,18 +2,23 @@
 
 A vacuum first commits the list of what it will remove, and raises the epoch that new file names carry. So a writer
 that began earlier finds its own files on the list and starts again, and one that begins later uses other names.
+
+On a full disk there is no room for that commit. So it first removes the few files that need none, and then commits
+short lists, each of which makes room for a longer one.
 """
 
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
-from distimvh.errors import InputError
+from distimvh.errors import FullDiskError, InputError
 from distimvh.index.handle import Handle
 from distimvh.index.write.transaction import update
+from distimvh.locations import Location
 from distimvh.storage.cell_files import read_layer
-from distimvh.storage.commits import read_manifest, top_path
+from distimvh.storage.commits import read_manifest, read_newest, top_path
 from distimvh.storage.ledger import page_path
 from distimvh.storage.manifest import LayerRef, Manifest, Page, SegmentRef
 from distimvh.storage.segment import shard_file
@@ -21,6 +26,7 @@ from distimvh.storage.snapshot import Snapshot
 from distimvh.storage.tombstones import tombstone_path
 
 _AREAS = ("segments", "cells", "ledgers", "tombstones", "dropped", "derived", "staging")
+_GROWTH = 16  # A path takes under 128 bytes of a list, and frees a block of the disk at least.
 
 
 def _as_seconds(age: str | float | timedelta) -> float:
@@ -107,16 +113,14 @@ def _garbage(snapshot: Snapshot, kept: _Kept, cutoff: float) -> dict[str, int]:
     return {unit: size for unit, size in sizes.items() if unit not in recent}
 
 
-def vacuum(handle: Handle, older_than: str | float | timedelta) -> int:
-    """Remove what only versions that were replaced so long ago refer to, and return the bytes freed."""
-    age = _as_seconds(older_than)
-    cutoff = time.time() - age if age else float("inf")  # A store's clock may run ahead of ours.
+def _remove(handle: Handle, cutoff: float, most: int | None = None) -> dict[str, int]:
+    """Commit the list of the garbage, or of its `most` largest paths, and remove those. Returns their sizes."""
     garbage: dict[str, int] = {}
 
     def change(now: Snapshot) -> Manifest | None:
         kept = _Kept(now, cutoff)
         garbage.clear()
-        garbage.update(_garbage(now, kept, cutoff))
+        garbage.update(Counter(_garbage(now, kept, cutoff)).most_common(most))
         if not garbage:
             return None
         return replace(now.manifest, epoch=now.manifest.epoch + 1, oldest=kept.oldest, removed=tuple(sorted(garbage)))
@@ -124,4 +128,38 @@ def vacuum(handle: Handle, older_than: str | float | timedelta) -> int:
     update(handle, lambda transaction: transaction.apply("vacuum", change))
     for path in garbage:
         (handle.root / path).delete()
-    return sum(garbage.values())
+    return garbage
+
+
+def _make_room(root: Location, cutoff: float) -> int:
+    """Remove the files that no version refers to and no commit can, and return their size.
+
+    These are the hint, radius tables, abandoned temporary files, and receipts. A recent job that has yet to commit
+    keeps its receipts, so that it can resume.
+    """
+    newest = Snapshot(root, read_newest(root))
+    kept = _Kept(newest, cutoff)
+    garbage, n_bytes = _garbage(newest, kept, cutoff), 0
+    for name, stat in root.files().items():
+        top = top_path(name)
+        is_spent = "/receipts/" in name and (top in kept.paths or top in garbage)
+        is_abandoned = (name.startswith("staging/") or name.endswith(".partial")) and kept.garbage_of(name) in garbage
+        if is_spent or is_abandoned or name == "latest" or name.startswith("derived/"):
+            (root / name).delete()
+            n_bytes += stat.size
+    return n_bytes
+
+
+def vacuum(handle: Handle, older_than: str | float | timedelta) -> int:
+    """Remove what only versions that were replaced so long ago refer to, and return the bytes freed."""
+    age = _as_seconds(older_than)
+    cutoff = time.time() - age if age else float("inf")  # A store's clock may run ahead of ours.
+    with suppress(FullDiskError):
+        return sum(_remove(handle, cutoff).values())
+    n_bytes, most = _make_room(handle.root, cutoff), _GROWTH
+    while True:
+        removed = _remove(handle, cutoff, most)
+        n_bytes += sum(removed.values())
+        if len(removed) < most:
+            return n_bytes
+        most *= _GROWTH
