@@ -78,7 +78,10 @@ def _add(handle: Handle, source: Source, items: "NewItems | None", options: AddO
         contents.extend(filter(None, [addition.content]))
         return outcome
 
-    handle.space.warn_of_rows(source)
+    if row_length := handle.manifest.row_length:
+        handle.space.check_row_length(source, row_length)
+    else:
+        handle.space.warn_of_rows(source)
     outcome = update(handle, attempt)
     if outcome.drift:
         log.warning("%s: %s", handle.root, outcome.drift.advice)
@@ -166,6 +169,10 @@ class _Addition:
         if rows and self._looks_familiar(rows):
             self._learn(read_contents(rows.source, self.transaction.runner))
         if rows and self.rewrite and not self._holder(base, leaving):
+            if rows.items:
+                from distimvh.sources.tables.int96 import refuse_wrapped_times
+
+                refuse_wrapped_times(rows.source, rows.items.table.schema)
             self.deleted = self.rewrite.deleted()
             rows.leave_ids_out(self.deleted)
             self.replaced = Found(rows.items.find, base) if rows.items else None

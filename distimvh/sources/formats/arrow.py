@@ -56,9 +56,11 @@ def _holds_float_vectors(kind: pa.DataType) -> bool:
     return len(levels) == 1 and pa.types.is_floating(inner)
 
 
-def table_layout(location: Location, key: str = "", without: str = "") -> tuple[pa.Schema, np.ndarray]:
+def table_layout(
+    location: Location, key: str = "", without: str = "", int96_unit: str = "us"
+) -> tuple[pa.Schema, np.ndarray]:
     """Every column but those of vectors, unless `key` asks for one; and where each row group starts, and the end."""
-    with opened(location) as reader:
+    with opened(location, int96_unit=int96_unit) as reader:
         vectors = [field.name for field in reader.schema if _holds_float_vectors(field.type)]
         unwanted = {*vectors, without, UNNAMED_INDEX} - {key}
         fields = [field for field in reader.schema if field.name not in unwanted]
@@ -66,13 +68,20 @@ def table_layout(location: Location, key: str = "", without: str = "") -> tuple[
 
 
 def table_batches(
-    location: Location, columns: list[str], groups: np.ndarray, start: int, stop: int, *, mapped: bool = False
+    location: Location,
+    columns: list[str],
+    groups: np.ndarray,
+    start: int,
+    stop: int,
+    *,
+    mapped: bool = False,
+    int96_unit: str = "us",
 ) -> Iterator[pa.RecordBatch]:
     """Some columns of a range of rows, from only the row groups that hold it.
 
     If they are `mapped`, a long group takes no memory, but they change when the file does.
     """
-    with opened(location, mapped=mapped) as reader:
+    with opened(location, mapped=mapped, int96_unit=int96_unit) as reader:
         touched = pieces_touched(groups, start, stop)
         for group in range(touched.start, touched.stop):
             row = int(groups[group])

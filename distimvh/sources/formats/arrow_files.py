@@ -75,7 +75,7 @@ class Reader(ABC):
 class _Parquet(Reader):
     """A Parquet file, in row groups."""
 
-    def __init__(self, file: Any, remember: _Remember) -> None:
+    def __init__(self, file: Any, remember: _Remember, int96_unit: str) -> None:
         from pyarrow import parquet
 
         super().__init__(file, remember)
@@ -87,6 +87,7 @@ class _Parquet(Reader):
             buffer_size=_BUFFER_BYTES if is_large else 0,
             pre_buffer=False,
             page_checksum_verification=True,
+            coerce_int96_timestamp_unit=int96_unit,
         )
         self.schema = self._parquet.schema_arrow
 
@@ -173,8 +174,13 @@ def file_version(location: Location) -> Hashable:
 
 
 @contextmanager
-def opened(location: Location, format: str | None = None, mapped: bool = True) -> Iterator[Reader]:
-    """The reader for this file. A failure to parse inside the block becomes an `InputError`."""
+def opened(
+    location: Location, format: str | None = None, mapped: bool = True, int96_unit: str = "us"
+) -> Iterator[Reader]:
+    """The reader for this file. A failure to parse inside the block becomes an `InputError`.
+
+    Parquet's INT96 times are read in `int96_unit`. In nanoseconds, Spark's 9999-12-31 would wrap round to 1816.
+    """
     location = location.pinned()
     is_parquet = format_of(location, format) in PARQUET
     version = file_version(location)
@@ -184,7 +190,7 @@ def opened(location: Location, format: str | None = None, mapped: bool = True) -
 
     with location.open() as file, parsing(location, "a Parquet file" if is_parquet else "an Arrow file"):
         if is_parquet:
-            yield _Parquet(file, remember)
+            yield _Parquet(file, remember, int96_unit)
         else:
             kind = _ArrowFile if file.read(6) == b"ARROW1" else _ArrowStream
             is_mapped = mapped and location.is_local

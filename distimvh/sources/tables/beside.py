@@ -25,13 +25,12 @@ class Beside:
     dim: int = 0
     key: str = ""  # Their column, if they have one.
     files: tuple[Source, ...] = ()
-    kept: frozenset[str] | None = None  # The columns of an index that exists, in lower case. These are items anyway.
+    schema: pa.Schema | None = None  # That of an index that exists. Its columns are items anyway.
 
     @classmethod
     def of(cls, source: Source, schema: pa.Schema | None = None) -> "Beside":
         files = tuple(file for file in source.files() if file.origin)
-        kept = None if schema is None else frozenset(map(str.casefold, schema.names))
-        return cls(len(source), source.dim, source.origin.key if source.origin else "", files, kept)
+        return cls(len(source), source.dim, source.origin.key if source.origin else "", files, schema)
 
     def for_parts(self, parts: list[Location]) -> list["Beside"]:
         """For each file of a table. Its `files` is then that file's own vectors, or empty."""
@@ -50,7 +49,7 @@ class Beside:
         return next((origin.options for origin in origins if origin.url == location.url), Options())
 
     def is_kept(self, name: str) -> bool:
-        return name.casefold() in (self.kept or ())
+        return self.schema is not None and name.casefold() in map(str.casefold, self.schema.names)
 
     def is_vector(self, column: pa.ChunkedArray) -> bool:
         """Whether a column's first value is a list of `dim` numbers, or text that spells one."""

@@ -14,6 +14,7 @@ from distimvh.sources.format_names import COLUMNAR, format_of
 from distimvh.sources.formats import arrow
 from distimvh.sources.formats.arrow import UNNAMED_INDEX
 from distimvh.sources.tables.beside import SAMPLE_ROWS
+from distimvh.sources.tables.int96 import columns_in_nanoseconds
 from distimvh.sources.tables.kinds import is_number
 from distimvh.sources.tables.raw import ColumnarPiece, ExtendedPiece, RawPiece
 from distimvh.sources.tables.raw_files import OpenedFile, TableFile, in_pieces, open_files
@@ -53,11 +54,11 @@ def _without_dimensions(file: TableFile, schema: pa.Schema, groups: np.ndarray) 
     return pa.schema(field for field in schema if field.name not in dimensions)
 
 
-def _pieces(file: TableFile, schema: pa.Schema, groups: np.ndarray) -> list[RawPiece]:
+def _pieces(file: TableFile, schema: pa.Schema, groups: np.ndarray, int96_unit: str = "us") -> list[RawPiece]:
     n_rows = int(groups[-1])
     if file.folder is None or np.diff(groups).max(initial=0) <= MAX_GROUP_ROWS:
-        return [ColumnarPiece(schema, 0, n_rows, file.location, groups, file.watched)]
-    batches = arrow.table_batches(file.location, schema.names, groups, 0, n_rows, mapped=True)
+        return [ColumnarPiece(schema, 0, n_rows, file.location, groups, file.watched, int96_unit)]
+    batches = arrow.table_batches(file.location, schema.names, groups, 0, n_rows, mapped=True, int96_unit=int96_unit)
     blocks = (batch.slice(start, 1 << 16) for batch in batches for start in range(0, len(batch), 1 << 16))
     return in_pieces((pa.Table.from_batches([block], schema) for block in blocks), schema, file.folder)
 
@@ -72,12 +73,13 @@ def _open_columnar_file(file: TableFile) -> OpenedFile:
 def open_columnar_items(file: TableFile) -> OpenedFile:
     """The same. If no column is headed id and the key names none, a data frame's index gives the ids."""
     with file.watched.reading():
-        schema, groups = arrow.table_layout(file.location, file.key or UNNAMED_INDEX, file.vectors.key)
+        unit = "ns" if file.vectors.files and columns_in_nanoseconds(file.location, file.vectors.schema) else "us"
+        schema, groups = arrow.table_layout(file.location, file.key or UNNAMED_INDEX, file.vectors.key, unit)
         has_ids = (file.key or "id").casefold() in map(str.casefold, schema.names) or file.key.isdecimal()
         index = None if has_ids else frame_index(schema)
         unwanted = {UNNAMED_INDEX} - {file.key, str(index)}
         schema = _without_dimensions(file, pa.schema(f for f in schema if f.name not in unwanted), groups)
-        pieces = _pieces(file, schema, groups)
+        pieces = _pieces(file, schema, groups, unit)
     if isinstance(index, dict) and (ids := _unstored_ids(index, file.key, int(groups[-1]))) is not None:
         placed = zip(pieces, accumulate(map(len, pieces), initial=0), strict=False)
         return OpenedFile([ExtendedPiece.of(piece, {file.key or "id": ids[first:]}) for piece, first in placed])

@@ -96,11 +96,13 @@ class ColumnarPiece(RawPiece):
     location: Location
     groups: np.ndarray
     watched: Watched
+    int96_unit: str
 
     def read(self, numbers: list[int]) -> pa.Table:
         schema = pa.schema(map(self.schema.field, numbers))
         with self.watched.reading():
-            batches = list(arrow.table_batches(self.location, schema.names, self.groups, self.start, self.stop))
+            rows = self.groups, self.start, self.stop
+            batches = list(arrow.table_batches(self.location, schema.names, *rows, int96_unit=self.int96_unit))
         return pa.Table.from_batches(batches, schema)
 
 

@@ -96,7 +96,7 @@ def open_files(
     files = readers.run(open_one, tasks)
     if doubt := next((file.doubt for file in files if file.doubt), ""):
         log.warning("%s", doubt)
-    partitions = partitions_of(location, parts, vectors.kept)
+    partitions = partitions_of(location, parts, vectors.schema)
     pieces = [with_partitions(piece, own) for file, own in zip(files, partitions, strict=True) for piece in file.pieces]
     stored = {name.casefold() for file in files for piece in file.pieces for name in piece.schema.names}
     raw = replace(

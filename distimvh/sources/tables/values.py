@@ -28,7 +28,7 @@ def as_arrow(values: Any) -> Any:
 
 def python_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     """Like `to_pylist`."""
-    if not _holds_nanoseconds(column.type):
+    if not holds_nanoseconds(column.type):
         return column.to_pylist()
     return [_spelled(value, column.type) for value in column.cast(_as_counts(column.type)).to_pylist()]
 
@@ -37,9 +37,10 @@ def _is_in_nanoseconds(kind: pa.DataType) -> bool:
     return getattr(kind, "unit", None) == "ns"
 
 
-def _holds_nanoseconds(kind: pa.DataType) -> bool:
+def holds_nanoseconds(kind: pa.DataType) -> bool:
+    """Whether a type, or any of its members, counts time in nanoseconds."""
     kind = decoded(kind)
-    return _is_in_nanoseconds(kind) or any(_holds_nanoseconds(kind.field(i).type) for i in range(kind.num_fields))
+    return _is_in_nanoseconds(kind) or any(holds_nanoseconds(kind.field(i).type) for i in range(kind.num_fields))
 
 
 def _as_counts(kind: pa.DataType) -> pa.DataType:
