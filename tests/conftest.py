@@ -50,6 +50,12 @@ def hasher(X):
 
 
 @pytest.fixture
+def any_lengths(monkeypatch):
+    """Lets Hamming codes be built under ip from rows of unequal lengths, as earlier releases did."""
+    monkeypatch.setattr("distimvh.index.spaces.Space.check_row_length", lambda self, source: None)
+
+
+@pytest.fixture
 def base(tmp_path, X):
     np.save(tmp_path / "base.npy", X)
     return tmp_path / "base.npy"

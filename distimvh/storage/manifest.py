@@ -215,6 +215,7 @@ class Manifest:
     settled_row: int = 0  # The shards before it were sized by a build, so compaction does not merge them.
     digests_from: int = 0  # The rows before it come from format 1, and have no digests.
     baseline: Baseline | None = None  # Set by a build or a retraining.
+    row_length: float | None = None  # Likewise, if the codes serve the metric only among rows of this one length.
     epoch: int = 0  # Raised by each vacuum, and part of every new file's name.
     oldest: int = 1  # Earlier versions have been vacuumed.
     removed: tuple[str, ...] = ()  # What this commit's vacuum deletes.

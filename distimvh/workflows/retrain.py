@@ -76,4 +76,5 @@ def retrain_index(
     handle.follow()
     with handle.snapshot.reading():
         model = _train(handle, training) if model is None else as_model(model)
-    return retrain(handle, model, view, shard_rows)
+        live_rows = _LiveRows(handle)
+    return retrain(handle, model, view, shard_rows, live_rows)

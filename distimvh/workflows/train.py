@@ -74,7 +74,8 @@ def draw_sample(
     check_metric(metric)
     n_bits = None if n_bits is None else whole_number("the number of bits", n_bits)
     hasher = make_hasher(method, **{"n_bits": n_bits, "random_state": whole_number("the seed", seed, 0), **params})
-    hasher._metric = metric
+    # Other methods than nearest serve ip only among rows of one length, where it ranks as the cosine does.
+    hasher._metric = "cosine" if metric == "ip" and metric not in hasher._metrics_of_its_own else metric
     uses_labels = hasher._takes_labels
     if isinstance(hasher, MultiViewHasher):
         sources = hasher._sources(source, labels)

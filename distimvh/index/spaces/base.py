@@ -15,7 +15,7 @@ from distimvh.index.rows.columns import fetch_column
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.spaces.block_pairs import by_block, is_worth_sorting
 from distimvh.index.spaces.grouped import RowScanner
-from distimvh.index.spaces.lengths import LengthWatch, glimpse
+from distimvh.index.spaces.lengths import LengthWatch, common_length, glimpse
 from distimvh.index.spaces.pairs import DistancePairs, PairSource, RadiusPairs
 from distimvh.index.spaces.row_groups import RowGroup, in_row_order
 from distimvh.index.spaces.scanner import Scanner
@@ -186,6 +186,10 @@ class Space(ABC):
             self.allow_bare_codes("a search by codes")
         else:
             self.encoder(view).check_dim(queries)
+
+    def check_row_length(self, source: Source, expected: float | None = None) -> float | None:
+        """Where the codes serve the metric only among rows of one length, return that length and refuse any others."""
+        return common_length(source, expected, str(self.root)) if self.settings.metric == "ip" else None
 
     def warn_of_rows(self, source: Source) -> None:
         """Warn, once, if the codes cannot serve the metric on rows of these lengths."""

@@ -1,7 +1,8 @@
 """Telling whether a model's codes can serve an index's metric on vectors of the lengths that they have.
 
 Among vectors of one length, all three metrics give the same order, and any model trained at that length serves.
-Otherwise `cosine` needs a model that ignores length, `l2` needs one that heeds it, and no model follows `ip`.
+Otherwise `cosine` needs a model that ignores length, `l2` needs one that heeds it, and no model follows `ip`, so
+rows of unequal lengths are refused there.
 
 A model does not record the length that it was trained at. Its mean and its anchors give evidence, and a clear mismatch
 with those is reported.
@@ -26,6 +27,7 @@ _OFF_CENTRE, _STANDARD_ERRORS = 1.5, 4
 # along their main axis.
 _CHANCE_COSINE, _SIGNED_CHANCE_COSINE = 0.5, 0.8
 _BLIND_BY_DESIGN = ("imh", "imh-le", "imh-tsne", "sth")  # These methods ignore length under every metric.
+_FOR_IP = "build or retrain with --method nearest or, if the lengths mean nothing, build with --metric cosine"
 
 
 class LengthWarning(DistimvhWarning):
@@ -52,6 +54,24 @@ def _length_range(vectors: np.ndarray) -> tuple[float, float] | None:
         return None
     trimmed = len(squares) // 20
     return sqrt(squares[trimmed]), sqrt(squares[-1 - trimmed])
+
+
+def common_length(source: Source, expected: float | None, index: str) -> float | None:
+    """Return the one length of a source's rows, or None if all are zero. Refuse several, or another than `expected`."""
+    vectors = glimpse(source).astype(np.float64)
+    if (lengths := _length_range(vectors)) is None:
+        return None
+    low, high = lengths[0], float(np.linalg.norm(vectors, axis=1).max())  # A few long rows win most products.
+    if high > _SAME_LENGTH * low:
+        problem = f"lengths from {low:.3g} to {high:.3g}"
+    elif expected and (high > _SAME_LENGTH * expected or _SAME_LENGTH * low < expected):
+        problem = f"length {high:.3g}, where those of {index} have {expected:.3g}"
+    else:
+        return sqrt(low * high)
+    raise InputError(
+        f"{source.name}: its rows have {problem}, but Hamming codes follow ip only among rows of one length, and would "
+        f"miss most neighbours; {_FOR_IP}"
+    )
 
 
 def _is_unit(low: float, high: float) -> bool:
@@ -149,10 +169,7 @@ class LengthWatch:
             remedy = "build with --metric cosine, or with a model that was trained for l2"
         else:
             cause = "its codes follow ip only among vectors of one length"
-            remedy = (
-                "scale the queries to the length of the rows, which changes no ranking; if the rows' lengths differ, "
-                "try a deeper --rerank in `distimvh evaluate` or, if they mean nothing, build with --metric cosine"
-            )
+            remedy = _FOR_IP if what == "rows" else f"run `distimvh retrain {self._index}`, whose model will scale them"
         warnings.warn(
             f"{self._index}: the {what} {problem}, but {cause}, so searches may miss many neighbours; {remedy}",
             LengthWarning,

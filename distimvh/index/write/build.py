@@ -77,11 +77,12 @@ def build(
         if transaction.manifest and not overwrite:
             content, outcome = _check_rerun(Snapshot(root, transaction.manifest), rows, runner), Outcome(False)
         else:
+            row_length = rows.space.check_row_length(source)
             encoded = _encode(transaction, rows, model)
             content = encoded.contents.whole
             if source.origin is None and model:
                 links.keep(content, source, copy=False)
-            change = partial(_built, encoded, Calibration(transaction, links), overwrite)
+            change = partial(_built, encoded, row_length, Calibration(transaction, links), overwrite)
             outcome = encoded.outcome(transaction.commit("build", change))
     assert transaction.manifest
     handle = Handle(Snapshot(root, transaction.manifest), runner, links)
@@ -127,7 +128,9 @@ def _check_rerun(base: Snapshot, rows: NewRows, runner: Runner) -> str:
     return first.content
 
 
-def _built(encoded: EncodedRows, calibration: Calibration, overwrite: bool, base: Manifest | None) -> Manifest | None:
+def _built(
+    encoded: EncodedRows, row_length: float | None, calibration: Calibration, overwrite: bool, base: Manifest | None
+) -> Manifest | None:
     """The manifest of the new index, or None if `base` is that index already."""
     space, segment, batch = encoded.rows.space, encoded.segment(0), encoded.batch(0)
     manifest = Manifest(
@@ -141,6 +144,7 @@ def _built(encoded: EncodedRows, calibration: Calibration, overwrite: bool, base
         next_row=batch.n_rows,
         settled_row=batch.n_rows,
         baseline=make_baseline(space, misfits_of([encoded.written]), batch.n_rows, batch.n_rows),
+        row_length=row_length,
     )
     if base is None:
         return calibration.applied_to(manifest)

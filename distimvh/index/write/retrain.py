@@ -22,6 +22,7 @@ from distimvh.index.write.misfits import BASELINE_ROWS, measure, misfits_of, spr
 from distimvh.index.write.producer import WrittenSegment, choose_layout
 from distimvh.index.write.rebase import rows_lost
 from distimvh.index.write.transaction import Outcome, Update, update
+from distimvh.sources.base import Source
 from distimvh.storage.manifest import Manifest, SegmentRef, Settings
 from distimvh.storage.models import store_model
 from distimvh.storage.row_set import RowSet
@@ -50,8 +51,11 @@ class Recoder(ShardCopier):
 class _Retraining:
     """One attempt. It encodes in stages, each of the rows that have come since the one before."""
 
-    def __init__(self, handle: Handle, transaction: Update, space: Space, shard_rows: int | None) -> None:
+    def __init__(
+        self, handle: Handle, transaction: Update, space: Space, shard_rows: int | None, row_length: float | None
+    ) -> None:
         self.handle, self.transaction, self.space, self.shard_rows = handle, transaction, space, shard_rows
+        self.row_length = row_length
         self.written: list[tuple[SegmentRef, WrittenSegment]] = []
         self.seen: Snapshot | None = None
         self.lost = RowSet()
@@ -81,6 +85,7 @@ class _Retraining:
             tombstones=(),
             stored_rows=n_rows,
             baseline=make_baseline(self.space, misfits, n_rows, now.manifest.next_row),
+            row_length=self.row_length,
             settled_row=refs[0].stop_row if refs else 0,
             digests_from=0,
         )
@@ -116,12 +121,14 @@ def _settings(handle: Handle, model: Model, view: str | None) -> Settings:
     return Settings(model.n_bits, model._digest, view, old.metric)
 
 
-def retrain(handle: Handle, model: Model, view: str | None, shard_rows: int | None) -> Outcome:
+def retrain(handle: Handle, model: Model, view: str | None, shard_rows: int | None, live_rows: Source) -> Outcome:
     space = make_space(handle.root, _settings(handle, model, view), model)
+    with handle.snapshot.reading():
+        row_length = space.check_row_length(live_rows) if len(live_rows) else None
     store_model(handle.root, model)
 
     def attempt(transaction: Update) -> Outcome:
-        retraining = _Retraining(handle, transaction, space, shard_rows)
+        retraining = _Retraining(handle, transaction, space, shard_rows, row_length)
         changed = transaction.apply("retrain", retraining.change)
         segments = [segment for _, segment in retraining.written]
         n_reused = sum(segment.n_reused for segment in segments)

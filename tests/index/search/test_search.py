@@ -19,6 +19,7 @@ def test_identical_codes_and_padding(path, X, hasher, compute):
     assert index.search(zero_code, 500).rows.tolist() == [list(range(130))]
 
 
+@pytest.mark.usefixtures("any_lengths")
 @pytest.mark.filterwarnings("ignore::distimvh.index.spaces.lengths.LengthWarning")
 @pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
 @pytest.mark.parametrize("compress", [False, True])

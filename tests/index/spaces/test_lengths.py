@@ -1,10 +1,11 @@
-"""An index warns, once, where its model cannot serve its metric. Any other warning fails a test."""
+"""An index refuses, or warns once, where its model cannot serve its metric. Any other warning fails a test."""
 
 import numpy as np
 import pytest
+from format_1 import in_format
 from helpers import run
 
-from distimvh import DistimvhWarning, Index, evaluate, train
+from distimvh import DistimvhWarning, Index, InputError, evaluate, train
 
 METHODS = ["itq", "imh-cells"]
 
@@ -40,9 +41,43 @@ def test_any_one_length_is_well_for_cosine(path, X, Q, method, length):
         assert Index.open(path).search(some).rows.shape[1] == 10
 
 
-@pytest.mark.parametrize(("metric", "remedy"), [("cosine", "train --metric cosine"), ("ip", "--rerank")])
 @pytest.mark.parametrize("method", METHODS)
-def test_rows_of_unequal_length_warn_once(tmp_path, X, Q, models, method, metric, remedy):
+def test_rows_of_unequal_length_are_refused_under_ip(tmp_path, path, X, Q, method):
+    a_few_long = unit(X) * np.where(np.arange(len(X)) % 40, 1, 3)[:, None]
+    for rows in (uneven(X), a_few_long):
+        with pytest.raises(InputError, match=r"lengths from.*--method nearest"):
+            Index.build(rows, path, method=method, metric="ip")
+        assert not path.exists()
+    index = Index.build(unit(X), path, method=method, metric="ip")
+    for rows in (uneven(Q), 2 * unit(Q)):
+        with pytest.raises(InputError, match="--method nearest"):
+            index.add(rows)
+    index.retrain(method="nearest")
+    assert index.add(uneven(Q)) == len(Q)
+    with pytest.raises(InputError, match="lengths from"):
+        index.retrain(method=method)
+    assert index.model.method == "nearest"
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_queries_of_any_length_find_the_largest_products(path, X, Q, method):
+    rows, queries = 5 * unit(X), 100 * uneven(Q)
+    found = Index.build(rows, path, method=method, metric="ip").search(queries, rerank=150).rows
+    assert (found[:, :, None] == np.argsort(-queries @ rows.T)[:, None, :10]).any(axis=2).mean() > 0.85
+
+
+def test_an_index_that_an_earlier_release_built_for_ip_answers_and_grows(path, X, Q, models, any_lengths):
+    with pytest.warns(DistimvhWarning):
+        Index.build(uneven(X), path, models["itq"], metric="ip")
+    index = in_format(1, path)
+    assert index.search(unit(Q)).rows.shape == (len(Q), 10)
+    with pytest.warns(DistimvhWarning, match="the rows have lengths from.*--method nearest"):
+        assert index.add(uneven(Q)) == len(Q)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_rows_of_unequal_length_warn_once(tmp_path, X, Q, models, method):
+    metric, remedy = "cosine", "train --metric cosine"
     with pytest.warns(DistimvhWarning, match=f"the rows have lengths from.*{remedy}") as caught:
         index = Index.build(uneven(X), tmp_path / "uneven", models[method], metric=metric)
     assert len(caught) == 1
@@ -95,7 +130,7 @@ def test_evaluate_warns_too(path, X, Q, models):
 
 def test_ip_in_cells_needs_unit_length(path, X):
     with pytest.warns(DistimvhWarning, match="length 5, not 1.*ip"):
-        Index.build(5 * unit(X), path, method="imh-cells", metric="ip")
+        Index.build(5 * unit(X), path, train(5 * unit(X), "imh-cells"), metric="ip")
 
 
 def test_a_model_for_cosine_warns_under_l2(path, X):

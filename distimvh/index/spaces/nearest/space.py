@@ -73,6 +73,9 @@ class NearestSpace(AnchoredSpace):
     def as_queries(self, snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
         return decoded_rows(snapshot, rows), None
 
+    def check_row_length(self, source: Source, expected: float | None = None) -> None:
+        """Accept rows of any lengths."""
+
     def warn_of_rows(self, source: Source) -> None:
         """Its codes serve their metric at any length."""
 
