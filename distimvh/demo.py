@@ -1,6 +1,5 @@
 """Each job on scikit-learn's digits, through the public names alone."""
 
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distimvh.api import Index
+from distimvh.locations.temporary import private_folder
 from distimvh.workflows.convert import convert
 from distimvh.workflows.train import train
 
@@ -38,8 +38,8 @@ def demo(client: Any) -> Demo:
     rng = np.random.default_rng(0)
     asked, stored = np.split(rng.permutation(len(X)), [_QUERIES])
     rows, queries = X[stored].astype(np.uint8), X[asked]
-    with tempfile.TemporaryDirectory() as name:
-        folder, base = Path(name), Path(name, "digits.zarr")
+    with private_folder() as temporary:
+        folder, base = Path(temporary.url), Path(temporary.url, "digits.zarr")
         convert(rows, base)
         by_kind = Index.build(base, folder / "imh", method="imh", shard_rows=_SHARD_ROWS, client=client)
         similar = by_kind.search(queries, _K)

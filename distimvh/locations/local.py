@@ -1,13 +1,15 @@
 """Files on a disk."""
 
 import errno
+import fcntl
+import glob
 import io
 import mmap
 import os
 import shutil
 import stat
 from collections.abc import Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -200,6 +202,19 @@ class LocalPath(Location):
             finally:
                 with suppress(OSError):
                     staged.unlink()
+
+    @contextmanager
+    def writing(self, overwrite: bool) -> Iterator[Path]:
+        """Yield a locked neighbour to publish. Those that killed writers of this file have left are removed first."""
+        for left in Path(self.parent.url).glob(f".{glob.escape(self.name)}.{'[0-9a-f]' * 12}.partial"):
+            with suppress(OSError), left.open("r+b") as file:
+                if os.fstat(file.fileno()).st_size:  # An empty one may not have been locked yet.
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    left.unlink()
+        with ExitStack() as held, super().writing(overwrite) as staged:
+            with suppress(OSError):  # On a file system without locks, nothing is taken for abandoned.
+                fcntl.flock(held.enter_context(staged.open("r+b")), fcntl.LOCK_EX)
+            yield staged
 
     def _publish(self, staged: Path) -> None:
         _sync(staged)  # Never retried alone: after a failure, a second flush succeeds though the data is lost.

@@ -7,7 +7,6 @@ final slash, so all of them are listed like empty files. Here they are never fil
 """
 
 import os
-import tempfile
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -29,6 +28,7 @@ from distimvh.locations import buckets
 from distimvh.locations.base import Entry, Location, Stat
 from distimvh.locations.reader import RangeReader, buffered
 from distimvh.locations.retries import retried
+from distimvh.locations.temporary import private_folder
 
 T = TypeVar("T")
 _OTHER_VERSION = (404, 412, 416)  # The object has gone, has another ETag, or has become shorter.
@@ -278,8 +278,9 @@ class ObjectUrl(Location):
 
     @contextmanager
     def _staging(self) -> Iterator[Path]:
-        with tempfile.NamedTemporaryFile() as staged:
-            yield Path(staged.name)
+        with private_folder() as folder:
+            (staged := Path(folder.url, "upload")).touch()
+            yield staged
 
     def _publish(self, staged: Path) -> None:
         self._upload(staged, staged.stat().st_size)

@@ -1,6 +1,5 @@
 """What a build would take, found without training, encoding or touching the index."""
 
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from distimvh.encoding.model import as_model
@@ -10,6 +9,7 @@ from distimvh.index.write.build import choose_settings, existing
 from distimvh.index.write.encode import NewRows
 from distimvh.index.write.given_items import first_items
 from distimvh.locations import PathLike, locate
+from distimvh.locations.temporary import private_folder
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source, WholeSource
 from distimvh.sources.vectors import as_vectors
@@ -42,7 +42,7 @@ def estimate_build(
         settings = choose_settings(source, model, view, metric)
         space = make_space(root, settings, model)
     item_bytes = 0
-    with TemporaryDirectory() as scratch, first_items(items, source, ThreadRunner(), locate(scratch)) as prepared:
+    with private_folder() as scratch, first_items(items, source, ThreadRunner(), scratch) as prepared:
         rows = NewRows(space, source, prepared, shard_rows)
         if prepared:
             some = prepared.table.slice(0, min(len(source), _SAMPLE_ITEMS)).read()

@@ -1,6 +1,5 @@
 """One run of a comparison: train under a protocol, encode, and score every direction. Workers run these."""
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,7 +19,7 @@ from distimvh.index.spaces.base import Exam
 from distimvh.index.write.build import build
 from distimvh.index.write.delete import delete
 from distimvh.limits import max_magnitude
-from distimvh.locations import locate
+from distimvh.locations.temporary import private_folder
 from distimvh.metrics.protocols import PROTOCOLS, Split
 from distimvh.metrics.ranking import average_precision, counts_by_distance, found_in_top
 from distimvh.metrics.relevance import Listed, Relevance, SharedLabel
@@ -98,8 +97,8 @@ class Experiment:
 
 @contextmanager
 def _temporary_index(source: Source, model: Model, view: str | None, metric: str) -> Iterator[Handle]:
-    with tempfile.TemporaryDirectory() as folder, listening(None):
-        yield build(source, locate(folder), model, ThreadRunner(1), view=view, metric=metric)[0]
+    with private_folder() as folder, listening(None):
+        yield build(source, folder, model, ThreadRunner(1), view=view, metric=metric)[0]
 
 
 def _indexed(experiment: Experiment, model: Model, split: Split, relevance: Relevance) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """Finding the fastest way to reach a recall target, by building and timing each candidate at the corpus's full size."""
 
-import os
 import shlex
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -24,6 +22,7 @@ from distimvh.index.write.build import build
 from distimvh.kernels.rerank import METRICS
 from distimvh.limits import max_magnitude, recall_target, whole_number
 from distimvh.locations import PathLike, locate
+from distimvh.locations.temporary import private_folder
 from distimvh.progress import listening, log, phase
 from distimvh.runners import make_runner
 from distimvh.runners.deadline import obeys_deadline
@@ -172,9 +171,10 @@ def tune(
     truth = _others(exact_neighbors(runner, [(corpus, 0, np.arange(len(corpus)))], vectors, k + 1, metric)[0], own)
     goal, candidates = _Goal(vectors, own, truth, recall, whole_number("max_rerank", max_rerank, k)), list[Candidate]()
     trials = [(method, bits) for method in listed(methods) for bits in _lengths(method, n_bits, corpus.dim)]
-    root = locate(scratch or tempfile.gettempdir()) / f"distimvh-tune-{os.urandom(6).hex()}"
+    temporary = private_folder(locate(scratch) if scratch else None)
     measured_anyway = warnings.catch_warnings(action="ignore", category=LengthWarning)
-    with phase("tune", len(trials), "indexes") as advance, listening(None), measured_anyway:
+    with phase("tune", len(trials), "indexes") as advance, listening(None), measured_anyway, temporary as folder:
+        root = folder / "index"
         for method, bits in trials:
             try:
                 model = train(corpus, method, bits, seed=seed, metric=metric)

@@ -4,8 +4,8 @@ A small table takes one task. For a large one, tasks first sort runs of ids by h
 piece of the table merges its range of every run.
 """
 
-import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.locations import Location
+from distimvh.locations.temporary import private_folder
 from distimvh.progress import phase
 from distimvh.runners import Runner
 from distimvh.sources.tables.item_table import ItemTable
@@ -101,19 +102,16 @@ def _merge_piece(folder: Location, piece: int, n_pieces: int, runs: Sequence[IdR
 
 def write_id_tables(runner: Runner, tables: Sequence[tuple[Location, Sequence[IdRun]]]) -> list[WrittenTable]:
     """A table in each segment's folder, from its runs."""
-    staging = tables[0][0].parent.parent / f"staging/{os.urandom(8).hex()}"
+    staging = tables[0][0].parent.parent / "staging"
     sizes = [sum(map(len, runs)) for _, runs in tables]
     counts = [1 << ((size - 1) // PIECE_ENTRIES).bit_length() for size in sizes]
-    try:
-        with phase("ids", sum(counts), "pieces") as advance:
-            tasks = []
-            for number, ((folder, runs), n_pieces) in enumerate(zip(tables, counts, strict=True)):
-                by_piece = [runs] if n_pieces == 1 else _sort_runs(runner, runs, staging / str(number), n_pieces)
-                tasks += [(folder, piece, n_pieces, its_runs) for piece, its_runs in enumerate(by_piece)]
-            done = runner.run(_merge_piece, tasks, done=lambda number, _: advance(1))
-    finally:
-        if max(counts) > 1:
-            staging.delete()
+    temporary = private_folder(staging) if max(counts) > 1 else nullcontext(staging)
+    with temporary as own, phase("ids", sum(counts), "pieces") as advance:
+        tasks = []
+        for number, ((folder, runs), n_pieces) in enumerate(zip(tables, counts, strict=True)):
+            by_piece = [runs] if n_pieces == 1 else _sort_runs(runner, runs, own / str(number), n_pieces)
+            tasks += [(folder, piece, n_pieces, its_runs) for piece, its_runs in enumerate(by_piece)]
+        done = runner.run(_merge_piece, tasks, done=lambda number, _: advance(1))
     written = {folder: WrittenTable({}, []) for folder, _ in tables}
     for (folder, *_), piece in zip(tasks, done, strict=True):
         written[folder].files.update(piece.files)

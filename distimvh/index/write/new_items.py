@@ -1,8 +1,7 @@
 """The items of a build or an add. Tasks digest them and look their ids up, a bounded range each."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -16,6 +15,7 @@ from distimvh.errors import BadIdsError, StorageError
 from distimvh.index.rows.ids import Ids
 from distimvh.index.write.id_tables import TableIds, write_id_tables
 from distimvh.locations import Location
+from distimvh.locations.temporary import private_folder
 from distimvh.ranges import in_steps
 from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source
@@ -137,15 +137,18 @@ class _Readers:
 
     def __init__(self, runner: Runner, n_rows: int, staging: Location) -> None:
         self._runner, self._n_rows, self._staging = runner, n_rows, staging
-        self.is_large = False
+        self.is_large, self.cleanup = False, ExitStack()
 
     def begin(self, n_bytes: int, some_files: Sequence[Location]) -> Location | None:
         self.is_large = n_bytes > HELD_BYTES or self._n_rows > HELD_ROWS
-        if self.is_large and self._runner.is_remote:
-            marker = self._staging / "started"
+        if not self.is_large:
+            return None
+        folder = self.cleanup.enter_context(private_folder(self._staging))
+        if self._runner.is_remote:
+            marker = folder / "started"
             marker.write(b"", durable=False)
             self._runner.check_reach([marker, *some_files])
-        return self._staging if self.is_large else None
+        return folder
 
     def run(self, function: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> list[T]:
         return self._runner.run(function, tasks) if self.is_large else HERE.run(function, tasks)
@@ -156,8 +159,7 @@ def prepare_items(
     data: Any, source: Source, runner: Runner, root: Location, schema: str | None = None
 ) -> Iterator[NewItems]:
     """The items can be read until the block ends. Any temporary pieces are kept below `root` until then."""
-    staging = root / f"staging/{os.urandom(8).hex()}"
-    readers = _Readers(runner, len(source), staging)
+    readers = _Readers(runner, len(source), root / "staging")
     try:
         table, files = open_items(data, source, None if schema is None else parse_schema(schema), readers)
         if readers.is_large:
@@ -165,6 +167,5 @@ def prepare_items(
         else:
             yield NewItems(ItemTable.held(table.read()), ThreadRunner() if runner.is_remote else runner)
     finally:
-        if readers.is_large:
-            with suppress(StorageError):  # The write's own outcome matters more, and a vacuum frees what is left.
-                staging.delete()
+        with suppress(StorageError):  # The write's own outcome matters more, and a vacuum frees what is left.
+            readers.cleanup.close()
