@@ -10,6 +10,7 @@ from distimvh.encoding.model import Model, as_model
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.links.content import open_like
+from distimvh.index.links.reading import codes_for, rows_for, vectors_for
 from distimvh.index.search import pipeline
 from distimvh.index.search.joins import plan_near
 from distimvh.index.search.plan import Plan, Request, plan_nearest, plan_within
@@ -19,7 +20,7 @@ from distimvh.index.upkeep.verify import Verified, verify
 from distimvh.index.write.add import AddOptions, add
 from distimvh.index.write.build import build
 from distimvh.index.write.compact import compact
-from distimvh.index.write.given_items import items_in_source, offering_no_items, vectors_beside
+from distimvh.index.write.given_items import first_vectors
 from distimvh.index.write.relink import relink
 from distimvh.index.write.transaction import Outcome
 from distimvh.limits import MAX_MATCHES
@@ -27,6 +28,7 @@ from distimvh.locations import PathLike, locate
 from distimvh.results.hits import Hits, Matches
 from distimvh.runners import make_runner
 from distimvh.runners.deadline import obeys_deadline, obeys_own_deadline
+from distimvh.sources.advice import opening_again
 from distimvh.sources.base import Source
 from distimvh.sources.codes import as_codes
 from distimvh.sources.vectors import as_queries, as_vectors
@@ -61,6 +63,7 @@ class Index:
         seed: int = 0,
         view: str | None = None,
         items: Any = None,
+        no_items: bool = False,
         metric: str = "l2",
         shard_rows: int | None = None,
         overwrite: bool = False,
@@ -72,18 +75,19 @@ class Index:
         """Encode `source` with `model`: a fitted hasher, a loaded model or a model file.
 
         With `method` in its place, a model is first trained as by `train`, and a rerun keeps it. With neither, the
-        method is "nearest", and a table's `id` and other columns become the items.
+        method is "nearest".
 
         An interrupted build resumes and a finished one does nothing. A different index at `path` is an error unless
         `overwrite`, which commits a new version. `metric` ("l2", "cosine" or "ip") is the one for re-ranking,
         and a model that is trained for "cosine" ignores length.
-        `items` is a table with one row per vector: an `id` column and any others.
+        `items` is a table with one row per vector: an `id` column and any others. By default it is `source` itself,
+        if that is a table with ids; `no_items` leaves those behind.
         """
-        vectors = as_vectors(vectors_beside(source, items))
         root, runner = locate(path), make_runner(client, n_threads, deadline)
         if model is not None and method is not None:
             raise InputError("give one of model and method, not both")
-        own_items = items_in_source(vectors, is_wanted=model is None and method is None) if items is None else None
+        model = None if model is None else as_model(model)
+        vectors = first_vectors(source, items, model, view)
         if model is None:
             from distimvh.hashers.methods import NEAREST
             from distimvh.workflows.train import draw_sample, train_for_index
@@ -103,18 +107,18 @@ class Index:
             model = train_for_index(training, root, overwrite)
         elif unused := [*params, *_given(n_bits=n_bits, labels=labels, sample=sample)]:
             raise InputError(f"{unused[0]}= is no option of a build with a model; training options go with method=")
-        with offering_no_items(own_items):
-            handle, outcome = build(
-                vectors,
-                root,
-                as_model(model),
-                runner,
-                view=view,
-                metric=metric,
-                items=own_items or items,
-                shard_rows=shard_rows,
-                overwrite=overwrite,
-            )
+        handle, outcome = build(
+            vectors,
+            root,
+            model,
+            runner,
+            view=view,
+            metric=metric,
+            items=items,
+            no_items=no_items,
+            shard_rows=shard_rows,
+            overwrite=overwrite,
+        )
         return cls(handle, outcome)
 
     @classmethod
@@ -126,6 +130,7 @@ class Index:
         *,
         n_bits: int | None = None,
         items: Any = None,
+        no_items: bool = False,
         shard_rows: int | None = None,
         overwrite: bool = False,
         client: Any = None,
@@ -138,7 +143,8 @@ class Index:
         integers, bytes, or strings of bits or hexadecimal. `n_bits` is needed only where packed bytes end in padding.
         """
         source, runner = as_codes(codes, n_bits), make_runner(client, n_threads, deadline)
-        return cls(*build(source, locate(path), None, runner, items=items, shard_rows=shard_rows, overwrite=overwrite))
+        options = {"items": items, "no_items": no_items, "shard_rows": shard_rows, "overwrite": overwrite}
+        return cls(*build(source, locate(path), None, runner, **options))
 
     @classmethod
     @obeys_deadline
@@ -158,7 +164,9 @@ class Index:
         """
         handle = Handle.open(path, make_runner(client, n_threads, deadline))
         if sources is not None:
-            handle.links.offered += map(as_vectors, sources if isinstance(sources, list | tuple) else [sources])
+            with opening_again():
+                for source in sources if isinstance(sources, list | tuple) else [sources]:
+                    handle.links.offered.append(as_vectors(vectors_for(handle.snapshot, source)))
         return cls(handle)
 
     def __len__(self) -> int:
@@ -239,7 +247,7 @@ class Index:
         output : a file, or a folder that ends in "/"
             Write the hits there instead of returning them. Tasks write a folder's Parquet parts, and a rerun resumes.
         """
-        asked = self._queries(queries=queries, ids=ids, rows=rows, codes=codes)
+        asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
         request, effort = _request(asked, view, where, columns, query_items), {"rerank": rerank, "probes": probes}
         plan = plan_nearest(self._handle, request, k, **effort, recall=recall, per=per)
         if output is None:
@@ -269,7 +277,7 @@ class Index:
 
         All batches come from the version that the handle has now. `codes` are queries as in `search_codes`.
         """
-        asked = self._queries(queries=queries, ids=ids, rows=rows, codes=codes)
+        asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
         request = _request(asked, view, where, columns, query_items)
         return pipeline.run(
             plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, recall=recall, per=per)
@@ -286,7 +294,7 @@ class Index:
         columns: str | Sequence[str] | None = None,
     ) -> Hits:
         """Like `search`, for queries that are codes already, in any form that `from_codes` takes."""
-        request = Request(as_codes(codes, self.n_bits), None, where, columns)
+        request = Request(codes_for(self._handle.snapshot, codes), None, where, columns)
         return pipeline.gather(plan_nearest(self._handle, request, k, per=per))
 
     @overload
@@ -320,7 +328,7 @@ class Index:
         0.99. The other options are as in `search`. An index without a model takes `queries` as codes too. With
         `output`, `max_matches` holds for each batch.
         """
-        request = _request(self._lookup_queries(queries, ids, rows, codes), view, where, columns, query_items)
+        request = _request(self._lookup_queries(view, queries, ids, rows, codes), view, where, columns, query_items)
         plan = self._plan_lookup(request, radius, max_distance, recall, max_matches)
         if output is None:
             return pipeline.gather_matches(plan, max_matches)
@@ -347,7 +355,7 @@ class Index:
         max_matches: int = MAX_MATCHES,
     ) -> Iterator[Matches]:
         """`within`, a batch of queries at a time. `max_matches` holds for each batch."""
-        request = _request(self._lookup_queries(queries, ids, rows, codes), view, where, columns, query_items)
+        request = _request(self._lookup_queries(view, queries, ids, rows, codes), view, where, columns, query_items)
         return pipeline.run(self._plan_lookup(request, radius, max_distance, recall, max_matches))
 
     @overload
@@ -498,8 +506,10 @@ class Index:
     @obeys_own_deadline
     def relink(self, *sources: Any) -> None:
         """Record where source files have moved to. They are read once, and matched to batches by content."""
-        settings = self._handle.manifest.settings
-        self._outcome = relink(self._handle, [open_like(settings, source) for source in sources])
+        snapshot = self._handle.snapshot
+        with opening_again():
+            opened = [open_like(snapshot.manifest.settings, rows_for(snapshot, source)) for source in sources]
+        self._outcome = relink(self._handle, opened)
 
     @obeys_own_deadline
     def export(self, path: PathLike, *, overwrite: bool = False) -> list[str]:
@@ -529,10 +539,10 @@ class Index:
         with self._handle.snapshot.reading():
             return select(self._handle.runner, ids=ids, rows=rows, where=where).resolve(self._handle.snapshot)
 
-    def _lookup_queries(self, queries: Any, ids: Any, rows: Any, codes: Any) -> Source | np.ndarray:
+    def _lookup_queries(self, view: str | None, queries: Any, ids: Any, rows: Any, codes: Any) -> Source | np.ndarray:
         if codes is None and self._handle.manifest.settings.model is None:
             queries, codes = None, queries
-        return self._queries(queries=queries, ids=ids, rows=rows, codes=codes)
+        return self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
 
     def _plan_lookup(
         self, request: Request, radius: int, max_distance: float | None, recall: float | None, max_matches: int
@@ -549,15 +559,15 @@ class Index:
         settings |= {"view": request.view, "where": request.where, "columns": request.columns}
         self._outcome = Outcome(False, write_search(self._handle, plan, settings, output, overwrite))
 
-    def _queries(self, **forms: Any) -> Source | np.ndarray:
+    def _queries(self, view: str | None, **forms: Any) -> Source | np.ndarray:
         """A source or live row numbers, from whichever one of `forms` was given."""
         given = _given(**forms)
         if len(given) != 1:
             raise InputError(f"give one of {', '.join(forms)}")
         if "queries" in given:
-            return as_queries(given["queries"])
+            return as_queries(vectors_for(self._handle.snapshot, given["queries"], view, "the query array"))
         if "codes" in given:
-            return as_codes(given["codes"], self.n_bits)
+            return codes_for(self._handle.snapshot, given["codes"])
         return self._rows(given.get("ids"), given.get("rows"))
 
 

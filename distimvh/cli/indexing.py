@@ -39,6 +39,7 @@ def finish(report: Report, path: str, index: "Index", changed: str, unchanged: s
     help="Train this on SOURCE first.  [default: nearest]",
 )
 @options.together(options.packed, _items)
+@click.option("--no-items", is_flag=True, help="Leave behind the ids and other columns of SOURCE.")
 @click.option("--view", metavar="NAME", help="Which of the model's views SOURCE is.")
 @options.together(options.training, options.metric, options.shard_rows, options.overwrite)
 @click.option("--dry-run", is_flag=True, help="Print the shards, bytes and memory per worker, and write nothing.")
@@ -54,15 +55,13 @@ def build(
     if not trained and (training.sample or training.labels or training.params or (training.bits and model)):
         raise click.UsageError("--bits, --sample, --labels and --set go with --method")
     from distimvh.api import Index
-    from distimvh.index.write.given_items import items_in_source, vectors_beside
+    from distimvh.index.write.given_items import vectors_beside
 
     rows = reading.codes(source, training.bits) if packed else vectors_beside(source, chosen["items"], reading.options)
     if chosen.pop("dry_run"):
         from distimvh.workflows.estimate import estimate_build
 
         del chosen["overwrite"]
-        if trained and not method:
-            chosen["items"] = chosen["items"] or items_in_source(rows, is_wanted=True)
         chosen |= {"model": model, "view": view, "method": trained, "n_bits": training.bits, "metric": metric}
         facts = estimate_build(rows, index, **chosen)
         return report.finish(facts, outline(facts))
@@ -88,15 +87,16 @@ def add(
     index: str, source: str, packed: bool, reading: Reading, compute: Compute, report: Report, **chosen: Any
 ) -> None:
     """Append SOURCE, encoded by the index's own model. A retry adds its rows once, and a folder only its new files."""
+    from distimvh.index.links.reading import options_for
     from distimvh.index.write.given_items import vectors_beside
 
     with compute.opened(index) as opened:
         if packed and opened.model:
             raise InputError(f"{index} has a model, so it takes vectors; codes made elsewhere would not be comparable")
         if opened.model:
-            rows = vectors_beside(source, chosen["items"], reading.options)
+            rows = vectors_beside(source, chosen["items"], options_for(opened._handle.snapshot, reading.options))
         else:
-            rows = reading.codes(source, opened.n_bits)
+            rows = reading.rows_for(opened, source)
         opened.add(rows, **chosen)
     done = "added {rows:,} rows and dropped {dropped:,}" if chosen["sync"] else "added {rows:,} rows"
     finish(report, index, opened, done, "already added" if len(rows) else "no new rows")

@@ -109,6 +109,7 @@ class Reading:
     header: bool | None
     read_as: str | None
     skip_columns: tuple[str, ...]
+    keep_column: tuple[str, ...]
 
     @property
     def options(self) -> "Options":
@@ -120,6 +121,7 @@ class Reading:
             allow_missing_chunks=self.allow_missing_chunks,
             format=self.read_as,
             skip_columns=self.skip_columns,
+            keep_column=self.keep_column,
         )
 
     def open(self, path: str) -> "Source":
@@ -132,9 +134,15 @@ class Reading:
 
         return as_codes(path, n_bits, options=self.options)
 
-    def rows_for(self, index: "Index", path: str) -> "Source":
-        """Vectors if the index has a model, and else codes."""
-        return self.open(path) if index.model else self.codes(path, index.n_bits)
+    def rows_for(self, index: "Index", path: str, *, packed: bool = False) -> "Source":
+        """Codes if they are `packed` or the index has no model, and else vectors."""
+        from distimvh.index.links.reading import codes_for, options_for
+        from distimvh.sources.vectors import as_array
+
+        snapshot = index._handle.snapshot
+        if packed or not index.model:
+            return codes_for(snapshot, path, self.options)
+        return as_array(path, options=options_for(snapshot, self.options))
 
 
 reading = _bundled(
@@ -154,7 +162,10 @@ reading = _bundled(
         "skip_columns",
         multiple=True,
         metavar="COLUMN",
-        help="Leave this column out of the vectors: a heading, or a number from 0. May be repeated.",
+        help="Leave this column out of the vectors: a heading, a number from 0 or a pattern. May be repeated.",
+    ),
+    click.option(
+        "--keep-column", multiple=True, metavar="COLUMN", help="Make a doubtful column a dimension, likewise."
     ),
 )
 

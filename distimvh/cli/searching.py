@@ -83,9 +83,9 @@ def search(
         if not queries:
             chosen |= {"ids": list(like) or None, "rows": like_row or None}
         elif packed:
-            chosen["codes"] = reading.codes(queries, opened.n_bits)
+            chosen["codes"] = reading.rows_for(opened, queries, packed=True)
         else:
-            chosen["queries"] = reading.open(queries)
+            chosen["queries"] = reading.rows_for(opened, queries)
         if not output:
             return print_results(
                 opened.iter_within(**chosen) if within else opened.iter_search(**chosen), kind or "csv"

@@ -43,7 +43,7 @@ def vacuum(index: str, older_than: str, compute: Compute, report: Report) -> Non
 def relink(index: str, sources: tuple[str, ...], reading: Reading, compute: Compute, report: Report) -> None:
     """Record where source files have moved to."""
     with compute.opened(index) as opened:
-        opened.relink(*map(reading.open, sources))
+        opened.relink(*(reading.rows_for(opened, source) for source in sources))
     finish(report, index, opened, "linked {rows:,} rows", "already linked")
 
 

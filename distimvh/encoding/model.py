@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cached_property
 from typing import Any
@@ -16,13 +16,15 @@ from distimvh.encoding.quantiser import Quantiser
 from distimvh.errors import DamagedError, InputError
 from distimvh.locations import PathLike, locate
 from distimvh.progress import log
-from distimvh.sources.base import parsing
+from distimvh.sources.base import Source, parsing
 from distimvh.sources.files import is_path
 from distimvh.sources.formats.npy import read_member
+from distimvh.sources.headings import are_numbered_in_order
+from distimvh.sources.matching import matched
 from distimvh.sources.memory import ArraySource, comes_from
-from distimvh.sources.vectors import as_queries, as_vectors
+from distimvh.sources.vectors import as_array, as_queries, as_vectors
 
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
 ONLY_VIEW = "default"
 ONLY_WITHIN_CELLS = (
     "the codes of nearest and imh-cells hash a row's offset from its anchor, and compare only within one cell"
@@ -48,6 +50,7 @@ class Model:
     ) -> None:
         self._encoders, self.method, self.params = dict(encoders), method, dict(params)
         self._recipe = recipe  # A digest of the training data and settings, by which a rerun knows its own model.
+        self._dimensions: dict[str, tuple[str, ...]] = {}  # By view: the headings of the table that it was trained on.
         self.views = tuple(encoders)
         (self.n_bits,) = {encoder.n_bits for encoder in encoders.values()}
 
@@ -88,12 +91,16 @@ class Model:
     def _encoder(self, view: str | None) -> Encoder:
         return self._encoders[self._view(view)]
 
+    def _matched(self, source: Source, view: str | None) -> Source:
+        """A table with its dimensions in the order that this model was trained on."""
+        return matched(source, self._dimensions.get(self._view(view), ()), self._encoder(view).dim)
+
     def _apply(self, what: str, X: Any, view: str | None) -> Any:
         encoder = self._encoder(view)
         if not encoder.codes_compare:
             log.warning("%s, so search them through an Index", ONLY_WITHIN_CELLS)
         if not comes_from(X, "dask") or X.ndim == 1:
-            return getattr(encoder, what)(as_queries(X, "the array"))
+            return getattr(encoder, what)(as_queries(self._matched(as_array(X), view)))
         source: Any = as_vectors(X, allow_empty=True)
         encoder.check_dim(source)
         rows = source.array.rechunk({1: -1})
@@ -112,6 +119,8 @@ class Model:
         }
         oldest = max(encoder.oldest_format for encoder in self._encoders.values())
         header = {"format": oldest, "method": self.method, "params": self.params, "recipe": self._recipe}
+        if self._dimensions:
+            header |= {"format": 3, "dimensions": self._dimensions}
         text = json.dumps(header | {"views": views, "arrays": list(arrays)})
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **{HEADER: np.frombuffer(text.encode(), np.uint8)}, **arrays)
@@ -120,6 +129,11 @@ class Model:
     @cached_property
     def _digest(self) -> str:
         return hashlib.sha256(self._bytes).hexdigest()
+
+
+def names_to_record(views: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
+    """The names of each view's dimensions. Numbered ones in their order need no record: every table is read so."""
+    return {view: tuple(names) for view, names in views.items() if names and not are_numbered_in_order(names)}
 
 
 def _settings(kind: Any) -> list[str]:
@@ -136,7 +150,7 @@ def _unknown_content(header: dict[str, Any]) -> str | None:
     """What a later release has put in a model's header. Without it the model would give other codes."""
     if header["format"] not in range(1, NEWEST_FORMAT + 1):
         return f"model format {header['format']!r}"
-    unknown = header.keys() - {"format", "method", "params", "recipe", "views", "arrays"}
+    unknown = header.keys() - {"format", "method", "params", "recipe", "views", "arrays", "dimensions"}
     for number, view in enumerate(header["views"]):
         if (kind := _KINDS.get(view["features"])) is None:
             return repr(view["features"])
@@ -165,6 +179,7 @@ def parse_model(data: bytes, name: object) -> Model:
                 except InputError as error:
                     raise ValueError(str(error)) from error
             model = Model(encoders, str(header["method"]), header["params"], str(header["recipe"]))
+            model._dimensions = {view: tuple(map(str, names)) for view, names in header.get("dimensions", {}).items()}
     except InputError as error:
         raise DamagedError(str(error)) if error.__cause__ else error from None
     model._bytes = data

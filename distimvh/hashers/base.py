@@ -39,7 +39,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import validate_data
 
 from distimvh.encoding.encoder import Encoder
-from distimvh.encoding.model import ONLY_VIEW, Model
+from distimvh.encoding.model import ONLY_VIEW, Model, names_to_record
 from distimvh.errors import DistimvhError, InputError
 from distimvh.hashers.diagnosis import warn_if_spoiled
 from distimvh.hashers.linalg import sample_rows, unit_rows
@@ -49,10 +49,10 @@ from distimvh.limits import MAX_BITS, max_magnitude, whole_number
 from distimvh.locations import PathLike
 from distimvh.sources.base import Source, check_fits
 from distimvh.sources.files import is_path
-from distimvh.sources.memory import ArraySource, comes_from
+from distimvh.sources.memory import ArraySource, comes_from, frame_headings, is_frame
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.tables.labels import Labels
-from distimvh.sources.vectors import as_vectors
+from distimvh.sources.vectors import as_array, as_vectors
 
 
 class NotFittedError(InputError, exceptions.NotFittedError):
@@ -196,12 +196,16 @@ class SingleViewHasher(TransformerMixin, Hasher):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on all the rows of `X`. Only supervised settings use `y`."""
         rng = self._begin()
-        X = self._rows(as_vectors(self._validated(X, reset=True), "X"))
+        source = as_vectors(self._validated(X, reset=True), "X")
+        names = frame_headings(X) if is_frame(X) else source.dimensions  # scikit-learn takes every column of a frame.
+        X = self._rows(source)
         self.n_features_in_ = X.shape[1]
         self._check_bits(X.shape[1])
         self._check_memory(len(X), X.shape[1], are_read=True)
         labels = self._labels(y, len(X)) if self._needs_labels else None
-        return self._finish({ONLY_VIEW: self._train(X, labels, rng)}, {ONLY_VIEW: X}, labels)
+        self._finish({ONLY_VIEW: self._train(X, labels, rng)}, {ONLY_VIEW: X}, labels)
+        self.model_._dimensions = names_to_record({ONLY_VIEW: names})
+        return self
 
     @abstractmethod
     def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:
@@ -231,12 +235,14 @@ class SingleViewHasher(TransformerMixin, Hasher):
 
         Relevant means sharing a label or, without `y`, being among the nearest 2% by Euclidean distance.
         """
-        source = as_vectors(self._validated(X, reset=False), "X")
+        source = as_vectors(self._model()._matched(as_array(self._validated(X, reset=False), "X"), None))
         return self_retrieval(self.encode(source), source, None if y is None else as_labels(y, len(source), "X"))
 
     def _validated(self, X: Any, reset: bool) -> Any:
         """scikit-learn's own checks, for the inputs that it knows. Values are checked as they are read."""
         if is_path(X) or isinstance(X, Source) or any(comes_from(X, name) for name in ("dask", "zarr", "h5py")):
+            return X
+        if is_frame(X) and not reset and not hasattr(self, "feature_names_in_") and self._model()._dimensions:
             return X
         with as_input_error():
             return validate_data(self, X, reset=reset, accept_sparse=True, ensure_all_finite=False)
@@ -271,7 +277,9 @@ class MultiViewHasher(Hasher):
                     f"every training row of view {name!r} is the same; check its features, or leave it out"
                 )
         found = found if found is None else self._labels(found.take(rows), len(rows))
-        return self._finish(dict(zip(matrices, self._train(matrices, found, rng), strict=True)), matrices, found)
+        self._finish(dict(zip(matrices, self._train(matrices, found, rng), strict=True)), matrices, found)
+        self.model_._dimensions = names_to_record({name: source.dimensions for name, source in sources.items()})
+        return self
 
     def _is_lone(self, views: Any) -> bool:
         """Whether `views` is a single one, for which this method takes the labels as the other."""

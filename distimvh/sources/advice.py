@@ -43,9 +43,15 @@ def warn_of_reading(message: str, *arguments: object) -> None:
         log.warning(message, *arguments)
 
 
+def refuse_reading(message: str) -> None:
+    """Refuse a file that may be meant otherwise than it is read, unless an index has recorded that reading."""
+    if not _is_known.get():
+        raise InputError(message)
+
+
 @contextmanager
 def opening_again() -> Iterator[None]:
-    """Around the opening of a file whose doubts were told when the user chose it."""
+    """Around the opening of a file whose rows an index holds, and can check. Its reading is not in doubt."""
     token = _is_known.set(True)
     try:
         yield
@@ -53,9 +59,20 @@ def opening_again() -> Iterator[None]:
         _is_known.reset(token)
 
 
-def warn_of_doubt(source: Source) -> None:
-    """Once for a source, however many parts it has and however often it is checked."""
-    if doubtful := [file for file in source.files() if file.doubt]:
-        warn_of_reading("%s: %s", doubtful[0].name, doubtful[0].doubt)
-    for file in doubtful:
-        file.doubt = ""
+def doubt_about(source: Source) -> str:
+    """Why a source may not be the vectors that are meant, with the file's name. Empty if there is no doubt."""
+    for file in source.files():
+        if doubt := file.doubt or file.doubt_of_width:
+            return f"{file.name}: {doubt}"
+    return ""
+
+
+def refuse_doubts(source: Source) -> None:
+    """Raise a source's first doubt, or log its first note: once, however many parts it has."""
+    if not _is_known.get() and (doubt := doubt_about(source)):
+        raise InputError(doubt)
+    files = source.files()
+    if noted := next((file for file in files if file.note), None):
+        warn_of_reading("%s: %s", noted.name, noted.note)
+    for file in files:
+        file.doubt = file.doubt_of_width = file.note = ""

@@ -1,7 +1,7 @@
 """A matrix that can be read a bounded block of rows at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -35,7 +35,11 @@ class Options:
     header: bool | None = None
     format: str | None = None  # In place of the one that the file's name gives; or one reading of ambiguous text.
     skip_columns: tuple[str, ...] = ()  # Left out of the vectors: headings, or numbers from 0.
-    # These two are set by us and bear only on text. A file is the same file with or without them.
+    keep_columns: tuple[str, ...] = ()  # Dimensions, however they look.
+    # The rest are set by us. A file is the same file with or without them.
+    dimensions: tuple[str, ...] = field(default=(), compare=False)  # The headings to take, in this order.
+    by_position: bool = field(default=False, compare=False)  # Take every column of numbers, in the file's order.
+    as_stored: bool = field(default=False, compare=False)  # Ignore an array's scale_factor and fill value.
     holds_codes: bool = field(default=False, compare=False)
     first_release: bool = field(default=False, compare=False)  # Linked by format 1, and read as it was then.
 
@@ -49,7 +53,8 @@ class Options:
         }
         flags = [flag for flag, is_on in switches.items() if is_on]
         flags += ["--as", self.format] if self.format else []
-        return flags + [word for column in self.skip_columns for word in ("--skip-column", column)]
+        flags += [word for column in self.skip_columns for word in ("--skip-column", column)]
+        return flags + [word for column in self.keep_columns for word in ("--keep-column", column)]
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,11 @@ class Source(ABC):
     dtype: np.dtype
     origin: Origin | None = None
     chunks: tuple[int, ...] | None = None
-    doubt = ""  # A warning about how it is read, for the user who has chosen it.
+    dimensions: tuple[str, ...] = ()  # Their names, if each is a column of a table with a heading of its own.
+    packing: Mapping[str, Any] = {}  # The attributes that say how a stored array is packed.
+    doubt = ""  # Why these may not be the vectors that are meant. It is an error to take them as such.
+    doubt_of_width = ""  # The same about which columns count. The width that a model expects can settle that.
+    note = ""  # A warning about how it is read, for the user who has chosen it.
     is_secondary = False  # Not meant when a container is named without a key.
     is_folder = False  # Whether it is a folder or a pattern, to which files may come.
     is_mapped = False  # Whether scattered rows can be read without decoding or fetching their neighbours.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.sources.advice import warn_of_reading
+from distimvh.sources.advice import refuse_reading
 
 _PATTERNS = {
     "hex": re.compile(r"(?:0[xX]|\\x)?([0-9a-fA-F]+)"),
@@ -65,14 +65,14 @@ def _likeliest_reading(words: list[str], n_bits: int | None, name: str) -> str:
         if length == n_bits or (is_evident and not fits_hex):
             return "bits"
         if n_bits is None:
-            warn_of_reading("%s: is read as hexadecimal; if each digit is one bit, pass --as bits", name)
+            refuse_reading(f"{name}: its digits could be bits or hexadecimal; pass --as bits or --as hex")
             return "hex"
     if not all(map(_PATTERNS["decimal"].fullmatch, words)):
         return "hex"
     if "-" in digits or (not fits_hex and (length > _HEX_DIGITS_OF_64_BITS or n_bits == 64)):
         return "decimal"
-    if len(lengths) == 1 and len(digits) >= _ENOUGH_DIGITS and digits.strip("01"):
-        warn_of_reading("%s: is read as hexadecimal; if these are decimal numbers, pass --as decimal", name)
+    if not fits_hex and len(lengths) == 1 and len(digits) >= _ENOUGH_DIGITS and digits.strip("01"):
+        refuse_reading(f"{name}: its digits could be decimal or hexadecimal; pass --as decimal or --as hex")
     return "hex"
 
 

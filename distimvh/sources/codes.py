@@ -8,7 +8,7 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.limits import MAX_BITS, whole_number
-from distimvh.sources.advice import warn_of_reading
+from distimvh.sources.advice import refuse_reading
 from distimvh.sources.base import RAW_BYTE, Options, SameRows, Source
 from distimvh.sources.code_spellings import Spelling, ValuePerBit, are_bits, as_words, find_spelling
 from distimvh.sources.files import is_path
@@ -31,6 +31,7 @@ class CodeSource(SameRows):
     def __init__(self, inner: Source, n_bits: int, spelling: Spelling | ValuePerBit | None = None) -> None:
         super().__init__(inner, (len(inner), -(-n_bits // 8)), np.dtype(np.uint8))
         self.n_bits, self.spelling, self.is_folder = n_bits, spelling, inner.is_folder
+        self.table = inner  # What the codes were read from, where they may have ids beside them.
 
     def files(self) -> list[Source]:
         return [CodeSource(file, self.n_bits, self.spelling) for file in self.inner.files()]
@@ -84,10 +85,9 @@ def _has_a_value_per_bit(source: Source, sample: np.ndarray, n_bits: int | None,
         return False
     if sample.min() < 0 or 8 * source.dim > MAX_BITS:
         return True
-    warn_of_reading(
-        "%s holds only 0 and 1, and is read as packed bytes; if each value is one bit, pass --as bits (n_bits=%d)",
-        source.name,
-        source.dim,
+    refuse_reading(
+        f"{source.name}: holds only 0 and 1; pass --as bits (n_bits={source.dim}) if each value is one bit, or "
+        f"--bits {8 * source.dim} if they are packed bytes"
     )
     return False
 
@@ -138,5 +138,8 @@ def as_codes(data: Any, n_bits: int | None = None, options: Options | None = Non
         )
     is_held = is_path(data) and not source.is_folder and len(found) * found.dim <= _HELD_BYTES
     if isinstance(spelling, Spelling) and is_held:
-        return CodeSource(ArraySource(found.load(), source.name), n_bits)
-    return CodeSource(source, n_bits, spelling)
+        codes = CodeSource(ArraySource(found.load(), source.name), n_bits)
+    else:
+        codes = CodeSource(source, n_bits, spelling)
+    codes.table = found.table
+    return codes

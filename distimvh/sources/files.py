@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 
 from distimvh.errors import InputError, NotFoundError
@@ -18,7 +19,8 @@ from distimvh.sources.formats import zarr_arrays
 from distimvh.sources.formats.raw import no_rows
 from distimvh.sources.formats.refused import Refused
 from distimvh.sources.narrow_floats import widened
-from distimvh.sources.parts import PartsSource
+from distimvh.sources.packing import unpacked
+from distimvh.sources.parts import PartsSource, for_each_file
 from distimvh.sources.signatures import VECS_TYPES
 
 _MAX_CHOICES = 40
@@ -87,7 +89,7 @@ def _by_rows(stored: Source, location: Location, key: str, options: Options) -> 
     if options.by_column and len(source.shape) == 2:
         source = _named(source.transposed(), location, key, options)
     source.is_secondary = stored.is_secondary
-    return widened(source)
+    return widened(source) if options.as_stored else unpacked(widened(source), stored.packing)
 
 
 def _stored_arrays(part: Location, options: Options, wanted: str = "") -> dict[str, Source]:
@@ -138,7 +140,26 @@ def _open_part(part: Location, key: str, options: Options) -> Source:
     if isinstance(source, Refused):
         raise InputError(source.reason)
     assert source.origin
+    if key:
+        source.doubt = ""  # The user has said which column is meant.
     return _by_rows(source, part, source.origin.key, options)
+
+
+def _like_the_first(parts: list[Source]) -> list[Source]:
+    """Tables with their dimensions in the order of the first that names them."""
+    first = next((part for part in parts if part.dimensions), None)
+
+    def matched(part: Source) -> Source:
+        if first is None or part is first or not part.dimensions:
+            return part
+        assert part.origin
+        if part.dimensions != first.dimensions:
+            options = replace(part.origin.options, dimensions=first.dimensions)
+            part = _open_part(locate(part.origin.url), part.origin.key, options)
+        part.doubt_of_width = ""  # The first part has the same columns, and speaks for all.
+        return part
+
+    return for_each_file(matched, parts) if first else parts
 
 
 def _joined(sources: list[Source], location: Location, key: str, options: Options) -> Source:
@@ -146,7 +167,7 @@ def _joined(sources: list[Source], location: Location, key: str, options: Option
     if refused := next((source for source in sources if isinstance(source, Refused)), None):
         return refused
     key = next((source.origin.key for source in sources if source.origin and len(source)), key)
-    return _named(PartsSource(sources), location, key, options)
+    return _named(PartsSource(_like_the_first(sources)), location, key, options)
 
 
 def list_arrays(location: Location, options: Options) -> dict[str, Source]:

@@ -1,22 +1,19 @@
-"""Data frames, Arrow tables and their columns in memory, where a cell may hold a whole vector."""
+"""Data frames and Arrow tables in memory: their vectors, and the columns beside them."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from distimvh.errors import InputError
-from distimvh.sources.base import check_fits, parsing
-from distimvh.sources.formats import arrow_values
-from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, Cells, Form
-from distimvh.sources.formats.vector_cells import refusal
-from distimvh.sources.headings import find_column
-from distimvh.sources.tables.kinds import is_bytes
-
-
-def _names(frame: Any) -> list[str]:
-    return [str(name) for name in getattr(frame, "column_names", frame.columns)]
+from distimvh.sources import dimension_doubts
+from distimvh.sources.arrow_cells import as_arrow, form_of_cells
+from distimvh.sources.base import Options
+from distimvh.sources.dimensions import Dimensions, Header, choose_dimensions, is_outnumbered
+from distimvh.sources.formats import arrow_values, dimension_columns
+from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, Cells
+from distimvh.sources.headings import folded, listed
+from distimvh.sources.memory import FrameSource, as_numpy, frame_headings
 
 
 def _selected(frame: Any, numbers: list[int]) -> Any:
@@ -25,70 +22,96 @@ def _selected(frame: Any, numbers: list[int]) -> Any:
     return frame.select(numbers) if hasattr(frame, "column_names") else frame[:, numbers]
 
 
-def _columns(frame: Any) -> list[Any]:
+def _column(frame: Any, number: int) -> Any:
     if hasattr(frame, "iloc"):
-        return [column for _, column in frame.items()]
-    return frame.columns if hasattr(frame, "column_names") else frame.get_columns()
+        return frame.iloc[:, number]
+    return frame.column(number) if hasattr(frame, "column_names") else frame.to_series(number)
 
 
-def _may_hold_cells(frame: Any) -> bool:
-    """A quick answer for a pandas frame of plain numbers, which may have thousands of columns."""
-    return not hasattr(frame, "iloc") or any(dtype.kind not in "biuf" for dtype in frame.dtypes)
+def _top(column: Any) -> Any:
+    return column.iloc[:SAMPLE_ROWS] if hasattr(column, "iloc") else column[:SAMPLE_ROWS]
 
 
-def _as_arrow(column: Any) -> pa.ChunkedArray | None:
-    """None if its cells have no one type."""
-    try:
-        values = column.to_arrow() if hasattr(column, "to_arrow") else column
-        values = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
-    except (pa.ArrowException, TypeError, ValueError, OverflowError):
-        return None
-    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
-
-
-def _form(values: pa.ChunkedArray) -> Form:
-    return arrow_values.form_of(values.type, lambda n_rows: values[:n_rows].combine_chunks())
+def _schema(frame: Any) -> pa.Schema:
+    """The columns' types. In pandas, that of a column of objects is told by its first cells, or else is null."""
+    if not hasattr(frame, "iloc"):
+        return frame.schema if hasattr(frame, "column_names") else frame[:0].to_arrow().schema
+    types = []
+    for number, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, np.dtype) and dtype.char in "?bhilqBHILQefd":
+            types.append(pa.from_numpy_dtype(dtype))
+        elif dtype.kind in "iuf" and not hasattr(dtype, "__from_arrow__"):  # Sparse, or wider than Arrow's floats.
+            types.append(pa.float64())
+        else:
+            sample = as_arrow(_top(_column(frame, number)))
+            types.append(pa.null() if sample is None else sample.type)
+    return pa.schema(zip(frame_headings(frame), types, strict=True))
 
 
 def _holds_vectors(column: Any) -> bool:
-    top = column.iloc[:SAMPLE_ROWS] if hasattr(column, "iloc") else column[:SAMPLE_ROWS]
-    if (sample := _as_arrow(top)) is None:
+    if (sample := as_arrow(top := _top(column))) is None:
         return isinstance(next(iter(top), None), np.ndarray)  # Arrow takes no cell with several axes.
-    return _form(sample).cells is Cells.VECTOR if len(sample) else arrow_values.is_vector_type(sample.type)
+    return form_of_cells(sample).cells is Cells.VECTOR if len(sample) else arrow_values.is_vector_type(sample.type)
 
 
-def vectors_of_frame(frame: Any, name: str, skip_columns: tuple[str, ...]) -> Any:
-    """A frame's one column of vectors; or without one, the frame, whose columns are then the dimensions."""
-    names = _names(frame)
-    if skipped := {find_column(key, names, name) for key in skip_columns}:
-        frame = _selected(frame, [number for number in range(len(names)) if number not in skipped])
-        names = _names(frame)
-    columns = _columns(frame) if _may_hold_cells(frame) else []
-    found = [number for number, column in enumerate(columns) if _holds_vectors(column)]
-    if len(found) > 1:
-        headings = ", ".join(repr(names[number]) for number in found[:30])
+def _of_one_column(frame: Any, schema: pa.Schema, header: Header, column: int) -> FrameSource:
+    others = [number for number in range(len(schema)) if number != column]
+    source = FrameSource(as_numpy(_column(frame, column), header.where), header.where, frame, header.options, others)
+    source.doubt = dimension_columns.doubt_about_lists(schema, header, column, source.dim)
+    return source
+
+
+def _of_dimensions(frame: Any, schema: pa.Schema, chosen: Dimensions) -> FrameSource:
+    def first_cells(column: int) -> list[object]:
+        top = _top(_column(frame, column))[: dimension_doubts.SAMPLE_CELLS]
+        return list(top) if (cells := as_arrow(top)) is None else dimension_columns.python_cells(cells)
+
+    name, everything = chosen.header.where, list(range(len(schema)))
+    rows = as_numpy(frame if chosen.columns == everything else _selected(frame, chosen.columns), name)
+    source = FrameSource(rows, name, frame, chosen.header.options, sorted(set(everything) - set(chosen.columns)))
+    source.dimensions = chosen.names
+    with np.errstate(all="ignore"):
+        totals = dimension_doubts.about_totals(rows[-1], rows.sum(0, np.float64), len(rows)) if len(rows) else ""
+    source.doubt = totals or dimension_doubts.about_other_series(chosen)
+    source.note = dimension_doubts.note_on_choice(chosen, set(chosen.numbers) - set(chosen.columns))
+    types = [schema.field(column).type for column in chosen.columns]
+    top = rows[: dimension_doubts.SAMPLE_ROWS]
+    source.doubt_of_width = dimension_doubts.about_dimensions(chosen, lambda: top, first_cells, types)
+    return source
+
+
+def open_frame(frame: Any, name: str, options: Options) -> FrameSource:
+    """A frame's one column of vectors; or without one, its columns of numbers, chosen as those of a file are."""
+    schema = _schema(frame)
+    header = dimension_columns.header_of(schema, options, name)
+    numeric = dimension_columns.numeric_columns(schema)
+    numbers = [column for column in numeric if column not in header.excluded]
+    others = sorted(set(range(len(schema))) - set(numeric) - header.skipped)
+    lists = [column for column in others if _holds_vectors(_column(frame, column))]
+    if len(lists) > 1:
+        headings = listed(header.headings[column] for column in lists)
         raise InputError(f"{name}: has several columns of vectors ({headings}); pass one of them")
-    if found:
-        return columns[found[0]]
-    if not len(frame) and ("id" in map(str.casefold, names) or np.asarray(frame).dtype == object):
-        return np.empty((0, 0), np.float32)  # With no cells, a column of vectors looks like any other.
-    return frame
+    if lists:
+        source = _of_one_column(frame, schema, header, lists[0])
+        if not is_outnumbered(header, numbers, header.headings[lists[0]], source.dim):
+            return source
+    if not len(frame) and len(numbers) < 2:  # With no cells, a column of vectors looks like any other.
+        return FrameSource(np.empty((0, 0), np.float32), name, frame, options, [])
+    if numbers:
+        return _of_dimensions(frame, schema, choose_dimensions(header, numbers))
+    contents = [column for column in range(len(schema)) if column not in header.excluded]
+    if len(contents) == 1:  # Codes, or text that is no vector.
+        return _of_one_column(frame, schema, header, contents[0])
+    raise InputError(
+        f"{name}: has no column of numbers or of vectors among {listed(header.headings)}; give one number per cell, "
+        "or a list of numbers in one cell. Text must be turned into embeddings first"
+    )
 
 
-def cells_as_rows(column: Any, name: str) -> np.ndarray | None:
-    """A column's vectors or packed codes, with a row for each cell. None if it holds neither."""
-    if (values := _as_arrow(column)) is None:
-        return None
-    if not len(values):
-        holds_rows = arrow_values.is_vector_type(values.type) or is_bytes(values.type)
-        return np.empty((0, getattr(values.type, "list_size", 0)), np.float32) if holds_rows else None
-    with parsing(name, "a column of vectors"):
-        if (form := _form(values)).cells is Cells.VALUE:
-            return None
-        dim = prod(form.lengths)
-        check_fits(name, len(values) * dim * form.dtype.itemsize, "save it as Parquet, which is read in blocks")
-        rows, first = np.empty((len(values), dim), form.dtype), 0
-        for chunk in filter(len, values.chunks):
-            rows[first : first + len(chunk)] = arrow_values.rows_of(chunk, form, refusal(name, first))
-            first += len(chunk)
-    return rows.reshape(len(values), *form.row_shape)
+def items_of_frame(source: FrameSource) -> Any:
+    """The columns beside a frame's vectors, if it has ids: a column or an index headed id, or an index of text."""
+    frame, names = source.frame, frame_headings(source.frame)
+    has_ids = any(folded(names[column]) == "id" for column in source.other_columns)
+    if hasattr(frame, "iloc"):
+        has_ids = has_ids or folded(str(frame.index.name)) == "id" or frame.index.inferred_type == "string"
+    return _selected(frame, source.other_columns) if has_ids else None

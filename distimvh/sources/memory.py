@@ -6,7 +6,7 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.sources.axes import matrix_shape
-from distimvh.sources.base import MAPPED_TYPES, Source, dense_rows
+from distimvh.sources.base import MAPPED_TYPES, Options, Source, dense_rows
 
 _OPENINGS = ("[", "{", "(", "array(", "np.array(", "tensor(")  # Of a vector that was printed.
 
@@ -36,6 +36,14 @@ class ArraySource(Source):
 
     def part(self, start: int, stop: int) -> Source:
         return ArraySource(self.array[start - self.first : stop - self.first], self.name, start)
+
+
+class FrameSource(ArraySource):
+    """The vectors of a data frame or an Arrow table. Its `other_columns`, by number, may become items."""
+
+    def __init__(self, array: np.ndarray, name: str, frame: Any, options: Options, other_columns: list[int]) -> None:
+        super().__init__(array, name)
+        self.frame, self.options, self.other_columns = frame, options, other_columns
 
 
 class DaskSource(Source):
@@ -74,8 +82,13 @@ def _equally_long(rows: Any, name: str) -> Any:
     return rows
 
 
-def _is_frame(data: Any) -> bool:
+def is_frame(data: Any) -> bool:
+    """Whether this is a table of pandas, Polars or pyarrow."""
     return hasattr(data, "columns") and any(comes_from(data, package) for package in ("pandas", "polars", "pyarrow"))
+
+
+def frame_headings(frame: Any) -> list[str]:
+    return [str(name) for name in getattr(frame, "column_names", frame.columns)]
 
 
 def _has_arrow_cells(data: Any) -> bool:
@@ -89,25 +102,19 @@ def _has_arrow_cells(data: Any) -> bool:
     return first.lstrip().startswith(_OPENINGS) if isinstance(first, str) else type(first) in (bytes, dict)
 
 
-def _as_array(data: Any, name: str, skip_columns: tuple[str, ...]) -> np.ndarray:
-    """Anything that NumPy or Arrow can hold, as a NumPy array."""
-    if _is_frame(data):
-        from distimvh.sources.frames import vectors_of_frame
+def as_numpy(data: Any, name: str) -> np.ndarray:
+    """Anything that NumPy or Arrow can hold, as a NumPy array without leftover axes."""
+    return _without_leftover_axes(_converted(data, name))
 
-        data = vectors_of_frame(data, name, skip_columns)
+
+def _converted(data: Any, name: str) -> np.ndarray:
     if _has_arrow_cells(data):
-        from distimvh.sources.frames import cells_as_rows
+        from distimvh.sources.arrow_cells import cells_as_rows
 
         if (rows := cells_as_rows(data, name)) is not None:
             return rows
     if comes_from(data, "pyarrow") and not hasattr(data, "schema"):
         data = data.to_numpy(zero_copy_only=False)
-    headings = getattr(data, "column_names", data.columns) if hasattr(data, "columns") else ()
-    if ids := [heading for heading in map(str, headings) if heading.casefold() == "id"]:
-        raise InputError(
-            f"{name}: has an id column, which is no part of a vector; drop it here, as with "
-            f"open_vectors(frame, skip_columns={ids[0]!r}), and pass it in items="
-        )
     if np.ma.is_masked(data):
         raise InputError(f"{name}: has masked values; fill them first")
     try:
@@ -125,10 +132,8 @@ def _as_array(data: Any, name: str, skip_columns: tuple[str, ...]) -> np.ndarray
         raise InputError(f"{name}: is not a matrix of numbers ({error}); give rows of equal length") from error
 
 
-def from_memory(
-    data: Any, name: str, allow_missing_chunks: bool = False, skip_columns: tuple[str, ...] = ()
-) -> ArraySource | DaskSource:
-    """A source for any array-like object. Lazy and sparse arrays stay so."""
+def from_memory(data: Any, name: str, allow_missing_chunks: bool = False) -> ArraySource | DaskSource:
+    """A source for any array-like object but a data frame. Lazy and sparse arrays stay so."""
     if comes_from(data, "dask"):
         return DaskSource(data if hasattr(data, "chunksize") else data.to_dask_array(lengths=True), name)
     if comes_from(data, "scipy"):
@@ -143,4 +148,4 @@ def from_memory(
 
         check_descriptors(name, len(check_stored(data, name, allow_missing_chunks)))
         return ArraySource(data, name)
-    return ArraySource(_without_leftover_axes(_as_array(data, name, skip_columns)), name)
+    return ArraySource(as_numpy(data, name), name)

@@ -48,6 +48,7 @@ class PartsSource(Source):
                     "all parts must be equally wide, so remove or correct it"
                 )
         self.shape = (int(self.starts[-1]), *first.shape[1:])
+        self.dimensions = next((part.dimensions for part in self.parts if part.dimensions), ())
         self.dtype = np.result_type(*{part.dtype for part in self.parts})
         self.is_mapped = all(part.is_mapped and part.dtype == self.dtype for part in self.parts)
         self.fetches_rows = all(part.fetches_rows for part in self.parts)

@@ -8,12 +8,13 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.limits import MAX_DIM
-from distimvh.sources.advice import not_numbers, warn_of_doubt
+from distimvh.sources.advice import not_numbers, refuse_doubts
 from distimvh.sources.base import Options, Source
 from distimvh.sources.files import is_path, open_file, split_key
 from distimvh.sources.format_names import CODE_READINGS, READERS
-from distimvh.sources.memory import ArraySource, comes_from, from_memory
+from distimvh.sources.memory import ArraySource, DaskSource, comes_from, from_memory, is_frame
 from distimvh.sources.narrow_floats import widened
+from distimvh.sources.packing import packing_in, unpacked
 
 
 def open_vectors(
@@ -24,6 +25,7 @@ def open_vectors(
     allow_missing_chunks: bool = False,
     format: str | None = None,
     skip_columns: str | int | Sequence[str | int] = (),
+    keep_column: str | int | Sequence[str | int] = (),
 ) -> Source:
     """Open a file with reading options. The result goes wherever vectors do; a plain path needs no such call.
 
@@ -39,7 +41,9 @@ def open_vectors(
         The format, where the file's name does not give it, such as "parquet"; or one reading of ambiguous text:
         "glove" for a word and its numbers on each line, and "bits", "decimal" or "hex" for codes.
     skip_columns
-        A table's columns that are not part of the vectors, by heading or by number from 0.
+        A table's columns that are not part of the vectors, by heading, by number from 0, or by a pattern with `*`.
+    keep_column
+        A table's column, or several, that is a dimension though it looks like an id, a time or another fact.
     """
     options = reading_options(
         by_column=by_column,
@@ -47,9 +51,10 @@ def open_vectors(
         allow_missing_chunks=allow_missing_chunks,
         format=format,
         skip_columns=skip_columns,
+        keep_column=keep_column,
     )
     source = as_array(path, options=options)
-    warn_of_doubt(source)
+    refuse_doubts(source)
     return source
 
 
@@ -60,6 +65,7 @@ def reading_options(
     allow_missing_chunks: bool,
     format: str | None,
     skip_columns: str | int | Sequence[str | int],
+    keep_column: str | int | Sequence[str | int],
 ) -> Options:
     """The user's options, checked, and in the plain types that an index stores."""
     if format is not None:
@@ -67,15 +73,26 @@ def reading_options(
         if format not in READERS and format not in CODE_READINGS:
             known = ", ".join([*READERS, *CODE_READINGS])
             raise InputError(f"there is no format {format!r}; give --as (format=) one of {known}")
-    if isinstance(skip_columns, str | int):
-        skip_columns = [skip_columns]
     return Options(
         allow_missing_chunks=bool(allow_missing_chunks),
         by_column=bool(by_column),
         header=None if header is None else bool(header),
         format=format,
-        skip_columns=tuple(map(str, skip_columns)),
+        skip_columns=_column_keys(skip_columns),
+        keep_columns=_column_keys(keep_column),
     )
+
+
+def _column_keys(columns: str | int | Sequence[str | int]) -> tuple[str, ...]:
+    return (str(columns),) if isinstance(columns, str | int) else tuple(map(str, columns))
+
+
+def _in_memory(data: Any, name: str, options: Options) -> ArraySource | DaskSource:
+    if not is_frame(data):
+        return from_memory(data, name, options.allow_missing_chunks)
+    from distimvh.sources.frames import open_frame
+
+    return open_frame(data, name, options)
 
 
 def as_array(data: Any, name: str = "the array", options: Options | None = None) -> Source:
@@ -87,8 +104,11 @@ def as_array(data: Any, name: str = "the array", options: Options | None = None)
     options = options or Options()
     if is_path(data):
         return open_file(*split_key(data), options)
-    source = from_memory(data, name, options.allow_missing_chunks, options.skip_columns)
-    return widened(from_memory(source.array.T, name) if options.by_column else source)
+    stored = _in_memory(data, name, options)
+    source = widened(from_memory(stored.array.T, name) if options.by_column else stored)
+    if options.as_stored or not hasattr(data, "attrs") or is_frame(data):
+        return source
+    return unpacked(source, packing_in(data.attrs))
 
 
 def refuse_file_per_vector(source: Source) -> None:
@@ -116,7 +136,7 @@ def as_vectors(data: Any, name: str = "the array", *, allow_empty: bool = False)
         raise InputError(f"{source.name}: is empty; there must be at least one row")
     if len(source) and not 1 <= source.dim <= MAX_DIM:
         raise InputError(f"{source.name}: has {source.dim:,} columns; the limit is 1 to {MAX_DIM:,}")
-    warn_of_doubt(source)
+    refuse_doubts(source)
     return source
 
 

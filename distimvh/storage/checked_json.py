@@ -85,6 +85,8 @@ def _typed(kind: Any, value: Any) -> Any:
             raise TypeError(f"{value!r:.40} is not a valid {kind.__name__}")
         return value
     if _is_record(kind):
+        if hasattr(kind, "upgraded"):  # It takes the fields that any release wrote to today's.
+            value = kind.upgraded(value)
         if unknown := value.keys() - _hints(kind).keys():
             raise UnknownContentError(f"a field {min(unknown)!r}")
         return kind(**{name: _typed(_hints(kind)[name], item) for name, item in value.items()})

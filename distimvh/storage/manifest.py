@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from distimvh.kernels.rerank import METRICS
 from distimvh.limits import MAX_NEAREST_BITS, MAX_ROWS
-from distimvh.sources.base import Origin
+from distimvh.sources.base import Options, Origin
 from distimvh.storage.checked_json import NEWEST_FORMAT, UnknownContentError
+from distimvh.storage.older_readings import upgraded_batch
 
 _NAME = re.compile(r"[0-9a-f-]+")
 
@@ -79,6 +80,9 @@ class Batch:
     stamp: str | None = None
     key: str | None = None  # The user's own name for it.
     fit: Fit | None = None
+    reading: Options | None = None  # In an index's first batch: how to read queries and new rows to match it.
+
+    upgraded = staticmethod(upgraded_batch)
 
     def __post_init__(self) -> None:
         if self.parts and sum(part.n_rows for part in self.parts) != self.n_rows:

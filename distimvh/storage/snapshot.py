@@ -10,6 +10,7 @@ import numpy as np
 from distimvh.encoding.model import Model
 from distimvh.errors import ConflictError, DamagedError
 from distimvh.locations import Location
+from distimvh.sources.base import Options
 from distimvh.storage import checked_json
 from distimvh.storage.commits import manifest_file, read_newest
 from distimvh.storage.files import load_checked
@@ -42,6 +43,11 @@ class Snapshot:
     def layers(self) -> Ledger[LayerRef]:
         """In row order. There are none unless codes are stored by cell."""
         return Ledger(self.root, LayerRef, self.manifest.layer_pages, self.manifest.latest_layers)
+
+    @cached_property
+    def reading_options(self) -> Options:
+        """How to read queries and new rows so that they match the first source."""
+        return self.batches.first().reading or Options()
 
     def all_batches(self) -> list[Batch]:
         """In row order, and checked to cover every row."""

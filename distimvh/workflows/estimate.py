@@ -7,12 +7,11 @@ from distimvh.hashers.methods import make_hasher
 from distimvh.index.spaces import make_space, space_of_method
 from distimvh.index.write.build import choose_settings, existing
 from distimvh.index.write.encode import NewRows
-from distimvh.index.write.given_items import first_items
+from distimvh.index.write.given_items import chosen_items, first_items, first_vectors
 from distimvh.locations import PathLike, locate
 from distimvh.locations.temporary import private_folder
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source, WholeSource
-from distimvh.sources.vectors import as_vectors
 from distimvh.storage.manifest import Settings
 
 _PROCESS_BYTES = 300 << 20  # An idle worker that has loaded Dask, numba and the kernels.
@@ -30,10 +29,12 @@ def estimate_build(
     n_bits: int | None,
     metric: str,
     items: Any,
+    no_items: bool,
     shard_rows: int | None,
 ) -> dict[str, Any]:
-    source = as_vectors(source) if model or method else source
     root, model = locate(path), as_model(model) if model else None
+    source = first_vectors(source, items, model, view) if model or method else source
+    items = chosen_items(source, items, no_items=no_items)
     existing(root)  # Refuses a folder that is not an index.
     if method:
         settings = Settings(n_bits or make_hasher(method)._default_bits(source.dim), None, None, None)

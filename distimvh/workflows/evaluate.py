@@ -8,6 +8,7 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
+from distimvh.index.links.reading import codes_for, vectors_for
 from distimvh.index.search import pipeline
 from distimvh.index.search.plan import Request, plan_nearest
 from distimvh.index.spaces.base import Exam
@@ -17,7 +18,6 @@ from distimvh.metrics.ranking import average_precisions_by_distance
 from distimvh.metrics.scores import DEFAULT_KS, PARTNER_KS, Scores, at_k, within_depth
 from distimvh.runners import make_runner
 from distimvh.runners.deadline import obeys_deadline
-from distimvh.sources.codes import as_codes
 from distimvh.sources.vectors import as_queries, as_vectors
 from distimvh.workflows.answers import find_answers
 from distimvh.workflows.plots import plot_scores, require_matplotlib
@@ -61,7 +61,11 @@ def evaluate(
     if client is not None or n_threads is not None:
         handle = replace(handle, runner=runner)
     settings, n_rows = handle.manifest.settings, handle.manifest.n_rows
-    source = as_vectors(as_queries(queries) if settings.model else as_codes(queries, settings.n_bits))
+    source = as_vectors(
+        as_queries(vectors_for(handle.snapshot, queries, view, "the query array"))
+        if settings.model
+        else codes_for(handle.snapshot, queries)
+    )
     if not n_rows:
         raise InputError(f"{handle.root}: has no rows to score")
     depth = None if rerank is None else whole_number("rerank", rerank)

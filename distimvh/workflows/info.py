@@ -6,8 +6,9 @@ from distimvh.encoding.model import HEADER, Model, load_model
 from distimvh.index.handle import Handle
 from distimvh.index.upkeep.summary import summarise
 from distimvh.locations import PathLike
+from distimvh.progress import log
 from distimvh.runners import ThreadRunner
-from distimvh.sources.advice import warn_of_doubt
+from distimvh.sources.advice import doubt_about
 from distimvh.sources.base import Options, Source
 from distimvh.sources.files import list_arrays, open_file, split_key
 from distimvh.sources.narrow_floats import Widened
@@ -34,7 +35,7 @@ def info(path: PathLike, options: Options) -> dict[str, Any]:
     found = {key: open_file(location, key, options)} if key else list_arrays(location, options)
     if HEADER in found:
         return {"kind": "model", "path": str(location)} | _describe_model(load_model(location))
-    for source in found.values():
-        warn_of_doubt(source)
+    for doubt in filter(None, map(doubt_about, found.values())):
+        log.warning("%s", doubt)
     arrays = [{"name": s.name, "shape": s.shape, "dtype": _stored_type(s), "chunks": s.chunks} for s in found.values()]
     return {"kind": "data", "path": str(location), "arrays": arrays}

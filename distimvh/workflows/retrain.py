@@ -8,11 +8,13 @@ from distimvh.encoding.model import Model, as_model
 from distimvh.errors import InputError
 from distimvh.hashers.methods import NEAREST
 from distimvh.index.handle import Handle
+from distimvh.index.links.reading import index_dimensions
 from distimvh.index.rows.eligible import nth_rows
 from distimvh.index.write.retrain import retrain
 from distimvh.index.write.transaction import Outcome
 from distimvh.limits import MAX_READ_MAGNITUDE
 from distimvh.sources.base import Source
+from distimvh.sources.headings import folded, listed
 from distimvh.storage.models import find_model, no_model
 
 
@@ -23,6 +25,7 @@ class _LiveRows(Source):
         self._parts, self._vectors = handle.parts, handle.vectors()
         self.name, self.dtype = f"the rows of {handle.root}", np.dtype(np.float32)
         self.shape = handle.manifest.n_rows, handle.space.encoder().dim
+        self.dimensions = index_dimensions(handle.snapshot)
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
         """The index's own numbers for ascending ones of ours."""
@@ -65,6 +68,17 @@ def _train(handle: Handle, given: dict[str, Any]) -> Model:
     return find_model(handle.root, training.recipe) or training.fit()
 
 
+def _check_dimensions(handle: Handle, model: Model, view: str | None) -> None:
+    """Rows are encoded again as they were read, so a model must not expect their columns in another order."""
+    ours, own_view = index_dimensions(handle.snapshot), handle.manifest.settings.view
+    theirs = model._dimensions.get(view or (str(own_view) if own_view in model.views else model.views[0]), ())
+    if ours and theirs and list(map(folded, ours)) != list(map(folded, theirs)):
+        raise InputError(
+            f"the model was trained on the columns {listed(theirs)}, but {handle.root} holds {listed(ours)}; train it "
+            "on a table with the index's columns in their order, or build a new index with it"
+        )
+
+
 def retrain_index(
     handle: Handle, model: Any, training: dict[str, Any], *, view: str | None, shard_rows: int | None
 ) -> Outcome:
@@ -76,5 +90,6 @@ def retrain_index(
     handle.follow()
     with handle.snapshot.reading():
         model = _train(handle, training) if model is None else as_model(model)
+        _check_dimensions(handle, model, view)
         live_rows = _LiveRows(handle)
     return retrain(handle, model, view, shard_rows, live_rows)

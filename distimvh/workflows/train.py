@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distimvh.digests import digest_bytes, digest_json
-from distimvh.encoding.model import ONLY_VIEW, Model, load_model
+from distimvh.encoding.model import ONLY_VIEW, Model, load_model, names_to_record
 from distimvh.errors import DamagedError, InputError
 from distimvh.hashers.methods import make_hasher
 from distimvh.index.write.build import check_metric, existing
@@ -30,6 +30,7 @@ class Training:
     hasher: Any
     views: dict[str, np.ndarray]
     labels: Labels | None
+    dimensions: dict[str, tuple[str, ...]]  # The names that the model is to record, by view.
 
     @property
     def n_rows(self) -> int:
@@ -46,14 +47,19 @@ class Training:
     def plain_recipe(self) -> str:
         """That of a model which takes the rows at their own lengths."""
         arrays = [*self.views.values(), *((self.labels.offsets, self.labels.classes) if self.labels else ())]
-        settings = type(self.hasher).__name__, repr(sorted(self.hasher.get_params().items())), list(self.views)
+        settings: tuple[Any, ...] = (
+            type(self.hasher).__name__,
+            repr(sorted(self.hasher.get_params().items())),
+            list(self.views),
+        )
+        settings += (self.dimensions,) if self.dimensions else ()
         return digest_json(settings, [(array.shape, digest_bytes(array.ravel())) for array in arrays])
 
     def fit(self) -> Model:
         sources = {name: ArraySource(X, "the sample") for name, X in self.views.items()}
         with phase("train"):
             model = self.hasher.fit(sources[ONLY_VIEW] if list(sources) == [ONLY_VIEW] else sources, self.labels).model_
-        model._recipe = self.recipe
+        model._recipe, model._dimensions = self.recipe, self.dimensions
         return model
 
 
@@ -95,7 +101,8 @@ def draw_sample(
     hasher._check_memory(len(rows), sum(view.dim for view in sources.values()), are_read=False)
     with phase("sample"):
         views = {name: view.take(rows, hasher._largest_value()) for name, view in sources.items()}
-    return Training(hasher, views, found and found.take(rows))
+    dimensions = names_to_record({name: view.dimensions for name, view in sources.items()})
+    return Training(hasher, views, found and found.take(rows), dimensions)
 
 
 class ModelFile(NamedTuple):

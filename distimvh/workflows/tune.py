@@ -27,7 +27,8 @@ from distimvh.progress import listening, log, phase
 from distimvh.runners import make_runner
 from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.base import Source
-from distimvh.sources.vectors import as_queries, as_vectors
+from distimvh.sources.matching import matched
+from distimvh.sources.vectors import as_array, as_queries, as_vectors
 from distimvh.workflows.compare import listed
 from distimvh.workflows.train import train
 
@@ -161,7 +162,9 @@ def tune(
     recall = recall_target(recall)
     one_of("the metric", metric, METRICS)
     rng, k = np.random.default_rng([whole_number("the seed", seed, 0), 1]), whole_number("k", k)
-    pool = corpus if queries is None else as_vectors(as_queries(queries))
+    pool = corpus
+    if queries is not None:
+        pool = as_vectors(as_queries(matched(as_array(queries, "the query array"), corpus.dimensions, corpus.dim)))
     chosen = sample_rows(len(pool), _QUERIES, rng)
     own = chosen if queries is None else np.full(len(chosen), -1)
     vectors = pool.take(chosen, max_magnitude(unit=metric == "cosine"))
@@ -178,7 +181,7 @@ def tune(
         for method, bits in trials:
             try:
                 model = train(corpus, method, bits, seed=seed, metric=metric)
-                index, _ = build(corpus, root, model, runner, metric=metric)
+                index, _ = build(corpus, root, model, runner, metric=metric, no_items=True)
                 candidates += _candidates(index, method, goal)
             except InputError as error:
                 if not candidates and (method, bits) == trials[-1]:

@@ -67,17 +67,21 @@ def test_a_number_for_each_bit(tmp_path, dtype):
         assert_codes(as_codes(f"{tmp_path}/{name}"))
 
 
-def test_doubtful_readings_are_kept_and_name_the_other(tmp_path, caplog):
+def test_doubtful_readings_are_refused_until_one_is_named(tmp_path):
     np.save(tmp_path / "bits.npy", BITS)
-    assert_codes(as_codes(BITS), BITS, 512)
-    assert "--as bits" in caplog.text
+    with pytest.raises(InputError, match=r"--as bits .* --bits 512"):
+        as_codes(BITS)
+    assert_codes(as_codes(BITS, 512), BITS, 512)
     assert_codes(as_codes(open_vectors(tmp_path / "bits.npy", format="bits")))
     assert_codes(as_codes(BITS, 64))
     numbers = ["1234567890123456", "6543210987654321"]
-    assert as_codes(numbers).load().tobytes().hex() == "".join(numbers)
-    assert "--as decimal" in caplog.text
+    with pytest.raises(InputError, match="--as decimal or --as hex"):
+        as_codes(numbers)
+    assert as_codes(numbers, options=Options(format="hex")).load().tobytes().hex() == "".join(numbers)
     assert as_codes(numbers, options=Options(format="decimal")).load().view(">u8")[0, 0] == int(numbers[0])
-    assert_codes(as_codes(["0110", "1000"]), [[1, 16], [16, 0]], 16)
+    with pytest.raises(InputError, match="--as bits or --as hex"):
+        as_codes(["0110", "1000"])
+    assert_codes(as_codes(["0110", "1000"], 16), [[1, 16], [16, 0]], 16)
     assert_codes(as_codes(["011", "100"], options=Options(format="bits")), [[96], [128]], 3)
     assert_codes(as_codes(["-1", "258"], 16, Options(format="decimal")), [[255, 255], [1, 2]], 16)
 

@@ -55,8 +55,6 @@ def test_narrow_floats_give_the_codes_of_their_values(X, hasher, dtype):
 def test_a_frames_columns_can_be_skipped(frame):
     table = frame({"id": range(120), "year": range(120)} | DIMENSIONS)
     np.testing.assert_array_equal(open_vectors(table, skip_columns=["id", 1]).load(), V)
-    with pytest.raises(InputError, match="has an id column"):
-        as_vectors(table)
     with pytest.raises(InputError, match=r"several columns of vectors \('a', 'b'\)"):
         as_vectors(frame({"a": V.tolist(), "b": V.tolist()}))
 

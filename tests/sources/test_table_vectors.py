@@ -109,29 +109,18 @@ def test_a_frames_index_is_no_dimension(tmp_path, caplog, index):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
-def test_a_doubtful_column_is_kept_with_one_warning_until_it_is_skipped(tmp_path, caplog, dtype):
-    columns = {"user_id": np.arange(120)} | {name: column.astype(dtype) for name, column in DIMENSIONS.items()}
+def test_a_doubtful_column_is_refused_until_it_is_skipped(tmp_path, caplog, dtype):
+    columns = {"user_id": np.arange(120)} | dict(zip("abcdefghijkl", V.T.astype(dtype), strict=True))
     for name in ("0.parquet", "1.parquet"):
         file = saved(tmp_path, columns, name)
-    assert as_vectors(tmp_path).shape == (240, 13)
-    assert caplog.text.count("--skip-column user_id") == 1
-    caplog.clear()
+    with pytest.raises(InputError, match=r"0\.parquet: .*--skip-column user_id"):
+        as_vectors(tmp_path)
     for skipped in ("user_id", 0):
         np.testing.assert_array_equal(open_vectors(file, skip_columns=skipped).load(), V.astype(dtype))
     assert as_codes(f"{file}:user_id").n_bits == 64 and not caplog.text
     with pytest.raises(InputError, match="no column 'user'"):
         open_vectors(file, skip_columns="user")
-
-
-def test_dimensions_in_alphabetical_order_get_a_warning(tmp_path, caplog):
-    as_vectors(saved(tmp_path, dict(sorted(DIMENSIONS.items()))))
-    assert "out of order" in caplog.text
-
-
-def test_a_short_list_beside_many_numbers_is_still_the_vector_with_a_warning(tmp_path, caplog):
-    file = saved(tmp_path, {"box": list(V[:, :4])} | DIMENSIONS)
-    assert as_vectors(file).dim == 4 and "--skip-column box" in caplog.text
-    assert open_vectors(file, skip_columns="box").dim == 12
+    assert summary("info", file)["arrays"][0]["shape"] == [120, 13]
 
 
 def test_a_linked_table_of_dimensions_reopens_as_it_was_indexed(tmp_path, path, X, hasher):

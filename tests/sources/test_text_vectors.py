@@ -107,37 +107,45 @@ def test_only_the_vectors_are_read(saved, content):
 @pytest.mark.parametrize(
     ("content", "skipped"),
     [
-        (frame(item_id=range(100, 140)).to_csv(index=False), "item_id"),
-        (frame(price=0.25).to_csv(index=False), "price"),
         (spaced(range(1, 41)), "0"),
         (by_numpy(np.c_[V, np.arange(40) % 3]), "24"),
+        (by_numpy(np.c_[V, 1.7e9 + V[:, 0]]), "24"),
     ],
-    ids=["ids", "another heading", "no header", "classes"],
+    ids=["ids", "classes", "times"],
 )
-def test_a_doubtful_column_is_kept_with_a_warning_that_names_the_remedy(saved, caplog, content, skipped):
-    assert open_vectors(saved(content)).shape == (40, 25)
-    assert f"--skip-column {skipped}" in caplog.text
-    caplog.clear()
+def test_a_doubtful_column_without_a_heading_is_refused_with_the_remedy(saved, caplog, content, skipped):
+    with pytest.raises(InputError, match=f"--skip-column {skipped} "):
+        open_vectors(saved(content))
     np.testing.assert_array_equal(open_vectors(saved(content), skip_columns=skipped).load(), V)
-    assert not caplog.text
+    assert open_vectors(saved(content), keep_column=skipped).dim == 25 and not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (by_numpy(np.c_[range(40), 16 * V], fmt="%d"), "--skip-column 0"),
+        (by_numpy(np.r_[V, [V.sum(axis=0) + 1e-9]]), "totals"),
+        ("id,a,b\nx,1.5,2\ny,1,2\nMean,1.25,2\n", "totals"),
+        ("name,2020,2021\nx,1.5,2.5\n", "--header or --no-header"),
+    ],
+    ids=range(4),
+)
+def test_a_reading_that_may_be_wrong_is_refused(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        open_vectors(saved(content))
 
 
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        (by_numpy(np.c_[range(40), 16 * V], fmt="%d"), "--skip-column 0"),
-        (by_numpy(np.r_[V, [V.sum(axis=0) + 1e-9]][:, V.sum(axis=0) != 0]), "totals"),
-        ("id,a,b\nx,1.5,2\ny,1,2\nMean,1.25,2\n", "totals"),
-        (frame()[NAMES[::-1]].to_csv(), "out of order"),
         ("id,a,b\nx,,\ny,1.5,2.5\n", "line 2 has no values"),
         ("id,0.5,1.5\nen,1.5,2.5\n", "--no-header"),
         (frame(note="fine").to_csv(), "'note' is not taken"),
-        ("name,2020,2021\nx,1.5,2.5\n", "pass --header"),
         ("length,width\n", "holds no vectors"),
     ],
-    ids=range(9),
+    ids=range(4),
 )
-def test_other_doubts_are_named(saved, caplog, content, warning):
+def test_what_is_left_out_is_named(saved, caplog, content, warning):
     open_vectors(saved(content))
     assert warning in caplog.text
 
@@ -196,6 +204,8 @@ def test_word_vectors_give_their_words(saved, name, counts):
 
 def test_numbered_words_are_read_as_such_when_asked(saved):
     np.testing.assert_array_equal(open_vectors(saved(spaced(range(40)), "n.emb"), format="glove").load(), V)
+    with pytest.raises(InputError, match="--as glove or --as txt"):
+        open_vectors(saved(by_numpy(V), "values.vec"))
 
 
 @pytest.mark.parametrize(
@@ -240,20 +250,20 @@ def test_an_unreadable_file_is_not_added_as_nothing(saved, path):
 
 
 def test_options_are_spelled_as_their_flags():
-    options = Options(header=False, format="csv", skip_columns=("a", "0"), first_release=True)
-    assert options.flags() == ["--no-header", "--as", "csv", "--skip-column", "a", "--skip-column", "0"]
+    options = Options(header=False, format="csv", skip_columns=("a",), keep_columns=("0",), first_release=True)
+    assert options.flags() == ["--no-header", "--as", "csv", "--skip-column", "a", "--keep-column", "0"]
 
 
 def test_a_folder_gives_one_warning(saved, tmp_path, caplog):
     for name in ("0.txt", "1.txt"):
-        saved(spaced(range(40)), name)
-    assert open_vectors(tmp_path).shape == (80, 25)
-    assert caplog.text.count("--skip-column 0") == 1
+        saved(frame(price=0.25).to_csv(), name)
+    assert open_vectors(tmp_path).shape == (80, 24)
+    assert caplog.text.count("'price' is not taken") == 1
 
 
 def test_a_build_warns_once_and_its_index_never_again(saved, path, caplog):
-    header = ",".join(map(str, range(25)))
-    source = saved("\n".join([header, *(",".join(map(str, [n, *row])) for n, row in enumerate(V))]))
+    header = ",".join(map(str, range(24)))
+    source = saved("\n".join([header, *(",".join(map(str, row)) for row in V)]))
     Index.build(source, path, method="itq", n_bits=8)
-    Index.open(path).search(np.zeros(25), 1, rerank=5)
-    assert caplog.text.count("--skip-column 0") == caplog.text.count("is taken for column numbers") == 1
+    Index.open(path).search(np.zeros(24), 1, rerank=5)
+    assert caplog.text.count("is taken for column numbers") == 1

@@ -5,9 +5,11 @@ import tarfile
 
 import numpy as np
 import pytest
+from helpers import run
+from pyarrow import parquet
 from stored import make_format_2_sources as stored
 
-from distimvh import Index
+from distimvh import Index, open_vectors
 
 ANSWERS = json.loads((stored.FOLDER / "answers.json").read_text())
 pytestmark = pytest.mark.skipif(not stored.HERE.exists(), reason="the sources are recorded under /proc/self/cwd")
@@ -68,3 +70,32 @@ def test_a_stored_index_takes_changes_and_still_reranks_from_its_source(unpacked
         hits = Index.open("index", n_threads=1).search(stored.queries(name), stored.K, rerank=len(index), recall=1)
         assert recall(hits.rows, distances) == 1
         index.retrain(seed=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "source"), [("wide-csv", "wide.csv"), ("wide-parquet", "wide"), ("packed-zarr", "packed.zarr")]
+)
+def test_queries_and_moved_sources_are_read_as_the_stored_batch_was(unpacked, tmp_path, name, source):
+    index, moved = unpacked(name), tmp_path / f"moved-{source}"
+    (tmp_path / source).rename(moved)
+    for queries in (moved, open_vectors(moved)):
+        hits = Index.open("index", sources=moved).search(queries, 1, rerank=10)
+        assert hits.rows.ravel().tolist() == list(range(len(index))) and not hits.distances.any()
+    run("relink", "index", moved)
+    assert not index.refresh().search(moved, 1, rerank=10).distances.any()
+
+
+def test_a_stored_folder_takes_new_parts_as_it_took_the_first(unpacked):
+    index = unpacked("wide-parquet")
+    parquet.write_table(stored.wide_table(60, 70), "wide/2.parquet")
+    assert index.add("wide") == 10 and index.add("wide") == 0
+    hits = Index.open("index").search(stored.as_indexed("wide-parquet", 0, 70), 1, rerank=10)
+    assert hits.ids.ravel().tolist() == stored.ids(0, 70) and not hits.distances.any()
+
+
+@pytest.mark.parametrize(("name", "source"), [("wide-csv", "wide.csv"), ("packed-zarr", "packed.zarr")])
+def test_a_new_build_takes_todays_reading(unpacked, name, source):
+    unpacked(name)
+    index = Index.build(source, "index", overwrite=True)
+    for queries in (source, stored.vectors(stored.N_ROWS)):
+        assert index.search(queries, 1, rerank=10).distances.max() < 1e-4

@@ -9,6 +9,7 @@ import numpy as np
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.links.content import Contents, open_like, read_content, read_contents
+from distimvh.index.links.reading import options_for, rows_for
 from distimvh.index.rows.columns import count_live, live_between
 from distimvh.index.spaces import space_of
 from distimvh.index.write.calibration import Calibration
@@ -23,6 +24,7 @@ from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.limits import share
 from distimvh.progress import log
 from distimvh.sources.base import Source
+from distimvh.sources.files import is_path
 from distimvh.storage.commits import StaleError
 from distimvh.storage.ledger import beginning
 from distimvh.storage.manifest import Batch, Manifest, Part
@@ -65,6 +67,8 @@ def _add(handle: Handle, source: Source, items: "NewItems | None", options: AddO
     if not len(source) and not options.sync:
         handle.follow()
         return Outcome(False)
+    if items:
+        items.refuse_respelled_ids(handle.snapshot, upsert=options.upsert)
     folder = None
     if source.is_folder or options.sync:
         folder = Folder(source, items, handle.runner, upsert=options.upsert, sync=options.sync)
@@ -93,7 +97,9 @@ def _add(handle: Handle, source: Source, items: "NewItems | None", options: AddO
 def _open(handle: Handle, data: Any, items: Any) -> Source:
     """The rows to add, checked against the index."""
     settings = handle.manifest.settings
-    source = open_like(settings, vectors_beside(data, items) if settings.model else data)
+    if settings.model and is_path(items):
+        data = vectors_beside(data, items, options_for(handle.snapshot))
+    source = open_like(settings, rows_for(handle.snapshot, data))
     if settings.model:
         handle.snapshot.model._encoder(settings.view).check_dim(source)
     return source

@@ -15,13 +15,13 @@ from distimvh.index.spaces import make_space
 from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.drift import make_baseline
 from distimvh.index.write.encode import EncodedRows, NewRows
-from distimvh.index.write.given_items import first_items
+from distimvh.index.write.given_items import chosen_items, first_items
 from distimvh.index.write.misfits import misfits_of
 from distimvh.index.write.transaction import Outcome, Transaction
 from distimvh.kernels.rerank import METRICS
 from distimvh.locations import Location
 from distimvh.runners import Runner
-from distimvh.sources.base import Source
+from distimvh.sources.base import Options, Source
 from distimvh.sources.codes import CodeSource
 from distimvh.storage.commits import FOLDERS, newest_version, read_manifest
 from distimvh.storage.manifest import Manifest, Settings
@@ -66,13 +66,15 @@ def build(
     view: str | None = None,
     metric: str = "l2",
     items: Any = None,
+    no_items: bool = False,
     shard_rows: int | None = None,
     overwrite: bool = False,
 ) -> tuple[Handle, Outcome]:
     """Encode `source` into a new index. Without a model, `source` holds codes."""
     settings = choose_settings(source, model, view, metric)
     transaction, links = Transaction(root, runner, existing(root)), Links()
-    with first_items(items, source, runner, root) as prepared:
+    table = chosen_items(source, items, no_items=no_items)
+    with first_items(table, source, runner, root, is_unasked=items is None) as prepared:
         rows = NewRows(make_space(root, settings, model), source, prepared, shard_rows)
         if transaction.manifest and not overwrite:
             content, outcome = _check_rerun(Snapshot(root, transaction.manifest), rows, runner), Outcome(False)
@@ -133,6 +135,8 @@ def _built(
 ) -> Manifest | None:
     """The manifest of the new index, or None if `base` is that index already."""
     space, segment, batch = encoded.rows.space, encoded.segment(0), encoded.batch(0)
+    if names := encoded.rows.source.dimensions:
+        batch = replace(batch, reading=Options(dimensions=names))
     manifest = Manifest(
         space.settings,
         lineage=os.urandom(8).hex(),

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from distimvh.encoding.model import Model
 from distimvh.errors import BadIdsError, InputError
 from distimvh.locations import Location, locate
-from distimvh.progress import log
 from distimvh.runners import Runner
 from distimvh.sources.base import Options, Source
+from distimvh.sources.codes import CodeSource
 from distimvh.sources.files import is_path
 from distimvh.sources.format_names import TABLE_FORMATS, format_of
-from distimvh.sources.vectors import as_array
+from distimvh.sources.memory import FrameSource
+from distimvh.sources.vectors import as_array, as_vectors
 
 if TYPE_CHECKING:
     from distimvh.index.write.new_items import NewItems
@@ -27,35 +29,49 @@ def vectors_beside(data: Any, items: Any, options: Options | None = None) -> Any
     return open_beside(data, items, options)
 
 
-def items_in_source(source: Source, *, is_wanted: bool) -> str | None:
-    """The source as a table of items, if it is one and that is wanted."""
-    origin = next((file.origin for file in source.files()), None)
-    if not origin or format_of(locate(origin.url), origin.options.format) not in TABLE_FORMATS:
+def first_vectors(data: Any, items: Any, model: Model | None, view: str | None) -> Source:
+    """The checked vectors of a build, with their dimensions in the order of any model that is given."""
+    source = as_array(vectors_beside(data, items))
+    return as_vectors(model._matched(source, view) if model else source)
+
+
+def items_in_source(source: Source) -> Any:
+    """The source as a table of items, if it is one that has ids. Else None."""
+    table = source.table if isinstance(source, CodeSource) else source
+    origin = next((file.origin for file in table.files()), None)
+    is_in_file = origin and format_of(locate(origin.url), origin.options.format) in TABLE_FORMATS
+    if not is_in_file and not isinstance(table, FrameSource):
         return None
     from distimvh.sources.tables.own_ids import own_items
 
-    if (table := own_items(source)) and not is_wanted:
-        log.warning("%s has an id column; to keep it and the other columns, pass it as --items (items=) too", table)
-        return None
-    return table
+    return own_items(source)
+
+
+def chosen_items(source: Source, items: Any, *, no_items: bool) -> Any:
+    """The items of a build: those that the user gives, or else the source's own."""
+    if items is not None and no_items:
+        raise InputError("give one of --items (items=) and --no-items (no_items=True), not both")
+    return items_in_source(source) if items is None and not no_items else items
 
 
 @contextmanager
-def offering_no_items(table: str | None) -> Iterator[None]:
-    """Nobody asked for the items of `table`, so if its ids are unusable, say how to build without them."""
+def _offering_no_items(is_unasked: bool, errors: type[InputError]) -> Iterator[None]:
+    """If a table's own items are unusable, and nobody asked for them, say how to build without them."""
     try:
         yield
-    except BadIdsError as error:
-        if table is None:
+    except errors as error:
+        if not is_unasked:
             raise
         raise InputError(
-            f"{error}. The columns of {table} become items when no method is named; to leave them out, pass "
-            '--method nearest (method="nearest")'
+            f"{error}. A table's ids and columns become the index's items; to leave them out, pass --no-items "
+            "(no_items=True)"
         ) from None
 
 
 @contextmanager
-def first_items(items: Any, source: Source, runner: Runner, root: Location) -> Iterator["NewItems | None"]:
+def first_items(
+    items: Any, source: Source, runner: Runner, root: Location, *, is_unasked: bool = False
+) -> Iterator["NewItems | None"]:
     """The items of a build. If it fails, the folders that were made only for their temporary pieces go too."""
     if items is None:
         yield None
@@ -63,8 +79,11 @@ def first_items(items: Any, source: Source, runner: Runner, root: Location) -> I
     from distimvh.index.write.new_items import prepare_items
 
     try:
-        with prepare_items(items, source, runner, root) as prepared:
-            yield prepared
+        with ExitStack() as stack:
+            with _offering_no_items(is_unasked, InputError):
+                prepared = stack.enter_context(prepare_items(items, source, runner, root))
+            with _offering_no_items(is_unasked, BadIdsError):  # Repeated ids show only while the rows are written.
+                yield prepared
     except BaseException:
         if root.is_local and root.children() == ["staging"]:
             with suppress(OSError):

@@ -19,6 +19,7 @@ from distimvh.locations.temporary import private_folder
 from distimvh.ranges import in_steps
 from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source
+from distimvh.sources.tables.id_text import other_spellings
 from distimvh.sources.tables.item_table import ItemTable
 from distimvh.sources.tables.items import open_items
 from distimvh.sources.tables.later_columns import merged, n_first_columns
@@ -77,6 +78,17 @@ class NewItems:
             found = RowSet.union([found, *self.runner.run(_find_ids, tasks[start : start + wave])])
         return found
 
+    def refuse_respelled_ids(self, snapshot: Snapshot, *, upsert: bool) -> None:
+        """Refuse a new id 7.0 if the index has 7, and for an upsert the reverse too: both rows would stay."""
+        tasks = [(table, snapshot, upsert) for _, table in self._split(0, len(self.table))]
+        with snapshot.reading():
+            pair = next(filter(None, self.runner.run(_respelled_id, tasks)), None)
+        if pair:
+            raise BadIdsError(
+                f"the id {pair[0]!r} is new, but {snapshot.root} has {pair[1]!r}, and ids are kept as written; "
+                "spell them as the index does"
+            )
+
     def write_id_table(self, folder: Location) -> dict[str, str]:
         """Store the id table of a new segment, and refuse an id that is repeated."""
         (written,) = write_id_tables(self.runner, [(folder, self._id_runs())])
@@ -130,6 +142,15 @@ def _digest(table: pa.Table) -> str:
 
 def _find_ids(run: TableIds, snapshot: Snapshot, since: int) -> RowSet:
     return RowSet.of(np.sort(Ids(run.read()[0]).find(snapshot, since)[1]))
+
+
+def _respelled_id(items: ItemTable, snapshot: Snapshot, upsert: bool) -> tuple[str, str] | None:
+    """An id that the index lacks, and the same number as the index spells it."""
+    ids, twins = other_spellings(items.read_ids(), of_integers=upsert)
+    if not len(ids) or not len(taken := Ids(twins).find(snapshot)[0]):
+        return None
+    lacking = np.delete(taken, Ids(ids.take(taken)).find(snapshot)[0])
+    return (ids[lacking.min()].as_py(), twins[lacking.min()].as_py()) if len(lacking) else None
 
 
 class _Readers:

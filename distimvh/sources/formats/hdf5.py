@@ -19,6 +19,7 @@ from distimvh.sources.formats.hdf5_storage import check_descriptors, check_store
 from distimvh.sources.formats.raw import RawSource
 from distimvh.sources.formats.refused import Refused
 from distimvh.sources.memory import ArraySource
+from distimvh.sources.packing import packing_in
 
 _MAX_DEPTH = 16
 _MAX_LINKS = 20_000  # A few links between groups can make more paths than could ever be listed.
@@ -207,6 +208,7 @@ class _Walk:
                 yield from self.arrays(Node(location, cell), f"{key}/{number}", above)
         elif isinstance(value, h5py.Dataset):
             source = _dataset(location, value, self._options)
+            source.packing = packing_in(value.attrs)
             yield key, source.transposed() if self._is_matlab else source
 
     def _in_group(self, node: Node, key: str, above: _Groups) -> Iterator[tuple[str, Source]]:

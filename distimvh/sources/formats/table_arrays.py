@@ -14,13 +14,14 @@ import pyarrow as pa
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
+from distimvh.sources import dimension_doubts
 from distimvh.sources.base import BLOCK_BYTES, FileSource, Options, Source, parsing
+from distimvh.sources.dimensions import Dimensions, choose_dimensions, is_outnumbered
 from distimvh.sources.formats import arrow_values, dimension_columns
 from distimvh.sources.formats.arrow_files import file_version
 from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, Cells, Form
 from distimvh.sources.formats.raw import RawSource, no_rows
 from distimvh.sources.formats.vector_cells import Refusal, refusal
-from distimvh.sources.headings import find_column
 from distimvh.sources.tables.kinds import is_text
 
 _BATCH_BYTES = 2 << 20
@@ -148,11 +149,27 @@ class _Column(_Columns):
 class _ColumnPerDimension(_Columns):
     """Columns of numbers, side by side."""
 
-    def __init__(self, table: Table, fields: list[pa.Field]) -> None:
-        super().__init__(table, [field.name for field in fields])
-        self.shape = len(self), len(fields)
-        self.dtype = np.result_type(*map(arrow_values.number_type, {field.type for field in fields}))
-        self.doubt = dimension_columns.doubt_about(fields)
+    def __init__(self, table: Table, schema: pa.Schema, chosen: Dimensions) -> None:
+        super().__init__(table, [chosen.header.headings[column] for column in chosen.columns])
+        self._chosen, self._types = chosen, [arrow_values.plain_type(schema.field(n).type) for n in chosen.columns]
+        self.shape, self.dimensions = (len(self), len(chosen.columns)), chosen.names
+        self.dtype = np.result_type(*map(arrow_values.number_type, set(self._types)))
+        self.doubt = dimension_doubts.about_other_series(chosen)
+        self.note = dimension_doubts.note_on_choice(chosen, set(chosen.numbers) - set(chosen.columns))
+
+    @cached_property
+    def doubt_of_width(self) -> str:  # type: ignore[override]
+        """Found only when it is asked for, since that takes a read."""
+
+        def first_rows() -> np.ndarray:
+            return self.load(0, min(len(self), dimension_doubts.SAMPLE_ROWS))
+
+        def first_cells(column: int) -> list[object]:
+            with parsing(self.location, self.table.kind):
+                cells = self.table.first_rows(self._chosen.header.headings[column], dimension_doubts.SAMPLE_CELLS)
+                return dimension_columns.python_cells(cells)
+
+        return dimension_doubts.about_dimensions(self._chosen, first_rows, first_cells, self._types)
 
     @property
     def _batch_rows(self) -> int:
@@ -180,11 +197,6 @@ def _text_vector_columns(columns: list[_Column], least_dim: int) -> list[_Column
     return [column for column in texts if column.form.cells is Cells.VECTOR and column.dim >= least_dim]
 
 
-def _skipped(schema: pa.Schema, options: Options, location: Location) -> set[str]:
-    names = schema.names
-    return {names[find_column(key, names, location)] for key in options.skip_columns}
-
-
 def _without_rows(location: Location, schema: pa.Schema) -> dict[str, Source]:
     """An empty table's types are whatever its writer made of no values, so any column may be the vectors."""
     found: dict[str, Source] = {}
@@ -202,23 +214,24 @@ def arrays_in(table: Table, schema: pa.Schema, options: Options) -> dict[str, So
     if not table.groups[-1]:
         return _without_rows(table.location, schema)
     columns = {field.name: _Column(table, field) for field in schema if field.name}
-    skipped = _skipped(schema, options, table.location)
+    header = dimension_columns.header_of(schema, options, table.location)
+    skipped = {header.headings[column] for column in header.skipped}
+    names_of_rows = {header.headings[column] for column in header.names_of_rows}
     wanted = [column for name, column in columns.items() if name not in skipped]
-    names_of_rows = dimension_columns.names_of_rows(schema)
     contents = [column for column in wanted if column.columns[0] not in names_of_rows]
-    dimensions = dimension_columns.dimensions(schema, skipped)
+    numbers = [column for column in dimension_columns.numeric_columns(schema) if column not in header.excluded]
 
-    main = _vector_columns(wanted, names_of_rows) or _text_vector_columns(contents, max(len(dimensions), 1))
+    main = _vector_columns(wanted, names_of_rows) or _text_vector_columns(contents, max(len(numbers), 1))
+    if len(main) == 1 and is_outnumbered(header, numbers, main[0].columns[0], main[0].dim):
+        main = []
     found: dict[str, Source] = {}
-    if not main and dimensions:
-        found[""] = _ColumnPerDimension(table, dimensions)
+    if not main and len(numbers) > 1:
+        found[""] = _ColumnPerDimension(table, schema, choose_dimensions(header, numbers))
     elif not main:
         main = [column for column in contents if arrow_values.is_vector_type(column.type)] or contents
-    elif len(main) == 1 and main[0].dim < len(dimensions):
-        main[0].doubt = (
-            f"is taken for the vectors, though the table has {len(dimensions):,} columns of numbers; to take those, "
-            f"pass --skip-column {main[0].columns[0]} (skip_columns=)"
-        )
+    elif len(main) == 1:
+        number = header.headings.index(main[0].columns[0])
+        main[0].doubt = dimension_columns.doubt_about_lists(schema, header, number, main[0].dim)
     for column in columns.values():
         column.is_secondary = column not in main
     return found | columns

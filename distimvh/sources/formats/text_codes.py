@@ -34,7 +34,7 @@ def _is_heading(row: text.Row, column: int, below: list[text.Row], location: Loc
 
 
 def _only_column(top: Top, options: Options) -> int:
-    left_out = top.labelled_columns() | set(map(top.find, options.skip_columns))
+    left_out = top.header(options).excluded
     filled = [column for column, cells in enumerate(top.columns) if any(cells)]
     columns = filled if len(filled) == 1 else [column for column in filled if column not in left_out]
     if len(columns) != 1:

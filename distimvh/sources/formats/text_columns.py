@@ -17,7 +17,7 @@ _MEANT_AS_NUMBER = re.compile(r"[^\w#/]{0,3}(\d[\d.,'\s]*+(e[+-]?\d+)?|nan|inf|i
 _NUMBERED = re.compile(r"(\D*)(\d{1,9})")
 
 
-def numbered_columns(top: Top) -> dict[int, int]:
+def _numbered_columns(top: Top) -> dict[int, int]:
     """The largest family of headings like x0, x1 and x2: the number in each, by column."""
     families: dict[str, dict[int, int]] = {}
     for column, heading in enumerate(top.headings):
@@ -44,7 +44,7 @@ def vector_columns(top: Top, left_out: set[int]) -> list[int]:
         return []
     n_numbers = sum(any(top.columns[n]) and not _is_text(top.columns[n]) for n in kept if n not in lists)
     dim = max(len(re.findall(r"[\d.]+(?:e[+-]?\d+)?", max(top.columns[column], key=len))) for column in lists)
-    return lists if dim >= n_numbers or len(numbered_columns(top)) < 2 <= len(top.headings) else []
+    return lists if dim >= n_numbers or len(_numbered_columns(top)) < 2 <= len(top.headings) else []
 
 
 def decimal_mark(cells: Sequence[str], location: Location) -> str:
@@ -56,9 +56,12 @@ def decimal_mark(cells: Sequence[str], location: Location) -> str:
     return "," if commas and not any("." in cell for cell in cells) else "."
 
 
-def number_columns(top: Top, left_out: set[int]) -> NumberColumns:
-    """Every other column is a dimension, unless it holds mostly text, or is empty and not headed like a dimension."""
-    numbered = numbered_columns(top)
+def numeric_columns(top: Top, left_out: set[int]) -> tuple[list[int], list[int]]:
+    """The columns of numbers, and those that must stay empty.
+
+    A column holds numbers unless it holds mostly text, or is empty and not headed like a dimension.
+    """
+    numbered = _numbered_columns(top)
     columns: list[int] = []
     blank: list[int] = []
     for column, cells in enumerate(top.columns):
@@ -68,6 +71,11 @@ def number_columns(top: Top, left_out: set[int]) -> NumberColumns:
             columns.append(column)
         elif not top.heading(column):
             (blank if top.headings or column in (0, top.grid.width - 1) else columns).append(column)
+    return columns, blank
+
+
+def number_layout(top: Top, columns: list[int], blank: list[int]) -> NumberColumns:
+    """The layout in which these `columns` are the dimensions, in their order."""
     if not columns:
         raise InputError(
             f"{top.location}: has no column of numbers besides ids, labels and skipped ones; give one number per cell, "

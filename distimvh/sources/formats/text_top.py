@@ -10,6 +10,8 @@ from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources import text
 from distimvh.sources.advice import warn_of_reading
+from distimvh.sources.base import Options
+from distimvh.sources.dimensions import Header
 from distimvh.sources.formats.text_rows import Grid
 from distimvh.sources.formats.vector_cells import are_vector_cells
 from distimvh.sources.headings import NOT_FEATURES, find_column
@@ -51,9 +53,10 @@ class Top:
         """A column by heading, or by number from 0."""
         return find_column(key, [self.heading(n) or str(n) for n in range(self.grid.width)], self.location)
 
-    def labelled_columns(self) -> set[int]:
-        """Those that are headed as ids or labels, and a data frame's index, whose heading is blank."""
-        return {n for n, name in enumerate(self.headings) if name.casefold() in NOT_FEATURES or not (n or name)}
+    def header(self, options: Options) -> Header:
+        """The headings under these options. A data frame's index is the first column, under a blank heading."""
+        index = [0] if self.headings and not self.headings[0] else []
+        return Header(str(self.location), self.headings or [""] * self.grid.width, options, frozenset(index))
 
 
 def _delimiter(top: str, location: Location) -> str:

@@ -1,7 +1,7 @@
 """Vectors or codes in delimited text, one per row.
 
 `text_top` finds the header and `text_columns` the columns, both from the first lines alone. `text_rows` then parses
-every block by that layout, so a later row that does not fit is an error. `text_doubts` only warns.
+every block by that layout, so a later row that does not fit is an error. `text_doubts` finds odd rows.
 """
 
 from collections.abc import Iterator
@@ -11,19 +11,21 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
+from distimvh.sources import dimension_doubts
 from distimvh.sources.base import Options, Source
+from distimvh.sources.dimensions import Dimensions, Header, choose_dimensions
 from distimvh.sources.format_names import CODE_READINGS
 from distimvh.sources.formats import text_doubts, word_vectors
 from distimvh.sources.formats.raw import no_rows
 from distimvh.sources.formats.text_codes import code_column, has_a_value_per_bit
-from distimvh.sources.formats.text_columns import number_columns, vector_columns
+from distimvh.sources.formats.text_columns import number_layout, numeric_columns, vector_columns
 from distimvh.sources.formats.text_first_release import first_release_layout
 from distimvh.sources.formats.text_rows import NumberColumns, TextColumn, VectorColumn
 from distimvh.sources.formats.text_top import Top, read_top
+from distimvh.sources.headings import folded
 from distimvh.sources.text_blocks import Block, TextSource, blocks
 
 _Checked = Iterator[tuple[Block, np.ndarray]]
-_SAMPLE_ROWS = 1000
 
 
 def _has_other_lines(block: Block, n_rows: int) -> bool:
@@ -39,29 +41,45 @@ def _parsed(location: Location, layout: NumberColumns | VectorColumn | TextColum
         yield block, rows
 
 
-def _matrix(top: Top, layout: NumberColumns, skipped: set[int]) -> Source:
+def _left_out(chosen: Dimensions, blank: list[int]) -> list[int]:
+    """The columns that are no dimensions, besides those that the user has skipped and those of ids."""
+    header = chosen.header
+    others = set(range(len(header.headings))).difference(chosen.columns, blank, header.skipped, header.index_columns)
+    return [column for column in others if folded(header.keys[column]) != "id" and header.keys[column] != "0"]
+
+
+def _matrix(top: Top, header: Header) -> Source:
     """The vectors, with the doubts that arise while they are checked."""
-    location = top.location
-    doubts: list[str] = []
-    gaps: list[str] = []
+    location, (numbers, blank) = top.location, numeric_columns(top, header.excluded)
+    chosen = choose_dimensions(header, numbers)
+    layout = number_layout(top, chosen.columns, blank)
+    first_rows, gap, totals = np.empty((0, len(layout.columns))), "", ""
 
     def checked() -> _Checked:
+        nonlocal first_rows, gap, totals
         sums, n_rows, last = np.zeros(len(layout.columns)), 0, None
         for block, rows in _parsed(location, layout):
             if block.line == layout.first_line:
-                doubts.extend(text_doubts.about_columns(top, layout, skipped, rows[:_SAMPLE_ROWS]))
-                doubts.extend(text_doubts.about_first_row(top, rows))
-            if not gaps and len(layout.columns) < top.grid.width and _has_other_lines(block, len(rows)):
-                gaps.extend(text_doubts.about_gaps(layout, block, location))
+                first_rows = rows[: dimension_doubts.SAMPLE_ROWS]
+            if not gap and len(layout.columns) < top.grid.width and _has_other_lines(block, len(rows)):
+                gap = text_doubts.about_gaps(layout, block, location)
             if len(rows):
                 sums, n_rows, last = sums + rows.sum(axis=0), n_rows + len(rows), (block, rows[-1])
             yield block, rows
-        if last:
-            doubts.extend(text_doubts.about_last_row(*last, sums, n_rows))
+        totals = text_doubts.about_last_row(*last, sums, n_rows) if last else ""
+
+    def first_cells(column: int) -> tuple[str, ...]:
+        return top.columns[column][: dimension_doubts.SAMPLE_CELLS]
 
     with np.errstate(all="ignore"):
         source = TextSource(location, layout, checked())
-    source.doubt = ". Also, ".join(doubts + gaps)
+        heading = text_doubts.about_first_row(top, first_rows) if header.options.header is None else ""
+    source.doubt = totals or heading or dimension_doubts.about_other_series(chosen)
+    source.dimensions = chosen.names
+    source.doubt_of_width = dimension_doubts.about_dimensions(chosen, lambda: first_rows, first_cells)
+    source.note = ". Also, ".join(
+        filter(None, [dimension_doubts.note_on_choice(chosen, _left_out(chosen, blank)), gap])
+    )
     return source
 
 
@@ -89,11 +107,14 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
         return word_vectors.arrays(location, options)
     if not (top := read_top(location, options.header)):
         return {"": no_rows(location, np.float64)}
-    skipped = set(map(top.find, options.skip_columns))
-    left_out = skipped | top.labelled_columns()
-    if columns := vector_columns(top, left_out):
-        return {top.key(column): _vector_column(top, column) for column in columns}
-    return {"": _matrix(top, number_columns(top, left_out), skipped)}
+    header = top.header(options)
+    if not (columns := vector_columns(top, header.excluded)):
+        return {"": _matrix(top, header)}
+    found = {top.key(column): _vector_column(top, column) for column in columns}
+    if len(columns) == 1:
+        (source,), numbers = found.values(), numeric_columns(top, header.excluded)[0]
+        source.doubt = dimension_doubts.about_vector_column(header, columns[0], source.dim, numbers)
+    return found
 
 
 def named_column(location: Location, key: str, options: Options) -> Source:

@@ -12,7 +12,7 @@ from pyarrow import compute
 from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources import text
-from distimvh.sources.advice import warn_of_reading
+from distimvh.sources.advice import refuse_reading
 from distimvh.sources.base import Options, Source
 from distimvh.sources.formats.vector_cells import as_numbers
 from distimvh.sources.text_blocks import Block, TextSource, blocks
@@ -98,7 +98,7 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
     if set(options.skip_columns) - {"0"}:
         raise InputError(f"{location}: is read as words and their vectors; to skip other columns, pass --as txt")
     if options.format != "glove" and all(_FRACTION.match(line) for _, line in _top_lines(top) or [(0, b"")]):
-        warn_of_reading("%s: each line's first number is taken for its word; if it is a value, pass --as txt", location)
+        refuse_reading(f"{location}: each line's first number could be a word or a value; pass --as glove or --as txt")
 
     def checked() -> Iterator[tuple[Block, np.ndarray]]:
         for block in blocks(location, layout.first_line):

@@ -18,6 +18,7 @@ from distimvh.sources.formats.zarr_chunks import ChunkFiles
 from distimvh.sources.formats.zarr_errors import missing_chunk, unknown_encoding
 from distimvh.sources.formats.zarr_rows import RowLayout, row_layout
 from distimvh.sources.narrow_floats import bfloat16
+from distimvh.sources.packing import packing_in
 
 MARKERS = {"zarr.json", ".zarray", ".zgroup"}
 _MIN_MAPPED_CHUNK = 1 << 14
@@ -176,6 +177,15 @@ def _open(location: Location, marker: str, options: Options) -> Source:
     return source
 
 
+def _attributes(location: Location, metadata: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    """An array's attributes. In Zarr v2, xarray keeps _FillValue as the array's own fill value, whose default is 0."""
+    if metadata["zarr_format"] != 2:
+        return metadata.get("attributes") or {}
+    attributes = json.loads((location / ".zattrs").read()) if ".zattrs" in names else {}
+    has_fill = "_ARRAY_DIMENSIONS" in attributes and metadata.get("fill_value")
+    return {"_FillValue": metadata["fill_value"]} | attributes if has_fill else attributes
+
+
 def _member(location: Location, options: Options) -> dict[str, Source]:
     """The arrays of a group's member. One that cannot be opened does not hide the others."""
     try:
@@ -191,7 +201,9 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
         for marker in sorted(names & {"zarr.json", ".zarray"}, reverse=True):
             metadata = json.loads((location / marker).read())
             if metadata.get("node_type") != "group":
-                return {"": _open(location, marker, options)}
+                source = _open(location, marker, options)
+                source.packing = packing_in(_attributes(location, metadata, names))
+                return {"": source}
     if not names & MARKERS:
         return {}
     found = {name: _member(location / name, options) for name in sorted(names - MARKERS)}

@@ -63,6 +63,20 @@ def _whole_numbers(ids: pa.Array, name: str, first_row: int) -> pa.Array:
     return values.cast(pa.int64())
 
 
+def other_spellings(ids: pa.Array, *, of_integers: bool) -> tuple[pa.Array, pa.Array]:
+    """Those ids that spell a whole number as a float, and its digits; with `of_integers`, also 7 and its 7.0.
+
+    There are none unless all the ids are whole numbers, since 1.0 beside 1.1 is a name.
+    """
+    if compute.match_substring_regex(ids, r"^-?\d+(\.0+|(\.\d+)?[eE]\+\d\d)?$").false_count:
+        return ids[:0], ids[:0]
+    is_float = compute.match_substring_regex(ids, "[.eE]")
+    floats, integers = ids.filter(is_float), ids.filter(compute.invert(is_float)) if of_integers else ids[:0]
+    digits = pa.array([_digits(Decimal(text)) for text in floats.to_pylist()], ids.type)
+    as_floats = compute.replace_substring_regex(integers, r"^(.+)$", r"\1.0")
+    return pa.concat_arrays([floats, integers]), pa.concat_arrays([digits, as_floats])
+
+
 def warn_of_floats(some_ids: pa.Array, name: str) -> None:
     """Warn if these are whole numbers, of which some are spelled as floats."""
     texts = some_ids.to_pylist()

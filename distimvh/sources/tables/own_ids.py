@@ -9,10 +9,13 @@ from distimvh.errors import InputError
 from distimvh.locations import Location, locate
 from distimvh.sources import text
 from distimvh.sources.base import Options, Source
+from distimvh.sources.codes import CodeSource
 from distimvh.sources.files import is_path, open_file, split_key
 from distimvh.sources.folders import find_parts
 from distimvh.sources.format_names import COLUMNAR, JSON, TEXT, WORDS
 from distimvh.sources.formats import arrow, json_rows
+from distimvh.sources.frames import items_of_frame
+from distimvh.sources.memory import FrameSource
 from distimvh.sources.tables import columnar
 from distimvh.sources.tables.kinds import decoded, is_number, is_text, is_uuid
 from distimvh.sources.tables.opening import table_format
@@ -47,11 +50,15 @@ def _json_schema(file: Location, kind: str) -> pa.Schema:
     return next(json_rows.read_batches(file, kind), pa.table({})).schema
 
 
-def own_items(source: Source) -> str | None:
-    """The source itself, if it is a table with ids beside its vectors.
+def own_items(source: Source) -> Any:
+    """The table that a source's vectors lie in, if it has ids: its path, or a data frame's other columns. Else None.
 
     A data frame's index counts only if it is text. Numbers there may merely count the rows of each file.
     """
+    if isinstance(source, CodeSource):
+        source = source.table
+    if isinstance(source, FrameSource):
+        return items_of_frame(source)
     origin = next((file.origin for file in source.files()), None)
     if not source.origin or not origin:
         return None

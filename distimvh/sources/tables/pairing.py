@@ -3,7 +3,6 @@
 import re
 
 from distimvh.errors import InputError
-from distimvh.progress import log
 from distimvh.sources.base import Source
 from distimvh.sources.tables.raw import RawTable
 
@@ -33,4 +32,7 @@ def check_rows(raw: RawTable, source: Source, name: str) -> None:
             "give one per vector in the same order, without rows of totals or units"
         )
     if unequal:
-        log.warning("%s; the totals agree, but if the files are meant as pairs, later rows get the wrong ids", unequal)
+        raise InputError(
+            f"{unequal}, so later rows would get the wrong ids; give each file of vectors its own items, or if only "
+            "the order of all rows counts, join the items into one file"
+        )

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import as_items, run
 
-from distimvh import Index, open_vectors
+from distimvh import Index, InputError, open_vectors
 from distimvh.sources.tables.own_ids import own_items
 
 N = 6
@@ -131,13 +131,16 @@ def test_a_saved_dataset_gives_its_items(tmp_path, X, hasher):
     assert stored(Index.build("t", "i", hasher, items="t")) == {"id": IDS}
 
 
-@pytest.mark.parametrize(("cut", "is_warned"), [(3, False), (4, True)])
-def test_files_that_pair_by_name_and_differ_in_length_are_named(tmp_path, X, caplog, cut, is_warned):
-    for number in range(2):
-        np.save(f"vectors_{number}.npy", X[3 * number : 3 * number + 3])
-        pq.write_table(pa.table({"id": IDS[cut:] if number else IDS[:cut]}), f"meta_0{number}.parquet")
-    assert as_items("*.parquet", open_vectors("*.npy"))["id"].to_pylist() == IDS
-    assert ("vectors_0.npy has 3 rows, but" in caplog.text) == is_warned
+def test_files_that_pair_by_name_must_agree_in_length(X):
+    def paired(cut):
+        for number in range(2):
+            np.save(f"vectors_{number}.npy", X[3 * number : 3 * number + 3])
+            pq.write_table(pa.table({"id": IDS[cut:] if number else IDS[:cut]}), f"meta_0{number}.parquet")
+        return as_items("*.parquet", open_vectors("*.npy"))["id"].to_pylist()
+
+    assert paired(3) == IDS
+    with pytest.raises(InputError, match=r"vectors_0\.npy has 3 rows, but .* has 4"):
+        paired(4)
 
 
 @pytest.mark.parametrize(

@@ -166,6 +166,6 @@ def test_the_columns_of_a_table_become_items(tmp_path, path):
 @pytest.mark.parametrize("ids", [["same"] * 100, [None, *map(str, range(99))], np.linspace(0, 1, 100)])
 def test_unusable_ids_in_the_table_get_a_remedy(tmp_path, path, ids):
     source = save_table(tmp_path / "x.parquet", ids)
-    with pytest.raises(InputError, match=r"x\.parquet.*--method nearest"):
+    with pytest.raises(InputError, match=r"x\.parquet.*--no-items"):
         Index.build(source, path)
-    assert not path.exists() and Index.build(source, path, method="nearest").search(X[7], 1).ids is None
+    assert not path.exists() and Index.build(source, path, no_items=True).search(X[7], 1).ids is None
