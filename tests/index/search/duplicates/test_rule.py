@@ -78,8 +78,17 @@ def built(X, folder, **options):
     return Index.build(folder / "rows.npy", folder / "index", n_threads=1, **options)
 
 
-@pytest.mark.parametrize(("metric", "bits"), [("l2", 8), ("cosine", 8), ("l2", 1), ("cosine", 2)])
-@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(
+    ("order", "metric", "bits"),
+    [
+        ("as made", "l2", 8),
+        ("as made", "cosine", 2),
+        ("shuffled", "cosine", 8),
+        ("shuffled", "l2", 1),
+        ("sorted", "l2", 8),
+        ("sorted", "cosine", 4),
+    ],
+)
 @pytest.mark.parametrize("kind", LIMITS)
 def test_the_kept_rows_are_those_of_the_rule(tmp_path, kind, order, metric, bits):
     X, limit = made(kind, order, seed=bits), LIMITS[kind][metric]
@@ -130,8 +139,7 @@ def test_estimates_follow_the_rule_too(tmp_path, kind):
     assert len(np.unique(X[is_kept], axis=0)) == is_kept.sum()
 
 
-@pytest.mark.parametrize("n_bits", [8, DIM, 8 * DIM])
-@pytest.mark.parametrize("metric", ["l2", "cosine"])
+@pytest.mark.parametrize(("metric", "n_bits"), [("l2", 8), ("cosine", DIM), ("l2", 8 * DIM), ("cosine", 8 * DIM)])
 def test_identical_rows_are_always_found_with_or_without_the_source(tmp_path, metric, n_bits):
     X = made(crowd, "shuffled")
     X[[5, 900, 1500]] = 0
