@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from distimvh.encoding.quantiser import Quantiser
+from distimvh.index.rows.columns import fetch_column
 from distimvh.index.spaces.nearest.collectors import Cells, RowCollector
 from distimvh.index.spaces.nearest.list_rows import copies_of, rows_of_lists
 from distimvh.index.spaces.nearest.near import Limit, code_error, probes_within
@@ -15,6 +16,7 @@ from distimvh.index.spaces.nearest.rule import Rule
 from distimvh.index.spaces.nearest.shelves import Shelf
 from distimvh.index.spaces.pairs import DistancePairs, Proposals, make_pairs
 from distimvh.kernels.nearest.best import Earliest
+from distimvh.kernels.nearest.rotate import row_lengths
 from distimvh.kernels.nearest.scan import NONE_EXCLUDED, Batch, scan, visitors
 from distimvh.kernels.nearest.tiles import scratch_for
 
@@ -91,9 +93,13 @@ class NearPairs(DistancePairs):
     def _search(
         self, collector: _EarliestCollector, rows: np.ndarray, vectors: np.ndarray, limit: Limit, depth: int
     ) -> Proposals:
-        collector.visit(probes_within(collector, vectors, limit, self.rule))
+        probes, quantiser = probes_within(collector, vectors, limit, self.rule), self.cells.quantiser
+        # The margin grows with the residual. Near a centroid, its rounded score may be far below the true one.
+        centroids = quantiser.centres[fetch_column(self.cells.exclusion.snapshot, rows, "cells")]
+        collector.bounds[:] = limit.bounds(quantiser, vectors, row_lengths(collector.queries - centroids) ** 2)
+        collector.visit(probes)
         counts, others, estimates = collector.found()
-        pairs = make_pairs(np.repeat(rows, counts), others, self.cells.quantiser.distances(estimates, vectors, counts))
+        pairs = make_pairs(np.repeat(rows, counts), others, quantiser.distances(estimates, vectors, counts))
         return Proposals(pairs, rows[counts == depth])
 
     def decoded(self, rows: np.ndarray) -> np.ndarray:
