@@ -55,8 +55,7 @@ def _holds_vectors(column: Any) -> bool:
 
 
 def _of_one_column(frame: Any, schema: pa.Schema, header: Header, column: int) -> FrameSource:
-    others = [number for number in range(len(schema)) if number != column]
-    source = FrameSource(as_numpy(_column(frame, column), header.where), header.where, frame, header.options, others)
+    source = FrameSource(as_numpy(_column(frame, column), header.where), header.where, frame, header.options, [column])
     source.doubt = dimension_columns.doubt_about_lists(schema, header, column, source.dim)
     return source
 
@@ -68,7 +67,7 @@ def _of_dimensions(frame: Any, schema: pa.Schema, chosen: Dimensions) -> FrameSo
 
     name, everything = chosen.header.where, list(range(len(schema)))
     rows = as_numpy(frame if chosen.columns == everything else _selected(frame, chosen.columns), name)
-    source = FrameSource(rows, name, frame, chosen.header.options, sorted(set(everything) - set(chosen.columns)))
+    source = FrameSource(rows, name, frame, chosen.header.options, chosen.columns)
     source.dimensions = chosen.names
     with np.errstate(all="ignore"):
         totals = dimension_doubts.about_totals(rows[-1], rows.sum(0, np.float64), len(rows)) if len(rows) else ""
@@ -111,7 +110,8 @@ def open_frame(frame: Any, name: str, options: Options) -> FrameSource:
 def items_of_frame(source: FrameSource) -> Any:
     """The columns beside a frame's vectors, if it has ids: a column or an index headed id, or an index of text."""
     frame, names = source.frame, frame_headings(source.frame)
-    has_ids = any(folded(names[column]) == "id" for column in source.other_columns)
+    others = sorted(set(range(len(names))) - set(source.columns))
+    has_ids = any(folded(names[column]) == "id" for column in others)
     if hasattr(frame, "iloc"):
         has_ids = has_ids or folded(str(frame.index.name)) == "id" or frame.index.inferred_type == "string"
-    return _selected(frame, source.other_columns) if has_ids else None
+    return _selected(frame, others) if has_ids else None

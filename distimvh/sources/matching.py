@@ -7,13 +7,13 @@ from typing import Any
 from distimvh.locations import locate
 from distimvh.sources.base import Options, Source
 from distimvh.sources.files import open_file
-from distimvh.sources.memory import FrameSource
+from distimvh.sources.memory import DaskFrameSource, FrameSource
 from distimvh.sources.vectors import as_array
 
 
 def read_again(source: Source, **changes: Any) -> Source:
     """A file or a data frame with other reading options. Any other source stays as it is."""
-    if isinstance(source, FrameSource):
+    if isinstance(source, FrameSource | DaskFrameSource):
         return as_array(source.frame, source.name, replace(source.options, **changes))
     if origin := source.origin:
         return open_file(locate(origin.url), origin.key, replace(origin.options, **changes))
@@ -22,7 +22,7 @@ def read_again(source: Source, **changes: Any) -> Source:
 
 def options_of(source: Source) -> Options:
     """The options that a source was opened with."""
-    if isinstance(source, FrameSource):
+    if isinstance(source, FrameSource | DaskFrameSource):
         return source.options
     return source.origin.options if source.origin else Options()
 

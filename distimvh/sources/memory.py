@@ -39,11 +39,11 @@ class ArraySource(Source):
 
 
 class FrameSource(ArraySource):
-    """The vectors of a data frame or an Arrow table. Its `other_columns`, by number, may become items."""
+    """The vectors of a data frame or an Arrow table. They lie in `columns`, by number."""
 
-    def __init__(self, array: np.ndarray, name: str, frame: Any, options: Options, other_columns: list[int]) -> None:
+    def __init__(self, array: np.ndarray, name: str, frame: Any, options: Options, columns: list[int]) -> None:
         super().__init__(array, name)
-        self.frame, self.options, self.other_columns = frame, options, other_columns
+        self.frame, self.options, self.columns = frame, options, columns
 
 
 class DaskSource(Source):
@@ -66,6 +66,15 @@ class DaskSource(Source):
         import dask
 
         return dask.delayed(ArraySource)(self.array[start:stop], self.name, start)
+
+
+class DaskFrameSource(DaskSource):
+    """The columns of a Dask data frame that are dimensions, as its first rows show them in `top`."""
+
+    def __init__(self, frame: Any, top: FrameSource) -> None:
+        super().__init__(frame.iloc[:, top.columns].to_dask_array(lengths=True), top.name)
+        self.frame, self.options, self.dimensions = frame, top.options, top.dimensions
+        self.doubt, self.doubt_of_width, self.note = top.doubt, top.doubt_of_width, top.note
 
 
 def _length(row: Any) -> int:

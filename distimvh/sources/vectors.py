@@ -12,7 +12,7 @@ from distimvh.sources.advice import not_numbers, refuse_doubts
 from distimvh.sources.base import Options, Source
 from distimvh.sources.files import is_path, open_file, split_key
 from distimvh.sources.format_names import CODE_READINGS, READERS
-from distimvh.sources.memory import ArraySource, DaskSource, comes_from, from_memory, is_frame
+from distimvh.sources.memory import ArraySource, DaskFrameSource, DaskSource, comes_from, from_memory, is_frame
 from distimvh.sources.narrow_floats import widened
 from distimvh.sources.packing import packing_in, unpacked
 
@@ -88,10 +88,13 @@ def _column_keys(columns: str | int | Sequence[str | int]) -> tuple[str, ...]:
 
 
 def _in_memory(data: Any, name: str, options: Options) -> ArraySource | DaskSource:
-    if not is_frame(data):
+    is_dask_frame = comes_from(data, "dask") and hasattr(data, "head") and data.ndim == 2
+    if not is_frame(data) and not is_dask_frame:
         return from_memory(data, name, options.allow_missing_chunks)
     from distimvh.sources.frames import open_frame
 
+    if is_dask_frame:
+        return DaskFrameSource(data, open_frame(data.partitions[0].compute(), name, options))
     return open_frame(data, name, options)
 
 

@@ -2,6 +2,7 @@
 
 import base64
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -163,6 +164,16 @@ def test_parts_are_matched_by_name_and_reopen_so(tmp_path, form):
     assert_finds(Index.open("i", sources="moved"), V)
     run("relink", "i", "moved")
     assert_finds(Index.open("i"), V)
+
+
+def test_a_dask_frame_follows_the_same_rules():
+    def lazy(columns):
+        return dd.from_pandas(pd.DataFrame(columns), npartitions=2)
+
+    np.testing.assert_array_equal(open_vectors(lazy(backwards(NUMBERED) | {"price": PRICES})).load(), V)
+    with pytest.raises(InputError, match="--skip-column price"):
+        open_vectors(lazy(NAMED | {"price": PRICES}))
+    assert_finds(Index.build(lazy(NAMED), "i"), lazy(backwards(NAMED)))
 
 
 def test_a_model_keeps_the_names_that_it_was_trained_on():
