@@ -45,7 +45,7 @@ def generate(path: Path, n_rows: int) -> Path:
 
 
 def cold(folder: Path, n_rows: int) -> Rows:
-    """The mean of ten queries, each with an empty cache. Only the model and the recall curve are mapped."""
+    """The mean of ten queries, each with an empty cache. Only the model and the recall calibration are mapped."""
     path, queries = folder / "index", clustered(10, 0)
     expected = Index.build(generate(folder / "corpus.zarr", n_rows), path).search(queries).rows
     files = [file for file in path.rglob("*") if file.is_file()]

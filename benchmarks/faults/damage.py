@@ -28,14 +28,14 @@ def every_file(folder: Path, method: str = "itq") -> Outcome:
     writer.add(folder / "b.npy", items={"id": [f"new {n}" for n in range(1000)], "n": range(1000)}, shard_rows=500)
     writer.delete(ids=["item 7"])
     clean, n_harms, named, refused = answers(writer), 0, 0, 0
-    curve = writer._handle.manifest.curve
+    calibration = writer._handle.manifest.calibration
     files = sorted(
         (file for file in path.rglob("*") if file.is_file()),
         key=lambda f: ([p for p in f.parts[len(path.parts) :] if p.isalpha()], f),
     )
     for file, neighbor in zip(files, files[1:] + files[:1], strict=True):
         original, older = file.read_bytes(), file.parent.name == "manifests" and int(file.stem) < writer.version
-        older |= file.name == "recall" and not (curve and file == path / curve.path)
+        older |= file.name == "recall" and not (calibration and file == path / calibration.path)
         for harm, data in _harmed(original, neighbor.read_bytes()).items():
             if data == original:
                 continue

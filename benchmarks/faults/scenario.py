@@ -39,7 +39,7 @@ def perform(step: str, folder: Path, path: Any, shard_rows: int = 250, **compute
 
 def answers(index: Index) -> Any:
     hits = index.search(X[:2], 10**4, where="n>=0", columns="n")
-    nearest = index.search(X[:20]).rows.tolist()  # Unlike the above, this depends on a recall curve.
+    nearest = index.search(X[:20]).rows.tolist()  # Unlike the above, this depends on a recall calibration.
     return hits.to_table().to_pydict(), nearest, index.get(rows=hits.rows[0]).codes.tobytes()
 
 

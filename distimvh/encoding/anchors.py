@@ -1,5 +1,6 @@
 """Points as 8-bit values with a step each, among which rows find their nearest by the scan's own product."""
 
+import copy
 import threading
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.jit import aligned_zeros, frozen, round_up
 from distimvh.kernels.nearest.best import make_best
-from distimvh.kernels.nearest.choose import Ranking, rank_anchors, visit_within
+from distimvh.kernels.nearest.choose import ProbeLimits, Ranking, rank_anchors, visit_within
 from distimvh.kernels.nearest.products import PANEL, QUERIES, TILE
 from distimvh.kernels.nearest.scan import no_visits
 from distimvh.kernels.nearest.tiles import empty_tiles, scratch_for
@@ -34,8 +35,21 @@ class Anchors:
         tiles.norms[:n], tiles.norms[n:], tiles.factors[:n] = squared if bonuses is None else -bonuses, np.inf, steps
         self._n, self._tiles, self._is_product = n, tiles, bonuses is not None
         self._origin = frozen(np.zeros((1, round_up(dim, LANES))), np.float32)
-        self._no_reaches = frozen(np.zeros(width), np.float32)
-        self._by_thread = threading.local()
+        self._width, self._by_thread = width, threading.local()
+
+    def only(self, wanted: np.ndarray) -> "Anchors":
+        """The same anchors with the same numbers, of which no row chooses one outside the mask `wanted`."""
+        return self._with_norms(np.where(wanted, self._tiles.norms[: self._n], np.inf))
+
+    def with_bonuses(self, bonuses: np.ndarray) -> "Anchors":
+        """The same anchors of the inner product, with other bonuses."""
+        return self._with_norms(-bonuses)
+
+    def _with_norms(self, values: np.ndarray) -> "Anchors":
+        changed, norms = copy.copy(self), aligned_zeros(self._tiles.norms.shape, np.float32)
+        norms[: self._n], norms[self._n :] = values, np.inf
+        changed._tiles, changed._by_thread = self._tiles._replace(norms=norms), threading.local()
+        return changed
 
     def __len__(self) -> int:
         return self._n
@@ -43,7 +57,7 @@ class Anchors:
     def _ranking(self, rows: np.ndarray) -> Ranking:
         assert rows.shape[1] == self._origin.shape[1]
         if not hasattr(self._by_thread, "ranking"):
-            scratch = scratch_for(rows.shape[1]), aligned_zeros((QUERIES, len(self._no_reaches)), np.float32)
+            scratch = scratch_for(rows.shape[1]), aligned_zeros((QUERIES, self._width), np.float32)
             self._by_thread.ranking = Ranking(self._tiles, self._origin, self._is_product, *scratch)
         return self._by_thread.ranking
 
@@ -56,10 +70,10 @@ class Anchors:
     def nearest(self, rows: np.ndarray) -> np.ndarray:
         return self.best_keys(rows, 1)[:, 0] & ROW_MASK
 
-    def within(self, rows: np.ndarray, limits: np.ndarray, reaches: np.ndarray | None = None) -> np.ndarray:
-        """The visits of each row to the anchors whose score, less their reach, is within its limit."""
-        padding = self._no_reaches[self._n :]
-        reaches = self._no_reaches if reaches is None else frozen(np.concatenate([reaches, padding]), np.float32)
-        visits = no_visits(len(rows), self._n)
-        visit_within(self._ranking(rows), frozen(rows, np.float32), reaches, frozen(limits, np.float32), visits)
+    def within(self, rows: np.ndarray, limits: ProbeLimits) -> np.ndarray:
+        """The visits of each row to the anchors within its limits."""
+        radii, visits = np.zeros(self._width, np.float32), no_visits(len(rows), self._n)
+        radii[: self._n] = limits.radii
+        limits = ProbeLimits(*(frozen(values, np.float32) for values in limits._replace(radii=radii)))
+        visit_within(self._ranking(rows), frozen(rows, np.float32), limits, visits)
         return visits

@@ -131,12 +131,7 @@ class Quantiser:
     @cached_property
     def ranking(self) -> Anchors:
         """What orders the cells for a query."""
-        return Anchors(self.anchors, self.steps, self.bonuses if self.is_product else None)
-
-    @cached_property
-    def bonuses(self) -> np.ndarray:
-        """For the inner product: how far beyond its anchor a cell's best row is expected to reach."""
-        return np.r_[_FIRST_REACH * self.spreads[:-1], 1e30]
+        return Anchors(self.anchors, self.steps, bonuses(self.spreads) if self.is_product else None)
 
     @cached_property
     def _query_frame(self) -> Frame:
@@ -212,6 +207,11 @@ class Quantiser:
 
     def embed(self, source: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
         raise InputError("a model of `nearest` has no real value behind each bit; use encode, or another method")
+
+
+def bonuses(spreads: np.ndarray) -> np.ndarray:
+    """For the inner product: how far beyond its anchor each cell's best row is expected to reach."""
+    return np.r_[_FIRST_REACH * spreads[:-1], 1e30]
 
 
 def _guide_width(dim: int) -> int:

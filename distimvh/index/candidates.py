@@ -51,6 +51,7 @@ class Candidates:
 
     `scores` are the scanner's own int32, where smaller is nearer. `distances` are set once rows have been measured.
     A scan for the best groups also gives each row's group, as in `rows.groups`, for the stages that come next.
+    Where scores are estimates, `errors` may give each query's standard error.
     """
 
     rows: np.ndarray
@@ -58,6 +59,7 @@ class Candidates:
     offsets: np.ndarray
     distances: np.ndarray | None = None
     groups: np.ndarray | None = None
+    errors: np.ndarray | None = None
 
     @classmethod
     def none(cls, n_queries: int) -> Self:
@@ -70,12 +72,14 @@ class Candidates:
             return parts[0]
         measured = [part.distances for part in parts if part.distances is not None]
         grouped = [part.groups for part in parts if part.groups is not None]
+        errors = [part.errors for part in parts if part.errors is not None]
         return cls(
             np.concatenate([part.rows for part in parts]),
             np.concatenate([part.scores for part in parts]),
             offsets_of(np.concatenate([part.counts for part in parts])),
             np.concatenate(measured) if measured else None,
             np.concatenate(grouped) if grouped else None,
+            np.concatenate(errors) if len(errors) == len(parts) else None,
         )
 
     def __len__(self) -> int:
@@ -92,19 +96,25 @@ class Candidates:
         low, high = self.offsets[start], self.offsets[stop]
         return self.taken(slice(low, high), self.offsets[start : stop + 1] - low)
 
+    def chosen(self, numbers: np.ndarray) -> "Candidates":
+        """The candidates of the queries with these numbers."""
+        counts = self.counts[numbers]
+        some = self.taken(concatenated(self.offsets[numbers], counts), offsets_of(counts))
+        return replace(some, errors=_part(self.errors, numbers))
+
     def taken(self, positions: Any, offsets: np.ndarray) -> "Candidates":
-        """The candidates at these positions, without their groups."""
+        """The candidates at these positions, without their groups and errors."""
         return Candidates(self.rows[positions], self.scores[positions], offsets, _part(self.distances, positions))
 
     def where(self, keep: np.ndarray) -> "Candidates":
         positions = np.flatnonzero(keep)
-        return self.taken(positions, positions.searchsorted(self.offsets))
+        return replace(self.taken(positions, positions.searchsorted(self.offsets)), errors=self.errors)
 
     def replaced(self, numbers: np.ndarray, others: "Candidates") -> "Candidates":
         """These candidates, but with `others` for the queries of these `numbers`."""
-        starts, counts = self.offsets[:-1].copy(), self.counts
-        starts[numbers], counts[numbers] = len(self.rows) + others.offsets[:-1], others.counts
-        return Candidates.stacked([self, others]).taken(concatenated(starts, counts), offsets_of(counts))
+        picks = np.arange(len(self))
+        picks[numbers] = len(self) + np.arange(len(others))
+        return Candidates.stacked([self, others]).chosen(picks)
 
     def best(self, k: int) -> "Candidates":
         """At most the first k of each query."""

@@ -7,7 +7,8 @@ from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart, shard_parts
 from distimvh.index.spaces import Space, space_of
 from distimvh.locations import Location, PathLike, locate
-from distimvh.runners import Runner
+from distimvh.progress import log
+from distimvh.runners import Runner, ThreadRunner
 from distimvh.storage.commits import manifest_file, read_newest
 from distimvh.storage.manifest import Manifest
 from distimvh.storage.snapshot import Snapshot
@@ -20,6 +21,7 @@ class Handle:
     links: Links = field(default_factory=Links)
     _space: Space | None = None
     _parts: list[ShardPart] | None = None
+    _warnings: set[str] = field(default_factory=set)
 
     @classmethod
     def open(cls, path: PathLike, runner: Runner) -> "Handle":
@@ -49,6 +51,15 @@ class Handle:
 
     def vectors(self) -> StoredVectors:
         return self.links.vectors(self.snapshot, self.space, self.runner)
+
+    def unchecked_vectors(self) -> StoredVectors:
+        """The same, for a search that may never read them: no source is opened to see that the workers reach it."""
+        return self.links.vectors(self.snapshot, self.space, ThreadRunner(1))
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            log.warning("%s: %s", self.root, message)
 
     def move_to(self, manifest: Manifest) -> None:
         if manifest.commit != self.manifest.commit:

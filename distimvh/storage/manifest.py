@@ -136,13 +136,14 @@ class LayerRef:
 
 
 @dataclass(frozen=True)
-class CurveRef:
-    """The measured recall, and the size that the index had then."""
+class CalibrationRef:
+    """The file of the recall calibration, and the size that the index had then."""
 
     name: str
     digest: str
     next_row: int
     n_rows: int
+    has_thresholds: bool = True  # False for a file of format 2, which was measured for another probe policy.
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -210,7 +211,7 @@ class Manifest:
     latest_batches: tuple[Batch, ...] = ()
     layer_pages: tuple[Page, ...] = ()
     latest_layers: tuple[LayerRef, ...] = ()
-    curve: CurveRef | None = None
+    calibration: CalibrationRef | None = None
     tombstones: tuple[Tombstones, ...] = ()
     dropped: tuple[DroppedRows, ...] = ()
     schema: str | None = None  # The item table's Arrow schema, in base64.

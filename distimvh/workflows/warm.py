@@ -22,7 +22,7 @@ from distimvh.kernels.hamming import scan as hamming_scan
 from distimvh.kernels.hamming.tiles import query_words
 from distimvh.kernels.hamming.topk import scan_input
 from distimvh.kernels.jit import KERNELS, frozen, unsaved_kernels
-from distimvh.kernels.nearest import best, choose, codes, recall, rotate, scan, tiles
+from distimvh.kernels.nearest import best, choose, codes, rotate, scan, tiles
 from distimvh.progress import phase
 from distimvh.sources.memory import ArraySource
 
@@ -116,18 +116,18 @@ def _nearest() -> None:
     codes.copy_included(placed, _NUMBERS, frozen(np.zeros(_N), np.uint8), tiles.empty_tiles(counts, _DIM))
 
     anchors = Anchors(*rounded(rotated))
-    keys, visits = anchors.best_keys(rotated, 1), anchors.within(rotated, np.zeros(_N))
+    keys, visits = anchors.best_keys(rotated, 1), anchors.within(rotated, choose.ProbeLimits(*np.zeros((4, _N))))
     choose.visit_listed(keys, _NUMBERS, visits)
     visits = frozen(visits, np.uint64)
     scan.renumber(visits, _NUMBERS, scan.no_visits(_N, _N))
 
     batch, found = scan.Batch(rotated, rotated, False, scan.NONE_EXCLUDED), best.make_best(_N, 1)
     by_group = best.BestGroups(_pool(), _one_group(len(placed.rows)), found.bounds)
-    for state in (found, by_group, best.Earliest(1, found.keys, found.bounds, _NUMBERS.copy())):
+    tally = best.Tally(_NUMBERS.copy(), found.bounds)
+    for state in (found, by_group, tally, best.Earliest(1, found.keys, found.bounds, _NUMBERS.copy())):
         scan.scan(placed, 0, batch, visits, tiles.scratch_for(_DIM), state)
     best.offer_all(found, _NUMBERS, frozen(keys, np.int64))
     best.estimates_of(_NUMBERS)
-    recall.count_found(np.zeros((1, 1)), np.zeros((1, 1)), np.zeros(1), 1, np.arange(1, 3))
 
 
 def _groups() -> None:

@@ -5,6 +5,7 @@ import platform
 
 import numpy as np
 import pytest
+from distimvh.kernels.nearest.recall import count_found
 from helpers import blobs, python
 
 from distimvh import train
@@ -13,7 +14,6 @@ from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.jit import frozen, round_up
 from distimvh.kernels.nearest import codes
 from distimvh.kernels.nearest.best import estimates_of, make_best
-from distimvh.kernels.nearest.recall import count_found
 from distimvh.kernels.nearest.rotate import make_frame, n_rounds, restored, rotate
 from distimvh.kernels.nearest.scan import NONE_EXCLUDED, Batch, no_visits, renumber, scan, visitors
 from distimvh.kernels.nearest.tiles import empty_tiles, scratch_for
@@ -164,13 +164,13 @@ for metric, model in zip(sys.argv[2::2], sys.argv[3::2]):
         index = distimvh.Index.build(X, folder, model, metric=metric)
         stored, hits = index.get(rows=range(len(X))), index.search(X[:100] + 1)
         digests = (hashlib.sha256(each).hexdigest() for each in (stored.codes, hits.rows, hits.distances))
-        print(metric, index._handle.manifest.curve.digest, *digests)
+        print(metric, index._handle.manifest.calibration.digest, *digests)
 """
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma,+popcnt,+bmi,+bmi2"), ("generic", "")])
-def test_the_same_codes_curve_and_answers_on_every_cpu(tmp_path, cpu, features):
+def test_the_same_codes_calibration_and_answers_on_every_cpu(tmp_path, cpu, features):
     np.save(tmp_path / "X.npy", X := blobs(3000, 37)[0])
     arguments = [ON_ANOTHER_CPU, tmp_path / "X.npy"]
     for metric, n_bits in {"l2": None, "cosine": 100, "ip": None}.items():

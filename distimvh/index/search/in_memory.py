@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.index.candidates import Queries
-from distimvh.index.search.pipeline import merge, scan, scan_tasks
-from distimvh.index.spaces.scanner import TopScanner
+from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.search.finding import merge, scan, scan_tasks
+from distimvh.index.spaces.scanner import TopScanner, unpacked
 from distimvh.kernels.hamming.scan import TopK
 from distimvh.kernels.hamming.topk import scan_input
 from distimvh.limits import MAX_BITS, check_result_size, whole_number
@@ -23,12 +23,12 @@ class _ArrayScanner(TopScanner):
     def prepare(self, queries: Queries) -> Queries:
         return queries
 
-    def best_keys(self, queries: Queries) -> np.ndarray:
+    def best(self, queries: Queries) -> Candidates:
         assert queries.codes is not None
         top = TopK(queries.codes, self.depth)
         for part in self.parts:
             top.feed(part)
-        return top.finish()
+        return unpacked(top.finish())
 
 
 def _packed(codes: np.ndarray, name: str) -> np.ndarray:

@@ -9,9 +9,10 @@ import numpy as np
 from distimvh.errors import SourceChangedError
 from distimvh.index.search import pipeline
 from distimvh.index.search.batches import RowBatches, SourceBatches
+from distimvh.index.search.close_calls import HeldByDriverError
 from distimvh.index.search.plan import Plan
 from distimvh.locations import Location
-from distimvh.progress import listening, phase
+from distimvh.progress import listening, log, phase
 from distimvh.ranges import in_steps
 from distimvh.results.folder import PartsFolder
 from distimvh.results.hits import Hits, Matches, join
@@ -45,9 +46,7 @@ class Job:
         return [Piece(span, span[1] - span[0]) for span in spans]
 
     def gather(self, pieces: Sequence[Piece]) -> list[Hits | Matches]:
-        with phase("search", sum(piece.size for piece in pieces), "queries") as advance:
-            tasks = [(self._for(piece), piece) for piece in pieces]
-            return self.runner.run(_answer_piece, tasks, done=lambda number, _: advance(pieces[number].size))
+        return self._run(pieces, [None] * len(pieces))
 
     def write(self, pieces: Sequence[Piece], folder: PartsFolder) -> None:
         """A part for each piece that lacks one."""
@@ -56,18 +55,34 @@ class Job:
         version = source.version() if source and source.origin else None
         if self.runner.is_remote:
             self.runner.check_reach([folder.marker, *(source.some_files() if source else [])])
-        with phase("search", sum(pieces[number].size for number in numbers), "queries") as advance:
-            tasks = [(self._for(pieces[number]), pieces[number], folder.part(number)) for number in numbers]
-            self.runner.run(_write_piece, tasks, done=lambda i, _: advance(pieces[numbers[i]].size))
+        self._run([pieces[number] for number in numbers], [folder.part(number) for number in numbers])
         if source and version and source.version() != version:
             raise SourceChangedError(f"{source.name} changed while it was being read; search again with --overwrite")
         folder.finish()
 
-    def _for(self, piece: Piece) -> Plan[Any]:
+    def _run(self, pieces: Sequence[Piece], files: Sequence[Location | None]) -> list[Any]:
+        """Each piece's result, unless it has a file. A piece that turns out to need the driver's arrays runs here."""
+        with phase("search", sum(piece.size for piece in pieces), "queries") as advance:
+            tasks = [(self._for(piece, self.runner), piece, file) for piece, file in zip(pieces, files, strict=True)]
+            answers: list[Any] = self.runner.run(_answer_piece, tasks, done=lambda i, _: advance(pieces[i].size))
+            if returned := [number for number, answer in enumerate(answers) if answer is None]:
+                here = ThreadRunner()
+                tasks = [(self._for(pieces[number], here), pieces[number], files[number]) for number in returned]
+                for number, answer in zip(returned, here.run(_answer_piece, tasks), strict=True):
+                    answers[number] = answer
+        for message in (message for _, warnings in answers for message in warnings):
+            self.plan.warn(message)
+        return [result for result, _ in answers]
+
+    def _for(self, piece: Piece, runner: Runner) -> Plan[Any]:
+        """The plan of one task."""
+        plan, close_calls = replace(self.plan, warn=log.warning), self.plan.close_calls
+        if runner.is_remote and close_calls and close_calls.vectors and not close_calls.vectors.is_stored:
+            plan = replace(plan, close_calls=replace(close_calls, vectors=None))
         if not isinstance(piece.queries, tuple):
-            return self.plan
-        query_ids = self.plan.query_ids and self.plan.query_ids.between(*piece.queries)
-        return replace(self.plan, batches=self.plan.batches.between(*piece.queries), query_ids=query_ids)
+            return plan
+        query_ids = plan.query_ids and plan.query_ids.between(*piece.queries)
+        return replace(plan, batches=plan.batches.between(*piece.queries), query_ids=query_ids)
 
 
 def _results(plan: Plan[Any], piece: Piece) -> Iterator[Hits | Matches]:
@@ -78,9 +93,14 @@ def _results(plan: Plan[Any], piece: Piece) -> Iterator[Hits | Matches]:
         yield from pipeline.run(plan)
 
 
-def _answer_piece(plan: Plan[Any], piece: Piece) -> Hits | Matches:
-    return join(list(_results(plan, piece)))  # type: ignore[type-var]
-
-
-def _write_piece(plan: Plan[Any], piece: Piece, file: Location) -> None:
-    write_table_file((result.to_table() for result in _results(plan, piece)), file, overwrite=True)
+def _answer_piece(plan: Plan[Any], piece: Piece, file: Location | None) -> tuple[Any, list[str]] | None:
+    """A piece's result, or None once it is in its file; and its warnings. None in all if it needs the driver."""
+    warnings: list[str] = []
+    results = _results(replace(plan, warn=warnings.append), piece)
+    try:
+        if file is None:
+            return join(list(results)), warnings  # type: ignore[type-var]
+        write_table_file((result.to_table() for result in results), file, overwrite=True)
+    except HeldByDriverError:
+        return None
+    return None, warnings

@@ -13,7 +13,7 @@ from distimvh.index.search.items import ItemReader
 from distimvh.index.search.plan import Plan, Request, make_batches
 from distimvh.index.search.refiners import Refiner, WithoutOwnRow
 from distimvh.index.search.rerank import MeasuringRefiner, Reranker, by_distance
-from distimvh.limits import distance_limit, whole_number
+from distimvh.limits import distance_limit, recall_target, whole_number
 from distimvh.progress import log
 from distimvh.results.hits import Matches
 from distimvh.runners import Runner
@@ -54,11 +54,14 @@ def plan_near(
     snapshot, space, max_matches = handle.snapshot, handle.space, whole_number("max_matches", max_matches)
     space.allow_distances()
     max_distance = distance_limit(max_distance, space.settings.metric)
+    recall = None if recall is None else recall_target(recall)
     with snapshot.reading():
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()
         vectors = vectors_if_at_hand(handle)
-        scanner = space.near(snapshot, parts, handle.runner, max_distance, max_matches, is_confirmed=bool(vectors))
+        scanner = space.near(
+            snapshot, parts, handle.runner, max_distance, max_matches, recall=recall, is_confirmed=bool(vectors)
+        )
         refiners: list[Refiner] = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []
         refiners += [_Confirm(Reranker(vectors, 0), max_distance)] if vectors else []
         batches = make_batches(handle, request, 1, vectors)

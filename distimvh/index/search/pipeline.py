@@ -1,19 +1,18 @@
 """The one pipeline that every search runs through."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.candidates import Queries
+from distimvh.index.search.finding import find
 from distimvh.index.search.forms import HitsForm
 from distimvh.index.search.plan import Plan
-from distimvh.index.search.refiners import Refiner
-from distimvh.index.spaces.scanner import Route, Scanner
 from distimvh.limits import check_result_size, too_many_matches
 from distimvh.progress import phase
+from distimvh.ranges import in_steps
 from distimvh.results.hits import Hits, Matches, Result, join
-from distimvh.runners import Runner, ThreadRunner
 
-_IN_THIS_TASK = ThreadRunner(1)
+_SAMPLED_QUERIES, _COUNTED_AT_ONCE = 64, 2048
 
 
 def run(plan: Plan[Result]) -> Iterator[Result]:
@@ -22,27 +21,16 @@ def run(plan: Plan[Result]) -> Iterator[Result]:
     with plan.snapshot.reading(), phase("search", len(plan.batches), "queries") as advance:
         for number, batch in enumerate(plan.batches):
             queries = scanner.prepare(batch)
-            found = _find(scanner, plan.refiners, queries, runner)
+            found = find(scanner, plan.refiners, queries, runner)
             if number == 0 and not len(found.rows):
                 _explain_no_hits(plan)
+            if plan.close_calls:
+                found = plan.close_calls.settle(found, queries, runner, plan.warn)
             found = scanner.estimated(plan.form.trim(found), queries)
             hamming = scanner.hamming(found, queries, runner)
             for piece in plan.items.attach(found):
                 yield _with_query_ids(plan, plan.form.result(piece, hamming, queries))
             advance(len(queries))
-
-
-def _find(scanner: Scanner, refiners: Sequence[Refiner], queries: Queries, runner: Runner) -> Candidates:
-    """Route, scan, merge and refine; and do so again for any queries that the scanner has a wider search for."""
-    route = scanner.route(queries, runner)
-    in_tasks, after_merge = _place_refiners(refiners, route, runner)
-    scanning = _IN_THIS_TASK if route.on_driver else runner
-    scanned = scanning.run(scan, scan_tasks(route, queries, in_tasks), sticky=True)
-    found = merge(scanner, route, scanned)
-    found = _refine(after_merge, found, queries, runner)
-    if retry := scanner.retry(found):
-        return found.replaced(retry.numbers, _find(retry.scanner, refiners, queries.chosen(retry.numbers), runner))
-    return found
 
 
 def gather(plan: Plan[Hits]) -> Hits:
@@ -53,6 +41,10 @@ def gather(plan: Plan[Hits]) -> Hits:
 
 
 def gather_matches(plan: Plan[Matches], max_matches: int) -> Matches:
+    """The matches of all batches as one result, if there are at most `max_matches`."""
+    if len(plan.batches) > plan.batches.size:
+        with plan.snapshot.reading():
+            _refuse_early(plan, max_matches)
     found, n_matches = [], 0
     for matches in run(plan):
         found.append(matches)
@@ -62,9 +54,22 @@ def gather_matches(plan: Plan[Matches], max_matches: int) -> Matches:
     return join(found)
 
 
-def scan(scanner: Scanner, queries: Queries, refiners: Sequence[Refiner]) -> Candidates:
-    """What one task does: scan its parts for its queries, and apply the refiners that were placed with it."""
-    return _refine(refiners, scanner.scan(queries), queries, _IN_THIS_TASK)
+def _refuse_early(plan: Plan[Matches], max_matches: int) -> None:
+    """If a sample of the queries suggests too many matches in all, count them before any is collected."""
+
+    def count(queries: Queries) -> int:
+        scanner = plan.scanner.route(queries, plan.runner).scanners[0]
+        return max(0, (scanner.fewest_matches(queries) or 0) - (queries.own_rows is not None) * len(queries))
+
+    n_matches = 0
+    for number, batch in enumerate(plan.batches):
+        if number == 0:
+            sample = batch.between(0, min(len(batch), _SAMPLED_QUERIES))
+            if count(sample) * len(plan.batches) <= max_matches * len(sample) // 2:
+                return
+        for span in in_steps(0, len(batch), _COUNTED_AT_ONCE):
+            if (n_matches := n_matches + count(batch.between(*span))) > max_matches:
+                raise too_many_matches(max_matches)
 
 
 def _with_query_ids(plan: Plan[Result], result: Result) -> Result:
@@ -80,33 +85,3 @@ def _explain_no_hits(plan: Plan[Result]) -> None:
         from distimvh.index.rows.filter_hints import warn_if_unmatched
 
         warn_if_unmatched(plan.snapshot, plan.where, plan.runner)
-
-
-def _place_refiners(
-    refiners: Sequence[Refiner], route: Route, runner: Runner
-) -> tuple[Sequence[Refiner], Sequence[Refiner]]:
-    """A task that scans the whole index can refine its own candidates, which then never travel."""
-    is_whole = len(route.scanners) == 1 and not route.on_driver
-    if is_whole and all(refiner.fits_in_tasks(runner) for refiner in refiners):
-        return refiners, ()
-    return (), refiners
-
-
-def scan_tasks(route: Route, queries: Queries, refiners: Sequence[Refiner]) -> list[tuple[Scanner, Queries, object]]:
-    """The arguments of `scan`. Vectors travel only to tasks that read them."""
-    if not refiners and not route.scanners[0].reads_vectors and queries.vectors is not None:
-        queries = queries.without_vectors()
-    return [(scanner, queries.between(*span), refiners) for span in route.ranges for scanner in route.scanners]
-
-
-def merge(scanner: Scanner, route: Route, scanned: list[Candidates]) -> Candidates:
-    """One batch's candidates, from the results of its `scan_tasks`."""
-    if (n := len(route.scanners)) > 1:
-        scanned = [scanner.merge(scanned[start : start + n]) for start in range(0, len(scanned), n)]
-    return Candidates.stacked(scanned)
-
-
-def _refine(refiners: Sequence[Refiner], found: Candidates, queries: Queries, runner: Runner) -> Candidates:
-    for refiner in refiners:
-        found = refiner.refine(found, queries, runner)
-    return found

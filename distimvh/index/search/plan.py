@@ -12,6 +12,7 @@ from distimvh.index.links.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart, filtered
 from distimvh.index.search.across_views import ViewReranker
 from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size
+from distimvh.index.search.close_calls import CloseCalls, CloseGroups, CloseRows, Warn
 from distimvh.index.search.collapse import Collapse, rerank_quota
 from distimvh.index.search.forms import Form, HitsForm, MatchesForm
 from distimvh.index.search.items import ItemReader
@@ -23,6 +24,7 @@ from distimvh.index.spaces.grouped import GroupScanner
 from distimvh.index.spaces.scanner import Scanner, share_out
 from distimvh.kernels.groups import Quota
 from distimvh.limits import check_result_size, recall_target, whole_number
+from distimvh.progress import log
 from distimvh.results.hits import Hits, Matches, Result
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
@@ -57,6 +59,8 @@ class Plan(Generic[Result]):
     form: Form[Result]
     where: Any = None  # The filter as it was given, to explain an empty result.
     query_ids: QueryIds | None = None
+    close_calls: CloseCalls | None = None
+    warn: Warn = log.warning
 
 
 def plan_nearest(
@@ -77,7 +81,8 @@ def plan_nearest(
         raise InputError(f"rerank={rerank:,} gives fewer candidates than k={k:,}; raise it to at least k")
     check_result_size(1, depth)
     are_stored = isinstance(request.queries, np.ndarray)
-    wish = Wish(k, depth, are_stored, request.view, probes, None if recall is None else recall_target(recall))
+    recall = None if recall is None else recall_target(recall)
+    wish = Wish(k, depth, are_stored, request.view, probes, recall, reranks=rerank is not None)
     if per is not None:
         from distimvh.index.rows.groups import make_grouping
 
@@ -88,6 +93,9 @@ def plan_nearest(
         handle.check_workers()
         vectors = None if rerank is None else stored_vectors(handle, request)
         scanner = handle.space.nearest(snapshot, parts, handle.runner, wish)
+        close_calls = None
+        if test := scanner.close_call_test():
+            close_calls, depth = CloseRows(test, handle.unchecked_vectors(), scanner), test.depth
         refiners: list[Refiner] = [WithoutOwnRow(depth)] if are_stored else []
         if vectors:
             refiners.append(_reranker(vectors, request.view, k))
@@ -96,9 +104,8 @@ def plan_nearest(
         batches = make_batches(handle, request, depth, vectors)
         if isinstance(batches, RowBatches) and len(batches) > batches.size:
             k = min(k, _fewest_others(parts, handle.runner, batches.rows))
-    return Plan(
-        snapshot, handle.runner, batches, scanner, refiners, items, HitsForm(k), request.where, request.query_ids
-    )
+    stages = batches, scanner, refiners, items, HitsForm(k)
+    return Plan(snapshot, handle.runner, *stages, request.where, request.query_ids, close_calls, handle.warn_once)
 
 
 def _plan_groups(
@@ -113,6 +120,7 @@ def _plan_groups(
         handle.check_workers()
         inner = handle.space.nearest(snapshot, parts, runner, wish)
         vectors = stored_vectors(handle, request) if rerank or _needs_source(handle, wish, inner) else None
+        depth = test.depth if (test := inner.close_call_test()) else depth
         census = take_census(parts, runner, grouping, limit=depth + 1)
         n_groups = max(1, min(depth, census.n_groups))
         quota, refiners = Quota(n_groups), []
@@ -122,7 +130,9 @@ def _plan_groups(
         scanner = GroupScanner(inner.parts, inner, grouping, quota, n_needed=n_groups)
         batches = make_batches(handle, request, quota.n_hits, vectors)
         k = min(k, census.fewest_for(batches.rows) if isinstance(batches, RowBatches) else census.n_groups)
-    return Plan(snapshot, runner, batches, scanner, refiners, items, HitsForm(k), request.where, request.query_ids)
+    close_calls = CloseGroups(test, handle.unchecked_vectors(), scanner) if test else None
+    stages = batches, scanner, refiners, items, HitsForm(k)
+    return Plan(snapshot, runner, *stages, request.where, request.query_ids, close_calls, handle.warn_once)
 
 
 def plan_within(handle: Handle, request: Request, radius: int, max_matches: int) -> Plan[Matches]:

@@ -52,6 +52,7 @@ class Wish(NamedTuple):
     view: str | None
     probes: int | None
     recall: float | None
+    reranks: bool = False
 
 
 @dataclass(frozen=True)
@@ -120,8 +121,8 @@ class Space(ABC):
         """The vectors or the codes that the index itself has for stored rows."""
         return None, fetch_column(snapshot, rows, "codes")
 
-    def measure_recall(self, snapshot: Snapshot, runner: Runner, exact: Callable[[], Any]) -> bytes | None:
-        """A curve to store with a proposed version, if it uses one. `exact()` gives distances from the source."""
+    def calibrate(self, snapshot: Snapshot, runner: Runner, exact: Callable[[], Any]) -> bytes | None:
+        """A calibration to store with a proposed version, if it uses one. `exact()` gives distances from the source."""
         return None
 
     def describe(self, snapshot: Snapshot) -> dict[str, Any]:
@@ -153,6 +154,7 @@ class Space(ABC):
         max_distance: float,
         max_matches: int,
         *,
+        recall: float | None,
         is_confirmed: bool,
     ) -> Scanner:
         """A scanner for the rows within a distance. If they will be confirmed, it adds those that may be."""
@@ -175,10 +177,6 @@ class Space(ABC):
                 f"{self.root} cannot aim for a recall; leave out --recall (recall=), use `distimvh tune`, or run "
                 "`distimvh retrain --method nearest`"
             )
-
-    @cached_property
-    def _warned(self) -> set[object]:
-        return set()
 
     def check_queries(self, queries: Source, view: str | None) -> None:
         """Refuse queries that this space cannot compare with its rows."""

@@ -17,10 +17,9 @@ from distimvh.index.spaces.anchored import AnchoredSpace, probing_efforts
 from distimvh.index.spaces.base import Effort, Space, Wish
 from distimvh.index.spaces.cell_blocks import CellBlock, cell_blocks
 from distimvh.index.spaces.grouped import RowScanner
-from distimvh.index.spaces.scanner import share_out
+from distimvh.index.spaces.scanner import share_out, unpacked
 from distimvh.kernels.cells.scan import CellTopGroups, CellTopK, Rotated, Visits, residual_hamming
 from distimvh.kernels.groups import Pool
-from distimvh.kernels.hamming.topk import NO_HIT
 from distimvh.kernels.rerank import group_by_piece
 from distimvh.kernels.rows import hash_rows
 from distimvh.limits import max_magnitude, whole_number
@@ -58,13 +57,13 @@ class _CellScanner(RowScanner):
             self.space.warn_of_queries(vectors, None)
         return queries
 
-    def best_keys(self, queries: Queries) -> np.ndarray:
+    def best(self, queries: Queries) -> Candidates:
         if not self.counts.any():
-            return np.full((len(queries), self.depth), NO_HIT)
+            return Candidates.none(len(queries))
         top = CellTopK(*self._probe(queries), self.depth)
         for block in self.parts:
             top.feed(block.load())
-        return top.finish()
+        return unpacked(top.finish())
 
     def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
         if self.counts.any():

@@ -25,8 +25,11 @@ class RowScanner(TopScanner):
     """What a space gives for a search: it finds the best rows, or passes rows to a pool that keeps the best groups."""
 
     @abstractmethod
-    def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
-        """Add the key of every row that `best_keys` would consider, but for any that miss a cut of the pool's."""
+    def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> np.ndarray | None:
+        """Add the key of every row that `best` would consider, but for any that miss a cut of the pool's.
+
+        Returns the candidates' `errors`, if they have any.
+        """
 
     @property
     def query_bytes(self) -> int:
@@ -93,8 +96,8 @@ class GroupScanner(Scanner):
 
     def _scan_together(self, queries: Queries) -> Candidates:
         pool = make_pool(len(queries), self.quota, queries.own_rows)
-        self.inner.fill(pool, queries, self.grouping)
-        return _candidates(pool)
+        errors = self.inner.fill(pool, queries, self.grouping)
+        return replace(_candidates(pool), errors=errors)
 
 
 def _candidates(pool: Pool) -> Candidates:

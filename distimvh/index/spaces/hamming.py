@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.index.candidates import Queries
+from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.spaces.base import Effort, Exam, Space, Wish
 from distimvh.index.spaces.grouped import RowScanner
@@ -15,7 +15,7 @@ from distimvh.index.spaces.hamming_codes import eligible_codes, eligible_codes_a
 from distimvh.index.spaces.histograms import histograms
 from distimvh.index.spaces.lengths import glimpse
 from distimvh.index.spaces.radius import RadiusScanner
-from distimvh.index.spaces.scanner import Scanner
+from distimvh.index.spaces.scanner import Scanner, unpacked
 from distimvh.kernels.groups import Pool
 from distimvh.kernels.hamming.scan import TopGroups, TopK
 from distimvh.metrics.scores import Scores, score_counts
@@ -37,12 +37,12 @@ class _HammingScanner(RowScanner):
     def prepare(self, queries: Queries) -> Queries:
         return with_codes(queries, self.space, self.view)
 
-    def best_keys(self, queries: Queries) -> np.ndarray:
+    def best(self, queries: Queries) -> Candidates:
         assert queries.codes is not None
         top = TopK(queries.codes, self.depth)
         for part in self.parts:
             top.feed(eligible_codes(part))
-        return top.finish()
+        return unpacked(top.finish())
 
     def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
         assert queries.codes is not None

@@ -34,6 +34,22 @@ class Retry(NamedTuple):
     scanner: "Scanner"
 
 
+@dataclass(frozen=True)
+class CloseCallTest(ABC):
+    """Tells which queries' first k hits a scanner's estimates cannot be trusted with. It needs `depth` candidates."""
+
+    k: int
+    depth: int
+
+    @abstractmethod
+    def doubtful(self, found: Candidates) -> np.ndarray:
+        """The numbers of those queries."""
+
+    @abstractmethod
+    def rivals(self, found: Candidates) -> np.ndarray:
+        """A mask of the candidates that may be among their query's true first k."""
+
+
 def share_out(parts: Sequence[Any], n_groups: int) -> list[Sequence[Any]]:
     """Neighbouring parts in at most `n_groups` groups of about equal `nbytes`."""
     if n_groups == 1 or len(parts) <= 1:
@@ -74,6 +90,14 @@ class Scanner(ABC):
         """What to search again, given the refined candidates from the whole index."""
         return None
 
+    def close_call_test(self) -> CloseCallTest | None:
+        """The test for queries to re-rank unasked, if the scores are estimates that may need it."""
+        return None
+
+    def fewest_matches(self, queries: Queries) -> int | None:
+        """A number of matches that a lookup is sure to reach, if counting them costs far less than finding them."""
+        return None
+
     def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> np.ndarray | None:
         """The Hamming distance of each final hit, if it has one."""
         return found.scores
@@ -95,12 +119,12 @@ class TopScanner(Scanner):
     n_bytes: int
 
     @abstractmethod
-    def best_keys(self, queries: Queries) -> np.ndarray:
-        """Sorted keys, (queries, depth), ending in NO_HIT where there are fewer rows."""
+    def best(self, queries: Queries) -> Candidates:
+        """The best rows of at most `queries_at_once` queries."""
 
     @property
     def queries_at_once(self) -> int:
-        """How many queries `best_keys` can take within a task's share of memory."""
+        """How many queries `best` can take within a task's share of memory."""
         return TASK_BYTES // (32 * (self.depth + self.n_bytes))
 
     def route(self, queries: Queries, runner: Runner) -> Route:
@@ -123,7 +147,7 @@ class TopScanner(Scanner):
         if not self.depth or not len(queries):
             return Candidates.none(len(queries))
         ranges = in_steps(0, len(queries), max(1, self.queries_at_once))
-        return Candidates.stacked([unpacked(self.best_keys(queries.between(*span))) for span in ranges])
+        return Candidates.stacked([self.best(queries.between(*span)) for span in ranges])
 
     def merge(self, found: Sequence[Candidates]) -> Candidates:
         keys = np.hstack([part.grid(keys_of(part), NO_HIT) for part in found])

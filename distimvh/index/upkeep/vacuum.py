@@ -84,7 +84,7 @@ class _Kept:
     def _keep_cells(self, snapshot: Snapshot, pages: set[Page]) -> None:
         unread = tuple(page for page in snapshot.manifest.layer_pages if page not in pages)
         pages.update(unread)
-        paths = [snapshot.manifest.curve.path] if snapshot.manifest.curve else []
+        paths = [snapshot.manifest.calibration.path] if snapshot.manifest.calibration else []
         for layer in set(replace(snapshot.layers, pages=unread)) - self._layers:
             self._layers.add(layer)
             paths += [f"cells/{layer.name}/layer.json", *(file.path for file in read_layer(snapshot.root, layer))]

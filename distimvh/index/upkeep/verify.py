@@ -56,8 +56,8 @@ def _damage(handle: Handle) -> tuple[int, dict[Location, str]]:
     for page in manifest.pages:
         problems[root / page_path(page)] = _problem(read_checked, root / page_path(page), page.digest)
     is_listed = not any(problems[root / page_path(page)] for page in manifest.pages)
-    if manifest.curve:
-        files.append((root / manifest.curve.path, manifest.curve.digest))
+    if manifest.calibration:
+        files.append((root / manifest.calibration.path, manifest.calibration.digest))
     for layer in snapshot.layers if is_listed else ():
         problem = problems[layer_file(root, layer)] = _problem(read_checked, layer_file(root, layer), layer.digest)
         if not problem:

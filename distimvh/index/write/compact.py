@@ -7,6 +7,7 @@ from itertools import groupby
 from distimvh.index.handle import Handle
 from distimvh.index.rows.eligible import ShardPart, shard_parts
 from distimvh.index.spaces import space_of
+from distimvh.index.write.calibration import Calibration, lacks_thresholds
 from distimvh.index.write.compact_layers import compact_layers, deleted_shares
 from distimvh.index.write.copying import Run, rewrite
 from distimvh.index.write.dropping import DroppedRowKeeper
@@ -90,16 +91,17 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
         dropped = RowSet.union(base.deleted.within(shard.start, shard.stop) for shard in old)
         old_keys, n_dropped = {shard.key for shard in old}, len(dropped)
         keeper = DroppedRowKeeper(transaction)
+        calibrated = Calibration(transaction, handle.links).applied_to
 
         def change(now: Snapshot) -> Manifest | None:
             if not old and not old_layers:
-                return None
+                return calibrated(now.manifest) if lacks_thresholds(now.manifest) else None
             layers = set(now.layers)
             if not (old_keys <= {shard.key for shard in now.shards} and layers.issuperset(old_layers)):
                 raise StaleError(f"{now.root}: another writer has rewritten the same shards")
             refs = sorted([*_references_without(now, old_keys), *(ref for ref, _ in new)], key=lambda r: r.first_row)
             batches = now.batches.paged(now.manifest.epoch, transaction.written, as_one=True)
-            return replace(
+            compacted = replace(
                 keeper.applied_to(transaction.with_tombstones(now.manifest, removed=dropped), now, dropped),
                 segment_pages=(),
                 latest_segments=tuple(refs),
@@ -111,6 +113,7 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
                 latest_batches=batches.latest,
                 stored_rows=now.manifest.stored_rows - n_dropped,
             )
+            return calibrated(compacted) if lacks_thresholds(compacted) else compacted
 
         changed = transaction.apply("compact", change)
         return Outcome(changed, n_dropped, sum(len(segment.receipts) for _, segment in new))

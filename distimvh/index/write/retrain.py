@@ -81,7 +81,7 @@ class _Retraining:
             latest_layers=tuple(
                 layer for ref, segment in self.written for layer in segment.layers_at(ref.first_row, ref.stop_row)
             ),
-            curve=None,
+            calibration=None,
             tombstones=(),
             stored_rows=n_rows,
             baseline=make_baseline(self.space, misfits, n_rows, now.manifest.next_row),

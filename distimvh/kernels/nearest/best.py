@@ -38,6 +38,13 @@ class BestGroups(NamedTuple):
     bounds: np.ndarray
 
 
+class Tally(NamedTuple):
+    """Takes the place of `Best` in a scan that only counts the rows within each query's fixed bound."""
+
+    counts: np.ndarray
+    bounds: np.ndarray
+
+
 class Earliest(NamedTuple):
     """Takes the place of `Best` in a scan for the k earliest rows within a fixed bound. A key is row, then score.
 
@@ -152,7 +159,17 @@ def _offer_early_row(best: Earliest, query: int, key: int, slot: int) -> None:
 
 
 @step
-def _wants_any(best: Best | BestGroups, query: int, row: int) -> bool:
+def _count_row(best: Tally, query: int, key: int, slot: int) -> None:
+    best.counts[query] += 1
+
+
+@step
+def _prefetch_count(best: Tally, query: int) -> None:
+    simd.prefetch(best.counts, query)
+
+
+@step
+def _wants_any(best: Best | BestGroups | Tally, query: int, row: int) -> bool:
     return True
 
 
@@ -161,10 +178,12 @@ def _wants_early(best: Earliest, query: int, row: int) -> bool:
     return row < best.limits[query]
 
 
-offer = step_by_state({Best: _offer_row, BestGroups: _offer_group, Earliest: _offer_early_row})
-prefetch = step_by_state({Best: _prefetch_rows, BestGroups: _prefetch_groups, Earliest: _prefetch_rows})
+offer = step_by_state({Best: _offer_row, BestGroups: _offer_group, Tally: _count_row, Earliest: _offer_early_row})
+prefetch = step_by_state(
+    {Best: _prefetch_rows, BestGroups: _prefetch_groups, Tally: _prefetch_count, Earliest: _prefetch_rows}
+)
 # Whether a query has any use for rows from this one on. A cell's rows ascend.
-wants = step_by_state({Best: _wants_any, BestGroups: _wants_any, Earliest: _wants_early})
+wants = step_by_state({Best: _wants_any, BestGroups: _wants_any, Tally: _wants_any, Earliest: _wants_early})
 
 
 @kernel

@@ -23,16 +23,21 @@ class Ranking(NamedTuple):
     scores: np.ndarray
 
 
-class _Within(NamedTuple):
-    """The arguments of `visit_within`."""
+class ProbeLimits(NamedTuple):
+    """Which lists each query probes. S is a centroid's score, ρ its list's radius, and D the query's `kth` estimate.
 
-    reaches: np.ndarray
-    limits: np.ndarray
-    visits: np.ndarray
+    By distance, a list is probed if S ≤ `scores`, or if a row at radius ρ would come within D at an angle whose cosine
+    is at most `needs`: S + ρ² − D ≤ 2·needs·ρ·√S. By the inner product, it is probed if S − D ≤ needs·ρ.
+    """
+
+    scores: np.ndarray
+    kth: np.ndarray
+    needs: np.ndarray
+    radii: np.ndarray
 
 
 _NO_BEST = make_best(0, 0)
-_NO_VISITS = _Within(frozen([], np.float32), frozen([], np.float32), np.empty((0, 0), np.uint64))
+_NO_LIMITS, _NO_VISITS = ProbeLimits(*[frozen([], np.float32)] * 4), np.empty((0, 0), np.uint64)
 
 
 @step
@@ -62,8 +67,23 @@ def _bound(ranking: Ranking, at: int, k: int) -> Any:
     return bound
 
 
+@step
+def _probed_lanes(ranking: Ranking, at: int, cell: int, limits: ProbeLimits, query: int) -> int:
+    """The mask of the lists to probe, in the panel from `cell` on. x·|x| keeps the order, and spares a square root."""
+    scores, radii = simd.load(ranking.scores, at + cell, PANEL), simd.load(limits.radii, cell, PANEL)
+    need, kth = limits.needs[query], limits.kth[query]
+    if ranking.is_product:
+        lanes = simd.lanes_at_most(scores - radii * need, kth)
+    else:
+        gap = simd.fma(radii, radii, scores) - kth
+        reach = radii * radii * scores * (np.float32(4) * need * abs(need))
+        lanes = simd.lanes_at_most(gap * simd.absolute(gap) - reach, np.float32(0))
+        lanes |= simd.lanes_at_most(scores, limits.scores[query])
+    return lanes & simd.lanes_at_most(scores, UNBOUNDED)
+
+
 @kernel
-def _choose(ranking: Ranking, queries: np.ndarray, best: Best, within: _Within) -> None:
+def _choose(ranking: Ranking, queries: np.ndarray, best: Best, limits: ProbeLimits, visits: np.ndarray) -> None:
     """Fill `best` if it has room, and otherwise the visits. They share a kernel since `_score` is slow to compile."""
     width = ranking.scores.shape[1]
     for first in range(0, len(queries), QUERIES):
@@ -80,11 +100,9 @@ def _choose(ranking: Ranking, queries: np.ndarray, best: Best, within: _Within) 
                         offer(best, query, key_of(ranking.scores, at + number, number), 0)
                         lanes &= lanes - 1
             else:
-                limit = min(within.limits[query], UNBOUNDED)
-                words, bit = within.visits[query // GROUP], np.uint64(1) << np.uint64(query % GROUP)
+                words, bit = visits[query // GROUP], np.uint64(1) << np.uint64(query % GROUP)
                 for cell in range(0, width, PANEL):
-                    scores = simd.load(ranking.scores, at + cell, PANEL) - simd.load(within.reaches, cell, PANEL)
-                    lanes = simd.lanes_at_most(scores, limit)
+                    lanes = _probed_lanes(ranking, at, cell, limits, query)
                     while lanes:
                         words[np.uint64(cell + simd.trailing_zeros(lanes))] |= bit
                         lanes &= lanes - 1
@@ -93,14 +111,12 @@ def _choose(ranking: Ranking, queries: np.ndarray, best: Best, within: _Within) 
 def rank_anchors(ranking: Ranking, queries: np.ndarray, best: Best) -> None:
     """Offer each query's best anchors to `best`."""
     assert best.k > 0
-    _choose(ranking, queries, best, _NO_VISITS)
+    _choose(ranking, queries, best, _NO_LIMITS, _NO_VISITS)
 
 
-def visit_within(
-    ranking: Ranking, queries: np.ndarray, reaches: np.ndarray, limits: np.ndarray, visits: np.ndarray
-) -> None:
-    """Have each query visit the cells whose anchor's score, less the cell's reach, is within its limit."""
-    _choose(ranking, queries, _NO_BEST, _Within(reaches, limits, visits))
+def visit_within(ranking: Ranking, queries: np.ndarray, limits: ProbeLimits, visits: np.ndarray) -> None:
+    """Mark in `visits` the lists that lie within each query's limits."""
+    _choose(ranking, queries, _NO_BEST, limits, visits)
 
 
 @kernel

@@ -1,23 +1,26 @@
 """What a batch of queries has found so far in the cells that it has visited: its best rows, or its best groups."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distimvh.encoding.quantiser import Quantiser
+from distimvh.cache import CACHE
+from distimvh.encoding.anchors import Anchors
+from distimvh.encoding.quantiser import Quantiser, bonuses
 from distimvh.index.candidates import offsets_of
 from distimvh.index.spaces.base import Space
+from distimvh.index.spaces.nearest.calibration import Calibration, load_calibration
 from distimvh.index.spaces.nearest.exclusion import Exclusion
 from distimvh.index.spaces.nearest.shelves import CellStore, Shelf
 from distimvh.kernels.groups import Pool, Quota, add_hits, cuts_of, make_pool, sorted_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
 from distimvh.kernels.jit import frozen
-from distimvh.kernels.nearest.best import UNBOUNDED, BestGroups, estimates_of, make_best, offer_all
+from distimvh.kernels.nearest.best import UNBOUNDED, BestGroups, Tally, estimates_of, make_best, offer_all
 from distimvh.kernels.nearest.scan import NONE_EXCLUDED, Batch, no_visits, renumber, scan, visitors
-from distimvh.kernels.nearest.tiles import scratch_for
+from distimvh.kernels.nearest.tiles import Tiles, scratch_for
 from distimvh.runners import Runner
 
 if TYPE_CHECKING:
@@ -25,6 +28,8 @@ if TYPE_CHECKING:
 
 _GATHER_BELOW = 0.3  # Under this share of eligible rows, copying them out beats scanning past the others,
 _GATHER_FROM_VISITS = 6  # if a cell has this many visitors.
+_CROWDED_FROM = 4  # Times the mean size of a list. A longer one may be mostly copies of a row,
+_THINNED_FROM_VISITS = 32  # which are worth leaving out for so many visitors.
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,37 @@ class Cells:
     @cached_property
     def quantiser(self) -> Quantiser:
         return self.space.quantiser()  # type: ignore[attr-defined]
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        return load_calibration(self.exclusion.snapshot)
+
+    def with_calibration(self, calibration: Calibration) -> "Cells":
+        """The same lists for this process alone, with a calibration that is not stored yet."""
+        cells = replace(self)
+        vars(cells)["calibration"] = calibration
+        return cells
+
+    @cached_property
+    def ranking(self) -> Anchors:
+        """The centroids of the lists with an eligible row."""
+        ranking, lists = self.quantiser.ranking, self.exclusion.lists
+        if self.quantiser.is_product and self.radii is not None:
+            key, version = ("ranking", self.store.root.url), (self.quantiser, self.calibration)
+            ranking = CACHE.get(key, partial(ranking.with_bonuses, bonuses(self.radii)), version=version)
+        return ranking if lists is None else ranking.only(lists)
+
+    @cached_property
+    def n_eligible_lists(self) -> int:
+        lists = self.exclusion.lists
+        return self.store.n_cells if lists is None else int(np.count_nonzero(lists))
+
+    @cached_property
+    def radii(self) -> np.ndarray | None:
+        """Each list's radius, or its spread for the inner product, if the calibration or the model has them."""
+        if self.calibration and len(self.calibration.radii):
+            return self.calibration.radii
+        return self.quantiser.spreads if self.quantiser.is_product else None
 
 
 class Collector(ABC):
@@ -84,8 +120,8 @@ class Collector(ABC):
     def scan_shelf(self, shelf: Shelf, wanted: np.ndarray, batch: Batch, visits: np.ndarray) -> None: ...
 
     @abstractmethod
-    def reach(self) -> np.ndarray:
-        """For each query, the estimate that decides its other cells. It is infinite while the query lacks hits."""
+    def progress(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each query's k-th estimate, which is infinite while it lacks k hits; and whether it has all that it keeps."""
 
     @abstractmethod
     def arguments(self, numbers: np.ndarray) -> tuple[Any, ...]:
@@ -136,16 +172,39 @@ class RowCollector(Collector):
         return self._best.bounds
 
     def scan_shelf(self, shelf: Shelf, wanted: np.ndarray, batch: Batch, visits: np.ndarray) -> None:
-        tiles = shelf.tiles
+        tiles, scratch = shelf.tiles, scratch_for(batch.queries.shape[1])
+        if thinned := self._without_surplus_copies(shelf, batch.excluded, visits):
+            is_thinned, fewer = thinned
+            scan(fewer, shelf.start, batch._replace(excluded=NONE_EXCLUDED), visits, scratch, self._best)
+            tiles, wanted = tiles._replace(sizes=tiles.sizes * ~is_thinned), wanted & ~is_thinned
         if self.cells.exclusion.n_eligible < _GATHER_BELOW * self.cells.store.n_rows:
             n_visits = np.bitwise_count(visits[:, shelf.start : shelf.stop]).sum()
             if n_visits >= _GATHER_FROM_VISITS * np.count_nonzero(wanted):
                 tiles, batch = shelf.without(wanted, batch.excluded), batch._replace(excluded=NONE_EXCLUDED)
-        scan(tiles, shelf.start, batch, visits, scratch_for(batch.queries.shape[1]), self._best)
+        scan(tiles, shelf.start, batch, visits, scratch, self._best)
 
-    def reach(self) -> np.ndarray:
+    def _without_surplus_copies(
+        self, shelf: Shelf, excluded: np.ndarray, visits: np.ndarray
+    ) -> tuple[np.ndarray, Tiles] | None:
+        """The mask of a shelf's lists that are mostly copies, and those lists with only as many as a query keeps."""
+        if len(self.queries) < _THINNED_FROM_VISITS:
+            return None
+        store, sizes, depth = self.cells.store, shelf.tiles.sizes, self._best.k
+        long = np.flatnonzero(sizes > _CROWDED_FROM * max(store.n_rows // store.n_cells, depth))
+        busy = long[np.bitwise_count(visits[:, shelf.start + long]).sum(axis=0) >= _THINNED_FROM_VISITS]
+        crowds = {cell: copies for cell in busy.tolist() if 2 * (copies := shelf.copies(cell)).n_distinct < sizes[cell]}
+        if not crowds:
+            return None
+        left_out = np.zeros(8 * -(-self.cells.exclusion.snapshot.manifest.next_row // 8), bool)
+        for copies in crowds.values():
+            left_out[copies.surplus(excluded, depth)] = True
+        is_thinned = np.isin(np.arange(len(sizes)), list(crowds))
+        bitmap = np.packbits(left_out) | excluded[: len(left_out) // 8] if len(excluded) else np.packbits(left_out)
+        return is_thinned, shelf.without(is_thinned, frozen(bitmap, np.uint8))
+
+    def progress(self) -> tuple[np.ndarray, np.ndarray]:
         keys = self._best.sorted_keys()
-        return np.where(keys[:, -1] == NO_HIT, np.inf, estimates_of(keys[:, self._rank - 1] >> ROW_BITS))
+        return estimates_of(keys[:, self._rank - 1] >> ROW_BITS), keys[:, -1] != NO_HIT
 
     def arguments(self, numbers: np.ndarray) -> tuple[Any, ...]:
         return self._best.k, self._rank
@@ -157,8 +216,35 @@ class RowCollector(Collector):
         offer_all(self._best, numbers, frozen(found, np.int64))
 
 
+class CountCollector(Collector):
+    """Counts the rows within each query's bound."""
+
+    def __init__(self, cells: Cells, queries: np.ndarray, cluster: Runner | None) -> None:
+        super().__init__(cells, queries, cluster)
+        self._tally = Tally(np.zeros(len(queries), np.int64), np.full(len(queries), UNBOUNDED))
+
+    @property
+    def bounds(self) -> np.ndarray:
+        return self._tally.bounds
+
+    def scan_shelf(self, shelf: Shelf, wanted: np.ndarray, batch: Batch, visits: np.ndarray) -> None:
+        scan(shelf.tiles, shelf.start, batch, visits, scratch_for(batch.queries.shape[1]), self._tally)
+
+    def progress(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.bounds, np.ones(len(self.queries), bool)
+
+    def arguments(self, numbers: np.ndarray) -> tuple[Any, ...]:
+        return ()
+
+    def found(self) -> np.ndarray:
+        return self._tally.counts
+
+    def absorb(self, numbers: np.ndarray, found: np.ndarray) -> None:
+        self._tally.counts[numbers] += found
+
+
 class GroupCollector(Collector):
-    """Fills a pool. Its last group gives the reach."""
+    """Keeps each query's best groups in a pool. The distance of group number `rank` decides its further lists."""
 
     def __init__(
         self,
@@ -167,10 +253,11 @@ class GroupCollector(Collector):
         cluster: Runner | None,
         pool: "Pool | tuple[Quota, np.ndarray]",
         grouping: "Grouping",
+        rank: int,
     ) -> None:
         super().__init__(cells, queries, cluster)
         self._pool = pool if isinstance(pool, Pool) else make_pool(len(queries), *pool)
-        self._grouping, self._bounds = grouping, np.full(len(queries), UNBOUNDED)
+        self._grouping, self._rank, self._bounds = grouping, rank, np.full(len(queries), UNBOUNDED)
 
     @property
     def bounds(self) -> np.ndarray:
@@ -181,13 +268,19 @@ class GroupCollector(Collector):
         best = BestGroups(self._pool, frozen(groups, np.int64), self._bounds)
         scan(shelf.tiles, shelf.start, batch, visits, scratch_for(batch.queries.shape[1]), best)
 
-    def reach(self) -> np.ndarray:
-        scores = cuts_of(self._pool) >> ROW_BITS
-        np.minimum(self._bounds, estimates_of(scores, upper=True), out=self._bounds)
-        return estimates_of(scores)
+    def progress(self) -> tuple[np.ndarray, np.ndarray]:
+        cuts = cuts_of(self._pool)
+        np.minimum(self._bounds, estimates_of(cuts >> ROW_BITS, upper=True), out=self._bounds)
+        if self._pool.n_extra:  # Its hits are rows, so only the cut is known to be a group's.
+            return estimates_of(cuts >> ROW_BITS), cuts != NO_HIT
+        keys, _, counts = sorted_hits(self._pool)
+        kth = np.full(len(counts), NO_HIT)
+        kth[counts >= self._rank] = keys[offsets_of(counts)[:-1][counts >= self._rank] + self._rank - 1]
+        return estimates_of(kth >> ROW_BITS), cuts != NO_HIT
 
     def arguments(self, numbers: np.ndarray) -> tuple[Any, ...]:
-        return (Quota(self._pool.n_groups, self._pool.n_extra), self._pool.own_rows[numbers]), self._grouping
+        quota = Quota(self._pool.n_groups, self._pool.n_extra)
+        return (quota, self._pool.own_rows[numbers]), self._grouping, self._rank
 
     def found(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return sorted_hits(self._pool)

@@ -1,33 +1,41 @@
-"""Measuring the recall curve, with a thousand of the index's own rows as queries, each left out of its own hits.
+"""Calibrating an index, with a thousand of its own rows as queries.
 
-A scan of every cell gives each query its candidates, and the source their true order. Each candidate's need then tells
-under which rules it would be found, with no further search.
+A row finds its neighbours more easily than a user's query does, most of all if it has near copies. So each row is tried
+three times: as it is, without its nearest list, and without its eight nearest. One scan of every list serves all three.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
 from typing import Protocol
 
 import numpy as np
 
+from distimvh.encoding.quantiser import bonuses
 from distimvh.errors import SourceChangedError
 from distimvh.index.rows.columns import by_shard, fetch_column
+from distimvh.index.spaces.nearest.calibration import FIRST_PROBES, KS, Calibration, load_calibration
 from distimvh.index.spaces.nearest.collectors import Cells, RowCollector
-from distimvh.index.spaces.nearest.curve import DEPTHS, FIRST_CELLS, KS, N_ALPHAS, Curve, load_curve
+from distimvh.index.spaces.nearest.policy import FEWEST_ROWS_TO_CHOOSE
+from distimvh.index.spaces.nearest.precision import are_crowded, standard_errors, usual_code_recall
+from distimvh.index.spaces.nearest.radii import measure_radii
 from distimvh.index.spaces.nearest.records import decoded_rows
-from distimvh.index.spaces.nearest.rule import EVERY_CELL, needs, walk
 from distimvh.index.spaces.nearest.sampling import query_rows
-from distimvh.kernels.hamming.topk import ROW_BITS, ROW_MASK
+from distimvh.index.spaces.nearest.thresholds import Trial, fill_thresholds
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.nearest.best import estimates_of
 from distimvh.kernels.nearest.choose import visit_listed
-from distimvh.kernels.nearest.recall import count_found
-from distimvh.kernels.nearest.scan import no_visits
+from distimvh.kernels.nearest.scan import all_visits, no_visits
 from distimvh.kernels.rerank import Measurer
 from distimvh.runners import Runner, ThreadRunner
 
-FEWEST_ROWS = 500  # A smaller index has no curve, and a query visits all of it.
-# From so many bits per value, estimates are near enough that few further candidates hold all true neighbours.
-_FINE_BITS = 6
-_CANDIDATES, _COARSE_CANDIDATES = 128, 400
+FEWEST_ROWS = 16  # A smaller index is not calibrated.
+_LEFT_OUT = (0, 1, 8)
+_CANDIDATES = 128
+_FINE_BITS = 6  # From so many bits per value, a decoded row can stand for the row.
+_MEASURED_QUERIES = 500  # Of each of the first two trials, whose candidates are measured in the source.
+_TIE = 1e-6
+_CHANCE_MISSES = 2  # So many say nothing of the codes, however few the queries are.
+_FEWEST_IN_CROWDS = 50
 
 
 class ExactDistances(Protocol):
@@ -36,104 +44,151 @@ class ExactDistances(Protocol):
     def distances(self, grid: np.ndarray, rows: np.ndarray, queries: np.ndarray) -> np.ndarray: ...
 
 
-class _Exam:
-    """The queries and their candidates, in the order of their estimates."""
-
-    def __init__(self, cells: Cells, runner: Runner, cluster: Runner | None, exact: ExactDistances | None) -> None:
-        self.cells, self.runner, self.cluster, self.quantiser = cells, runner, cluster, cells.quantiser
-        self.snapshot = cells.exclusion.snapshot
-        is_fine = self.quantiser.n_bits >= _FINE_BITS * self.quantiser.dim
-        self.own = query_rows(self.snapshot, lambda rows: self._by_shard(fetch_column, rows, "digests"))
-        # Fine codes give the rows closely enough, which spares a pass over the source.
-        vectors = exact.take(self.own) if exact and not is_fine else self._by_shard(decoded_rows, self.own)
-        self.queries = self.quantiser.rotate_queries(vectors)[1]
-        n_candidates = _CANDIDATES if is_fine else _COARSE_CANDIDATES
-        keys = self._without_own(self._scan_all(n_candidates + 1))
-        self.rows, self.fars = keys & ROW_MASK, _fars(keys)
-        self.true_ranks = np.tile(np.arange(n_candidates), (len(self.own), 1))
-        if exact:
-            order = np.lexsort((self.rows, exact.distances(self.rows, self.rows.ravel(), vectors)), axis=1)
-            self.true_ranks = np.argsort(order, axis=1)
-        self.their_cells = self._by_shard(fetch_column, self.rows.ravel(), "cells").reshape(self.rows.shape)
-
-    def _by_shard(self, fetch: Callable[..., np.ndarray], rows: np.ndarray, *arguments: object) -> np.ndarray:
-        """`fetch` in a task for each shard, so that the driver reads none."""
-        groups = [where for _, where in by_shard(self.snapshot, rows)]
-        found = np.concatenate(self.runner.run(fetch, [(self.snapshot, rows[where], *arguments) for where in groups]))
-        return found[np.argsort(np.concatenate(groups))]
-
-    def _scan_all(self, depth: int) -> np.ndarray:
-        def scan(queries: np.ndarray) -> np.ndarray:
-            collector = RowCollector(self.cells, queries, self.cluster, depth, depth)
-            walk(collector, EVERY_CELL)
-            return collector.found()
-
-        threads = ThreadRunner(1) if self.runner.is_remote else self.runner
-        return np.vstack(threads.run(scan, [(some,) for some in np.array_split(self.queries, min(threads.slots, 8))]))
-
-    def _without_own(self, keys: np.ndarray) -> np.ndarray:
-        order = np.argsort(keys & ROW_MASK == self.own[:, None], axis=1, kind="stable")
-        return np.take_along_axis(keys, order[:, :-1], axis=1)
-
-    def all_needs(self) -> np.ndarray:
-        """[first cells, k, query, candidate]. A candidate in one of the first cells needs −∞."""
-        quantiser, n_queries = self.quantiser, len(self.queries)
-        scores = self._anchor_scores()
-        result = np.full((len(FIRST_CELLS), len(KS), *self.rows.shape), np.nan, np.float32)
-        collector = RowCollector(self.cells, self.queries, self.cluster, KS[-1] + 1, 1)
-        seen, n_cells = no_visits(n_queries, quantiser.n_cells), 1
-        while np.isnan(result[:, :, :, 0]).any():
-            keys = quantiser.ranking.best_keys(self.queries, min(n_cells + quantiser.is_product, quantiser.n_cells))
-            visits = np.zeros_like(seen)
-            visit_listed(keys, np.arange(n_queries), visits)
-            collector.visit(visits & ~seen)
-            seen, estimates = visits, estimates_of(self._without_own(collector.found()) >> ROW_BITS)
-            numbers = np.arange(n_queries, dtype=np.uint64)[:, None]
-            is_first = (seen[numbers >> 6, self.their_cells] >> (numbers & 63) & 1).astype(bool)
-            for column, k in enumerate(KS):
-                reach, nearest = estimates[:, k - 1], estimates_of(keys[:, 0] >> ROW_BITS)
-                need = np.where(is_first, -np.inf, needs(quantiser, self.their_cells, scores, nearest, reach))
-                for row in np.flatnonzero(np.array(FIRST_CELLS) <= n_cells):
-                    settled = np.isnan(result[row, column, :, 0]) & (reach < np.inf)
-                    result[row, column, settled] = need[settled].clip(-np.inf, 1e30)
-            n_cells *= 2
-        return result
-
-    def _anchor_scores(self) -> np.ndarray:
-        """Of each candidate's anchor, as `ranking` gives them but for its rounding."""
-        quantiser, scores = self.quantiser, np.empty(self.rows.shape)
-        pairs = np.column_stack([*np.indices(self.rows.shape).reshape(2, -1), self.their_cells.ravel()])
-        Measurer(self.queries, "ip" if quantiser.is_product else "l2", scores).measure(quantiser.centres, 0, pairs)
-        return scores - quantiser.bonuses[self.their_cells] if quantiser.is_product else np.square(scores)
-
-
-def _fars(keys: np.ndarray) -> np.ndarray:
-    """For each k, as far beyond the 98th percentile of the k-th estimates as that is beyond their median."""
-    usual, rare = np.quantile(estimates_of(keys[:, np.array(KS) - 1] >> ROW_BITS), [0.5, 0.98], axis=0, method="lower")
-    return rare + (rare - usual)
-
-
-def _alphas(all_needs: np.ndarray, true_ranks: np.ndarray) -> np.ndarray:
-    """Quantiles of the true neighbours' needs, ever closer together towards the largest."""
-    some = np.concatenate([all_needs[row, column][true_ranks < KS[column]] for row in (0, -1) for column in (0, 3, 4)])
-    some = np.sort(np.r_[some[np.isfinite(some) & (some < 1e29)], 0])
-    beyond = np.cumprod(np.full(N_ALPHAS - 2, 0.85)) / 0.85
-    return np.r_[-np.inf, some[((1 - beyond) * (len(some) - 1)).round().astype(int)], np.inf]
-
-
-def measure_curve(cells: Cells, runner: Runner, cluster: Runner | None, exact: Callable[[], ExactDistances]) -> Curve:
-    """Without the source, the estimates stand for the truth, and the codes are taken to lose what they did before."""
-    loss = np.ones((len(KS), len(DEPTHS)))
+def calibrate(cells: Cells, runner: Runner, exact: Callable[[], ExactDistances]) -> Calibration:
+    """Measure a version's recall. Without its source, the codes are taken to lose what they lost before."""
     try:
-        exam = _Exam(cells, runner, cluster, exact())
+        return _calibrate(cells, runner, exact())
     except SourceChangedError:
-        exam = _Exam(cells, runner, cluster, None)
-        if earlier := load_curve(cells.exclusion.snapshot):
-            loss = earlier.recalls[-1, :, :, -1]
-    all_needs = exam.all_needs()
-    alphas = _alphas(all_needs, exam.true_ranks)
-    recalls = np.empty((len(FIRST_CELLS), len(KS), len(DEPTHS), N_ALPHAS))
-    for row, column in np.ndindex(recalls.shape[:2]):
-        found = count_found(all_needs[row, column], exam.true_ranks, alphas, KS[column], np.array(DEPTHS))
-        recalls[row, column] = found / (len(exam.own) * KS[column]) * loss[column, :, None]
-    return Curve(alphas, exam.fars, recalls)
+        return _calibrate(cells, runner, None)
+
+
+def _calibrate(cells: Cells, runner: Runner, exact: ExactDistances | None) -> Calibration:
+    quantiser, snapshot = cells.quantiser, cells.exclusion.snapshot
+    own = query_rows(snapshot, lambda rows: _by_shard(cells, runner, fetch_column, rows, "digests"))
+    is_fine = quantiser.n_bits >= _FINE_BITS * quantiser.dim
+    vectors = exact.take(own) if exact and not is_fine else _by_shard(cells, runner, decoded_rows, own)
+    calibration = Calibration.blank(measure_radii(cells, runner))
+    trials = _trials(cells.with_calibration(calibration), runner, quantiser.rotate_queries(vectors)[1], own)
+    if exact:
+        _fill_code_recalls(calibration, cells, trials[:2], vectors, exact)
+    elif earlier := load_calibration(snapshot):
+        calibration.code_recalls[:], calibration.crowd_recall[:] = earlier.code_recalls, earlier.crowd_recall
+    else:
+        calibration.code_recalls[:] = usual_code_recall(quantiser)
+    if snapshot.manifest.n_rows >= FEWEST_ROWS_TO_CHOOSE and len(trials) > 1:
+        fill_thresholds(calibration, trials, is_product=quantiser.is_product)
+    return calibration
+
+
+def _by_shard(
+    cells: Cells, runner: Runner, fetch: Callable[..., np.ndarray], rows: np.ndarray, *arguments: object
+) -> np.ndarray:
+    """`fetch` in a task for each shard, so that the driver reads none."""
+    snapshot = cells.exclusion.snapshot
+    groups = [where for _, where in by_shard(snapshot, rows)]
+    found = np.concatenate(runner.run(fetch, [(snapshot, rows[where], *arguments) for where in groups]))
+    return found[np.argsort(np.concatenate(groups))]
+
+
+@dataclass(frozen=True)
+class _Scanned:
+    """What the scans of one trial give. The arrays are those of `Trial`, with the candidates as keys."""
+
+    keys: np.ndarray
+    nearest: np.ndarray
+    kths: np.ndarray
+    first_scores: np.ndarray
+
+
+def _trials(cells: Cells, runner: Runner, queries: np.ndarray, own: np.ndarray) -> list[Trial]:
+    cluster, threads = (runner, ThreadRunner(1)) if runner.is_remote else (None, runner)
+    shares = np.array_split(np.arange(len(own)), min(threads.slots, 8, len(own)))
+    scanned = threads.run(_scan, [(cells, cluster, queries[some], own[some]) for some in shares])
+    trials = []
+    for parts in zip(*scanned, strict=True):
+        keys, nearest, kths, first_scores = (
+            np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(_Scanned)
+        )
+        rows = np.where(keys == NO_HIT, own[:, None], keys & ROW_MASK)
+        lists = _by_shard(cells, runner, fetch_column, rows[:, : KS[-1]].ravel(), "cells").reshape(len(own), -1)
+        estimates, scores = estimates_of(keys >> ROW_BITS), _centroid_scores(cells, queries, lists)
+        nearest_scores = estimates_of(nearest >> ROW_BITS)
+        trials.append(Trial(rows, estimates, lists, scores, nearest & ROW_MASK, nearest_scores, kths, first_scores))
+    return trials
+
+
+def _scan(cells: Cells, cluster: Runner | None, queries: np.ndarray, own: np.ndarray) -> list[_Scanned]:
+    """Scan the far lists first, and take the candidates of each trial before the lists that it leaves out."""
+    n_lists, always = cells.store.n_cells, int(cells.quantiser.is_product)
+    left_out = [n for n in _LEFT_OUT if 2 * n <= n_lists - always]
+    ranked = cells.ranking.best_keys(queries, min(always + left_out[-1] + 1, n_lists))
+    collector = RowCollector(cells, queries, cluster, _CANDIDATES + 1, 1)
+    remaining, trials = all_visits(np.ones(len(queries), bool), n_lists), []
+    for n in reversed(left_out):
+        skipped = _listed(ranked[:, always : always + n], n_lists)
+        collector.visit(remaining & ~skipped)
+        remaining = skipped
+        first_probes = _first_probes(RowCollector(cells, queries, cluster, KS[-1] + 1, 1), own, n, skipped)
+        trials.append(_Scanned(_without_own(collector.found(), own), ranked[:, always + n], *first_probes))
+    return trials[::-1]
+
+
+def _first_probes(
+    collector: RowCollector, own: np.ndarray, n_skipped: int, skipped: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For [query, first probes, k]: the k-th estimate that a search would freeze, and the last score that it probed."""
+    cells, n_lists = collector.cells, collector.cells.store.n_cells
+    kths = np.full((len(own), len(FIRST_PROBES), len(KS)), np.inf, np.float32)
+    first_scores, done, pending, n = kths.copy(), skipped.copy(), np.arange(len(own)), 1
+    while len(pending) and cells.exclusion.n_eligible >= FEWEST_ROWS_TO_CHOOSE:
+        width = min(cells.quantiser.is_product + n_skipped + n, n_lists)
+        ranked, visits = cells.ranking.best_keys(collector.queries[pending], width), np.zeros_like(done)
+        visit_listed(ranked, pending, visits)
+        collector.visit(visits & ~done)
+        done |= visits
+        found = estimates_of(_without_own(collector.found(), own)[pending][:, np.array(KS) - 1] >> ROW_BITS)
+        is_open = (kths[pending] == np.inf) & (np.array(FIRST_PROBES) <= n)[:, None]
+        last = estimates_of(ranked[:, -1] >> ROW_BITS)
+        kths[pending] = np.where(is_open, found[:, None], kths[pending])
+        first_scores[pending] = np.where(is_open, last[:, None, None], first_scores[pending])
+        if width == n_lists and n >= FIRST_PROBES[-1]:
+            break
+        pending, n = np.flatnonzero((kths == np.inf).any(axis=(1, 2))), 2 * n
+    return kths, first_scores
+
+
+def _listed(keys: np.ndarray, n_lists: int) -> np.ndarray:
+    visits = no_visits(len(keys), n_lists)
+    visit_listed(np.array(keys, order="C"), np.arange(len(keys)), visits)
+    return visits
+
+
+def _without_own(keys: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Each line of keys less one: the query's own row, or else the last."""
+    is_behind = np.logical_or.accumulate(keys[:, :-1] & ROW_MASK == own[:, None], axis=1)
+    return np.where(is_behind, keys[:, 1:], keys[:, :-1])
+
+
+def _centroid_scores(cells: Cells, queries: np.ndarray, lists: np.ndarray) -> np.ndarray:
+    """Each query's scores of a line of lists, as the ranking of the centroids gives them but for its rounding."""
+    quantiser, scores = cells.quantiser, np.empty(lists.shape)
+    pairs = np.column_stack([*np.indices(lists.shape).reshape(2, -1), lists.ravel()])
+    Measurer(queries, "ip" if quantiser.is_product else "l2", scores).measure(quantiser.centres, 0, pairs)
+    assert cells.radii is not None
+    return scores - bonuses(cells.radii)[lists] if quantiser.is_product else np.square(scores)
+
+
+def _fill_code_recalls(
+    calibration: Calibration, cells: Cells, trials: Sequence[Trial], vectors: np.ndarray, exact: ExactDistances
+) -> None:
+    """Measure some candidates in the source. A hit that ties with the true k-th counts as found."""
+    some = slice(None, None, -(-len(vectors) // _MEASURED_QUERIES))
+    rows = np.hstack([trial.rows[some] for trial in trials])
+    measured = np.hsplit(exact.distances(rows, rows.ravel(), vectors[some]), len(trials))
+    ks, recalls, in_crowds = np.arange(1, KS[-1] + 1), [], []
+    for trial, distances in zip(trials, measured, strict=True):
+        estimates = trial.estimates[some]
+        distances = np.where(estimates < np.inf, distances, np.inf)
+        true_kths = np.sort(distances, axis=1)[:, : KS[-1]]
+        limits = true_kths + _TIE * np.abs(true_kths)
+        misses = np.column_stack([(distances[:, :k] > limits[:, k - 1, None]).sum(axis=1) for k in ks])
+        recalls.append(1 - np.maximum(misses.sum(axis=0) - _CHANCE_MISSES, 0) / (len(misses) * ks))
+        radii = calibration.radii[trial.nearest_lists[some]]
+        for k in KS:
+            errors = standard_errors(cells.quantiser, estimates[:, k - 1], trial.nearest_scores[some], radii)
+            more = np.flatnonzero(estimates[:, k] < np.inf)
+            is_crowded = are_crowded(estimates[more], errors[more], k, is_product=cells.quantiser.is_product)
+            in_crowds.append(1 - misses[more[is_crowded], k - 1] / k)
+    calibration.code_recalls[:] = np.min(recalls, axis=0)
+    crowd_recalls = np.concatenate(in_crowds)
+    calibration.crowd_recall[:] = crowd_recalls.mean() if len(crowd_recalls) >= _FEWEST_IN_CROWDS else 0

@@ -10,9 +10,10 @@ from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.rows.columns import fetch_column
 from distimvh.index.spaces.nearest.collectors import Cells, RowCollector
 from distimvh.index.spaces.nearest.list_rows import copies_of, rows_of_lists
-from distimvh.index.spaces.nearest.near import Limit, code_error, probes_within
+from distimvh.index.spaces.nearest.near import Limit, probes_within
+from distimvh.index.spaces.nearest.policy import ProbePolicy
+from distimvh.index.spaces.nearest.precision import code_error
 from distimvh.index.spaces.nearest.records import decoded_rows
-from distimvh.index.spaces.nearest.rule import Rule
 from distimvh.index.spaces.nearest.shelves import Shelf
 from distimvh.index.spaces.pairs import DistancePairs, Proposals, make_pairs
 from distimvh.kernels.nearest.best import Earliest
@@ -73,7 +74,7 @@ class NearPairs(DistancePairs):
     """Each row's few earliest rows within the limit. Looking no further keeps a crowd of near copies cheap."""
 
     cells: Cells
-    rule: Rule
+    policy: ProbePolicy
     limit: Limit
 
     def pairs(self, rows: np.ndarray) -> Proposals:
@@ -93,7 +94,7 @@ class NearPairs(DistancePairs):
     def _search(
         self, collector: _EarliestCollector, rows: np.ndarray, vectors: np.ndarray, limit: Limit, depth: int
     ) -> Proposals:
-        probes, quantiser = probes_within(collector, vectors, limit, self.rule), self.cells.quantiser
+        probes, quantiser = probes_within(collector, vectors, limit, self.policy), self.cells.quantiser
         # The margin grows with the residual. Near a centroid, its rounded score may be far below the true one.
         centroids = quantiser.centres[fetch_column(self.cells.exclusion.snapshot, rows, "cells")]
         collector.bounds[:] = limit.bounds(quantiser, vectors, row_lengths(collector.queries - centroids) ** 2)
@@ -114,7 +115,7 @@ class NearPairs(DistancePairs):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         cells = self._without(not_kept)
         collector = _EarliestCollector(cells, vectors, rows, 1)
-        probes = probes_within(collector, vectors, _VectorLimit(self.limit.distance, True), self.rule)
+        probes = probes_within(collector, vectors, _VectorLimit(self.limit.distance, True), self.policy)
         for cell, kept in rows_of_lists(cells, np.bitwise_or.reduce(probes, axis=0) != 0):
             yield visitors(probes[:, cell : cell + 1]), kept
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.spaces.grouped import RowScanner
-from distimvh.index.spaces.nearest.collectors import Cells, GroupCollector, RowCollector
-from distimvh.index.spaces.nearest.rule import Rule, walk
-from distimvh.index.spaces.scanner import Route
+from distimvh.index.spaces.nearest.collectors import Cells, Collector, GroupCollector, RowCollector
+from distimvh.index.spaces.nearest.policy import ProbePolicy
+from distimvh.index.spaces.nearest.precision import standard_errors
+from distimvh.index.spaces.nearest.probing import probe
+from distimvh.index.spaces.scanner import CloseCallTest, Route, unpacked
 from distimvh.kernels.groups import Pool
 from distimvh.kernels.nearest.best import estimates_of
 from distimvh.ranges import in_steps
@@ -33,9 +35,13 @@ class NearestScanner(RowScanner):
     """
 
     cells: Cells
-    rule: Rule
+    policy: ProbePolicy
     rank: int
     cluster: Runner | None = None
+    test: CloseCallTest | None = None
+
+    def close_call_test(self) -> CloseCallTest | None:
+        return self.test
 
     @property
     def reads_vectors(self) -> bool:
@@ -59,13 +65,24 @@ class NearestScanner(RowScanner):
         step = max(_THREAD_QUERIES, -(-n // runner.slots))
         return Route(in_steps(0, n, step) or [(0, 0)], [self])
 
-    def best_keys(self, queries: Queries) -> np.ndarray:
+    def best(self, queries: Queries) -> Candidates:
         collector = RowCollector(self.cells, self._rotated(queries), self.cluster, self.depth, self.rank)
-        walk(collector, self.rule)
-        return collector.found()
+        errors = self._probe(collector)
+        return replace(unpacked(collector.found()), errors=errors)
 
-    def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
-        walk(GroupCollector(self.cells, self._rotated(queries), self.cluster, pool, grouping), self.rule)
+    def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> np.ndarray | None:
+        if not self.depth:
+            return None
+        rank = min(self.rank, pool.n_groups)
+        return self._probe(GroupCollector(self.cells, self._rotated(queries), self.cluster, pool, grouping, rank))
+
+    def _probe(self, collector: Collector) -> np.ndarray | None:
+        """Fill the collector. Returns the standard error of each query's estimates, if they will be tested."""
+        cells, probes = self.cells, probe(collector, self.policy)
+        if self.test is None:
+            return None
+        radii = np.sqrt(probes.nearest_scores.clip(0)) if cells.radii is None else cells.radii[probes.nearest_lists]
+        return standard_errors(cells.quantiser, collector.progress()[0], probes.nearest_scores, radii)
 
     def _rotated(self, queries: Queries) -> np.ndarray:
         assert queries.vectors is not None

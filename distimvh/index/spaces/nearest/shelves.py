@@ -13,6 +13,7 @@ from distimvh.cache import CACHE
 from distimvh.digests import digest_json
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.rows.columns import by_shard
+from distimvh.index.spaces.nearest.copies import Copies
 from distimvh.kernels.jit import frozen
 from distimvh.kernels.nearest.codes import CODE_AT, copy_included, place
 from distimvh.kernels.nearest.products import TILE
@@ -142,6 +143,11 @@ class Shelf:
         copy = empty_tiles(counted.sizes, dim)
         copy_included(self.tiles, cells, excluded, copy)
         return copy
+
+    def copies(self, cell: int) -> Copies:
+        """The equal rows of one of its loaded cells."""
+        key = "copies", self._root.url, self.start + cell
+        return CACHE.get(key, lambda: Copies(self.tiles, cell), version=self._identity)
 
     def groups(self, wanted: np.ndarray, snapshot: Snapshot, grouping: "Grouping") -> np.ndarray:
         """The group at each slot of some loaded cells."""

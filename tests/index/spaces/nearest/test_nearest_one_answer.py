@@ -34,7 +34,7 @@ def test_any_runner_sharding_and_files(tmp_path, source, path, metric, compute, 
     expected = build(tmp_path / "plain", source, metric, shard_rows=N, n_threads=1)
     monkeypatch.setattr(layers, "_LEAST_FILE_BYTES", 30_000)
     index = build(path, source, metric, shard_rows=1301, **compute)
-    assert index._handle.manifest.curve.digest == expected._handle.manifest.curve.digest
+    assert index._handle.manifest.calibration.digest == expected._handle.manifest.calibration.digest
     assert_same_answers(index, expected)
     monkeypatch.setattr(scanner, "_SMALL_INDEX_BYTES", 0)
     monkeypatch.setattr(shelves, "_SHELF_BYTES", 20_000)

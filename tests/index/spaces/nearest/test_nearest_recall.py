@@ -94,12 +94,10 @@ def test_recall_is_the_setting_and_probes_override_it(path):
             index.search(Q, recall=wrong)
 
 
-def test_coarse_codes_warn_once_and_the_remedy_works(path, caplog):
-    index = Index.build(X, path, n_bits=60)
-    assert recall(index.search(Q), X, Q) == recall(index.search(Q), X, Q) < 0.95
-    assert caplog.text.count("--rerank 40") == 1 and "more --bits" in caplog.text
-    caplog.clear()
-    assert recall(index.search(Q, rerank=40), X, Q) > 0.93 and not caplog.text
+@pytest.mark.parametrize("n_bits", [20, 60])
+def test_coarse_codes_keep_the_recall(path, caplog, n_bits):
+    index = Index.build(X, path, n_bits=n_bits)
+    assert recall(index.search(Q), X, Q) > 0.93 and not caplog.text
 
 
 def test_a_model_serves_only_its_metric(tmp_path, base, path):

@@ -39,8 +39,8 @@ def files_stored(path):
     return {str(file.relative_to(path)) for file in path.glob("cells/*/*") if file.name.isdigit()}
 
 
-def curve(index):
-    return index._handle.manifest.curve
+def calibration(index):
+    return index._handle.manifest.calibration
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -78,25 +78,25 @@ def test_one_row_per_group(index):
 
 
 @pytest.mark.parametrize("earlier", ["present", "gone", "in memory"])
-def test_the_curve_stays_true_after_adds(path, source, earlier):
+def test_the_calibration_stays_true_after_adds(path, source, earlier):
     other, queries = np.split(blobs(N + 200, 20, n_classes=1, seed=5)[0], [N])
     index = build(path, X if earlier == "in memory" else source)
     if earlier != "present":
         source.unlink()
         index = Index.open(path)
-    first = curve(index)
+    first = calibration(index)
     index.add(other[:10], items=items(N, N + 10))
-    assert curve(index) == first
+    assert calibration(index) == first
     index.add(other[10:], items=items(N + 10, 2 * N))
     both = np.vstack([Q, queries])
-    assert curve(index).n_rows == 2 * N and recall(index.search(both), np.vstack([X, other]), both) > 0.93
+    assert calibration(index).n_rows == 2 * N and recall(index.search(both), np.vstack([X, other]), both) > 0.93
 
 
-def test_a_small_index_gets_a_curve_as_it_grows(path):
+def test_a_small_index_gets_thresholds_as_it_grows(path):
     index = Index.build(X[:100], path)
-    assert curve(index) is None and summary("info", path)["recall"] == [] and run("info", path).stdout
+    assert summary("info", path)["recall"] == [] and run("info", path).stdout
     index.add(X[100:])
-    assert curve(index) and recall(index.search(Q), X, Q) > 0.93
+    assert summary("info", path)["recall"] and recall(index.search(Q), X, Q) > 0.93
 
 
 def test_the_recall_holds_when_most_rows_are_deleted(index):
@@ -124,10 +124,10 @@ def test_layers_merge_and_nothing_stale_stays(path):
     for start in range(1000, N, 1000):
         index.add(X[start : start + 1000])
     index.delete(rows=range(900, 2100))
-    expected, measured = index.search(Q), curve(index)
+    expected, measured = index.search(Q), calibration(index)
     index.compact()
     index.vacuum(0)
-    assert len(list(index._handle.snapshot.layers)) == 1 and curve(index) == measured
+    assert len(list(index._handle.snapshot.layers)) == 1 and calibration(index) == measured
     assert files_stored(path) == files_in_use(index) and len(list(path.glob("cells/*"))) == 2
     CACHE.clear()
     assert_same(index.search(Q), expected)
@@ -180,14 +180,14 @@ def test_retraining_from_and_to_nearest(index, path):
     assert index.search(Q).hamming is not None and not list(path.glob("cells/*"))
     index.retrain(method="nearest")
     assert index.n_bits == 160 and recall(index.search(Q), X, Q, live=live) > 0.93
-    measured = curve(index)
+    measured = calibration(index)
     index.retrain(n_bits=100)
     index.vacuum(0)
     index.verify()
-    assert curve(index).digest != measured.digest and recall(index.search(Q, rerank=40), X, Q, live=live) > 0.93
-    index.delete(where="n>=300")
+    assert calibration(index).digest != measured.digest and recall(index.search(Q, rerank=40), X, Q, live=live) > 0.93
+    index.delete(where="n>=10")
     index.retrain(seed=1)
-    assert curve(index) is None
+    assert calibration(index) is None
 
 
 @pytest.mark.parametrize("metric", METRICS)

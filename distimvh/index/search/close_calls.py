@@ -1,0 +1,115 @@
+"""Re-ranking, unasked, the queries whose estimates are too close to order. No other query reads the source."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distimvh.errors import SourceChangedError
+from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.search.collapse import Collapse, rerank_quota
+from distimvh.index.search.finding import find
+from distimvh.index.search.refiners import WithoutOwnRow
+from distimvh.index.search.rerank import Reranker
+from distimvh.index.spaces.grouped import GroupScanner
+from distimvh.index.spaces.scanner import CloseCallTest, Scanner, TopScanner
+from distimvh.ranges import in_steps
+from distimvh.runners import Runner
+
+Warn = Callable[[str], None]
+
+_DEEPENING = 8
+_MOST_RIVALS, _MOST_RIVALS_PER_HIT = 4096, 16  # Whichever is more. Past that, a crowd would cost its square.
+_HITS_AT_ONCE = 1 << 21
+_NOTABLE_SHARE = 0.02  # Of a batch's queries. Fewer doubtful ones cannot spoil its recall.
+
+
+class HeldByDriverError(Exception):
+    """A task on a worker needs vectors that only the driver holds."""
+
+
+@dataclass(frozen=True)
+class CloseCalls(ABC):
+    """The last stage of a search by estimates. `vectors` is None in a task that cannot have them."""
+
+    test: CloseCallTest
+    vectors: StoredVectors | None
+    scanner: Scanner
+
+    def settle(self, found: Candidates, queries: Queries, runner: Runner, warn: Warn) -> Candidates:
+        """`found`, but with each doubtful query's true best k and their exact distances."""
+        if not len(numbers := self.test.doubtful(found)):
+            return found
+        if self.vectors is None:
+            raise HeldByDriverError
+        try:
+            doubtful = queries.chosen(numbers)
+            if doubtful.own_rows is not None:
+                doubtful = replace(doubtful, vectors=self.vectors.take(doubtful.own_rows))
+            reranker = Reranker(self.vectors, self.test.k)
+            settled = self._rerank(reranker, found.chosen(numbers), doubtful, runner, warn)
+            return self.scanner.estimated(found, queries).replaced(numbers, settled)
+        except SourceChangedError as error:
+            if len(numbers) > _NOTABLE_SHARE * len(queries):
+                warn(f"some hits are too close for the codes to order, and stay in their order, since {error}")
+            return found
+
+    @abstractmethod
+    def _rerank(
+        self, reranker: Reranker, found: Candidates, queries: Queries, runner: Runner, warn: Warn
+    ) -> Candidates:
+        """The true best k of each of the doubtful queries, given what the first search `found` for them."""
+
+
+@dataclass(frozen=True)
+class CloseRows(CloseCalls):
+    """Measures the rivals of the k-th hit. A query whose every candidate is a rival is first scanned for more."""
+
+    scanner: TopScanner
+
+    def _rerank(
+        self, reranker: Reranker, found: Candidates, queries: Queries, runner: Runner, warn: Warn
+    ) -> Candidates:
+        depth, most = self.scanner.depth, max(_MOST_RIVALS, _MOST_RIVALS_PER_HIT * self.test.k)
+        is_rival = self.test.rivals(found)
+        is_cut_short = self._are_cut_short(found, is_rival, depth - (queries.own_rows is not None))
+        if depth >= most and is_cut_short.any():
+            warn(
+                f"some queries lie among over {most:,} rows that the codes cannot tell apart, and only that many were "
+                "measured; pass --rerank (rerank=) with the size of the crowd, or thin it with `distimvh duplicates`"
+            )
+            is_cut_short[:] = False
+        best = reranker.refine(found.where(is_rival & np.repeat(~is_cut_short, found.counts)), queries, runner)
+        if not len(numbers := np.flatnonzero(is_cut_short)):
+            return best
+        deeper = replace(self, scanner=replace(self.scanner, depth=min(_DEEPENING * depth, most)))
+        results = []
+        for start, stop in in_steps(0, len(numbers), max(1, _HITS_AT_ONCE // deeper.scanner.depth)):
+            some = queries.chosen(numbers[start:stop])
+            more = find(deeper.scanner, [] if some.own_rows is None else [WithoutOwnRow(None)], some, runner)
+            results.append(deeper._rerank(reranker, more, some, runner, warn))
+        return best.replaced(numbers, Candidates.stacked(results))
+
+    def _are_cut_short(self, found: Candidates, is_rival: np.ndarray, depth: int) -> np.ndarray:
+        """Whether each query may have rivals beyond its candidates. Not so if those end in k copies of one row."""
+        last = found.offsets[1:] - 1
+        run_start = np.maximum(last - max(self.test.k, 4), found.offsets[:-1])
+        return (found.counts >= depth) & is_rival[last] & (found.scores[last] != found.scores[run_start])
+
+
+@dataclass(frozen=True)
+class CloseGroups(CloseCalls):
+    """Searches again as `--per` does with `--rerank`."""
+
+    scanner: GroupScanner
+
+    def _rerank(
+        self, reranker: Reranker, found: Candidates, queries: Queries, runner: Runner, warn: Warn
+    ) -> Candidates:
+        n_groups = _DEEPENING * self.scanner.quota.n_groups
+        scanner = replace(self.scanner, quota=rerank_quota(n_groups, reranker.vectors.snapshot.manifest.n_rows))
+        steps = in_steps(0, len(queries), max(1, _HITS_AT_ONCE // scanner.quota.n_hits))
+        collapse = [Collapse(reranker, n_groups)]
+        return Candidates.stacked([find(scanner, collapse, queries.between(*span), runner) for span in steps])
