@@ -51,7 +51,16 @@ class Exact:
     measure: Measure = _measure_grid
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        return self.vectors.take(rows)
+        """The vectors of one or more ascending rows. The tasks that will measure their blocks read them."""
+        runner = self.vectors.runner_for(self.runner)
+        shares = np.split(rows, rows.searchsorted(self._cuts(rows, runner)[1:-1]))
+        return np.vstack(runner.run(_gather_share, [(self.vectors, share) for share in shares], sticky=True))
+
+    def _cuts(self, rows: np.ndarray, runner: Runner) -> np.ndarray:
+        """Even shares of the row numbers in whole blocks, so that a worker meets the same blocks in every search."""
+        edges = self.vectors.blocks(rows).edges
+        even = np.linspace(0, self.vectors.snapshot.manifest.next_row, runner.slots + 1)
+        return edges[np.minimum(edges.searchsorted(even), len(edges) - 1)]
 
     def distances(self, grid: np.ndarray, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
         """Of a line of candidates for each query, and infinity for their padding. `rows` lists the candidates.
@@ -61,15 +70,16 @@ class Exact:
         vectors, runner = self.vectors, self.vectors.runner_for(self.runner)
         if runner.slots == 1 and not runner.is_remote:
             return self.measure(vectors, grid, rows, queries)
-        # Even shares of the row numbers, so that a worker meets the same blocks in every search.
-        edges, even = vectors.blocks(rows).edges, np.linspace(0, vectors.snapshot.manifest.next_row, runner.slots + 1)
-        cuts = edges[np.minimum(edges.searchsorted(even), len(edges) - 1)]
-        masks = [(grid >= low) & (grid < high) for low, high in pairwise(cuts.tolist())]
+        masks = [(grid >= low) & (grid < high) for low, high in pairwise(self._cuts(rows, runner).tolist())]
         tasks = [(self.measure, vectors, grid[mask], mask.sum(axis=1), queries) for mask in masks]
         distances = np.full(grid.shape, np.inf)
         for mask, measured in zip(masks, runner.run(_measure_share, tasks, sticky=True), strict=True):
             distances[mask] = measured
         return distances
+
+
+def _gather_share(vectors: StoredVectors, rows: np.ndarray) -> np.ndarray:
+    return vectors.gather(rows) if len(rows) else np.empty((0, vectors.space.encoder().dim), np.float32)
 
 
 def _measure_share(

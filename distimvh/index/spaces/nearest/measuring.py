@@ -31,7 +31,6 @@ from distimvh.runners import Runner, ThreadRunner
 FEWEST_ROWS = 16  # A smaller index is not calibrated.
 _LEFT_OUT = (0, 1, 8)
 _CANDIDATES = 128
-_FINE_BITS = 6  # From so many bits per value, a decoded row can stand for the row.
 _MEASURED_QUERIES = 500  # Of each of the first two trials, whose candidates are measured in the source.
 _TIE = 1e-6
 _CHANCE_MISSES = 2  # So many say nothing of the codes, however few the queries are.
@@ -55,8 +54,7 @@ def calibrate(cells: Cells, runner: Runner, exact: Callable[[], ExactDistances])
 def _calibrate(cells: Cells, runner: Runner, exact: ExactDistances | None) -> Calibration:
     quantiser, snapshot = cells.quantiser, cells.exclusion.snapshot
     own = query_rows(snapshot, lambda rows: _by_shard(cells, runner, fetch_column, rows, "digests"))
-    is_fine = quantiser.n_bits >= _FINE_BITS * quantiser.dim
-    vectors = exact.take(own) if exact and not is_fine else _by_shard(cells, runner, decoded_rows, own)
+    vectors = exact.take(own) if exact else _by_shard(cells, runner, decoded_rows, own)
     calibration = Calibration.blank(measure_radii(cells, runner))
     trials = _trials(cells.with_calibration(calibration), runner, quantiser.rotate_queries(vectors)[1], own)
     if exact:

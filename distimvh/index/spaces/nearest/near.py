@@ -18,14 +18,8 @@ from distimvh.ranges import in_steps
 
 _DEVIATIONS = 6
 _FIRST_DEPTH = 64
-_FIRST_COUNTED = 64  # Queries. Each further step is four times as large, so that a refusal comes early.
+_FIRST_COUNTED = 64  # Queries. Each further step is twice as large, so that a refusal comes early.
 _HITS_AT_ONCE = 1 << 22
-
-
-def code_error(quantiser: Quantiser) -> float:
-    """The length of a code's error, as a share of its residual's."""
-    share = quantiser.n_bits / quantiser.dim
-    return float(np.interp(share, range(9), _ERRORS)) if share >= 1 else _ERRORS[1] * (3 / share) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -82,6 +76,10 @@ class NearScanner(NearestScanner):
     def scan(self, queries: Queries) -> Candidates:
         if not len(queries) or not self.cells.exclusion.n_eligible:
             return Candidates.none(len(queries))
+        if len(queries) > 16 * _FIRST_COUNTED:
+            sample = self._count(queries.between(0, _FIRST_COUNTED), self.limit)
+            if sample.mean() * len(queries) > self.max_matches:
+                self._count_up_to(queries, self.max_matches)
         results, room = [], self.max_matches
         for span in in_steps(0, len(queries), self._step(_FIRST_DEPTH)):
             results.append(self._all_within(queries.between(*span), room))
@@ -120,9 +118,9 @@ class NearScanner(NearestScanner):
         """Each query's number of candidates. Refuses the search as soon as they pass `room`."""
         counts, start, size = np.zeros(len(queries), np.int64), 0, _FIRST_COUNTED
         while start < len(queries) and counts.sum() <= room:
-            stop = min(start + size, len(queries))
+            stop = min(start + min(size, self._step(1)), len(queries))
             counts[start:stop] = self._count(queries.between(start, stop), self.limit)
-            start, size = stop, 4 * size
+            start, size = stop, 2 * size
         if counts.sum() > room:
             raise too_many_matches(self.max_matches)
         return counts
