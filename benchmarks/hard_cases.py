@@ -9,7 +9,7 @@ import numpy as np
 
 from distimvh import Index
 
-N_ROWS, N_QUERIES, N_REGIONS = 48_000, 1000, 20
+N_ROWS, N_QUERIES, N_REGIONS = 36_000, 600, 20
 
 
 @dataclass(frozen=True)

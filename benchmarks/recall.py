@@ -1,4 +1,4 @@
-"""The recall that `nearest` gives when it is only asked for it: in each metric, under filters, and with fewer bits."""
+"""The recall that `nearest` gives when it is only asked for it: in each metric, on hard data, and with fewer bits."""
 
 import argparse
 import tempfile
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import against, recall, show
+from benchmarks.hard_cases import Case, distances, hard_cases
 from benchmarks.neighbor_sets import NAMES, load_neighbor_set, true_rows
 from distimvh import Index
 
@@ -38,9 +39,37 @@ def cases(name: str, folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "4 bits a value, --rerank 20", against(recall(index.search(queries, rerank=20).rows, truth), 0.95)
 
 
+def _recalls(case: Case, metric: str) -> dict[str, float]:
+    """At each k, and of a join to the usual tenth distance. A hit that ties with the true k-th counts as found."""
+    truth = distances(case.rows, case.queries, metric)
+    if case.eligible is not None:
+        truth[:, ~case.eligible] = np.inf
+    best, figures = np.sort(np.partition(truth, 100, axis=1)[:, :100], axis=1), {}
+    for k in (1, 10, 100):
+        found, kth = case.index.search(case.queries, k, **case.options).rows, best[:, k - 1, None]
+        figures[f"k={k}"] = float(np.mean(np.take_along_axis(truth, found, axis=1) <= kth + 1e-6 * np.abs(kth)))
+    limit = float(np.median(best[:, 9]))
+    matches = case.index.within(case.queries, max_distance=limit, where=case.options.get("where"))
+    return figures | {"join": len(matches.rows) / np.count_nonzero(truth <= limit)}
+
+
+def hard(name: str, folder: Path) -> Iterator[dict[str, Any]]:
+    base, queries, _ = load_neighbor_set(name)
+    for metric in ("l2", "cosine", "ip"):
+        for case in hard_cases(base, queries, metric, folder):
+            figures = _recalls(case, metric)
+            yield {"metric": metric, "what": case.name} | figures | against(min(figures.values()), FLOOR)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", help=f"any of {', '.join(NAMES)}")
-    for name in parser.parse_args().sets or NAMES:
-        with tempfile.TemporaryDirectory() as folder:
-            show(f"Recall@10 on {name}", [{"what": what} | figures for what, figures in cases(name, Path(folder))])
+    parser.add_argument("--only", choices=["whole", "hard"], help="the whole set, or the hard cases made from it")
+    arguments = parser.parse_args()
+    for name in arguments.sets or NAMES:
+        if arguments.only != "hard":
+            with tempfile.TemporaryDirectory() as folder:
+                show(f"Recall@10 on {name}", [{"what": what} | figures for what, figures in cases(name, Path(folder))])
+        if arguments.only != "whole":
+            with tempfile.TemporaryDirectory() as folder:
+                show(f"Hard cases from {name}", list(hard(name, Path(folder))))

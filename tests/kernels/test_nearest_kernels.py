@@ -5,7 +5,7 @@ import platform
 
 import numpy as np
 import pytest
-from distimvh.kernels.nearest.recall import count_found
+from distimvh.kernels.nearest.choose import ProbeLimits
 from helpers import blobs, python
 
 from distimvh import train
@@ -131,8 +131,10 @@ def test_anchors_are_ranked_by_distance(n, k):
     squared = np.square(rows[:, None, :20] - values * steps[:, None]).sum(axis=2)
     keys = anchors.best_keys(rows, k)
     np.testing.assert_allclose(np.take_along_axis(squared, keys & ROW_MASK, 1), np.sort(squared)[:, :k], atol=0.6)
-    within = anchors.within(rows, np.full(70, 30))
-    assert not (as_visits(squared < 29.5) & ~within).any() and not (within & as_visits(squared > 30.5)).any()
+    radii, needs = np.linspace(1, 4, n), np.linspace(-0.3, 0.7, 70)
+    within = anchors.within(rows, ProbeLimits(np.full(70, 20), np.full(70, 28), needs, radii))
+    excess = np.minimum(squared - 20, squared + radii**2 - 28 - 2 * needs[:, None] * radii * np.sqrt(squared))
+    assert not (as_visits(excess < -0.6) & ~within).any() and not (within & as_visits(excess > 0.6)).any()
 
 
 def test_visits_are_renumbered_for_the_queries_that_have_any():
@@ -141,19 +143,6 @@ def test_visits_are_renumbered_for_the_queries_that_have_any():
     renumber(as_visits(table), numbers, out := no_visits(len(numbers), 5))
     np.testing.assert_array_equal(numbers, np.flatnonzero(table.any(axis=1)))
     np.testing.assert_array_equal(out, as_visits(table[numbers]))
-
-
-def test_found_neighbours_are_counted_for_each_rule_and_depth():
-    rng, alphas, depths, k = np.random.default_rng(0), np.array([-np.inf, 0.2, 0.7, np.inf]), np.array([1, 2, 100]), 5
-    needs, ranks = rng.random((9, 40), np.float32), rng.permuted(np.tile(np.arange(40), (9, 1)), axis=1)
-    expected = [
-        [
-            sum((own[need <= alpha][: depth * k] < k).sum() for need, own in zip(needs, ranks, strict=True))
-            for alpha in alphas
-        ]
-        for depth in depths
-    ]
-    np.testing.assert_array_equal(count_found(needs, ranks, alphas, k, depths), expected)
 
 
 ON_ANOTHER_CPU = """

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import true_distances
 from stored import make_format_2 as format_2
 
 from distimvh import Index, load_model
@@ -57,9 +58,15 @@ def unpack(name, folder):
 
 
 def assert_recorded_answers(name, index):
-    """Distances may differ in their last bits between processors."""
-    answers = format_2.ask(name, index, DATA_2)
+    """Distances may differ in their last bits between processors. The estimates of `nearest` may give better hits."""
+    answers, rows = format_2.ask(name, index, DATA_2), format_2.rows_for(name, DATA_2)
     for question, columns in ANSWERS_2["indexes"][name].items():
+        if name.startswith("nearest") and question in ("nearest", "filtered", "filtered by the later column"):
+            truth = true_distances(rows, rows[format_2.N_INDEXED :], index.metric)
+            now, then = (truth[each["query"], each["row"]].sum() for each in (answers[question], columns))
+            assert answers[question].keys() == columns.keys() and answers[question]["query"] == columns["query"]
+            assert now <= then + 1e-9
+            continue
         for column, values in columns.items():
             expected = pytest.approx(values, rel=1e-4, abs=1e-5) if isinstance(values[0], float) else values
             assert answers[question][column] == expected, (question, column)

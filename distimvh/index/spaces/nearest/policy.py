@@ -141,7 +141,7 @@ def search_policy(calibration: Calibration, target: float, k: int, kept: float) 
         float(_at_miss_rate(_between(calibration.alphas[row], place), 1 - aim)),
         tuple(_between(calibration.kths[row], place).tolist()),
         tuple(_at_miss_rate(_between(calibration.needs[row], place), 1 - aim).tolist()),
-        _DRIFT_BETA * min(1.0, target / 0.95),
+        float(np.interp(target, (0.7, 0.95), (0, _DRIFT_BETA))),
         max(float(_between(calibration.usual_ratios[row], place)), 1e-30),
     )
 

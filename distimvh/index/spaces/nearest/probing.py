@@ -10,9 +10,11 @@ from distimvh.index.spaces.nearest.policy import ProbePolicy
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.nearest.best import estimates_of
 from distimvh.kernels.nearest.choose import visit_listed
+from distimvh.kernels.nearest.rotate import row_lengths
 from distimvh.kernels.nearest.scan import all_visits, no_visits
 
 _RANKED_UP_TO = 4096  # A query that needs more first lists than this probes all.
+_ROUGH_BELOW = 0.05
 
 
 class Probes:
@@ -31,6 +33,10 @@ class Probes:
         best = keys[:, min(extra, keys.shape[1] - 1)]
         self.nearest_lists[numbers] = np.where(best == NO_HIT, 0, best & ROW_MASK)
         self.nearest_scores[numbers] = estimates_of(best >> ROW_BITS)
+        # The ranking rounds the queries, so a score that is small beside the rows' usual length of 1 is mostly error.
+        if not extra and len(close := numbers[self.nearest_scores[numbers] < _ROUGH_BELOW]):
+            centroids = self._cells.quantiser.centres[self.nearest_lists[close]]
+            self.nearest_scores[close] = np.square(row_lengths(self._queries[close] - centroids))
         visits = np.zeros_like(self._done)
         visit_listed(keys, numbers, visits)
         return self._new(visits)
