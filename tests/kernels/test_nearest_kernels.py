@@ -5,7 +5,6 @@ import platform
 
 import numpy as np
 import pytest
-from distimvh.kernels.nearest.choose import ProbeLimits
 from helpers import blobs, python
 
 from distimvh import train
@@ -14,6 +13,7 @@ from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.jit import frozen, round_up
 from distimvh.kernels.nearest import codes
 from distimvh.kernels.nearest.best import estimates_of, make_best
+from distimvh.kernels.nearest.choose import ProbeLimits
 from distimvh.kernels.nearest.rotate import make_frame, n_rounds, restored, rotate
 from distimvh.kernels.nearest.scan import NONE_EXCLUDED, Batch, no_visits, renumber, scan, visitors
 from distimvh.kernels.nearest.tiles import empty_tiles, scratch_for
