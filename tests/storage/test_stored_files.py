@@ -62,7 +62,7 @@ def assert_recorded_answers(name, index):
     answers, rows = format_2.ask(name, index, DATA_2), format_2.rows_for(name, DATA_2)
     for question, columns in ANSWERS_2["indexes"][name].items():
         if name.startswith("nearest") and question in ("nearest", "filtered", "filtered by the later column"):
-            truth = true_distances(rows, rows[format_2.N_INDEXED :], index.metric)
+            truth = true_distances(rows, rows[format_2.N_INDEXED :], index._handle.manifest.settings.metric)
             now, then = (truth[each["query"], each["row"]].sum() for each in (answers[question], columns))
             assert answers[question].keys() == columns.keys() and answers[question]["query"] == columns["query"]
             assert now <= then + 1e-9

@@ -11,7 +11,7 @@ from distimvh.kernels import compiled, jit
 
 COMMANDS = """
 build f4.npy itq --method itq --bits 16 --items items.csv --shard-rows 200
-build u1.npy long --method lsh --bits 1100 --metric ip
+build u1.npy long --method lsh --bits 1100 --metric cosine
 build f8.npy imh --method imh-le --bits 8 --set n_anchors=40
 build f2.npy cells --method imh-cells --metric cosine --items items.csv
 build f4.npy near --items items.csv --shard-rows 200

@@ -258,9 +258,13 @@ class NearestHistory(History):
         self.try_retrain(model, shard_rows)
 
     def check_hits(self, hits, k, rows, vectors):
-        estimates = pool_estimates(self.index.model)[:, vectors]
-        np.testing.assert_array_equal(hits.distances, np.sort(estimates)[:, :k])
-        np.testing.assert_array_equal(hits.distances, np.take_along_axis(estimates, rows.searchsorted(hits.rows), 1))
+        """A query's hits are the best by their estimates or, if those were too close, by their true distances."""
+        estimates, truth = pool_estimates(self.index.model)[:, vectors], true_distances(POOL[vectors], POOL[:4], "l2")
+        for query, places in enumerate(rows.searchsorted(hits.rows)):
+            found = hits.distances[query]
+            expected = estimates[query] if np.array_equal(found, estimates[query, places]) else truth[query]
+            np.testing.assert_allclose(found, expected[places], 1e-5, 1e-6)
+            np.testing.assert_allclose(found, np.sort(expected)[:k], 1e-5, 1e-6)
         assert np.isin(hits.rows, rows).all()
 
     def check_compacted(self, min_deleted):
