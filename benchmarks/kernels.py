@@ -11,8 +11,8 @@ from distimvh import Index, hamming_search, train
 from distimvh.encoding.encoder import Encoder
 from distimvh.kernels import simd
 from distimvh.kernels.hamming.topk import ROW_MASK
+from distimvh.kernels.ivf.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
 from distimvh.kernels.jit import AVX512, aligned_zeros
-from distimvh.kernels.nearest.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
 from distimvh.sources.vectors import as_vectors
 
 N, ROUNDS, PRODUCT_ROUNDS = 1_000_000, 2_000_000, 100_000

@@ -9,8 +9,8 @@ import numpy as np
 from distimvh.encoding.model import Model, as_model
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
-from distimvh.index.links.content import open_like
-from distimvh.index.links.reading import codes_for, rows_for, vectors_for
+from distimvh.index.originals.content import open_like
+from distimvh.index.originals.reading import codes_for, rows_for, vectors_for
 from distimvh.index.search import pipeline
 from distimvh.index.search.joins import plan_near
 from distimvh.index.search.plan import Plan, Request, plan_nearest, plan_within
@@ -166,7 +166,7 @@ class Index:
         if sources is not None:
             with opening_again():
                 for source in sources if isinstance(sources, list | tuple) else [sources]:
-                    handle.links.offered.append(as_vectors(vectors_for(handle.snapshot, source)))
+                    handle.originals.offered.append(as_vectors(vectors_for(handle.snapshot, source)))
         return cls(handle)
 
     def __len__(self) -> int:
@@ -428,7 +428,7 @@ class Index:
 
         snapshot, found = self._handle.snapshot, self._rows(ids, rows, where)
         with snapshot.reading():
-            return fetch_records(snapshot, found, self._handle.space.fetch(snapshot, found))
+            return fetch_records(snapshot, found, self._handle.kind.fetch(snapshot, found))
 
     @obeys_own_deadline
     def add(

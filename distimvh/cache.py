@@ -10,8 +10,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from distimvh.allowance import allowed_memory
 from distimvh.locations.local import MAP_FROM
+from distimvh.resources import allowed_memory
 
 T = TypeVar("T")
 _ENTRY_BYTES = 1024  # Charged to every entry, so that tiny ones cannot pile up.

@@ -52,7 +52,7 @@ def hasher(X):
 @pytest.fixture
 def any_lengths(monkeypatch):
     """Lets Hamming codes be built under ip from rows of unequal lengths, as earlier releases did."""
-    monkeypatch.setattr("distimvh.index.spaces.Space.check_row_length", lambda self, source: None)
+    monkeypatch.setattr("distimvh.index.kinds.Kind.check_row_length", lambda self, source: None)
 
 
 @pytest.fixture

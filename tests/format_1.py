@@ -5,7 +5,7 @@ import shutil
 
 from distimvh import Index
 from distimvh.digests import digest_bytes, digest_json
-from distimvh.index.links.link import reopen
+from distimvh.index.originals.original import reopen
 from distimvh.index.rows.columns import count_live
 from distimvh.locations import locate
 from distimvh.storage.checked_json import plain

@@ -16,21 +16,22 @@ LAYERS = {
         demo
         api
         workflows
+        jobs
         index hashers
         storage
         results runners encoding metrics
         sources
         kernels cache
         locations
-        allowance limits progress digests ranges
+        resources limits progress digests ranges
         errors version
     """,
     "distimvh.index": """
         __init__ upkeep
         write search
         handle
-        links
-        spaces
+        originals
+        kinds
         rows candidates
     """,
 }
@@ -64,8 +65,8 @@ def test_no_files_import_each_other_in_a_circle():
 def test_only_the_spaces_ask_which_kind_an_index_is():
     users = ("distimvh.index.", "distimvh.api", "distimvh.cli.", "distimvh.storage.", "distimvh.workflows.")
     for module, file in FILES.items():
-        if module.startswith(users) and not module.startswith("distimvh.index.spaces."):
-            assert not re.search(r'\bn_cells|CellSpace|HammingSpace|== "(imh-)?cells"', file.read_text()), module
+        if module.startswith(users) and not module.startswith("distimvh.index.kinds."):
+            assert not re.search(r'\bn_cells|CellsKind|HammingKind|== "(imh-)?cells"', file.read_text()), module
 
 
 def test_every_public_name_resolves():

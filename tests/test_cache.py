@@ -4,7 +4,7 @@ from helpers import random_codes
 
 from distimvh import Index, train
 from distimvh.cache import CACHE, Cache
-from distimvh.index.spaces import cell_blocks
+from distimvh.index.kinds.cells import blocks as cell_blocks
 from distimvh.storage import files
 
 

@@ -23,23 +23,23 @@ BIN = Path(sys.executable).parent
 DEADLINE = 16
 
 
-def _space(host: str) -> str:
+def _kind(host: str) -> str:
     return f"distimvh-{os.getpid()}-{host}"
 
 
 def _ip(host: str, command: str) -> None:
-    subprocess.run(["ip", "-n", _space(host), *command.split()], check=True)
+    subprocess.run(["ip", "-n", _kind(host), *command.split()], check=True)
 
 
 @contextmanager
 def _hosts() -> Iterator[None]:
     with ExitStack() as stack:
         for host in ("switch", *HOSTS):
-            subprocess.run(["ip", "netns", "add", _space(host)], check=True)
-            stack.callback(subprocess.run, ["ip", "netns", "delete", _space(host)])
+            subprocess.run(["ip", "netns", "add", _kind(host)], check=True)
+            stack.callback(subprocess.run, ["ip", "netns", "delete", _kind(host)])
         _ip("switch", "link add br0 up type bridge")
         for host, address in HOSTS.items():
-            _ip("switch", f"link add to-{host} up master br0 type veth peer name eth0 netns {_space(host)}")
+            _ip("switch", f"link add to-{host} up master br0 type veth peer name eth0 netns {_kind(host)}")
             for command in (f"addr add {address}/24 dev eth0", "link set eth0 up", "link set lo up"):
                 _ip(host, command)
         yield
@@ -61,7 +61,7 @@ def separate_hosts(folder: Path) -> Outcome:
         hide = f'cd {folder}/tls && mount -t tmpfs none {folder} && cp -a . {folder}/tls && cd / && exec "$@"'
         wrapper = [] if host == "driver" else ["sh", "-c", hide, "sh"]
         output = subprocess.PIPE if host == "driver" else subprocess.DEVNULL
-        command = ["ip", "netns", "exec", _space(host), *wrapper, BIN / program, *map(str, args)]
+        command = ["ip", "netns", "exec", _kind(host), *wrapper, BIN / program, *map(str, args)]
         process = stack.enter_context(subprocess.Popen(command, env=env, stdout=output, stderr=output, text=True))
         stack.callback(process.kill)
         return process

@@ -87,7 +87,7 @@ def add(
     index: str, source: str, packed: bool, reading: Reading, compute: Compute, report: Report, **chosen: Any
 ) -> None:
     """Append SOURCE, encoded by the index's own model. A retry adds its rows once, and a folder only its new files."""
-    from distimvh.index.links.reading import options_for
+    from distimvh.index.originals.reading import options_for
     from distimvh.index.write.given_items import vectors_beside
 
     with compute.opened(index) as opened:

@@ -136,7 +136,7 @@ class Reading:
 
     def rows_for(self, index: "Index", path: str, *, packed: bool = False) -> "Source":
         """Codes if they are `packed` or the index has no model, and else vectors."""
-        from distimvh.index.links.reading import codes_for, options_for
+        from distimvh.index.originals.reading import codes_for, options_for
         from distimvh.sources.vectors import as_array
 
         snapshot = index._handle.snapshot

@@ -102,7 +102,7 @@ def _serve(
     from distimvh.results.replies import CsvReplies, JsonReplies
     from distimvh.workflows.serve import Lines, serve
 
-    size = index.n_bits if packed else index._handle.space.encoder(chosen["view"]).dim
+    size = index.n_bits if packed else index._handle.kind.encoder(chosen["view"]).dim
     lines = Lines(size, packed, reading.options, chosen.pop("query_items"))
     replies = JsonReplies(sys.stdout.buffer) if kind == "jsonl" else CsvReplies(sys.stdout.buffer)
     serve(sys.stdin.buffer, lines, partial(index.iter_within if within else index.iter_search, **chosen), replies)

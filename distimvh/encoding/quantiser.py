@@ -6,12 +6,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from distimvh.encoding.anchors import Anchors
+from distimvh.encoding.centroids import Centroids
 from distimvh.encoding.encoder import check_dim
 from distimvh.errors import InputError
 from distimvh.kernels.encode.program import NO_HASHES
-from distimvh.kernels.jit import aligned_zeros, frozen
-from distimvh.kernels.nearest.codes import (
+from distimvh.kernels.ivf.codes import (
     CODE_AT,
     FACTOR_AT,
     NORM_AT,
@@ -21,7 +20,8 @@ from distimvh.kernels.nearest.codes import (
     field,
     make_grid,
 )
-from distimvh.kernels.nearest.rotate import Frame, make_frame, n_rounds, restored, rotate, row_lengths
+from distimvh.kernels.ivf.rotate import Frame, make_frame, n_rounds, restored, rotate, row_lengths
+from distimvh.kernels.jit import aligned_zeros, frozen
 from distimvh.kernels.rerank import METRICS
 from distimvh.kernels.rows import LANES
 from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, whole_number
@@ -129,9 +129,9 @@ class Quantiser:
         return self.radii / np.float32(self.dim**0.5)
 
     @cached_property
-    def ranking(self) -> Anchors:
+    def ranking(self) -> Centroids:
         """What orders the cells for a query."""
-        return Anchors(self.anchors, self.steps, bonuses(self.spreads) if self.is_product else None)
+        return Centroids(self.anchors, self.steps, bonuses(self.spreads) if self.is_product else None)
 
     @cached_property
     def _query_frame(self) -> Frame:
@@ -153,14 +153,14 @@ class Quantiser:
         return np.where(np.repeat(queries.any(axis=1), counts), np.minimum(squared / 2, 2), 1)
 
     @cached_property
-    def _guides(self) -> Anchors:
+    def _guides(self) -> Centroids:
         assert self.guides is not None and self.guide_steps is not None
-        return Anchors(self.guides, self.guide_steps)
+        return Centroids(self.guides, self.guide_steps)
 
     def check_dim(self, source: Source) -> None:
         check_dim(source, self.dim)
 
-    def points_and_anchors(self, rotated: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Anchors]:
+    def points_and_anchors(self, rotated: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Centroids]:
         """A row belongs with the one of these anchors that is nearest to its point."""
         return (guide_rows(rotated, lengths * self.scale), self._guides) if self.is_product else (rotated, self.ranking)
 

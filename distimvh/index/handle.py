@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from distimvh.index.links.finding import Links
-from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.kinds import Kind, kind_of
+from distimvh.index.originals.finding import Originals
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart, shard_parts
-from distimvh.index.spaces import Space, space_of
 from distimvh.locations import Location, PathLike, locate
 from distimvh.progress import log
 from distimvh.runners import Runner, ThreadRunner
@@ -18,8 +18,8 @@ from distimvh.storage.snapshot import Snapshot
 class Handle:
     snapshot: Snapshot
     runner: Runner
-    links: Links = field(default_factory=Links)
-    _space: Space | None = None
+    originals: Originals = field(default_factory=Originals)
+    _kind: Kind | None = None
     _parts: list[ShardPart] | None = None
     _warnings: set[str] = field(default_factory=set)
 
@@ -37,10 +37,10 @@ class Handle:
         return self.snapshot.manifest
 
     @property
-    def space(self) -> Space:
-        if self._space is None:
-            self._space = space_of(self.snapshot)
-        return self._space
+    def kind(self) -> Kind:
+        if self._kind is None:
+            self._kind = kind_of(self.snapshot)
+        return self._kind
 
     @property
     def parts(self) -> list[ShardPart]:
@@ -50,11 +50,11 @@ class Handle:
         return self._parts
 
     def vectors(self) -> StoredVectors:
-        return self.links.vectors(self.snapshot, self.space, self.runner)
+        return self.originals.vectors(self.snapshot, self.kind, self.runner)
 
     def unchecked_vectors(self) -> StoredVectors:
         """The same, for a search that may never read them: no source is opened to see that the workers reach it."""
-        return self.links.vectors(self.snapshot, self.space, ThreadRunner(1))
+        return self.originals.vectors(self.snapshot, self.kind, ThreadRunner(1))
 
     def warn_once(self, message: str) -> None:
         if message not in self._warnings:
@@ -64,7 +64,7 @@ class Handle:
     def move_to(self, manifest: Manifest) -> None:
         if manifest.commit != self.manifest.commit:
             if manifest.settings != self.manifest.settings:
-                self._space = None
+                self._kind = None
             self.snapshot, self._parts = Snapshot(self.root, manifest), None
 
     def refresh(self) -> None:
@@ -76,5 +76,4 @@ class Handle:
             self.move_to(newest)
 
     def check_workers(self) -> None:
-        if self.runner.is_remote:
-            self.runner.check_reach([manifest_file(self.root, self.manifest.version)])
+        self.runner.check_reach([manifest_file(self.root, self.manifest.version)])

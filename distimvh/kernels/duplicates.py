@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
+from distimvh.kernels.ivf.rotate import row_lengths
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
-from distimvh.kernels.nearest.rotate import row_lengths
 from distimvh.kernels.rerank import METRICS, exact_distance
 from distimvh.kernels.rows import FRONT, LANES
 

@@ -1,7 +1,7 @@
 """The one place that tries a request again, whether it went to a disk or to an object store.
 
 A caller sets the deadline once, with `retrying_for`, and it holds for every request below. Threads do not inherit it,
-so a runner hands its `Patience` to each task.
+so a runner hands its `RetryBudget` to each task.
 """
 
 import random
@@ -26,11 +26,11 @@ _jitter = random.SystemRandom()  # Keeps workers from returning in step, and lea
 
 
 @dataclass
-class Patience:
+class RetryBudget:
     """For how long a request may be retried, and whether anyone still waits for its answer."""
 
     seconds: float
-    outer: "Patience | None" = None
+    outer: "RetryBudget | None" = None
     has_ended: bool = False
 
     @property
@@ -46,7 +46,7 @@ class Patience:
             _patience.reset(token)
 
 
-_patience: ContextVar[Patience | None] = ContextVar("patience", default=None)
+_patience: ContextVar[RetryBudget | None] = ContextVar("patience", default=None)
 
 
 def checked_deadline(deadline: object) -> float:
@@ -55,18 +55,18 @@ def checked_deadline(deadline: object) -> float:
     return float(deadline)
 
 
-def _current() -> Patience:
-    return _patience.get() or Patience(DEFAULT_DEADLINE)
+def _current() -> RetryBudget:
+    return _patience.get() or RetryBudget(DEFAULT_DEADLINE)
 
 
 @contextmanager
-def retrying_for(deadline: float | None = None) -> Iterator[Patience]:
+def retrying_for(deadline: float | None = None) -> Iterator[RetryBudget]:
     """Retry each request in the block for up to `deadline` seconds; by default, for as long as outside it.
 
     Threads that the block leaves behind, as after Ctrl-C, stop retrying when it ends.
     """
     outer = _current()
-    patience = Patience(outer.seconds, outer) if deadline is None else Patience(checked_deadline(deadline))
+    patience = RetryBudget(outer.seconds, outer) if deadline is None else RetryBudget(checked_deadline(deadline))
     token = _patience.set(patience)
     try:
         yield patience

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from distimvh.locations import Location
+from distimvh.sources.base import Source
 
 T = TypeVar("T")
 
@@ -12,7 +13,7 @@ T = TypeVar("T")
 class Runner(ABC):
     """Runs module-level functions. A task may run twice, so it must write the same bytes each time."""
 
-    is_remote: bool
+    shares_memory = True  # Whether its tasks run in this process, and so cost nothing to send.
     deadline: float | None  # For how long tasks retry a passing fault of the storage. None is as long as the caller.
 
     @property
@@ -37,8 +38,21 @@ class Runner(ABC):
         have started are awaited before its error is raised.
         """
 
-    def check_reach(self, files: Sequence[Location]) -> None:  # noqa: B027
-        """Fail, naming the worker, unless all of them see these files as this process does."""
+    @property
+    def n_caches(self) -> int:
+        """Among how many caches an index can be shared out: one for each worker's slot, or this process's own."""
+        return 1
+
+    def check_reach(self, files: Sequence[Location] = (), source: Source | None = None) -> None:  # noqa: B027
+        """Fail, naming the worker, unless every worker sees these files, and the source's, as this process does."""
+
+    def in_process(self) -> "Runner":
+        """The runner for tasks that need what only this process holds: itself, or else this process's threads."""
+        return self
+
+    def portion(self, source: Source, start: int, stop: int) -> Any:
+        """The argument by which a task gets a source of which it reads only these rows."""
+        return source
 
 
 def is_delayed(value: Any) -> bool:

@@ -11,13 +11,15 @@ from distimvh.locations import Location
 from distimvh.runners import worker
 from distimvh.runners.base import Runner, T
 from distimvh.runners.job import Job
+from distimvh.runners.threads import ThreadRunner
 from distimvh.runners.watch import WatchedCluster
+from distimvh.sources.base import Source
 
 
 class DaskRunner(Runner):
     """Runs tasks on a Dask cluster, and gives up when none has finished for `deadline` seconds."""
 
-    is_remote = True
+    shares_memory = False
 
     def __init__(self, client: Any, deadline: float) -> None:
         self._cluster = WatchedCluster(client, deadline)
@@ -28,7 +30,18 @@ class DaskRunner(Runner):
     def slots(self) -> int:
         return len(self._cluster.seats())
 
-    def check_reach(self, files: Sequence[Location]) -> None:
+    @property
+    def n_caches(self) -> int:
+        return self.slots
+
+    def in_process(self) -> Runner:
+        return ThreadRunner()
+
+    def portion(self, source: Source, start: int, stop: int) -> Any:
+        return source.part(start, stop)
+
+    def check_reach(self, files: Sequence[Location] = (), source: Source | None = None) -> None:
+        files = [*files, *(source.some_files() if source is not None else ())]
         if tuple(files) in self._checked:
             return
         sized, versions = [(file, file.stat().size) for file in files], worker.versions()

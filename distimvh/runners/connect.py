@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 import dask
 from distributed import Client, LocalCluster
 
-from distimvh.allowance import allowed_cores, allowed_memory
 from distimvh.errors import ClusterError
+from distimvh.resources import allowed_cores, allowed_memory
 
 
 @contextmanager

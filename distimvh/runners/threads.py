@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
-from distimvh.allowance import allowed_cores
 from distimvh.limits import whole_number
-from distimvh.locations.retries import Patience, checked_deadline, retrying_for
+from distimvh.locations.retries import RetryBudget, checked_deadline, retrying_for
+from distimvh.resources import allowed_cores
 from distimvh.runners.base import Runner, T, is_delayed
 
 
@@ -20,8 +20,6 @@ def _call(function: Callable[..., T], task: tuple[Any, ...]) -> T:
 
 class ThreadRunner(Runner):
     """Runs tasks on `n_threads` threads, by default one per allowed core."""
-
-    is_remote = False
 
     def __init__(self, n_threads: int | None = None, deadline: float | None = None) -> None:
         self._n_threads = allowed_cores() if n_threads is None else whole_number("n_threads", n_threads, 1, 4096)
@@ -54,7 +52,7 @@ class ThreadRunner(Runner):
         function: Callable[..., T],
         tasks: Sequence[tuple[Any, ...]],
         done: Callable[[int, T], None],
-        patience: Patience,
+        patience: RetryBudget,
     ) -> list[T]:
         pool, interrupted = ThreadPoolExecutor(self.slots, "distimvh"), False
         try:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from distimvh.allowance import free_memory
 from distimvh.cache import CACHE
 from distimvh.digests import digest_json
 from distimvh.errors import DistimvhError, InputError
 from distimvh.kernels.rows import checksum_of, hash_rows
 from distimvh.limits import MAX_MAGNITUDE, MAX_READ_MAGNITUDE
 from distimvh.locations import Location, Stat, locate
+from distimvh.resources import free_memory
 from distimvh.sources.fetching import is_worth_fetching, overlapped
 
 BLOCK_BYTES = 16 << 20

@@ -15,7 +15,7 @@ from distimvh.encoding.model import ONLY_VIEW
 from distimvh.errors import InputError, NotFoundError
 from distimvh.hashers.base import MultiViewHasher, aligned_views, one_of
 from distimvh.hashers.methods import METHODS, NEAREST, make_hasher
-from distimvh.index.links.content import read_content
+from distimvh.index.originals.content import read_content
 from distimvh.index.search.exact import exact_neighbors
 from distimvh.kernels.rerank import METRICS
 from distimvh.limits import MAX_BITS, whole_number
@@ -110,7 +110,10 @@ def _run(experiment: Experiment, trials: list[Trial], runner: Runner, output: Lo
         advance(1)
 
     runner.check_reach([file for view in experiment.views.values() for file in view.some_files()])
-    with phase("compare", len(pending), "runs") as advance, nullcontext() if runner.is_remote else threadpool_limits(1):
+    with (
+        phase("compare", len(pending), "runs") as advance,
+        nullcontext() if not runner.shares_memory else threadpool_limits(1),
+    ):
         runner.run(run_trial, [(experiment, trials[n], neighbors[trials[n].seed]) for n in pending], done=keep)
     return [runs[number] for number in range(len(trials))]
 

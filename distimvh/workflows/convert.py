@@ -9,7 +9,7 @@ import numpy as np
 
 from distimvh.digests import digest_json
 from distimvh.errors import ExistsError, InputError, NotFoundError, SourceChangedError
-from distimvh.index.links.content import read_content
+from distimvh.index.originals.content import read_content
 from distimvh.locations import Location, PathLike, locate
 from distimvh.locations.local import LocalPath
 from distimvh.progress import phase
@@ -111,8 +111,8 @@ def _convert(source: Source, output: Location, compress: bool, overwrite: bool, 
     step = rows * -(-max(4 * source.block_rows, source_chunk) // rows)
     ranges = in_steps(0, len(source), step)
     with _staging(output, source, runner) as folder, phase("convert", len(source)) as advance:
-        runner.check_reach([folder / _MARKER, *source.some_files()] if runner.is_remote else [])
-        tasks = [(folder, source.part(*span) if runner.is_remote else source, *span, rows, compress) for span in ranges]
+        runner.check_reach([folder / _MARKER], source)
+        tasks = [(folder, runner.portion(source, *span), *span, rows, compress) for span in ranges]
         runner.run(_convert_chunks, tasks, done=lambda i, _: advance(ranges[i][1] - ranges[i][0]))
         if source.version() != version:
             raise SourceChangedError(f"{source.name} changed while it was being read; run the command again")

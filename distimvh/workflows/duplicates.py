@@ -11,11 +11,11 @@ import pyarrow as pa
 from distimvh.errors import ConflictError, InputError
 from distimvh.index.handle import Handle
 from distimvh.index.rows.eligible import filtered
-from distimvh.index.search.duplicates.job import Criterion, DuplicateSearch, read_part
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.joins import vectors_if_at_hand
 from distimvh.index.write.rebase import rows_lost
 from distimvh.index.write.transaction import Outcome, Update, update
+from distimvh.jobs.duplicates.job import Criterion, DuplicateSearch, read_part
 from distimvh.limits import distance_limit, share, whole_number
 from distimvh.locations import PathLike, locate
 from distimvh.locations.temporary import private_folder
@@ -47,13 +47,13 @@ def _criterion(handle: Handle, max_distance: Any, radius: Any, where: Any, since
     if (max_distance is None) == (radius is None):
         raise InputError("give one of --max-distance (max_distance=) and --radius (radius=)")
     if radius is not None:
-        handle.space.allow_bare_codes("--radius")
+        handle.kind.allow_bare_codes("--radius")
         radius = whole_number("radius", radius, 0)
     else:
-        handle.space.allow_distances()
-        if handle.space.settings.metric == "ip":
+        handle.kind.allow_distances()
+        if handle.kind.settings.metric == "ip":
             raise InputError(f"{handle.root} uses ip, which is no distance; for duplicates, build with cosine or l2")
-        max_distance = distance_limit(max_distance, handle.space.settings.metric)
+        max_distance = distance_limit(max_distance, handle.kind.settings.metric)
     filtered(handle.snapshot, [], where)  # A wrong filter fails before any output is made.
     if since is None:
         return Criterion(max_distance, radius, where, 0)
@@ -66,7 +66,7 @@ def _criterion(handle: Handle, max_distance: Any, radius: Any, where: Any, since
 @contextmanager
 def _temporary_folder(handle: Handle) -> Iterator[PartsFolder]:
     """A folder for a job without one. On a cluster it lies in the index, since workers may share no other disk."""
-    with private_folder(handle.root / "staging" if handle.runner.is_remote else None) as location:
+    with private_folder(handle.root / "staging" if not handle.runner.shares_memory else None) as location:
         yield PartsFolder.claim(location, {}, overwrite=False)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from distimvh.encoding.model import as_model
 from distimvh.hashers.methods import make_hasher
-from distimvh.index.spaces import make_space, space_of_method
+from distimvh.index.kinds import kind_of_method, make_kind
 from distimvh.index.write.build import choose_settings, existing
 from distimvh.index.write.encode import NewRows
 from distimvh.index.write.given_items import chosen_items, first_items, first_vectors
@@ -38,18 +38,18 @@ def estimate_build(
     existing(root)  # Refuses a folder that is not an index.
     if method:
         settings = Settings(n_bits or make_hasher(method)._default_bits(source.dim), None, None, None)
-        space = space_of_method(root, settings, method)
+        kind = kind_of_method(root, settings, method)
     else:
         settings = choose_settings(source, model, view, metric)
-        space = make_space(root, settings, model)
+        kind = make_kind(root, settings, model)
     item_bytes = 0
     with private_folder() as scratch, first_items(items, source, ThreadRunner(), scratch) as prepared:
-        rows = NewRows(space, source, prepared, shard_rows)
+        rows = NewRows(kind, source, prepared, shard_rows)
         if prepared:
             some = prepared.table.slice(0, min(len(source), _SAMPLE_ITEMS)).read()
             item_bytes = len(source) * (some.nbytes + _ID_TABLE_BYTES * len(some)) // len(some)
     plan, n_shards = rows.producer, len(rows.stretches)
-    shard_bytes = plan.layout.shard_rows * (space.row_bytes + (_DIGEST_BYTES if model or method else 0))
+    shard_bytes = plan.layout.shard_rows * (kind.row_bytes + (_DIGEST_BYTES if model or method else 0))
     block_bytes = min(source.block_rows, plan.layout.shard_rows) * (2 * source.row_bytes + 4 * source.dim)
     thread_bytes = block_bytes + 2 * (shard_bytes + item_bytes // n_shards)
     held = len(source) * source.row_bytes if isinstance(source, WholeSource) else 0

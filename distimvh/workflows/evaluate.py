@@ -8,10 +8,10 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
-from distimvh.index.links.reading import codes_for, vectors_for
+from distimvh.index.kinds.base import GroundTruth
+from distimvh.index.originals.reading import codes_for, vectors_for
 from distimvh.index.search import pipeline
 from distimvh.index.search.plan import Request, plan_nearest
-from distimvh.index.spaces.base import Exam
 from distimvh.limits import whole_number
 from distimvh.locations import PathLike, locate
 from distimvh.metrics.ranking import average_precisions_by_distance
@@ -72,16 +72,16 @@ def evaluate(
     wanted = within_depth(DEFAULT_KS, depth) if k is None else np.atleast_1d(k).tolist() or [0]
     ks = sorted({whole_number("k", size) for size in wanted})
     n_neighbors = None if n_neighbors is None else whole_number("the number of neighbours", n_neighbors)
-    handle.space.check_queries(source, view)
+    handle.kind.check_queries(source, view)
     answers = find_answers(
         handle, source, view, labels=labels, query_labels=query_labels, truth=truth, n_neighbors=n_neighbors
     )
-    exam = Exam(source, view, answers.relevance, answers.relevant, ks, n_rows)
-    scores = score_index(handle, exam, rerank=depth, probes=probes, recall=recall, with_ties=True)
+    known = GroundTruth(source, view, answers.relevance, answers.relevant, ks, n_rows)
+    scores = score_index(handle, known, rerank=depth, probes=probes, recall=recall, with_ties=True)
     if answers.partners:
         recall_at = scores.recall_at
         if answers.partners is not answers.relevance:
-            recall_at = score_index(handle, replace(exam, relevance=answers.partners), rerank=depth).recall_at
+            recall_at = score_index(handle, replace(known, relevance=answers.partners), rerank=depth).recall_at
         shown = within_depth(PARTNER_KS, depth) if k is None else ks
         scores = replace(scores, partner_recall_at={size: recall_at[size] for size in shown})
     if plots:
@@ -96,7 +96,7 @@ def evaluate(
 
 def score_index(
     handle: Handle,
-    exam: Exam,
+    known: GroundTruth,
     *,
     rerank: int | None = None,
     probes: int | None = None,
@@ -106,20 +106,20 @@ def score_index(
     """The space's own scores. Those at k come from a real search if it has none, or if settings of one are given."""
     handle.check_workers()
     with handle.snapshot.reading():
-        scores, n_relevant = handle.space.score(handle.parts, handle.runner, exam)
+        scores, n_relevant = handle.kind.score(handle.parts, handle.runner, known)
     needs_search = not scores.recall_at or rerank or probes or recall is not None
     holds_codes = handle.manifest.settings.model is None
-    judge = tie_judge(handle, exam) if with_ties and (needs_search or holds_codes) else None
+    judge = tie_judge(handle, known) if with_ties and (needs_search or holds_codes) else None
     if not needs_search and not judge:
         return scores
     # Exact distances put true neighbours first by definition, so a judged search has no mAP worth the full ranking.
-    ranks_all = rerank is not None and rerank >= exam.n_rows and not judge
-    k = exam.n_rows if ranks_all else exam.ks[-1]
-    plan = plan_nearest(handle, Request(exam.queries, exam.view), k, rerank=rerank, probes=probes, recall=recall)
-    last_ranks = np.minimum(exam.ks, exam.n_rows) - 1
+    ranks_all = rerank is not None and rerank >= known.n_rows and not judge
+    k = known.n_rows if ranks_all else known.ks[-1]
+    plan = plan_nearest(handle, Request(known.queries, known.view), k, rerank=rerank, probes=probes, recall=recall)
+    last_ranks = np.minimum(known.ks, known.n_rows) - 1
     found, found_with_ties, precisions = [], [], list[float]()
     for hits in pipeline.run(plan):
-        is_relevant = exam.relevance.holds(hits.rows, hits._first_query)
+        is_relevant = known.relevance.holds(hits.rows, hits._first_query)
         found.append(np.cumsum(is_relevant, axis=1)[:, last_ranks])
         if ranks_all and hits.distances is not None:
             precisions += average_precisions_by_distance(hits.distances, is_relevant)
@@ -127,10 +127,10 @@ def score_index(
             found_with_ties.append(np.cumsum(judge.holds(hits.rows, hits._first_query), axis=1)[:, last_ranks])
     if judge:
         counts = np.minimum(np.vstack(found_with_ties), n_relevant[:, None])
-        scores = replace(scores, recall_with_ties_at=at_k(counts, n_relevant, exam.n_rows, exam.ks)[1])
+        scores = replace(scores, recall_with_ties_at=at_k(counts, n_relevant, known.n_rows, known.ks)[1])
     if not needs_search:
         return scores
-    precision_at, recall_at = at_k(np.vstack(found), n_relevant, exam.n_rows, exam.ks)
+    precision_at, recall_at = at_k(np.vstack(found), n_relevant, known.n_rows, known.ks)
     return replace(
         scores,
         protocol=scores.protocol + (f"; at k: after re-ranking {rerank:,}" if rerank else ""),

@@ -6,12 +6,12 @@ import numpy as np
 
 from distimvh.digests import digest_bytes
 from distimvh.index.handle import Handle
-from distimvh.index.links.content import read_content
+from distimvh.index.originals.content import read_content
 from distimvh.index.search import pipeline
 from distimvh.index.search.batches import SourceBatches
-from distimvh.index.search.graph import gather_graph, plan_graph
-from distimvh.index.search.jobs import Job
 from distimvh.index.search.plan import Plan
+from distimvh.jobs.graph import gather_graph, plan_graph
+from distimvh.jobs.searches import Job
 from distimvh.locations import PathLike, locate
 from distimvh.results.folder import PartsFolder, is_folder
 from distimvh.results.hits import Hits

@@ -8,7 +8,7 @@ from distimvh.encoding.model import Model, as_model
 from distimvh.errors import InputError
 from distimvh.hashers.methods import NEAREST
 from distimvh.index.handle import Handle
-from distimvh.index.links.reading import index_dimensions
+from distimvh.index.originals.reading import index_dimensions
 from distimvh.index.rows.eligible import nth_rows
 from distimvh.index.write.retrain import retrain
 from distimvh.index.write.transaction import Outcome
@@ -24,7 +24,7 @@ class _LiveRows(Source):
     def __init__(self, handle: Handle) -> None:
         self._parts, self._vectors = handle.parts, handle.vectors()
         self.name, self.dtype = f"the rows of {handle.root}", np.dtype(np.float32)
-        self.shape = handle.manifest.n_rows, handle.space.encoder().dim
+        self.shape = handle.manifest.n_rows, handle.kind.encoder().dim
         self.dimensions = index_dimensions(handle.snapshot)
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:

@@ -6,10 +6,10 @@ import numpy as np
 
 from distimvh.errors import SourceChangedError
 from distimvh.index.handle import Handle
-from distimvh.index.links.distances import Exact
-from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.kinds.base import GroundTruth
+from distimvh.index.originals.distances import Exact
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.columns import fetch_column, is_live
-from distimvh.index.spaces.base import Exam
 from distimvh.metrics.relevance import Listed
 from distimvh.sources.base import Source
 
@@ -39,15 +39,15 @@ class TieJudge:
         return np.bitwise_count(codes ^ self.queries.load(asked[0], asked[-1] + 1)[:, None]).sum(axis=2)
 
 
-def tie_judge(handle: Handle, exam: Exam) -> TieJudge | None:
+def tie_judge(handle: Handle, truth: GroundTruth) -> TieJudge | None:
     """None unless the relevant rows are true neighbours, and their distances can be measured."""
     settings = handle.manifest.settings
-    if not isinstance(exam.relevance, Listed) or exam.view not in (None, settings.view):
+    if not isinstance(truth.relevance, Listed) or truth.view not in (None, settings.view):
         return None
     if settings.model is None:
-        return TieJudge(handle, exam.queries, exam.relevance.rows, None)
+        return TieJudge(handle, truth.queries, truth.relevance.rows, None)
     try:
         vectors = handle.vectors()
     except SourceChangedError:
         return None
-    return None if vectors.first_problem() else TieJudge(handle, exam.queries, exam.relevance.rows, vectors)
+    return None if vectors.first_problem() else TieJudge(handle, truth.queries, truth.relevance.rows, vectors)

@@ -14,8 +14,8 @@ from distimvh.errors import DistimvhError, InputError
 from distimvh.hashers.linalg import row_blocks, squared_distances, unit_rows
 from distimvh.hashers.methods import NEAREST, make_hasher
 from distimvh.index.handle import Handle
+from distimvh.index.kinds.base import GroundTruth
 from distimvh.index.rows.selection import Named
-from distimvh.index.spaces.base import Exam
 from distimvh.index.write.build import build
 from distimvh.index.write.delete import delete
 from distimvh.limits import max_magnitude
@@ -107,13 +107,13 @@ def _indexed(experiment: Experiment, model: Model, split: Split, relevance: Rele
         raise InputError(f"{model.method} takes one view")
     source = experiment.views[ONLY_VIEW]
     queries = as_vectors(source.take(split.queries))
-    exam = Exam(queries, None, relevance, experiment.relevant, DEFAULT_KS, len(split.database))
+    truth = GroundTruth(queries, None, relevance, experiment.relevant, DEFAULT_KS, len(split.database))
     metric = experiment.metric if model.method == NEAREST else "l2"  # Other codes rank alike in every metric.
     started = time.perf_counter()
     with _temporary_index(source, model, None, metric) as handle:
         speed = len(source) / (time.perf_counter() - started)
         _keep_only(handle, split.database)
-        return {"scores": {"": score_index(handle, exam).to_dict()}, "encoded_per_second": speed}
+        return {"scores": {"": score_index(handle, truth).to_dict()}, "encoded_per_second": speed}
 
 
 def _keep_only(handle: Handle, rows: np.ndarray) -> None:
@@ -160,11 +160,11 @@ def _reranked(
     """The scores of a real search of the second view by queries of the first."""
     asked, stored = views
     queries, ks = as_vectors(experiment.take(asked, split.queries)), within_depth(DEFAULT_KS, experiment.rerank)
-    exam = Exam(queries, asked, relevance, experiment.relevant, ks, len(split.database))
+    truth = GroundTruth(queries, asked, relevance, experiment.relevant, ks, len(split.database))
     metric = "cosine" if experiment.metric == "cosine" else "l2"  # The model's own. It does not affect these scores.
     with _temporary_index(experiment.views[stored], model, stored, metric) as handle:
         _keep_only(handle, split.database)
-        return replace(score_index(handle, exam, rerank=experiment.rerank), protocol=experiment.description)
+        return replace(score_index(handle, truth, rerank=experiment.rerank), protocol=experiment.description)
 
 
 def _with_partners(score: _Scorer, asked: str, stored: str, split: Split, relevance: Relevance) -> Scores:

@@ -14,10 +14,10 @@ from distimvh.hashers.base import one_of
 from distimvh.hashers.linalg import sample_rows
 from distimvh.hashers.methods import NEAREST
 from distimvh.index.handle import Handle
+from distimvh.index.kinds.lengths import LengthWarning
 from distimvh.index.search.exact import exact_neighbors
 from distimvh.index.search.pipeline import gather
 from distimvh.index.search.plan import Request, plan_nearest
-from distimvh.index.spaces.lengths import LengthWarning
 from distimvh.index.write.build import build
 from distimvh.kernels.rerank import METRICS
 from distimvh.limits import max_magnitude, recall_target, whole_number
@@ -102,13 +102,13 @@ class _Goal:
 
 
 def _candidates(index: Handle, method: str, goal: _Goal) -> Iterator[Candidate]:
-    efforts, deepest = index.space.efforts(index.manifest.n_rows), goal.max_rerank
-    for probes, most_candidates in efforts:
+    probe_settings, deepest = index.kind.probe_settings(index.manifest.n_rows), goal.max_rerank
+    for probes, most_candidates in probe_settings:
         most = deepest if most_candidates is None else min(deepest, max(goal.truth.shape[1], most_candidates))
         rerank, recall, met = goal.depth(index, most, probes=probes)
-        if met or probes == efforts[-1].probes:
+        if met or probes == probe_settings[-1].probes:
             speed, n_bits = goal.speed(index, rerank=rerank, probes=probes), index.manifest.settings.n_bits
-            yield Candidate(method, n_bits, rerank, probes, recall, met, speed, index.space.row_bytes)
+            yield Candidate(method, n_bits, rerank, probes, recall, met, speed, index.kind.row_bytes)
         if met and rerank > 0.9 * deepest and deepest < goal.max_rerank:
             return  # More probes have stopped saving candidates.
         deepest = rerank if met else deepest

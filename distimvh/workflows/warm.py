@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from distimvh.encoding.anchors import Anchors, rounded
+from distimvh.encoding.centroids import Centroids, rounded
 from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.probing import Prober
 from distimvh.errors import StorageError
@@ -21,8 +21,8 @@ from distimvh.kernels.hamming import histogram, radius, self_join
 from distimvh.kernels.hamming import scan as hamming_scan
 from distimvh.kernels.hamming.tiles import query_words
 from distimvh.kernels.hamming.topk import scan_input
+from distimvh.kernels.ivf import best, choose, codes, rotate, scan, tiles
 from distimvh.kernels.jit import KERNELS, frozen, unsaved_kernels
-from distimvh.kernels.nearest import best, choose, codes, rotate, scan, tiles
 from distimvh.progress import phase
 from distimvh.sources.memory import ArraySource
 
@@ -115,7 +115,7 @@ def _nearest() -> None:
     codes.place(grid, records, _NUMBERS, counts, placed, first_row=0, is_product=False)
     codes.copy_included(placed, _NUMBERS, frozen(np.zeros(_N), np.uint8), tiles.empty_tiles(counts, _DIM))
 
-    anchors = Anchors(*rounded(rotated))
+    anchors = Centroids(*rounded(rotated))
     keys, visits = anchors.best_keys(rotated, 1), anchors.within(rotated, choose.ProbeLimits(*np.zeros((4, _N))))
     choose.visit_listed(keys, _NUMBERS, visits)
     visits = frozen(visits, np.uint64)

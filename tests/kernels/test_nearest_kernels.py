@@ -8,15 +8,15 @@ import pytest
 from helpers import blobs, python
 
 from distimvh import train
-from distimvh.encoding.anchors import Anchors, rounded
+from distimvh.encoding.centroids import Centroids, rounded
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
+from distimvh.kernels.ivf import codes
+from distimvh.kernels.ivf.best import estimates_of, make_best
+from distimvh.kernels.ivf.choose import ProbeLimits
+from distimvh.kernels.ivf.rotate import make_frame, n_rounds, restored, rotate
+from distimvh.kernels.ivf.scan import NONE_EXCLUDED, Batch, no_visits, renumber, scan, visitors
+from distimvh.kernels.ivf.tiles import empty_tiles, scratch_for
 from distimvh.kernels.jit import frozen, round_up
-from distimvh.kernels.nearest import codes
-from distimvh.kernels.nearest.best import estimates_of, make_best
-from distimvh.kernels.nearest.choose import ProbeLimits
-from distimvh.kernels.nearest.rotate import make_frame, n_rounds, restored, rotate
-from distimvh.kernels.nearest.scan import NONE_EXCLUDED, Batch, no_visits, renumber, scan, visitors
-from distimvh.kernels.nearest.tiles import empty_tiles, scratch_for
 from distimvh.kernels.rows import LANES
 from distimvh.storage.cell_files import set_row_numbers
 
@@ -127,7 +127,7 @@ def test_the_scan_keeps_the_least_estimates_of_the_visited_rows(dim, n_bits, k, 
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (63, 63), (65, 8), (700, 1), (700, 65), (700, 300)])
 def test_anchors_are_ranked_by_distance(n, k):
     values, steps = rounded(normal(n, 20)[:, :20])
-    anchors, rows = Anchors(values, steps), normal(70, 20, 1)
+    anchors, rows = Centroids(values, steps), normal(70, 20, 1)
     squared = np.square(rows[:, None, :20] - values * steps[:, None]).sum(axis=2)
     keys = anchors.best_keys(rows, k)
     np.testing.assert_allclose(np.take_along_axis(squared, keys & ROW_MASK, 1), np.sort(squared)[:, :k], atol=0.6)

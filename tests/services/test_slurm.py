@@ -41,7 +41,7 @@ def empty_queue(node):
 
 @pytest.mark.parametrize("memory", ["--mem=700M", "--mem-per-cpu=700M"])
 def test_the_limits_are_the_jobs(node, memory):
-    code = "from distimvh.allowance import *; print(allowed_cores(), allowed_memory() >> 20)"
+    code = "from distimvh.resources import *; print(allowed_cores(), allowed_memory() >> 20)"
     assert node.run("srun", "--cpus-per-task=1", memory, "python", "-c", code) == "1 700\n"
 
 

@@ -55,7 +55,7 @@ def test_label_scores_in_every_form(index, path, X, Q, hasher, compute):
 
 
 @pytest.mark.usefixtures("any_lengths")
-@pytest.mark.filterwarnings("ignore::distimvh.index.spaces.lengths.LengthWarning")
+@pytest.mark.filterwarnings("ignore::distimvh.index.kinds.lengths.LengthWarning")
 @pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
 def test_true_neighbours_are_exact(tmp_path, path, X, Q, hasher, compute, metric):
     X, Q = (

@@ -10,7 +10,7 @@ from helpers import blobs, run, true_distances
 from distimvh import ExistsError, Index, InputError, compare, evaluate, load_model, make_hasher, train, tune
 from distimvh.hashers.base import MultiViewHasher
 from distimvh.hashers.methods import METHODS
-from distimvh.index.spaces.lengths import LengthWarning
+from distimvh.index.kinds.lengths import LengthWarning
 
 
 def rescaled(X, seed=0):

@@ -4,14 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from distimvh.encoding.anchors import rounded
+from distimvh.encoding.centroids import rounded
 from distimvh.encoding.model import ONLY_VIEW, ONLY_WITHIN_CELLS, Model
 from distimvh.encoding.quantiser import Quantiser, guide_rows
 from distimvh.errors import InputError
 from distimvh.hashers.base import SingleViewHasher
 from distimvh.hashers.nearest.kmeans import assign, cell_means, kmeans, spatial_order
+from distimvh.kernels.ivf.rotate import Frame, make_frame, n_rounds, rotate
 from distimvh.kernels.jit import aligned_zeros
-from distimvh.kernels.nearest.rotate import Frame, make_frame, n_rounds, rotate
 from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, MAX_READ_MAGNITUDE, whole_number
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source

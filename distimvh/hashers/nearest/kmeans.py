@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from distimvh.encoding.anchors import Anchors, rounded
+from distimvh.encoding.centroids import Centroids, rounded
 from distimvh.runners import Runner
 
 _SHARES = (1 / 4, 1 / 4, 1 / 4, 1 / 2, 1 / 2, 1, 1, 1)  # Of the rows, in each iteration. The early ones need few.
@@ -13,7 +13,7 @@ _TASK_ROWS = 1 << 14
 
 
 def assign(X: np.ndarray, centres: np.ndarray, runner: Runner) -> np.ndarray:
-    anchors = Anchors(*rounded(centres))
+    anchors = Centroids(*rounded(centres))
     tasks = [(X[start : start + _TASK_ROWS],) for start in range(0, len(X), _TASK_ROWS)]
     return np.concatenate(runner.run(anchors.nearest, tasks))
 

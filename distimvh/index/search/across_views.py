@@ -10,8 +10,8 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.candidates import Queries
-from distimvh.index.links.distances import Exact
-from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.originals.distances import Exact
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.search.rerank import Reranker
 from distimvh.kernels.rerank import Measurer, group_by_piece
 from distimvh.runners import Runner
@@ -32,7 +32,7 @@ class ViewReranker(Reranker):
 
     def distances(self, grid: np.ndarray, rows: np.ndarray, queries: Queries, runner: Runner) -> np.ndarray:
         assert queries.vectors is not None
-        query_values = self.vectors.space.encoder(self.view).embed(ArraySource(queries.vectors, queries.name))
+        query_values = self.vectors.kind.encoder(self.view).embed(ArraySource(queries.vectors, queries.name))
         return Exact(self.vectors, runner, negated_products).distances(grid, rows, query_values)
 
 
@@ -40,7 +40,7 @@ def negated_products(
     vectors: StoredVectors, grid: np.ndarray, rows: np.ndarray, query_values: np.ndarray
 ) -> np.ndarray:
     """Of a line of candidates for each query, and infinity for their padding. Each distinct row is embedded once."""
-    encoder, distinct = vectors.space.encoder(), np.unique(rows)
+    encoder, distinct = vectors.kind.encoder(), np.unique(rows)
     places = distinct.searchsorted(grid)  # Padding falls past the end, and so into no piece.
     piece_rows = max(1, _PIECE_VALUES // max(encoder.dim, encoder.n_bits))
     edges = np.append(np.arange(0, len(distinct), piece_rows), len(distinct))

@@ -7,8 +7,8 @@ import numpy as np
 
 from distimvh.errors import SourceChangedError
 from distimvh.index.candidates import Queries
-from distimvh.index.links.vectors import StoredVectors
-from distimvh.index.spaces import Space
+from distimvh.index.kinds import Kind
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.kernels.hamming.radius import MAX_QUERIES
 from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
@@ -18,9 +18,9 @@ from distimvh.storage.snapshot import Snapshot
 _BATCH_VALUES = 1 << 22
 
 
-def batch_size(depth: int, dim: int, space: Space) -> int:
+def batch_size(depth: int, dim: int, kind: Kind) -> int:
     """As many queries as keep both their values and their candidates within a few tens of MB."""
-    return max(1, min(MAX_QUERIES * space.batch_factor, _BATCH_VALUES // max(depth, dim // space.batch_factor, 1)))
+    return max(1, min(MAX_QUERIES * kind.batch_factor, _BATCH_VALUES // max(depth, dim // kind.batch_factor, 1)))
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class RowBatches:
     """Live rows with their codes and, if there are `vectors` to read them from, their vectors."""
 
     snapshot: Snapshot
-    space: Space
+    kind: Kind
     rows: np.ndarray
     size: int
     vectors: StoredVectors | None
@@ -95,9 +95,9 @@ class RowBatches:
     def __iter__(self) -> Iterator[Queries]:
         for first in range(0, max(len(self.rows), 1), self.size):
             rows = self.rows[first : first + self.size]
-            if self.vectors and self.space.decodes_rows:
+            if self.vectors and self.kind.decodes_rows:
                 vectors, codes = None, None
             else:
-                vectors, codes = self.space.as_queries(self.snapshot, rows)
+                vectors, codes = self.kind.as_queries(self.snapshot, rows)
             vectors = self.vectors.take(rows) if self.vectors and len(rows) else vectors
             yield Queries("the stored rows", self.first + first, len(rows), vectors, codes, rows)

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from distimvh.cache import CACHE
+from distimvh.index.kinds.scanner import share_out
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.rows.groups import Grouping
-from distimvh.index.spaces.scanner import share_out
 from distimvh.runners import Runner
 
 _FIRST_ROWS = 4096  # Which usually hold enough groups. Each later look takes four times as many.

@@ -8,13 +8,13 @@ import numpy as np
 
 from distimvh.errors import SourceChangedError
 from distimvh.index.candidates import Candidates, Queries
-from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.kinds.grouped import GroupScanner
+from distimvh.index.kinds.scanner import CloseCallTest, Scanner, TopScanner
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.search.collapse import Collapse, rerank_quota
 from distimvh.index.search.finding import find
 from distimvh.index.search.refiners import WithoutOwnRow
 from distimvh.index.search.rerank import Reranker
-from distimvh.index.spaces.grouped import GroupScanner
-from distimvh.index.spaces.scanner import CloseCallTest, Scanner, TopScanner
 from distimvh.ranges import in_steps
 from distimvh.runners import Runner
 

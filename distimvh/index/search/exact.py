@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from distimvh.index.handle import Handle
-from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.search.plan import Request, stored_vectors
 from distimvh.kernels.hamming.topk import ROW_MASK
@@ -107,7 +107,7 @@ def exact_neighbors(
     runner: Runner, spans: list[tuple[Source, int, np.ndarray]], queries: np.ndarray, k: int, metric: str
 ) -> Found:
     """The k nearest by (distance, row). Each span is a source, its first row, and the ascending rows that count."""
-    if runner.is_remote and not all(source.origin for source, _, _ in spans):
+    if not runner.shares_memory and not all(source.origin for source, _, _ in spans):
         runner = ThreadRunner()
     tasks = [
         (source, first, part, queries, k, metric)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.kinds.scanner import Route, Scanner
 from distimvh.index.search.refiners import Refiner
-from distimvh.index.spaces.scanner import Route, Scanner
 from distimvh.runners import Runner, ThreadRunner
 
 _IN_THIS_TASK = ThreadRunner(1)

@@ -7,8 +7,8 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.kinds.scanner import TopScanner, unpacked
 from distimvh.index.search.finding import merge, scan, scan_tasks
-from distimvh.index.spaces.scanner import TopScanner, unpacked
 from distimvh.kernels.hamming.scan import TopK
 from distimvh.kernels.hamming.topk import scan_input
 from distimvh.limits import MAX_BITS, check_result_size, whole_number

@@ -6,7 +6,7 @@ import numpy as np
 
 from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.handle import Handle
-from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import filtered
 from distimvh.index.search.forms import MatchesForm
 from distimvh.index.search.items import ItemReader
@@ -51,15 +51,15 @@ def plan_near(
     handle: Handle, request: Request, max_distance: float, recall: float | None, max_matches: int
 ) -> Plan[Matches]:
     """A search for every row within a distance. `max_matches` holds for each batch of queries."""
-    snapshot, space, max_matches = handle.snapshot, handle.space, whole_number("max_matches", max_matches)
-    space.allow_distances()
-    max_distance = distance_limit(max_distance, space.settings.metric)
+    snapshot, kind, max_matches = handle.snapshot, handle.kind, whole_number("max_matches", max_matches)
+    kind.allow_distances()
+    max_distance = distance_limit(max_distance, kind.settings.metric)
     recall = None if recall is None else recall_target(recall)
     with snapshot.reading():
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()
         vectors = vectors_if_at_hand(handle)
-        scanner = space.near(
+        scanner = kind.near(
             snapshot, parts, handle.runner, max_distance, max_matches, recall=recall, is_confirmed=bool(vectors)
         )
         refiners: list[Refiner] = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []

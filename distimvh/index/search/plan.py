@@ -8,7 +8,10 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
-from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.kinds.base import SearchParameters
+from distimvh.index.kinds.grouped import GroupScanner
+from distimvh.index.kinds.scanner import Scanner, share_out
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart, filtered
 from distimvh.index.search.across_views import ViewReranker
 from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size
@@ -19,9 +22,6 @@ from distimvh.index.search.items import ItemReader
 from distimvh.index.search.query_ids import QueryIds
 from distimvh.index.search.refiners import Refiner, WithoutOwnRow
 from distimvh.index.search.rerank import Reranker
-from distimvh.index.spaces.base import Wish
-from distimvh.index.spaces.grouped import GroupScanner
-from distimvh.index.spaces.scanner import Scanner, share_out
 from distimvh.kernels.groups import Quota
 from distimvh.limits import check_result_size, recall_target, whole_number
 from distimvh.progress import log
@@ -82,24 +82,24 @@ def plan_nearest(
     check_result_size(1, depth)
     are_stored = isinstance(request.queries, np.ndarray)
     recall = None if recall is None else recall_target(recall)
-    wish = Wish(k, depth, are_stored, request.view, probes, recall, reranks=rerank is not None)
+    parameters = SearchParameters(k, depth, are_stored, request.view, probes, recall, reranks=rerank is not None)
     if per is not None:
         from distimvh.index.rows.groups import make_grouping
 
         if (grouping := make_grouping(snapshot, per)) and n_rows:
-            return _plan_groups(handle, request, grouping, wish, rerank=None if rerank is None else depth)
+            return _plan_groups(handle, request, grouping, parameters, rerank=None if rerank is None else depth)
     with snapshot.reading():
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()
         vectors = None if rerank is None else stored_vectors(handle, request)
-        scanner = handle.space.nearest(snapshot, parts, handle.runner, wish)
+        scanner = handle.kind.nearest(snapshot, parts, handle.runner, parameters)
         close_calls = None
         if test := scanner.close_call_test():
             close_calls, depth = CloseRows(test, handle.unchecked_vectors(), scanner), test.depth
         refiners: list[Refiner] = [WithoutOwnRow(depth)] if are_stored else []
         if vectors:
             refiners.append(_reranker(vectors, request.view, k))
-        elif _needs_source(handle, wish, scanner):
+        elif _needs_source(handle, parameters, scanner):
             vectors = stored_vectors(handle, request)
         batches = make_batches(handle, request, depth, vectors)
         if isinstance(batches, RowBatches) and len(batches) > batches.size:
@@ -109,17 +109,17 @@ def plan_nearest(
 
 
 def _plan_groups(
-    handle: Handle, request: Request, grouping: "Grouping", wish: Wish, *, rerank: int | None
+    handle: Handle, request: Request, grouping: "Grouping", parameters: SearchParameters, *, rerank: int | None
 ) -> Plan[Hits]:
     """The best row of each of the k best groups. Knowing how few groups there are spares a search for more."""
     from distimvh.index.search.census import take_census
 
-    snapshot, runner, k, depth = handle.snapshot, handle.runner, wish.k, wish.depth
+    snapshot, runner, k, depth = handle.snapshot, handle.runner, parameters.k, parameters.depth
     with snapshot.reading():
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()
-        inner = handle.space.nearest(snapshot, parts, runner, wish)
-        vectors = stored_vectors(handle, request) if rerank or _needs_source(handle, wish, inner) else None
+        inner = handle.kind.nearest(snapshot, parts, runner, parameters)
+        vectors = stored_vectors(handle, request) if rerank or _needs_source(handle, parameters, inner) else None
         depth = test.depth if (test := inner.close_call_test()) else depth
         census = take_census(parts, runner, grouping, limit=depth + 1)
         n_groups = max(1, min(depth, census.n_groups))
@@ -141,7 +141,7 @@ def plan_within(handle: Handle, request: Request, radius: int, max_matches: int)
     radius, max_matches = whole_number("radius", radius, 0), whole_number("max_matches", max_matches)
     with snapshot.reading():
         parts = filtered(snapshot, handle.parts, request.where)
-        scanner = handle.space.within(parts, radius=radius, view=request.view, max_matches=max_matches)
+        scanner = handle.kind.within(parts, radius=radius, view=request.view, max_matches=max_matches)
         items = ItemReader(snapshot, request.columns)
         handle.check_workers()
         refiners = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []
@@ -164,13 +164,13 @@ def stored_vectors(handle: Handle, request: Request) -> StoredVectors:
 
 
 def _reranker(vectors: StoredVectors, view: str | None, k: int) -> Reranker:
-    if view is None or view == vectors.space.settings.view:
+    if view is None or view == vectors.kind.settings.view:
         return Reranker(vectors, k)
     return ViewReranker(vectors, k, view)
 
 
-def _needs_source(handle: Handle, wish: Wish, scanner: Scanner) -> bool:
-    return wish.has_own_rows and scanner.reads_vectors and not handle.space.decodes_rows
+def _needs_source(handle: Handle, parameters: SearchParameters, scanner: Scanner) -> bool:
+    return parameters.has_own_rows and scanner.reads_vectors and not handle.kind.decodes_rows
 
 
 def make_batches(
@@ -178,10 +178,10 @@ def make_batches(
 ) -> SourceBatches | RowBatches:
     queries, n_bytes = request.queries, handle.manifest.settings.n_bytes
     if isinstance(queries, np.ndarray):
-        dim = handle.space.encoder().dim if vectors or handle.space.decodes_rows else n_bytes
-        return RowBatches(handle.snapshot, handle.space, queries, batch_size(depth, dim, handle.space), vectors)
-    handle.space.check_queries(queries, request.view)
-    return SourceBatches(queries, batch_size(depth, queries.dim, handle.space), n_bytes)
+        dim = handle.kind.encoder().dim if vectors or handle.kind.decodes_rows else n_bytes
+        return RowBatches(handle.snapshot, handle.kind, queries, batch_size(depth, dim, handle.kind), vectors)
+    handle.kind.check_queries(queries, request.view)
+    return SourceBatches(queries, batch_size(depth, queries.dim, handle.kind), n_bytes)
 
 
 def count_eligible(parts: Sequence[ShardPart], rows: np.ndarray) -> tuple[int, bool]:

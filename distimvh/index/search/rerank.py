@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from distimvh.index.candidates import Candidates, Queries, offsets_of
-from distimvh.index.links.distances import NO_ROW, Exact
-from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.originals.distances import NO_ROW, Exact
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.search.refiners import Refiner
 from distimvh.kernels.rerank import nearest_first
 from distimvh.runners import Runner
@@ -26,7 +26,7 @@ class Reranker(Refiner):
     def fits_in_tasks(self, runner: Runner) -> bool:
         """Every task would read every block, which is cheap only where they are mapped."""
         main = self.vectors.main_source()
-        return bool(main and main.source.is_mapped) and (self.can_travel or not runner.is_remote)
+        return bool(main and main.source.is_mapped) and (self.can_travel or runner.shares_memory)
 
     def refine(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
         if not len(found.rows):

@@ -15,11 +15,11 @@ from distimvh.results.spool import Spool
 
 
 def _records(handle: Handle) -> Iterator[Records]:
-    snapshot, space, none = handle.snapshot, handle.space, np.empty(0, np.int64)
-    yield fetch_records(snapshot, none, space.fetch(snapshot, none))  # Gives the types, even if there are no rows.
+    snapshot, kind, none = handle.snapshot, handle.kind, np.empty(0, np.int64)
+    yield fetch_records(snapshot, none, kind.fetch(snapshot, none))  # Gives the types, even if there are no rows.
     with snapshot.reading(), phase("export", snapshot.manifest.n_rows) as advance:
         for part in handle.parts:
-            yield (records := fetch_records(snapshot, part.rows(), space.fetch(snapshot, part.rows())))
+            yield (records := fetch_records(snapshot, part.rows(), kind.fetch(snapshot, part.rows())))
             advance(len(records))
 
 
@@ -49,7 +49,7 @@ def export(handle: Handle, output: Location, overwrite: bool) -> list[Location]:
         return [output]
     if output.suffix != ".npy":
         raise InputError(f"{output}: unknown extension for codes; use .npy or .parquet")
-    handle.space.allow_bare_codes("a .npy of codes, unlike Parquet with their cells,")
+    handle.kind.allow_bare_codes("a .npy of codes, unlike Parquet with their cells,")
     wanted = {"ids": bool(manifest.schema), "rows": manifest.n_rows < manifest.next_row}
     beside = {name: output.parent / f"{output.name[:-4]}.{name}.npy" for name in wanted}
     files = {name: beside[name] for name in wanted if wanted[name] or beside[name].is_file()} | {"codes": output}

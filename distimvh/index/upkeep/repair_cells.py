@@ -5,7 +5,7 @@ import numpy as np
 from distimvh.digests import digest_bytes
 from distimvh.errors import DamagedError, InputError, NotFoundError, SourceChangedError
 from distimvh.index.handle import Handle
-from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.columns import shards_between
 from distimvh.index.upkeep.repair import OTHER_CODES
 from distimvh.locations import Location
@@ -19,7 +19,7 @@ def _repair_cell_file(vectors: StoredVectors, layer: LayerRef, file: CellFile) -
     """Encode again the layer's rows whose cells lie in the file's range. Returns why it could not be done."""
     try:
         rows = _rows_of(vectors, layer, file)
-        pieces = [vectors.space.encode_again(matrix) for _, matrix in vectors.in_blocks(rows)]
+        pieces = [vectors.kind.encode_again(matrix) for _, matrix in vectors.in_blocks(rows)]
     except (DamagedError, InputError, NotFoundError, SourceChangedError) as error:
         return str(error)
     cells, records = (np.concatenate([piece[kind] for piece in pieces]) for kind in ("cells", BY_CELL))
@@ -49,7 +49,7 @@ def repair_cells(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
     files = [(layer, file) for layer in layers for file in read_layer(root, layer) if root / file.path in damaged]
     if not files:
         return {}
-    vectors = StoredVectors(snapshot, handle.space, tuple(handle.links.find(snapshot, handle.runner, prove=False)))
+    vectors = StoredVectors(snapshot, handle.kind, tuple(handle.originals.find(snapshot, handle.runner, prove=False)))
     runner = vectors.runner_for(handle.runner)
     with phase("repair", len(files), "files") as advance:
         outcomes = runner.run(

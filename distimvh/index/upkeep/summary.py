@@ -4,9 +4,9 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+from distimvh.index.kinds import kind_of
 from distimvh.index.rows.columns import count_live
 from distimvh.index.rows.eligible import shard_parts
-from distimvh.index.spaces import space_of
 from distimvh.index.write.drift import index_drift
 from distimvh.storage.commits import read_manifest
 from distimvh.storage.snapshot import Snapshot
@@ -34,7 +34,7 @@ def summarise(snapshot: Snapshot) -> dict[str, Any]:
         "view": settings.view,
         "metric": settings.metric,
         "shards": len(snapshot.shards),
-        **space_of(snapshot).describe(snapshot),
+        **kind_of(snapshot).describe(snapshot),
         "drift": drift and asdict(drift),
         "columns": columns,
         "versions": [

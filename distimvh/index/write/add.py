@@ -8,16 +8,16 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
-from distimvh.index.links.content import Contents, open_like, read_content, read_contents
-from distimvh.index.links.reading import options_for, rows_for
+from distimvh.index.kinds import kind_of
+from distimvh.index.originals.content import Contents, open_like, read_content, read_contents
+from distimvh.index.originals.reading import options_for, rows_for
 from distimvh.index.rows.columns import count_live, live_between
-from distimvh.index.spaces import space_of
 from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.drift import Added, Drift, count_fit, find_drift, recover_baseline
+from distimvh.index.write.drift_scores import ADDED_ROWS, misfits_of
 from distimvh.index.write.encode import EncodedRows, NewRows
 from distimvh.index.write.folders import Difference, Folder
 from distimvh.index.write.given_items import vectors_beside
-from distimvh.index.write.misfits import ADDED_ROWS, misfits_of
 from distimvh.index.write.rebase import Found
 from distimvh.index.write.rewrites import Rewrite
 from distimvh.index.write.transaction import Outcome, Update, update
@@ -83,14 +83,14 @@ def _add(handle: Handle, source: Source, items: "NewItems | None", options: AddO
         return outcome
 
     if row_length := handle.manifest.row_length:
-        handle.space.check_row_length(source, row_length)
+        handle.kind.check_row_length(source, row_length)
     else:
-        handle.space.warn_of_rows(source)
+        handle.kind.warn_of_rows(source)
     outcome = update(handle, attempt)
     if outcome.drift:
         log.warning("%s: %s", handle.root, outcome.drift.advice)
     if source.origin is None and len(source) and handle.manifest.settings.model and not outcome.rows:
-        handle.links.keep(contents[-1] if contents else read_content(source, handle.runner), source, copy=True)
+        handle.originals.keep(contents[-1] if contents else read_content(source, handle.runner), source, copy=True)
     return outcome
 
 
@@ -157,14 +157,14 @@ class _Addition:
         if folder and len(lacking := self.difference.lacking) < len(folder.ranges):
             source, items = source.only(lacking), items and items.only([folder.ranges[number] for number in lacking])
         has_rows = bool(self.difference.lacking) if folder else len(source) > 0
-        self.rows = NewRows(space_of(self.base), source, items, options.shard_rows, ADDED_ROWS) if has_rows else None
+        self.rows = NewRows(kind_of(self.base), source, items, options.shard_rows, ADDED_ROWS) if has_rows else None
         self.rewrite = Rewrite(self.base, self.difference, self.rows, transaction.runner) if self.rows else None
         self.deleted = np.empty(0, np.int64)  # Positions of the new rows that stay deleted.
         self.content: str | None = None
         self.replaced: Found | None = None
         self.encoded: EncodedRows | None = None
         self.n_dropped = 0
-        self.calibration = Calibration(transaction, handle.links)
+        self.calibration = Calibration(transaction, handle.originals)
         self.baseline = self.base.manifest.baseline
         self.drift: Drift | None = None
 
@@ -186,7 +186,7 @@ class _Addition:
             self.encoded = rows.encode(self.transaction)
             self._learn(self.encoded.contents)
             if rows.source.origin is None and base.manifest.settings.model:
-                self.handle.links.keep(self.encoded.contents.whole, rows.source, copy=True)
+                self.handle.originals.keep(self.encoded.contents.whole, rows.source, copy=True)
             self.baseline = self.baseline or recover_baseline(self.handle, base)
         changed = self.transaction.apply("add", self._change)
         outcome = self.encoded.outcome(changed) if self.encoded else Outcome(changed)

@@ -9,14 +9,14 @@ from typing import Any
 from distimvh.encoding.model import Model
 from distimvh.errors import ExistsError, InputError, SourceChangedError
 from distimvh.index.handle import Handle
-from distimvh.index.links.content import read_content
-from distimvh.index.links.finding import Links
-from distimvh.index.spaces import make_space
+from distimvh.index.kinds import make_kind
+from distimvh.index.originals.content import read_content
+from distimvh.index.originals.finding import Originals
 from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.drift import make_baseline
+from distimvh.index.write.drift_scores import misfits_of
 from distimvh.index.write.encode import EncodedRows, NewRows
 from distimvh.index.write.given_items import chosen_items, first_items
-from distimvh.index.write.misfits import misfits_of
 from distimvh.index.write.transaction import Outcome, Transaction
 from distimvh.kernels.rerank import METRICS
 from distimvh.locations import Location
@@ -72,25 +72,25 @@ def build(
 ) -> tuple[Handle, Outcome]:
     """Encode `source` into a new index. Without a model, `source` holds codes."""
     settings = choose_settings(source, model, view, metric)
-    transaction, links = Transaction(root, runner, existing(root)), Links()
+    transaction, originals = Transaction(root, runner, existing(root)), Originals()
     table = chosen_items(source, items, no_items=no_items)
     with first_items(table, source, runner, root, is_unasked=items is None) as prepared:
-        rows = NewRows(make_space(root, settings, model), source, prepared, shard_rows)
+        rows = NewRows(make_kind(root, settings, model), source, prepared, shard_rows)
         if transaction.manifest and not overwrite:
             content, outcome = _check_rerun(Snapshot(root, transaction.manifest), rows, runner), Outcome(False)
         else:
-            row_length = rows.space.check_row_length(source)
+            row_length = rows.kind.check_row_length(source)
             encoded = _encode(transaction, rows, model)
             content = encoded.contents.whole
             if source.origin is None and model:
-                links.keep(content, source, copy=False)
-            change = partial(_built, encoded, row_length, Calibration(transaction, links), overwrite)
+                originals.keep(content, source, copy=False)
+            change = partial(_built, encoded, row_length, Calibration(transaction, originals), overwrite)
             outcome = encoded.outcome(transaction.commit("build", change))
     assert transaction.manifest
-    handle = Handle(Snapshot(root, transaction.manifest), runner, links)
-    handle.space.warn_of_rows(source)
+    handle = Handle(Snapshot(root, transaction.manifest), runner, originals)
+    handle.kind.warn_of_rows(source)
     if source.origin is None and model:
-        handle.links.keep(content, source, copy=len(source) * source.row_bytes <= _COPY_UP_TO)
+        handle.originals.keep(content, source, copy=len(source) * source.row_bytes <= _COPY_UP_TO)
     return handle, outcome
 
 
@@ -123,7 +123,7 @@ def _withdraw(root: Location, folder: Location) -> None:
 
 def _check_rerun(base: Snapshot, rows: NewRows, runner: Runner) -> str:
     """Accept a rerun of the build that made this index, and refuse any other. Returns the source's content."""
-    first, ours = base.batches.first(), (rows.space.settings, len(rows.source), rows.items_digest)
+    first, ours = base.batches.first(), (rows.kind.settings, len(rows.source), rows.items_digest)
     is_alike = (base.manifest.settings, first.n_rows, first.items) == ours
     if not is_alike or read_content(rows.source, runner) != first.content:
         raise base.root.in_the_way()
@@ -134,11 +134,11 @@ def _built(
     encoded: EncodedRows, row_length: float | None, calibration: Calibration, overwrite: bool, base: Manifest | None
 ) -> Manifest | None:
     """The manifest of the new index, or None if `base` is that index already."""
-    space, segment, batch = encoded.rows.space, encoded.segment(0), encoded.batch(0)
+    kind, segment, batch = encoded.rows.kind, encoded.segment(0), encoded.batch(0)
     if names := encoded.rows.source.dimensions:
         batch = replace(batch, reading=Options(dimensions=names))
     manifest = Manifest(
-        space.settings,
+        kind.settings,
         lineage=os.urandom(8).hex(),
         latest_segments=(segment,),
         latest_batches=(batch,),
@@ -147,18 +147,18 @@ def _built(
         stored_rows=batch.n_rows,
         next_row=batch.n_rows,
         settled_row=batch.n_rows,
-        baseline=make_baseline(space, misfits_of([encoded.written]), batch.n_rows, batch.n_rows),
+        baseline=make_baseline(kind, misfits_of([encoded.written]), batch.n_rows, batch.n_rows),
         row_length=row_length,
     )
     if base is None:
         return calibration.applied_to(manifest)
-    old = Snapshot(space.root, base)
+    old = Snapshot(kind.root, base)
     if overwrite:
-        is_untouched = base.settings == space.settings and base.next_row == base.n_rows == batch.n_rows
+        is_untouched = base.settings == kind.settings and base.next_row == base.n_rows == batch.n_rows
         if is_untouched and (old.segments, old.batches.first()) == ([segment], batch):
             return None
         return calibration.applied_to(replace(manifest, epoch=base.epoch, oldest=base.oldest))
     first = old.batches.first()
-    if (base.settings, first.content, first.items) != (space.settings, batch.content, batch.items):
-        raise space.root.in_the_way()
+    if (base.settings, first.content, first.items) != (kind.settings, batch.content, batch.items):
+        raise kind.root.in_the_way()
     return None

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from distimvh.digests import digest_bytes
-from distimvh.index.links.distances import Exact
-from distimvh.index.links.finding import Links
-from distimvh.index.spaces import space_of
+from distimvh.index.kinds import kind_of
+from distimvh.index.originals.distances import Exact
+from distimvh.index.originals.finding import Originals
 from distimvh.index.write.transaction import Transaction
 from distimvh.storage.files import write_file
 from distimvh.storage.manifest import CalibrationRef, Manifest
@@ -17,8 +17,8 @@ _CHANGE = 0.05  # The share of rows that must have come or gone. Measuring scans
 class Calibration:
     """Measures at most once, however often a commit is tried."""
 
-    def __init__(self, transaction: Transaction, links: Links) -> None:
-        self._transaction, self._links = transaction, links
+    def __init__(self, transaction: Transaction, originals: Originals) -> None:
+        self._transaction, self._links = transaction, originals
         self._measured: CalibrationRef | None = None
 
     def applied_to(self, manifest: Manifest) -> Manifest:
@@ -29,12 +29,12 @@ class Calibration:
         return replace(manifest, calibration=self._measured) if self._measured else manifest
 
     def _measure(self, snapshot: Snapshot) -> CalibrationRef | None:
-        transaction, manifest, space = self._transaction, snapshot.manifest, space_of(snapshot)
+        transaction, manifest, kind = self._transaction, snapshot.manifest, kind_of(snapshot)
 
         def exact() -> Exact:
-            return Exact(self._links.vectors(snapshot, space, transaction.runner), transaction.runner)
+            return Exact(self._links.vectors(snapshot, kind, transaction.runner), transaction.runner)
 
-        if (data := space.calibrate(snapshot, transaction.runner, exact)) is None:
+        if (data := kind.calibrate(snapshot, transaction.runner, exact)) is None:
             return None
         digest = digest_bytes(data)
         calibration = CalibrationRef(f"{transaction.newest_epoch}-{digest}", digest, manifest.next_row, manifest.n_rows)

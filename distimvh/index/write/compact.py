@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import groupby
 
 from distimvh.index.handle import Handle
+from distimvh.index.kinds import kind_of
 from distimvh.index.rows.eligible import ShardPart, shard_parts
-from distimvh.index.spaces import space_of
 from distimvh.index.write.calibration import Calibration, lacks_thresholds
 from distimvh.index.write.compact_layers import compact_layers, deleted_shares
 from distimvh.index.write.copying import Run, rewrite
@@ -24,7 +24,7 @@ from distimvh.storage.snapshot import Snapshot
 def _stretches(snapshot: Snapshot, shard_rows: int | None, min_deleted: float) -> Iterator[tuple[list[ShardPart], int]]:
     """Each stretch of neighbours that is worth rewriting, and the most rows that a new shard of it may have."""
     manifest, parts = snapshot.manifest, shard_parts(snapshot)
-    largest = shard_rows or largest_shard(space_of(snapshot))
+    largest = shard_rows or largest_shard(kind_of(snapshot))
     n_settled = 0 if shard_rows else sum(part.shard.start < manifest.settled_row for part in parts)
     n_settled = n_settled if n_settled > 1 else 0  # A build of one shard was small, and chose no size.
     shares = dict(zip((part.shard.key for part in parts), deleted_shares(snapshot, parts), strict=True))
@@ -86,12 +86,12 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
         old = [part.shard for parts, _ in stretches for part in parts]
         runs = [_run(parts, largest) for parts, largest in stretches if _n_live(parts)]
         new = rewrite(transaction, runs, [run.copier(base.manifest.schema) for run in runs])
-        large = largest_shard(space_of(base)) // 2
+        large = largest_shard(kind_of(base)) // 2
         old_layers, new_layers = compact_layers(transaction, [parts for parts, _ in stretches], large)
         dropped = RowSet.union(base.deleted.within(shard.start, shard.stop) for shard in old)
         old_keys, n_dropped = {shard.key for shard in old}, len(dropped)
         keeper = DroppedRowKeeper(transaction)
-        calibrated = Calibration(transaction, handle.links).applied_to
+        calibrated = Calibration(transaction, handle.originals).applied_to
 
         def change(now: Snapshot) -> Manifest | None:
             if not old and not old_layers:

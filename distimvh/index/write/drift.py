@@ -11,13 +11,13 @@ from math import log
 
 import numpy as np
 
-from distimvh.encoding.misfit import FEWEST_ROWS, N_MEASURES
+from distimvh.encoding.drift_scores import FEWEST_ROWS, N_MEASURES
 from distimvh.errors import DistimvhError
 from distimvh.index.handle import Handle
-from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.kinds import Kind, kind_of
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.columns import count_live, is_live
-from distimvh.index.spaces import Space, space_of
-from distimvh.index.write.misfits import BASELINE_ROWS, gauge_of, spread_rows
+from distimvh.index.write.drift_scores import BASELINE_ROWS, gauge_of, spread_rows
 from distimvh.locations import Location
 from distimvh.storage.manifest import Baseline, Fit
 from distimvh.storage.snapshot import Snapshot
@@ -39,19 +39,21 @@ class Drift:
     advice: str
 
 
-def make_baseline(space: Space, misfits: np.ndarray, n_rows: int, stop_row: int) -> Baseline | None:
+def make_baseline(kind: Kind, misfits: np.ndarray, n_rows: int, stop_row: int) -> Baseline | None:
     """From the misfits of a sample of `n_rows` rows. None if they are too few."""
-    return Baseline(gauge_of(space).limits(misfits, n_rows), stop_row) if len(misfits) >= FEWEST_ROWS else None
+    return Baseline(gauge_of(kind).limits(misfits, n_rows), stop_row) if len(misfits) >= FEWEST_ROWS else None
 
 
 def recover_baseline(handle: Handle, snapshot: Snapshot) -> Baseline | None:
     """For an index of format 1, which recorded none: from the source of its build. None if that is not at hand."""
     if not (snapshot.manifest.digests_from and snapshot.manifest.settings.model):
         return None
-    space, n_rows = space_of(snapshot), snapshot.batches.first().n_rows
+    kind, n_rows = kind_of(snapshot), snapshot.batches.first().n_rows
     try:
-        links = handle.links.find(snapshot, handle.runner, prove=False)
-        vectors = StoredVectors(snapshot, space, tuple(takewhile(lambda link: link.first_row < n_rows, links)))
+        originals = handle.originals.find(snapshot, handle.runner, prove=False)
+        vectors = StoredVectors(
+            snapshot, kind, tuple(takewhile(lambda original: original.first_row < n_rows, originals))
+        )
         if (main := vectors.main_source()) is None:
             return None
         rows = spread_rows(0, n_rows, BASELINE_ROWS / n_rows)
@@ -59,7 +61,7 @@ def recover_baseline(handle: Handle, snapshot: Snapshot) -> Baseline | None:
             runs = spread_rows(0, n_rows, _RUNS / n_rows)
             rows = np.unique(runs[:, None] + np.arange(BASELINE_ROWS // _RUNS))
         rows = rows[(rows < n_rows) & is_live(snapshot, rows)]
-        return make_baseline(space, gauge_of(space).misfits(vectors.take(rows)), n_rows, n_rows) if len(rows) else None
+        return make_baseline(kind, gauge_of(kind).misfits(vectors.take(rows)), n_rows, n_rows) if len(rows) else None
     except (DistimvhError, OSError):
         return None
 

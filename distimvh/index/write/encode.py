@@ -8,10 +8,10 @@ import numpy as np
 
 from distimvh.digests import digest_bytes, digest_json
 from distimvh.errors import SourceChangedError
-from distimvh.index.links.content import Contents, Stretch, add_up, stretches, unread_part
-from distimvh.index.links.link import reopen
-from distimvh.index.spaces import Space
-from distimvh.index.write.misfits import BASELINE_ROWS, TappedSource, measure, spread_rows
+from distimvh.index.kinds import Kind
+from distimvh.index.originals.content import Contents, Stretch, add_up, stretches, unread_part
+from distimvh.index.originals.original import reopen
+from distimvh.index.write.drift_scores import BASELINE_ROWS, TappedSource, measure, spread_rows
 from distimvh.index.write.producer import (
     Job,
     OtherContentError,
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 class SourceEncoder(Producer):
     """Each of its jobs is a stretch, the source, and the stretch's items."""
 
-    space: Space
+    kind: Kind
     measured_share: float
 
     phase = "encode"
@@ -43,8 +43,8 @@ class SourceEncoder(Producer):
     def produce(self, number: int, *inputs: Any) -> ShardContent:
         stretch, source, items = inputs
         tapped = TappedSource(source, spread_rows(stretch.start, stretch.stop, self.measured_share))
-        columns, hashes = self.space.encode(tapped if self.measured_share else source, stretch.start, stretch.stop)
-        misfits = measure(self.space, tapped.kept)
+        columns, hashes = self.kind.encode(tapped if self.measured_share else source, stretch.start, stretch.stop)
+        misfits = measure(self.kind, tapped.kept)
         table = None if items is None else items.read()
         return ShardContent(stretch.start, stretch.stop, columns, table, stretch.checksums(hashes), misfits)
 
@@ -67,21 +67,21 @@ class NewRows:
 
     def __init__(
         self,
-        space: Space,
+        kind: Kind,
         source: Source,
         items: "NewItems | None",
         shard_rows: int | None,
         n_measured: int = BASELINE_ROWS,
     ) -> None:
-        self.space, self.source, self.items = space, source, items
+        self.kind, self.source, self.items = kind, source, items
         self.items_digest = items.digest if items else None
         self.parts = for_each_file(unread_part, source.files())
-        settings, chunk_rows = space.settings, source.chunks[0] if source.chunks and not source.is_mapped else 1
-        layout = choose_layout(len(source), space, shard_rows, chunk_rows)
+        settings, chunk_rows = kind.settings, source.chunks[0] if source.chunks and not source.is_mapped else 1
+        layout = choose_layout(len(source), kind, shard_rows, chunk_rows)
         what = [plain(tuple(self.parts)), source.shape, source.dtype.str] if source.origin else os.urandom(16).hex()
         table = [items.digest, items.schema] if items else None
         recipe = digest_json(settings.model, settings.view, settings.n_bits, plain(layout), what, table)
-        self.producer = SourceEncoder(layout, recipe, space, n_measured / len(source) if settings.model else 0.0)
+        self.producer = SourceEncoder(layout, recipe, kind, n_measured / len(source) if settings.model else 0.0)
         self.stretches = stretches(source, [*range(0, len(source), layout.shard_rows), len(source)])
 
     def leave_ids_out(self, deleted: np.ndarray) -> None:
@@ -109,11 +109,11 @@ class NewRows:
     def _is_unchanged(self, file: Source, part: Part) -> bool:
         """Its header is read again, as it was opened before its version was taken."""
         assert file.origin
-        now = reopen(file.origin, self.space.settings)
+        now = reopen(file.origin, self.kind.settings)
         return (now.shape, now.dtype, now.version()) == (file.shape, file.dtype, part.version)
 
     def _write(self, transaction: Transaction) -> WrittenSegment:
-        is_remote = transaction.runner.is_remote
+        is_remote = not transaction.runner.shares_memory
         folder = transaction.start_segment(self.producer, self.source.some_files() if is_remote else [])
         id_table = self.items.write_id_table(folder) if self.items else {}  # First, since it finds repeated ids.
         jobs = [self._job(stretch, is_remote) for stretch in self.stretches]

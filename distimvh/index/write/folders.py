@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
 
-from distimvh.index.links.content import read_contents, unread_part
+from distimvh.index.originals.content import read_contents, unread_part
 from distimvh.index.rows.columns import count_live
 from distimvh.index.write.encode import file_ranges
 from distimvh.index.write.older_folders import OlderFolders

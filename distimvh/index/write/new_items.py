@@ -165,7 +165,7 @@ class _Readers:
         if not self.is_large:
             return None
         folder = self.cleanup.enter_context(private_folder(self._staging))
-        if self._runner.is_remote:
+        if not self._runner.shares_memory:
             marker = folder / "started"
             marker.write(b"", durable=False)
             self._runner.check_reach([marker, *some_files])
@@ -186,7 +186,7 @@ def prepare_items(
         if readers.is_large:
             yield NewItems(table, runner, files)
         else:
-            yield NewItems(ItemTable.held(table.read()), ThreadRunner() if runner.is_remote else runner)
+            yield NewItems(ItemTable.held(table.read()), ThreadRunner() if not runner.shares_memory else runner)
     finally:
         with suppress(StorageError):  # The write's own outcome matters more, and a vacuum frees what is left.
             readers.cleanup.close()

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distimvh.errors import InputError, NotFoundError
-from distimvh.index.links.link import reopen
-from distimvh.index.links.older_batches import parts_by_codes, parts_by_content
+from distimvh.index.kinds import kind_of
+from distimvh.index.originals.older_batches import parts_by_codes, parts_by_content
+from distimvh.index.originals.original import reopen
 from distimvh.index.rows.columns import live_between
-from distimvh.index.spaces import space_of
 from distimvh.index.write.encode import file_ranges
 from distimvh.runners import Runner
 from distimvh.sources.base import Origin, Source
@@ -56,7 +56,7 @@ class OlderFolders:
         if source is None or not source.is_folder:
             return (Part(batch.n_rows, batch.content, batch.items, origin, batch.stamp),)
         parts = parts_by_content(batch, source, self._runner)
-        parts = parts or parts_by_codes(batch, source, snapshot, space_of(snapshot), self._runner)
+        parts = parts or parts_by_codes(batch, source, snapshot, kind_of(snapshot), self._runner)
         placed = replace(batch, parts=parts).placed_parts()
         return tuple(
             self._with_items(row, part, snapshot) if part.source else _gone(part, origin) for row, part in placed

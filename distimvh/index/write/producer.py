@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from distimvh.errors import SourceChangedError
-from distimvh.index.spaces import Space
+from distimvh.index.kinds import Kind
 from distimvh.limits import MAX_SHARD_ROWS, whole_number
 from distimvh.locations import Location
 from distimvh.storage.cell_files import set_row_numbers, write_cell_file
@@ -110,22 +110,22 @@ def write_shard(
     return receipt, False
 
 
-def largest_shard(space: Space) -> int:
+def largest_shard(kind: Kind) -> int:
     """The most rows that a shard has by default."""
-    return space.shard_bytes // max(space.settings.n_bytes, 8)
+    return kind.shard_bytes // max(kind.settings.n_bytes, 8)
 
 
-def choose_layout(n_rows: int, space: Space, asked: int | None, chunk_rows: int = 1) -> Layout:
+def choose_layout(n_rows: int, kind: Kind, asked: int | None, chunk_rows: int = 1) -> Layout:
     """Shards of `asked` rows, or else sixteen, for balance, within sensible sizes and in whole source chunks.
 
     They are made equal, as Zarr pads the last. The runner plays no part, so that a rerun on another cluster finds its
     finished shards.
     """
     if asked is not None:
-        return Layout(min(n_rows, whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)), space.settings.n_bytes)
-    rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), largest_shard(space)))
+        return Layout(min(n_rows, whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)), kind.settings.n_bytes)
+    rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), largest_shard(kind)))
     if (n_shards := -(-n_rows // rows)) > 1:
         rows = -(-n_rows // n_shards)
     if chunk_rows <= 4 * rows:
         rows = -(-rows // chunk_rows) * chunk_rows
-    return Layout(min(n_rows, rows), space.settings.n_bytes)
+    return Layout(min(n_rows, rows), kind.settings.n_bytes)

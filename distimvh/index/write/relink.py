@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
-from distimvh.index.links.content import read_contents, unread_part
-from distimvh.index.links.older_batches import parts_by_content
+from distimvh.index.originals.content import read_contents, unread_part
+from distimvh.index.originals.older_batches import parts_by_content
 from distimvh.index.write.transaction import Outcome, update
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
@@ -80,5 +80,5 @@ def relink(handle: Handle, sources: Sequence[Source]) -> Outcome:
         return replace(now.manifest, batch_pages=(), latest_batches=tuple(batches))
 
     changed = update(handle, lambda transaction: transaction.apply("relink", change))
-    handle.links.forget(content for offer in offers for content in offer.contents)
+    handle.originals.forget(content for offer in offers for content in offer.contents)
     return Outcome(changed, n_linked)

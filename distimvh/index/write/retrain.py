@@ -11,14 +11,14 @@ from distimvh.digests import digest_json
 from distimvh.encoding.model import Model
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
-from distimvh.index.links.vectors import StoredVectors
+from distimvh.index.kinds import Kind, kind_of, make_kind
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import shard_parts
-from distimvh.index.spaces import Space, make_space, space_of
 from distimvh.index.write.calibration import Calibration
 from distimvh.index.write.copying import Chosen, Run, ShardCopier, rewrite
 from distimvh.index.write.drift import make_baseline
+from distimvh.index.write.drift_scores import BASELINE_ROWS, measure, misfits_of, spread_rows
 from distimvh.index.write.dropping import DroppedRowKeeper
-from distimvh.index.write.misfits import BASELINE_ROWS, measure, misfits_of, spread_rows
 from distimvh.index.write.producer import WrittenSegment, choose_layout
 from distimvh.index.write.rebase import rows_lost
 from distimvh.index.write.transaction import Outcome, Update, update
@@ -34,7 +34,7 @@ class Recoder(ShardCopier):
     """Copies rows and items, and makes the other columns anew from the checked vectors."""
 
     vectors: StoredVectors
-    space: Space
+    kind: Kind
     measured_share: float
 
     phase = "encode"
@@ -42,28 +42,28 @@ class Recoder(ShardCopier):
     def columns(self, chosen: Chosen, rows: np.ndarray) -> tuple[dict[str, np.ndarray], str]:
         measured, pieces, kept = rows[spread_rows(0, len(rows), self.measured_share)], [], []
         for some, matrix in self.vectors.in_blocks(rows):
-            pieces.append(self.space.encode_again(matrix))
+            pieces.append(self.kind.encode_again(matrix))
             kept.append(matrix[np.isin(some, measured)])
         columns = {kind: np.concatenate([piece[kind] for piece in pieces]) for kind in pieces[0]}
-        return columns, measure(self.space, kept)
+        return columns, measure(self.kind, kept)
 
 
 class _Retraining:
     """One attempt. It encodes in stages, each of the rows that have come since the one before."""
 
     def __init__(
-        self, handle: Handle, transaction: Update, space: Space, shard_rows: int | None, row_length: float | None
+        self, handle: Handle, transaction: Update, kind: Kind, shard_rows: int | None, row_length: float | None
     ) -> None:
-        self.handle, self.transaction, self.space, self.shard_rows = handle, transaction, space, shard_rows
+        self.handle, self.transaction, self.kind, self.shard_rows = handle, transaction, kind, shard_rows
         self.row_length = row_length
         self.written: list[tuple[SegmentRef, WrittenSegment]] = []
         self.seen: Snapshot | None = None
         self.lost = RowSet()
-        self.calibration = Calibration(transaction, handle.links)
+        self.calibration = Calibration(transaction, handle.originals)
         self.keeper = DroppedRowKeeper(transaction)
 
     def change(self, now: Snapshot) -> Manifest | None:
-        if now.manifest.settings == self.space.settings and not now.manifest.digests_from:
+        if now.manifest.settings == self.kind.settings and not now.manifest.digests_from:
             return None
         if self.seen:
             self.lost |= rows_lost(self.seen, now)
@@ -74,7 +74,7 @@ class _Retraining:
         n_rows, misfits = sum(ref.n_rows for ref in refs), misfits_of(segment for _, segment in self.written)
         manifest = replace(
             self.keeper.applied_to(now.manifest, now, now.deleted),
-            settings=self.space.settings,
+            settings=self.kind.settings,
             segment_pages=(),
             latest_segments=refs,
             layer_pages=(),
@@ -84,7 +84,7 @@ class _Retraining:
             calibration=None,
             tombstones=(),
             stored_rows=n_rows,
-            baseline=make_baseline(self.space, misfits, n_rows, now.manifest.next_row),
+            baseline=make_baseline(self.kind, misfits, n_rows, now.manifest.next_row),
             row_length=self.row_length,
             settled_row=refs[0].stop_row if refs else 0,
             digests_from=0,
@@ -98,22 +98,20 @@ class _Retraining:
         if not (n_rows := sum(part.n_live for part in parts)):
             return
         transaction = self.transaction
-        vectors = self.handle.links.vectors(now, space_of(now), transaction.runner)
+        vectors = self.handle.originals.vectors(now, kind_of(now), transaction.runner)
         transaction.runner = vectors.runner_for(transaction.runner)
-        run = Run(parts, choose_layout(n_rows, self.space, self.shard_rows))
+        run = Run(parts, choose_layout(n_rows, self.kind, self.shard_rows))
         copier = run.copier(now.manifest.schema)
-        recipe = digest_json(copier.recipe, self.space.settings.model, self.space.settings.view)
+        recipe = digest_json(copier.recipe, self.kind.settings.model, self.kind.settings.view)
         share = BASELINE_ROWS / now.manifest.n_rows
-        recoder = Recoder(
-            **vars(replace(copier, recipe=recipe)), vectors=vectors, space=self.space, measured_share=share
-        )
+        recoder = Recoder(**vars(replace(copier, recipe=recipe)), vectors=vectors, kind=self.kind, measured_share=share)
         self.written += rewrite(transaction, [run], [recoder])
 
 
 def _settings(handle: Handle, model: Model, view: str | None) -> Settings:
     old = handle.manifest.settings
     view = model._view(old.view if view is None and old.view in model.views else view)
-    if (dim := model._encoder(view).dim) != (old_dim := handle.space.encoder().dim):
+    if (dim := model._encoder(view).dim) != (old_dim := handle.kind.encoder().dim):
         raise InputError(
             f"the model takes {dim:,} columns, but the rows of {handle.root} have {old_dim:,}; use a model of these "
             "vectors, or build a new index"
@@ -122,13 +120,13 @@ def _settings(handle: Handle, model: Model, view: str | None) -> Settings:
 
 
 def retrain(handle: Handle, model: Model, view: str | None, shard_rows: int | None, live_rows: Source) -> Outcome:
-    space = make_space(handle.root, _settings(handle, model, view), model)
+    kind = make_kind(handle.root, _settings(handle, model, view), model)
     with handle.snapshot.reading():
-        row_length = space.check_row_length(live_rows) if len(live_rows) else None
+        row_length = kind.check_row_length(live_rows) if len(live_rows) else None
     store_model(handle.root, model)
 
     def attempt(transaction: Update) -> Outcome:
-        retraining = _Retraining(handle, transaction, space, shard_rows, row_length)
+        retraining = _Retraining(handle, transaction, kind, shard_rows, row_length)
         changed = transaction.apply("retrain", retraining.change)
         segments = [segment for _, segment in retraining.written]
         n_reused = sum(segment.n_reused for segment in segments)

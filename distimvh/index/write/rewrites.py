@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from distimvh.index.kinds import Kind
 from distimvh.index.rows.columns import count_live, is_stored
 from distimvh.index.rows.fingerprints import fingerprints, has_digests, stored_fingerprints
-from distimvh.index.spaces import Space
 from distimvh.index.write.encode import NewRows, file_ranges
 from distimvh.index.write.folders import Difference
 from distimvh.index.write.row_pairs import UNPAIRED, pair_by_place, pair_equal, with_paired_neighbour
@@ -118,9 +118,9 @@ class Rewrite:
         rows, tasks = self._rows, []
         steps = in_steps(0, len(rows.source), _TASK_ROWS)
         for step in steps:
-            source = rows.source.part(*step) if self._runner.is_remote else rows.source
+            source = self._runner.portion(rows.source, *step)
             items = rows.items.table.slice(*step) if rows.items else None
-            tasks.append((None if by_digests else rows.space, source, items, *step))
+            tasks.append((None if by_digests else rows.kind, source, items, *step))
         with phase("compare", len(rows.source)) as advance:
             found = self._runner.run(_read_new_rows, tasks, done=lambda i, _: advance(steps[i][1] - steps[i][0]))
         return np.concatenate(found)
@@ -144,10 +144,10 @@ def _read_old_rows(snapshot: Snapshot, start: int, stop: int) -> _OldRows:
     return _OldRows(found, is_known, is_live)
 
 
-def _read_new_rows(space: Space | None, source: Source, items: "ItemTable | None", start: int, stop: int) -> np.ndarray:
-    """Return the fingerprints of a range of a source's rows: by their codes in `space`, or else by their digests."""
-    if space:
-        vectors = space.encode(source, start, stop)[0]["codes"]
+def _read_new_rows(kind: Kind | None, source: Source, items: "ItemTable | None", start: int, stop: int) -> np.ndarray:
+    """Return the fingerprints of a range of a source's rows: by their codes in `kind`, or else by their digests."""
+    if kind:
+        vectors = kind.encode(source, start, stop)[0]["codes"]
     else:
         vectors = digests_of(np.concatenate([source.check_block(*block) for block in source.blocks(start, stop)]))
     return fingerprints(vectors, None if items is None else items.read())

@@ -61,7 +61,7 @@ class Transaction:
         self.written.add(f"segments/{folder.name}")
         if not self.manifest:
             self._marker(folder).write(b"", durable=False)
-        if self.runner.is_remote:
+        if not self.runner.shares_memory:
             self.runner.check_reach([self._marker(folder), *reads])
         return folder
 

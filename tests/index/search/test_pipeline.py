@@ -35,7 +35,7 @@ def test_hits_do_not_depend_on_the_other_queries(index, rerank):
 def test_every_batch_has_the_width_of_the_narrowest_query(index, monkeypatch, rerank):
     rows = [*range(1, 70), 75]
     expected = index.search(rows=rows, k=30, rerank=rerank, where="group=1")
-    monkeypatch.setattr(batches, "MAX_QUERIES", 16 // index._handle.space.batch_factor)
+    monkeypatch.setattr(batches, "MAX_QUERIES", 16 // index._handle.kind.batch_factor)
     pieces = list(index.iter_search(rows=rows, k=30, rerank=rerank, where="group=1"))
     assert [hits.rows.shape for hits in pieces] == [(16, 19)] * 4 + [(6, 19)]
     assert join(pieces).to_table() == expected.to_table()
@@ -44,7 +44,7 @@ def test_every_batch_has_the_width_of_the_narrowest_query(index, monkeypatch, re
 
 def test_streaming_gives_the_same_hits_from_one_version(index, X, monkeypatch):
     expected = index.search(X, 3, rerank=20, columns="group").to_table()
-    monkeypatch.setattr(batches, "MAX_QUERIES", 400 // index._handle.space.batch_factor)
+    monkeypatch.setattr(batches, "MAX_QUERIES", 400 // index._handle.kind.batch_factor)
     stream = index.iter_search(X, 3, rerank=20, columns="group")
     index.delete(rows=range(700))
     tables = [hits.to_table() for hits in stream]

@@ -20,7 +20,7 @@ def test_identical_codes_and_padding(path, X, hasher, compute):
 
 
 @pytest.mark.usefixtures("any_lengths")
-@pytest.mark.filterwarnings("ignore::distimvh.index.spaces.lengths.LengthWarning")
+@pytest.mark.filterwarnings("ignore::distimvh.index.kinds.lengths.LengthWarning")
 @pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
 @pytest.mark.parametrize("compress", [False, True])
 def test_rerank_orders_the_hamming_top_by_distance_and_row(tmp_path, path, X, Q, hasher, compute, metric, compress):

@@ -8,9 +8,9 @@ from sklearn.cluster import DBSCAN
 from sklearn.neighbors import NearestNeighbors
 
 from distimvh import ExistsError, Index, InputError
-from distimvh.index.search import jobs
-from distimvh.index.spaces import row_groups
-from distimvh.index.spaces.nearest import cell_groups
+from distimvh.index.kinds import row_groups
+from distimvh.index.kinds.ivf import cell_groups
+from distimvh.jobs import searches as jobs
 
 IDS = [f"r{n}" for n in range(1500)]
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from distimvh import ITQ, ConflictError, Index, InputError, SourceChangedError, train
-from distimvh.index.spaces.nearest import exclusion
+from distimvh.index.kinds.ivf import exclusion
 from distimvh.index.write import id_tables, layers
 from distimvh.storage import ledger, row_set
 

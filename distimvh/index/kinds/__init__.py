@@ -1,0 +1,35 @@
+"""One object per kind of index. This is the only place that asks which kind an index is."""
+
+from distimvh.encoding.model import Model
+from distimvh.index.kinds.base import Kind
+from distimvh.index.kinds.cells.kind import CellsKind
+from distimvh.index.kinds.hamming.kind import HammingKind
+from distimvh.index.kinds.ivf.kind import IvfKind
+from distimvh.locations import Location
+from distimvh.storage.manifest import Settings
+from distimvh.storage.snapshot import Snapshot
+
+__all__ = ["Kind", "make_space", "space_of", "space_of_method"]
+
+# Any other model, and codes that were made elsewhere, share one Hamming space.
+_BY_FEATURES: dict[str, type[Kind]] = {"cells": CellsKind, "offsets": IvfKind}
+_BY_METHOD: dict[str, type[Kind]] = {"imh-cells": CellsKind, "nearest": IvfKind}
+
+
+def make_kind(root: Location, settings: Settings, model: Model | None) -> Kind:
+    if model is None:
+        return HammingKind(root, settings)
+    encoder = model._encoder(settings.view)
+    kind = _BY_FEATURES.get(encoder.features, HammingKind)(root, settings)
+    kind.check_model(encoder)
+    return kind
+
+
+def kind_of(snapshot: Snapshot) -> Kind:
+    settings = snapshot.manifest.settings
+    return make_kind(snapshot.root, settings, snapshot.model if settings.model else None)
+
+
+def kind_of_method(root: Location, settings: Settings, method: str) -> Kind:
+    """The space that a method's model will have, before it is trained. It can only tell its sizes."""
+    return _BY_METHOD.get(method.lower(), HammingKind)(root, settings)

@@ -1,0 +1,234 @@
+"""What a kind of index must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from distimvh.encoding.encoder import Encoder
+from distimvh.encoding.model import Model
+from distimvh.errors import InputError
+from distimvh.index.kinds.grouped import RowScanner
+from distimvh.index.kinds.hamming.block_pairs import by_block, is_worth_sorting
+from distimvh.index.kinds.lengths import LengthWatch, common_length, glimpse
+from distimvh.index.kinds.pairs import DistancePairs, PairSource, RadiusPairs
+from distimvh.index.kinds.row_groups import RowGroup, in_row_order
+from distimvh.index.kinds.scanner import Scanner
+from distimvh.index.kinds.statistics import code_statistics
+from distimvh.index.rows.columns import fetch_column
+from distimvh.index.rows.eligible import ShardPart
+from distimvh.kernels.rows import digests_of
+from distimvh.locations import Location
+from distimvh.metrics.relevance import Relevance
+from distimvh.metrics.scores import Scores
+from distimvh.runners import Runner
+from distimvh.sources.base import Source
+from distimvh.sources.codes import CodeSource
+from distimvh.sources.memory import ArraySource
+from distimvh.storage.manifest import Settings
+from distimvh.storage.models import load_stored_model, no_model
+from distimvh.storage.segment import COLUMNS
+from distimvh.storage.snapshot import Snapshot
+
+_MATCHES_AT_ONCE = 1 << 23
+
+
+class ProbeSetting(NamedTuple):
+    """A setting of `probes`, and the most candidates that it gives without visiting more. None is no limit."""
+
+    probes: int | None
+    most_candidates: int | None
+
+
+class SearchParameters(NamedTuple):
+    """A search for k hits, out of `depth` candidates. Stored rows as queries need one more, which is their own."""
+
+    k: int
+    depth: int
+    has_own_rows: bool
+    view: str | None
+    probes: int | None
+    recall: float | None
+    reranks: bool = False
+
+
+@dataclass(frozen=True)
+class GroundTruth:
+    """Queries with known answers. `relevant` says in words what `relevance` holds."""
+
+    queries: Source
+    view: str | None
+    relevance: Relevance
+    relevant: str
+    ks: Sequence[int]
+    n_rows: int
+
+
+@dataclass(frozen=True)
+class Kind(ABC):
+    """How rows are coded, stored and scanned. It holds no data, so it is cheap to send to a worker."""
+
+    root: Location
+    settings: Settings
+
+    columns: ClassVar[tuple[str, ...]]  # What it stores for each row, as named in `storage.segment.COLUMNS`.
+    ranks_by_l2: ClassVar[bool] = False  # Whether a scan's scores estimate the Euclidean distance.
+
+    shard_bytes: ClassVar[int] = 8 << 20  # Of codes, in a shard of the largest default size.
+    batch_factor: ClassVar[int] = 1  # How much larger than usual its batches of queries are.
+    decodes_rows: ClassVar[bool] = False  # Whether stored rows can be queries without their source.
+
+    def __getstate__(self) -> dict[str, object]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # The watches stay on the driver.
+
+    @property
+    def row_bytes(self) -> int:
+        return self.settings.n_bytes + sum(np.dtype(COLUMNS[kind]).itemsize for kind in self.columns if kind != "codes")
+
+    def encoder(self, view: str | None = None) -> Encoder:
+        """The hash function of a view, by default the index's own."""
+        return self._model()._encoder(self.settings.view if view is None else view)
+
+    def _model(self) -> Model:
+        if self.settings.model is None:
+            raise no_model(self.root)
+        return load_stored_model(self.root, self.settings.model)
+
+    def encode(self, source: Source, start: int, stop: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The `columns` of some source rows, with their digests if they are vectors; and the rows' hashes."""
+        if self.settings.model is None:
+            codes = source.load(start, stop)
+            return {"codes": codes}, source.check_block(start, codes)
+        codes, hashes = np.empty((stop - start, self.settings.n_bytes), np.uint8), np.empty(stop - start, np.uint64)
+        extras = self.encoder().fill(source, start, codes, hashes)
+        return {"codes": codes, "digests": digests_of(hashes)} | extras, hashes
+
+    def encode_again(self, vectors: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns of stored rows, from their vectors."""
+        return self.encode(ArraySource(vectors, "the stored rows"), 0, len(vectors))[0]
+
+    def check_model(self, encoder: Any) -> None:  # noqa: B027
+        """Refuse a hash function that cannot serve these settings."""
+
+    def fetch(self, snapshot: Snapshot, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """The `columns` of stored rows."""
+        return {kind: fetch_column(snapshot, rows, kind) for kind in self.columns}
+
+    def as_queries(self, snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The vectors or the codes that the index itself has for stored rows."""
+        return None, fetch_column(snapshot, rows, "codes")
+
+    def calibrate(self, snapshot: Snapshot, runner: Runner, exact: Callable[[], Any]) -> bytes | None:
+        """A calibration to store with a proposed version, if it uses one. `exact()` gives distances from the source."""
+        return None
+
+    def describe(self, snapshot: Snapshot) -> dict[str, Any]:
+        """What `info` says of its codes."""
+        return {"codes": code_statistics(snapshot) if snapshot.manifest.n_rows else {}}
+
+    def row_groups(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, since: int = 0
+    ) -> list[RowGroup]:
+        """All eligible rows, or at least those from `since` on."""
+        return in_row_order(parts, since)
+
+    def radius_pairs(self, snapshot: Snapshot, parts: Sequence[ShardPart], radius: int, since: int) -> list[PairSource]:
+        """Each row from `since` on, with the earlier rows within a Hamming radius."""
+        if is_worth_sorting(snapshot, self.settings.n_bits, radius, since):
+            return by_block(snapshot, parts, self.settings.n_bits, radius, since)
+        scanner = self.within(parts, radius=radius, view=None, max_matches=_MATCHES_AT_ONCE)
+        return RadiusPairs(snapshot, scanner).by_group(in_row_order(parts, since), since)
+
+    def allow_distances(self) -> None:
+        """Refuse a limit on distances, unless the codes estimate them."""
+        raise self._no_distances()
+
+    def near(
+        self,
+        snapshot: Snapshot,
+        parts: Sequence[ShardPart],
+        runner: Runner,
+        max_distance: float,
+        max_matches: int,
+        *,
+        recall: float | None,
+        is_confirmed: bool,
+    ) -> Scanner:
+        """A scanner for the rows within a distance. If they will be confirmed, it adds those that may be."""
+        raise self._no_distances()
+
+    def near_pairs(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, max_distance: float, *, is_confirmed: bool
+    ) -> DistancePairs:
+        raise self._no_distances()
+
+    def _no_distances(self) -> InputError:
+        return InputError(
+            f"--max-distance (max_distance=) needs an index of nearest; for {self.root} use --radius (radius=) if it "
+            "has one Hamming space, or run `distimvh retrain --method nearest`"
+        )
+
+    def _refuse_recall(self, parameters: SearchParameters) -> None:
+        if parameters.recall is not None:
+            raise InputError(
+                f"{self.root} cannot aim for a recall; leave out --recall (recall=), use `distimvh tune`, or run "
+                "`distimvh retrain --method nearest`"
+            )
+
+    def check_queries(self, queries: Source, view: str | None) -> None:
+        """Refuse queries that this space cannot compare with its rows."""
+        if isinstance(queries, CodeSource):
+            self.allow_bare_codes("a search by codes")
+        else:
+            self.encoder(view).check_dim(queries)
+
+    def check_row_length(self, source: Source, expected: float | None = None) -> float | None:
+        """Where the codes serve the metric only among rows of one length, return that length and refuse any others."""
+        return common_length(source, expected, str(self.root)) if self.settings.metric == "ip" else None
+
+    def warn_of_rows(self, source: Source) -> None:
+        """Warn, once, if the codes cannot serve the metric on rows of these lengths."""
+        if self.settings.model and (watch := self._watch(None)).wants_rows:
+            watch.see_rows(glimpse(source))
+
+    def warn_of_queries(self, vectors: np.ndarray, view: str | None) -> None:
+        """Warn, once, if the codes cannot serve the metric on queries of these lengths."""
+        if (watch := self._watch(view)).wants_queries:
+            watch.see_queries(vectors)
+
+    @cached_property
+    def _watches(self) -> dict[str | None, LengthWatch]:
+        return {}
+
+    def _watch(self, view: str | None) -> LengthWatch:
+        """What has been seen of a view, by default the index's own."""
+        view = self.settings.view if view is None else view
+        if view not in self._watches:
+            metric, method = str(self.settings.metric), self._model().method
+            self._watches[view] = LengthWatch(str(self.root), metric, method, self.encoder(view), self.ranks_by_l2)
+        return self._watches[view]
+
+    @abstractmethod
+    def allow_bare_codes(self, use: str) -> None:
+        """Refuse `use`, unless a code means something without the other columns."""
+
+    @abstractmethod
+    def nearest(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters
+    ) -> RowScanner:
+        """A scanner for each query's `depth` best rows."""
+
+    @abstractmethod
+    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Scanner:
+        """A scanner for every row within a Hamming radius."""
+
+    @abstractmethod
+    def score(self, parts: Sequence[ShardPart], runner: Runner, truth: GroundTruth) -> tuple[Scores, np.ndarray]:
+        """The scores that need no search, and each query's number of relevant rows."""
+
+    @abstractmethod
+    def probe_settings(self, n_rows: int) -> list[ProbeSetting]:
+        """The settings that `tune` tries, cheapest first."""

@@ -1,0 +1,56 @@
+"""The pairs within a small Hamming radius, when most rows need theirs. Each task sorts some buckets of one block."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from distimvh.index.kinds.pairs import PairSource, Proposals, make_pairs
+from distimvh.index.rows.columns import fetch_column
+from distimvh.index.rows.eligible import ShardPart
+from distimvh.kernels.hamming.self_join import block_hashes, block_masks, pairs_sharing_block
+from distimvh.kernels.hamming.tiles import query_words
+from distimvh.storage.snapshot import Snapshot
+
+_TASK_BYTES = 96 << 20
+_BYTES_BESIDE_CODE = 40
+_LOOKED_UP_BELOW = 0.02  # A smaller share of new rows is looked up in the shards' tables instead.
+
+
+def is_worth_sorting(snapshot: Snapshot, n_bits: int, radius: int, since: int) -> bool:
+    """A block must rule out far more pairs than the other blocks add, and enough rows must be new."""
+    next_row = snapshot.manifest.next_row
+    return 1 << n_bits // (radius + 1) >= 8 * (radius + 1) and next_row - since >= _LOOKED_UP_BELOW * next_row
+
+
+@dataclass(frozen=True)
+class _BlockShare:
+    snapshot: Snapshot
+    parts: Sequence[ShardPart]
+    masks: np.ndarray
+    since: int
+    block: int
+    share: int
+    n_shares: int
+
+    def __call__(self) -> Proposals:
+        row_pieces, word_pieces = zip(*(self._own(part.rows()) for part in self.parts), strict=True)
+        rows, words = np.concatenate(row_pieces), np.concatenate(word_pieces)
+        first_new = int(rows.searchsorted(self.since))
+        places, others, distances = pairs_sharing_block(words, self.masks, self.block, first_new).T
+        return Proposals(make_pairs(rows[places], rows[others], distances))
+
+    def _own(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        words = query_words(fetch_column(self.snapshot, rows, "codes"))
+        own = np.flatnonzero(block_hashes(words, self.masks[self.block]) % np.uint64(self.n_shares) == self.share)
+        return rows[own], words.take(own, axis=0)
+
+
+def by_block(snapshot: Snapshot, parts: Sequence[ShardPart], n_bits: int, radius: int, since: int) -> list[PairSource]:
+    masks, n_rows = block_masks(n_bits, radius), sum(part.n_live for part in parts)
+    n_shares = -(-n_rows * (masks[0].nbytes + _BYTES_BESIDE_CODE) // _TASK_BYTES)
+    return [
+        _BlockShare(snapshot, parts, masks, since, block, share, n_shares)
+        for block in range(radius + 1)
+        for share in range(n_shares)
+    ]

@@ -1,0 +1,86 @@
+"""One Hamming space: any two codes compare, and a search scans them all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.kinds.base import GroundTruth, Kind, ProbeSetting, SearchParameters
+from distimvh.index.kinds.grouped import RowScanner
+from distimvh.index.kinds.hamming.codes import eligible_codes, eligible_codes_and_groups, with_codes
+from distimvh.index.kinds.hamming.histograms import histograms
+from distimvh.index.kinds.hamming.radius import RadiusScanner
+from distimvh.index.kinds.lengths import glimpse
+from distimvh.index.kinds.scanner import Scanner, unpacked
+from distimvh.index.rows.eligible import ShardPart
+from distimvh.kernels.groups import Pool
+from distimvh.kernels.hamming.scan import TopGroups, TopK
+from distimvh.metrics.scores import Scores, score_counts
+from distimvh.runners import Runner
+from distimvh.sources.codes import CodeSource
+from distimvh.storage.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from distimvh.index.rows.groups import Grouping
+
+
+@dataclass(frozen=True)
+class _HammingScanner(RowScanner):
+    """A score is the Hamming distance. Parts are visited in row order, carrying each query's bound along."""
+
+    kind: Kind
+    view: str | None
+
+    def prepare(self, queries: Queries) -> Queries:
+        return with_codes(queries, self.kind, self.view)
+
+    def best(self, queries: Queries) -> Candidates:
+        assert queries.codes is not None
+        top = TopK(queries.codes, self.depth)
+        for part in self.parts:
+            top.feed(eligible_codes(part))
+        return unpacked(top.finish())
+
+    def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
+        assert queries.codes is not None
+        top = TopGroups(queries.codes, pool)
+        for part in self.parts:
+            top.feed(*eligible_codes_and_groups(part, grouping))
+
+
+class HammingKind(Kind):
+    columns = ("codes",)
+
+    def allow_bare_codes(self, use: str) -> None:
+        """Codes are all that there is."""
+
+    def nearest(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters
+    ) -> RowScanner:
+        self._refuse_recall(parameters)
+        if parameters.probes is not None:
+            raise InputError(
+                f"{self.root} has no cells to probe; leave out --probes (probes=), or build with no --method"
+            )
+        return _HammingScanner(
+            parts, parameters.depth + parameters.has_own_rows, self.settings.n_bytes, self, parameters.view
+        )
+
+    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Scanner:
+        return RadiusScanner(parts, self, view, min(radius, self.settings.n_bits), max_matches)
+
+    def score(self, parts: Sequence[ShardPart], runner: Runner, truth: GroundTruth) -> tuple[Scores, np.ndarray]:
+        queries = truth.queries
+        if isinstance(queries, CodeSource):
+            codes = queries.load()
+        else:
+            codes = self.encoder(truth.view).encode(queries)
+            self.warn_of_queries(glimpse(queries), truth.view)
+        protocol = f"tie-aware Hamming ranking of {truth.n_rows:,} rows; relevant: {truth.relevant}"
+        return score_counts(histograms(parts, runner, codes, truth.relevance), self.settings.n_bits, truth.ks, protocol)
+
+    def probe_settings(self, n_rows: int) -> list[ProbeSetting]:
+        return [ProbeSetting(None, None)]

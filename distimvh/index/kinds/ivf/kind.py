@@ -1,0 +1,146 @@
+"""What `nearest` stores, and how it is searched."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from distimvh.encoding.quantiser import Quantiser
+from distimvh.errors import InputError
+from distimvh.index.kinds.base import ProbeSetting, SearchParameters
+from distimvh.index.kinds.grouped import RowScanner
+from distimvh.index.kinds.ivf.calibration import load_calibration
+from distimvh.index.kinds.ivf.cell_groups import by_cell
+from distimvh.index.kinds.ivf.collectors import Cells
+from distimvh.index.kinds.ivf.exclusion import Exclusion, exclusion_of
+from distimvh.index.kinds.ivf.measuring import FEWEST_ROWS, calibrate
+from distimvh.index.kinds.ivf.near import EstimatedLimit, Limit, NearScanner
+from distimvh.index.kinds.ivf.near_pairs import NearPairs
+from distimvh.index.kinds.ivf.policy import ProbePolicy, cautious_policy, join_policy
+from distimvh.index.kinds.ivf.records import decoded_rows, read_records
+from distimvh.index.kinds.ivf.scanner import IvfScanner
+from distimvh.index.kinds.ivf.settings import search_settings, shown_recalls
+from distimvh.index.kinds.ivf.shelves import cell_store
+from distimvh.index.kinds.pairs import DistancePairs
+from distimvh.index.kinds.partitioned import PartitionedKind, growing_probes
+from distimvh.index.kinds.row_groups import RowGroup
+from distimvh.index.kinds.scanner import Scanner
+from distimvh.index.rows.eligible import ShardPart
+from distimvh.kernels.ivf.codes import CODE_AT, NORM_AT, field
+from distimvh.kernels.rows import digests_of
+from distimvh.progress import phase
+from distimvh.runners import Runner
+from distimvh.sources.base import Source
+from distimvh.storage.segment import BY_CELL
+from distimvh.storage.snapshot import Snapshot
+
+_JOIN_RECALL = 0.99
+
+
+class IvfKind(PartitionedKind):
+    columns = ("codes", "cells", "norms")
+    shard_bytes = 48 << 20  # Few shards make few requests in the shuffle.
+    batch_factor = 4  # A batch reads each cell once, and sends each worker two tasks.
+    decodes_rows = True
+
+    @property
+    def row_bytes(self) -> int:
+        return CODE_AT + self.settings.n_bytes + 2
+
+    def quantiser(self) -> Quantiser:
+        quantiser = self.encoder()
+        assert isinstance(quantiser, Quantiser)
+        return quantiser
+
+    def check_model(self, encoder: Any) -> None:
+        if encoder.metric != self.settings.metric:
+            raise InputError(
+                f"this model serves only {encoder.metric}, and the index's metric is {self.settings.metric}; "
+                f"pass --metric {encoder.metric} (metric=) to a build, or train with --metric {self.settings.metric}"
+            )
+
+    def encode(self, source: Source, start: int, stop: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        hashes = np.empty(stop - start, np.uint64)
+        cells, records = self.quantiser().records(source, start, stop, hashes)
+        return {"cells": cells, "digests": digests_of(hashes), BY_CELL: records}, hashes
+
+    def fetch(self, snapshot: Snapshot, rows: np.ndarray) -> dict[str, np.ndarray]:
+        cells, records = read_records(snapshot, rows)
+        norms = (np.sqrt(field(records, NORM_AT), dtype=np.float64) / self.quantiser().scale).astype(np.float32)
+        return {"codes": records[:, CODE_AT:].copy(), "cells": cells, "norms": norms}
+
+    def as_queries(self, snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
+        return decoded_rows(snapshot, rows), None
+
+    def check_row_length(self, source: Source, expected: float | None = None) -> None:
+        """Accept rows of any lengths."""
+
+    def warn_of_rows(self, source: Source) -> None:
+        """Its codes serve their metric at any length."""
+
+    def nearest(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters
+    ) -> RowScanner:
+        cells = self._cells(snapshot, parts, runner)
+        policy, test = search_settings(cells, parameters)
+        depth = min((test.depth if test else parameters.depth) + parameters.has_own_rows, cells.exclusion.n_eligible)
+        rank = min(parameters.k + parameters.has_own_rows, depth)
+        return IvfScanner((), depth, self.settings.n_bytes, cells, policy, rank, test=test)
+
+    def _cells(self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner) -> Cells:
+        store = cell_store(snapshot, self.quantiser())
+        return Cells(self, store, exclusion_of(snapshot, parts, runner, store.n_cells))
+
+    def _join_policy(self, snapshot: Snapshot, recall: float | None = None) -> ProbePolicy:
+        quantiser, target = self.quantiser(), _JOIN_RECALL if recall is None else recall
+        if (calibration := load_calibration(snapshot)) and calibration.has_thresholds:
+            return join_policy(calibration, target, is_product=quantiser.is_product)
+        return cautious_policy(target, 1, snapshot.manifest.n_rows, quantiser.n_cells, is_product=quantiser.is_product)
+
+    def allow_distances(self) -> None:
+        """Its codes estimate them."""
+
+    def near(
+        self,
+        snapshot: Snapshot,
+        parts: Sequence[ShardPart],
+        runner: Runner,
+        max_distance: float,
+        max_matches: int,
+        *,
+        recall: float | None,
+        is_confirmed: bool,
+    ) -> Scanner:
+        cells, policy = self._cells(snapshot, parts, runner), self._join_policy(snapshot, recall)
+        limit = Limit(max_distance, True) if is_confirmed else EstimatedLimit(max_distance, True)
+        return NearScanner((), 1, self.settings.n_bytes, cells, policy, 1, limit=limit, max_matches=max_matches)
+
+    def near_pairs(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, max_distance: float, *, is_confirmed: bool
+    ) -> DistancePairs:
+        return NearPairs(
+            self._cells(snapshot, parts, runner), self._join_policy(snapshot), Limit(max_distance, is_confirmed)
+        )
+
+    def row_groups(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, since: int = 0
+    ) -> list[RowGroup]:
+        return by_cell(self._cells(snapshot, parts, runner), since)
+
+    def calibrate(self, snapshot: Snapshot, runner: Runner, exact: Callable[[], Any]) -> bytes | None:
+        if snapshot.manifest.n_rows < FEWEST_ROWS:
+            return None
+        cells = Cells(self, cell_store(snapshot, self.quantiser()), Exclusion(snapshot, snapshot.manifest.n_rows))
+        with phase("measure recall"):
+            return calibrate(cells, runner, exact).to_bytes()
+
+    def describe(self, snapshot: Snapshot) -> dict[str, Any]:
+        facts: dict[str, Any] = {"cells": self.quantiser().n_cells, "recall": []}
+        if (calibration := load_calibration(snapshot)) and calibration.has_thresholds:
+            assert snapshot.manifest.calibration
+            facts["recall_measured_on_rows"] = snapshot.manifest.calibration.n_rows
+            facts["recall"] = shown_recalls(calibration)
+        return facts
+
+    def probe_settings(self, n_rows: int) -> list[ProbeSetting]:
+        return growing_probes(n_rows, self.quantiser().n_cells, most_probes=1024)

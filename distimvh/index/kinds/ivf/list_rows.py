@@ -1,0 +1,56 @@
+"""What the inverted lists tell without a scan: which eligible rows they hold, and which of those are exact copies."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from distimvh.index.kinds.ivf.collectors import Cells
+from distimvh.index.kinds.ivf.shelves import Shelf
+from distimvh.index.rows.columns import fetch_column
+from distimvh.kernels.ivf.products import TILE
+from distimvh.ranges import concatenated
+
+
+def _eligible_slots(cells: Cells, wanted: np.ndarray) -> Iterator[tuple[Shelf, np.ndarray]]:
+    """Each cached range of lists that has some of the `wanted`, with the slots of their eligible rows."""
+    store, quantiser, excluded = cells.store, cells.quantiser, cells.exclusion.bitmap()
+    for start, stop in store.shelves(quantiser, 0, store.n_cells):
+        if (own := wanted[start:stop]).any():
+            shelf = store.shelf(quantiser, start, stop)
+            shelf.load(own)
+            slots = concatenated(TILE * shelf.tiles.starts[:-1][own], shelf.tiles.sizes[own])
+            rows = shelf.tiles.rows[slots]
+            yield shelf, slots[excluded[rows >> 3] << (rows & 7) & 0x80 == 0] if len(excluded) else slots
+
+
+def rows_of_lists(cells: Cells, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """The number of each `wanted` list that has eligible rows, and those rows, ascending."""
+    for shelf, slots in _eligible_slots(cells, wanted):
+        cuts = slots.searchsorted(TILE * shelf.tiles.starts)
+        for number in np.flatnonzero(np.diff(cuts)).tolist():
+            yield shelf.start + number, shelf.tiles.rows[slots[cuts[number] : cuts[number + 1]]]
+
+
+def copies_of(cells: Cells, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of `rows` that are stored exactly as an earlier eligible row is, and for each the earliest such row.
+
+    Identical vectors share a list, a residual's norm and factor, and a digest. The digest's 32 bits alone would pair
+    different rows, about a hundred times in a million.
+    """
+    snapshot, wanted = cells.exclusion.snapshot, np.zeros(cells.store.n_cells, bool)
+    wanted[fetch_column(snapshot, rows, "cells")] = True
+    copies, originals = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for shelf, slots in _eligible_slots(cells, wanted):
+        tiles = shelf.tiles
+        keys = np.column_stack([tiles.norms[slots], tiles.factors[slots]]).view(np.int64)[:, 0]
+        ordered = np.sort(keys)
+        is_repeated = np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])
+        slots, keys = slots[is_repeated], keys[is_repeated]
+        alike, lists = tiles.rows[slots], tiles.starts.searchsorted(slots // TILE, "right")
+        marks = np.stack([keys, fetch_column(snapshot, alike, "digests"), lists])
+        order = np.lexsort(marks)  # Stable, and a list's rows ascend.
+        alike, is_first = alike[order], np.diff(marks[:, order], prepend=-1).any(axis=0)
+        is_asked = ~is_first & np.isin(alike, rows)
+        copies.append(alike[is_asked])
+        originals.append(alike[is_first][np.cumsum(is_first) - 1][is_asked])
+    return np.concatenate(copies), np.concatenate(originals)

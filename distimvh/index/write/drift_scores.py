@@ -1,0 +1,63 @@
+"""Measuring how the model fits a few rows of each shard, while they are in memory to be encoded.
+
+The misfits travel in the shards' receipts, so that no source is read for them and a resumed job has them all.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from distimvh.cache import CACHE
+from distimvh.encoding.drift_scores import N_COLUMNS, DriftScorer, make_gauge
+from distimvh.errors import InputError
+from distimvh.index.kinds import Kind
+from distimvh.index.write.producer import WrittenSegment
+from distimvh.sources.base import Source
+
+BASELINE_ROWS, ADDED_ROWS = 1024, 256  # How many are measured of a build or a retraining, and of an add.
+
+
+def gauge_of(kind: Kind) -> DriftScorer:
+    return CACHE.get(("gauge", kind.settings.model, kind.settings.view), lambda: make_gauge(kind.encoder()))
+
+
+def spread_rows(start: int, stop: int, share: float) -> np.ndarray:
+    """A share of a range: one row from each of its equal stretches, at random so that no period in the rows tells."""
+    count = min(stop - start, int(np.ceil(share * (stop - start))))
+    edges = start + np.arange(count + 1) * (stop - start) // max(count, 1)
+    return np.random.default_rng(start).integers(edges[:-1], edges[1:])
+
+
+def measure(kind: Kind, blocks: list[np.ndarray]) -> str:
+    """The misfits of some rows, as a receipt holds them."""
+    if not blocks:
+        return ""
+    return b64encode(gauge_of(kind).misfits(np.concatenate(blocks)).astype("<f4").tobytes()).decode()
+
+
+def misfits_of(segments: Iterable[WrittenSegment]) -> np.ndarray:
+    data = b"".join(b64decode(receipt.misfits) for segment in segments for receipt in segment.receipts)
+    return np.frombuffer(data, "<f4").reshape(-1, N_COLUMNS)
+
+
+class TappedSource(Source):
+    """Another source's rows. As its `blocks` pass, those among the ascending `rows` are copied to `kept`."""
+
+    def __init__(self, inner: Source, rows: np.ndarray) -> None:
+        self.name, self.shape, self.dtype = inner.name, inner.shape, inner.dtype
+        self._inner, self._rows = inner, rows
+        self.kept: list[np.ndarray] = []
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        return self._inner.read(start, stop)
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
+        for first, block in self._inner.blocks(start, stop):
+            low, high = self._rows.searchsorted([first, first + len(block)])
+            if low < high:
+                self.kept.append(block[self._rows[low:high] - first])
+            yield first, block
+
+    def bad_row(self, row: int, values: np.ndarray) -> InputError:
+        return self._inner.bad_row(row, values)

@@ -1,0 +1,109 @@
+"""Finding candidate pairs and measuring them, in tasks that pass their results through files.
+
+Rows are cut into ranges of whole source blocks. One task for each range reads the vectors of the pairs' earlier rows,
+and sends them to the range of the later row, whose task reads its own and measures. So a block is read twice at most.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from distimvh.index.kinds.pairs import PAIR, PairSource, Proposals, joined
+from distimvh.index.originals.vectors import StoredVectors
+from distimvh.jobs.duplicates.slices import read_slice, write_slices
+from distimvh.kernels.rerank import Measurer
+from distimvh.locations import Location
+
+_RANGE_BYTES = 48 << 20
+_MOST_RANGE_ROWS = 1 << 19
+
+
+def row_ranges(next_row: int, vectors: StoredVectors | None) -> np.ndarray:
+    """The edges of the ranges that the rows are cut into."""
+    if vectors is None or not vectors.live_originals():
+        return np.array([*range(0, max(next_row, 1), _MOST_RANGE_ROWS), next_row])
+    size, edges = min(_MOST_RANGE_ROWS, max(1, _RANGE_BYTES // (4 * vectors.kind.encoder().dim))), [0]
+    blocks = vectors.blocks(np.array([original.first_row for original in vectors.live_originals()])).edges.tolist()
+    for edge, following in pairwise([*blocks, next_row]):
+        if following - edges[-1] > size and edges[-1] < edge < next_row:
+            edges.append(edge)
+    return np.array([*edges, next_row])
+
+
+def _by_range(pairs: np.ndarray, side: str, edges: np.ndarray) -> list[np.ndarray]:
+    pairs = pairs[np.argsort(pairs[side], kind="stable")]
+    return np.split(pairs, pairs[side].searchsorted(edges[1:-1]))
+
+
+def read_pairs(files: Sequence[Location], number: int) -> np.ndarray:
+    return joined([np.frombuffer(read_slice(file, number), PAIR) for file in files])
+
+
+def find_pairs(file: Location, source: PairSource, side: str, edges: np.ndarray) -> None:
+    """Write some of the pairs, sliced by the range of one side; and then the incomplete rows, sliced by range."""
+    pairs, incomplete = source()
+    incomplete = np.sort(incomplete).astype("<i8")
+    slices = [*_by_range(pairs, side, edges), *np.split(incomplete, incomplete.searchsorted(edges[1:-1]))]
+    write_slices(file, [[array] for array in slices])
+
+
+@dataclass(frozen=True)
+class RangeFiles:
+    """Where the stages left the pairs of one range of rows. `measured` is None if the pairs were not measured."""
+
+    found: Sequence[Location]
+    measured: Location | None
+    number: int
+    n_ranges: int
+
+    def read(self) -> Proposals:
+        """The range's pairs within the limit, and its rows that may have more."""
+        pairs = read_pairs(self.found, self.number) if self.measured is None else read_pairs([self.measured], 0)
+        incomplete = b"".join(read_slice(file, self.n_ranges + self.number) for file in self.found)
+        return Proposals(pairs, np.frombuffer(incomplete, "<i8"))
+
+
+def send_vectors(
+    file: Location, vectors: StoredVectors, found: Sequence[Location], number: int, edges: np.ndarray
+) -> None:
+    """For each range of later rows: how many pairs it has with this range, those, and their earlier rows' vectors."""
+    pairs = read_pairs(found, number)
+    others, slices = np.unique(pairs["other"]), []
+    matrix = vectors.take(others) if len(others) else np.empty(0)
+    for own in _by_range(pairs, "row", edges):
+        their_vectors = matrix[others.searchsorted(np.unique(own["other"]))]
+        slices.append([np.array([len(own)], "<i8"), own, their_vectors] if len(own) else [])
+    write_slices(file, slices)
+
+
+def measure(pairs: np.ndarray, rows: np.ndarray, vectors: np.ndarray, others: np.ndarray, metric: str) -> np.ndarray:
+    """The distances of pairs that are sorted by row.
+
+    `vectors` belong to the ascending `rows`, and `others` to the pairs' distinct earlier rows, ascending.
+    """
+    asked, places = np.unique(pairs["row"], return_inverse=True)
+    ranks = np.arange(len(pairs)) - places.searchsorted(places)
+    own, other_places = vectors[rows.searchsorted(asked)], np.unique(pairs["other"], return_inverse=True)[1]
+    grid = np.empty((len(asked), ranks.max() + 1))
+    Measurer(own, metric, grid).measure(others, 0, np.column_stack([places, ranks, other_places]))
+    distances = grid[places, ranks]
+    if metric == "cosine":  # A zero row lies at 1 from every row, but two zero rows are copies.
+        far = np.flatnonzero(distances == 1)
+        distances[far] = own[places[far]].any(axis=1) | others[other_places[far]].any(axis=1)
+    return distances
+
+
+def measure_pairs(
+    file: Location, vectors: StoredVectors, found: Sequence[Location], number: int, max_distance: float
+) -> None:
+    """Keep those of a range's pairs that are within the distance."""
+    sent = [np.frombuffer(raw, np.uint8) for each in found if (raw := read_slice(each, number))]
+    stops = [8 + PAIR.itemsize * int(data[:8].view("<i8")[0]) for data in sent]
+    slices = [data[8:stop].view(PAIR).copy() for data, stop in zip(sent, stops, strict=True)]
+    if len(rows := np.unique(joined(slices)["row"])):
+        own, metric = vectors.take(rows), str(vectors.kind.settings.metric)
+        for pairs, data, stop in zip(slices, sent, stops, strict=True):
+            pairs["distance"] = measure(pairs, rows, own, data[stop:].view("<f4").reshape(-1, own.shape[1]), metric)
+    write_slices(file, [[pairs[pairs["distance"] <= max_distance] for pairs in slices]])

@@ -1,0 +1,128 @@
+"""Choosing among the anchors, which lie as the rows of one cell. A few queries at a time get the score of every one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distimvh.kernels import simd
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_MASK
+from distimvh.kernels.ivf.best import UNBOUNDED, Best, key_of, make_best, offer
+from distimvh.kernels.ivf.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
+from distimvh.kernels.ivf.tiles import GROUP, Rounded, Tiles, estimate, round_query
+from distimvh.kernels.jit import frozen, kernel, step
+from distimvh.kernels.rows import FRONT
+
+
+class Ranking(NamedTuple):
+    """Anchors padded to whole panels with infinite norms; a zero centre; and room for a line of scores per query."""
+
+    tiles: Tiles
+    origin: np.ndarray
+    is_product: bool
+    rounded: Rounded
+    scores: np.ndarray
+
+
+class ProbeLimits(NamedTuple):
+    """Which lists each query probes. S is a centroid's score, ρ its list's radius, and D the query's `kth` estimate.
+
+    By distance, a list is probed if S ≤ `scores`, or if a row at radius ρ would come within D at an angle whose cosine
+    is at most `needs`: S + ρ² − D ≤ 2·needs·ρ·√S. By the inner product, it is probed if S − D ≤ needs·ρ.
+    """
+
+    scores: np.ndarray
+    kth: np.ndarray
+    needs: np.ndarray
+    radii: np.ndarray
+
+
+_NO_BEST = make_best(0, 0)
+_NO_LIMITS, _NO_VISITS = ProbeLimits(*[frozen([], np.float32)] * 4), np.empty((0, 0), np.uint64)
+
+
+@step
+def _score(ranking: Ranking, queries: np.ndarray, first: int, n: int) -> None:
+    tiles, rounded, width = ranking.tiles, ranking.rounded, ranking.scores.shape[1]
+    for line in range(n):
+        round_query(queries, first + line, ranking.origin, FRONT, ranking.is_product, rounded, line)
+    for tile in range(0, width // TILE, PANEL_TILES):
+        multiply(tiles.codes, tile, tile, PANEL_TILES, rounded.values, rounded.starts, 0, n, rounded.sums)
+        for line in range(n):
+            simd.store(ranking.scores, line * width + tile * TILE, estimate(tiles, tile, rounded, line, line))
+
+
+@step
+def _bound(ranking: Ranking, at: int, k: int) -> Any:
+    """A score that at least k anchors are within, and few more: the k-th smallest of each lane's least."""
+    least = simd.load(ranking.scores, at, PANEL)
+    for i in range(at + PANEL, at + ranking.scores.shape[1], PANEL):
+        least = simd.minimum(least, simd.load(ranking.scores, i, PANEL))
+    if k == 1:
+        return -simd.largest(least * -1.0)
+    simd.store(ranking.rounded.estimates, 0, least)
+    bound = UNBOUNDED
+    for lane in range(PANEL):
+        value = ranking.rounded.estimates[lane]
+        bound = min(bound, value if simd.popcount(simd.lanes_at_most(least, value)) >= k else UNBOUNDED)
+    return bound
+
+
+@step
+def _probed_lanes(ranking: Ranking, at: int, cell: int, limits: ProbeLimits, query: int) -> int:
+    """The mask of the lists to probe, in the panel from `cell` on. x·|x| keeps the order, and spares a square root."""
+    scores, radii = simd.load(ranking.scores, at + cell, PANEL), simd.load(limits.radii, cell, PANEL)
+    need, kth = limits.needs[query], limits.kth[query]
+    if ranking.is_product:
+        lanes = simd.lanes_at_most(scores - radii * need, kth)
+    else:
+        gap = simd.fma(radii, radii, scores) - kth
+        reach = radii * radii * scores * (np.float32(4) * need * abs(need))
+        lanes = simd.lanes_at_most(gap * simd.absolute(gap) - reach, np.float32(0))
+        lanes |= simd.lanes_at_most(scores, limits.scores[query])
+    return lanes & simd.lanes_at_most(scores, UNBOUNDED)
+
+
+@kernel
+def _choose(ranking: Ranking, queries: np.ndarray, best: Best, limits: ProbeLimits, visits: np.ndarray) -> None:
+    """Fill `best` if it has room, and otherwise the visits. They share a kernel since `_score` is slow to compile."""
+    width = ranking.scores.shape[1]
+    for first in range(0, len(queries), QUERIES):
+        n = min(QUERIES, len(queries) - first)
+        _score(ranking, queries, first, n)
+        for query in range(first, first + n):
+            at = (query - first) * width
+            if best.k:
+                bound = _bound(ranking, at, best.k)
+                for anchor in range(0, width, PANEL):
+                    lanes = simd.lanes_at_most(simd.load(ranking.scores, at + anchor, PANEL), bound)
+                    while lanes:
+                        number = anchor + simd.trailing_zeros(lanes)
+                        offer(best, query, key_of(ranking.scores, at + number, number), 0)
+                        lanes &= lanes - 1
+            else:
+                words, bit = visits[query // GROUP], np.uint64(1) << np.uint64(query % GROUP)
+                for cell in range(0, width, PANEL):
+                    lanes = _probed_lanes(ranking, at, cell, limits, query)
+                    while lanes:
+                        words[np.uint64(cell + simd.trailing_zeros(lanes))] |= bit
+                        lanes &= lanes - 1
+
+
+def rank_anchors(ranking: Ranking, queries: np.ndarray, best: Best) -> None:
+    """Offer each query's best anchors to `best`."""
+    assert best.k > 0
+    _choose(ranking, queries, best, _NO_LIMITS, _NO_VISITS)
+
+
+def visit_within(ranking: Ranking, queries: np.ndarray, limits: ProbeLimits, visits: np.ndarray) -> None:
+    """Mark in `visits` the lists that lie within each query's limits."""
+    _choose(ranking, queries, _NO_BEST, limits, visits)
+
+
+@kernel
+def visit_listed(keys: np.ndarray, queries: np.ndarray, visits: np.ndarray) -> None:
+    """Have `queries[i]` visit the cells whose keys are in `keys[i]`."""
+    for i in range(len(keys)):
+        for key in keys[i]:
+            if key != NO_HIT:
+                visits[queries[i] // GROUP, key & ROW_MASK] |= np.uint64(1) << np.uint64(queries[i] % GROUP)

@@ -1,0 +1,124 @@
+"""Rows laid out for the product, and queries rounded for it.
+
+For a row at offset r from its anchor c, with code u, and a query at y = q − c:
+
+    |q − x|² ≈ |y|² + |r|² − 2f·(u·y)    where f = |r|² / (u·r)
+      −q·x   ≈ −q·c − f·(u·q)
+
+The factor f makes the estimate unbiased, as in RaBitQ (Gao and Long, 2024). The query is rounded to int8 for each cell
+that it visits, with a factor of the same kind.
+"""
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distimvh.kernels import simd
+from distimvh.kernels.ivf.products import PANEL, QUERIES, TILE
+from distimvh.kernels.jit import aligned_zeros, step
+from distimvh.kernels.rows import LANES
+
+GROUP = 64  # Queries whose visits to a cell share a word.
+ROUNDER = 1.5 * 2**23  # A float32 sum with this has the nearest whole number in its low bits.
+_ROUNDED_AT_ONCE = 2 * GROUP
+_by_thread = threading.local()
+
+
+class Tiles(NamedTuple):
+    """Rows grouped by cell, each cell from the start of a tile."""
+
+    starts: np.ndarray  # Each cell's first tile,
+    sizes: np.ndarray  # and how many rows it has.
+    codes: np.ndarray  # int32 [tile, four values, row]
+    factors: np.ndarray
+    norms: np.ndarray
+    rows: np.ndarray
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
+
+
+def empty_tiles(room: np.ndarray, dim: int) -> Tiles:
+    """With room for so many rows in each cell. It takes memory only where it is filled."""
+    starts = np.r_[0, np.cumsum(-(-room // TILE))].astype(np.int64)
+    n_tiles = int(starts[-1])
+    factors, norms = (aligned_zeros((n_tiles * TILE + PANEL,), np.float32) for _ in range(2))
+    codes = aligned_zeros((n_tiles, -(-dim // 4), TILE), np.int32)
+    return Tiles(starts, np.zeros(len(room), np.int64), codes, factors, norms, np.zeros(n_tiles * TILE, np.int64))
+
+
+class Rounded(NamedTuple):
+    """Room for some queries as one cell sees them, and for the products of a few of them with a panel of its rows."""
+
+    numbers: np.ndarray
+    values: np.ndarray  # int32 [query, four values]
+    starts: np.ndarray  # What their sums start from.
+    gains: np.ndarray
+    bases: np.ndarray
+    offset: np.ndarray
+    sums: np.ndarray
+    estimates: np.ndarray
+
+
+def scratch_for(width: int) -> Rounded:
+    """This thread's own, which it keeps while the width stays the same."""
+    if getattr(_by_thread, "width", None) != width:
+        _by_thread.rounded, _by_thread.width = _new_rounded(width), width
+    return _by_thread.rounded
+
+
+def _new_rounded(width: int) -> Rounded:
+    n = _ROUNDED_AT_ONCE
+    floats = aligned_zeros((2 * n + width + PANEL,), np.float32)
+    whole = aligned_zeros((QUERIES * PANEL + n + n * width // 4,), np.int32)
+    sums, starts, values = whole[: QUERIES * PANEL], whole[QUERIES * PANEL :][:n], whole[QUERIES * PANEL + n :]
+    gains, bases, offset, estimates = floats[:n], floats[n : 2 * n], floats[2 * n : -PANEL], floats[-PANEL:]
+    return Rounded(np.empty(n, np.int64), values.reshape(n, -1), starts, gains, bases, offset, sums, estimates)
+
+
+@step
+def round_query(
+    queries: np.ndarray, query: int, centres: np.ndarray, cell: int, is_product: bool, rounded: Rounded, slot: int
+) -> None:
+    """Fill a slot with y, or for the inner product with q, and with the terms of the estimate that go with it."""
+    width = queries.shape[1]
+    energy = product = peak = simd.splat(np.float32(0), LANES)
+    for i in range(0, width, LANES):
+        y, centre = simd.load(queries, query * width + i, LANES), simd.load(centres, cell * width + i, LANES)
+        if is_product:
+            product = simd.fma(y, centre, product)
+        else:
+            y -= centre
+        simd.store(rounded.offset, i, y)
+        energy = simd.fma(y, y, energy)
+        peak = simd.maximum(peak, simd.maximum(simd.absolute(y), simd.absolute(y + simd.swap_lanes(y, 1))))
+    scale = np.float32(127) / max(simd.largest(peak), np.float32(1e-30))
+    agreement = total = simd.splat(np.float32(0), LANES)
+    for i in range(0, width, LANES):
+        y = simd.load(rounded.offset, i, LANES)
+        shifted = simd.fma(y, scale, ROUNDER)
+        simd.store(
+            rounded.values, (slot * width + i) >> 2, simd.convert(simd.reinterpret(shifted, np.uint32), np.uint8)
+        )
+        agreement, total = simd.fma(shifted - ROUNDER, y, agreement), total + (shifted - ROUNDER)
+    squared = simd.total(energy)
+    gain = squared / max(simd.total(agreement), np.float32(1e-30))
+    rounded.starts[slot] = -128 * np.int32(simd.total(total))  # A row's byte u stands for u − 128.
+    rounded.gains[slot] = -gain if is_product else -gain - gain
+    rounded.bases[slot] = -simd.total(product) if is_product else squared
+
+
+@step
+def estimate(tiles: Tiles, tile: int, rounded: Rounded, slot: int, line: int) -> Any:
+    """Of the panel of rows from `tile` on, for the query in `slot`, whose products are in this line of the sums."""
+    sums = simd.convert(simd.load(rounded.sums, line * PANEL, PANEL), np.float32)
+    scaled = sums * simd.load(tiles.factors, tile * TILE, PANEL)
+    return simd.fma(scaled, rounded.gains[slot], simd.load(tiles.norms, tile * TILE, PANEL)) + rounded.bases[slot]
+
+
+@step
+def first_lanes(n: int) -> int:
+    """The mask of a panel's first n rows."""
+    return -1 if n >= PANEL else (1 << n) - 1
