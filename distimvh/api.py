@@ -248,11 +248,11 @@ class Index:
             Write the hits there instead of returning them. Tasks write a folder's Parquet parts, and a rerun resumes.
         """
         asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
-        request, effort = _request(asked, view, where, columns, query_items), {"rerank": rerank, "probes": probes}
-        plan = plan_nearest(self._handle, request, k, **effort, recall=recall, per=per)
+        request, options = _request(asked, view, where, columns, query_items), {"rerank": rerank, "probes": probes}
+        plan = plan_nearest(self._handle, request, k, **options, recall=recall, per=per)
         if output is None:
             return pipeline.gather(plan)
-        self._write(plan, request, effort | {"k": k, "recall": recall, "per": per}, output, overwrite)
+        self._write(plan, request, options | {"k": k, "recall": recall, "per": per}, output, overwrite)
         return None
 
     @obeys_own_deadline
@@ -379,10 +379,10 @@ class Index:
 
         `where` limits both the rows and their neighbours. The other options are as in `search`.
         """
-        from distimvh.workflows.outputs import make_graph
+        from distimvh.jobs.graph import make_graph
 
-        effort = {"rerank": rerank, "probes": probes, "recall": recall}
-        return make_graph(self._handle, k, where, effort, output, overwrite)
+        options = {"rerank": rerank, "probes": probes, "recall": recall}
+        return make_graph(self._handle, k, where, options, output, overwrite)
 
     @obeys_own_deadline
     def duplicates(
@@ -415,7 +415,7 @@ class Index:
         output : a file, or a folder that ends in "/"
             Write the table there, and return None.
         """
-        from distimvh.workflows.duplicates import find_duplicates
+        from distimvh.jobs.duplicates.job import find_duplicates
 
         limits = {"max_distance": max_distance, "radius": radius, "where": where, "since": since}
         deletion: dict[str, Any] = {"delete": delete, "max_drop": max_drop}
@@ -554,7 +554,7 @@ class Index:
         return plan_within(self._handle, request, radius, max_matches)
 
     def _write(self, plan: Plan[Any], request: Request, settings: Any, output: PathLike, overwrite: bool) -> None:
-        from distimvh.workflows.outputs import write_search
+        from distimvh.jobs.searches import write_search
 
         settings |= {"view": request.view, "where": request.where, "columns": request.columns}
         self._outcome = Outcome(False, write_search(self._handle, plan, settings, output, overwrite))

@@ -11,6 +11,7 @@ COMPILE = "compile"
 Advance = Callable[[int], None]
 Listener = Callable[[str, int | None, str], AbstractContextManager[Advance]]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 _compile_listeners: list[Listener] = []  # Not by context: any thread may be the first to call a kernel.
 
 
@@ -27,6 +28,24 @@ def listening(listener: Listener | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def warn(message: str) -> None:
+    """Log a warning or, within `collecting_warnings`, keep it for the driver."""
+    if (collected := _warnings.get()) is None:
+        log.warning(message)
+    else:
+        collected.append(message)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """For a task, whose log the user may never see."""
+    token = _warnings.set(collected := list[str]())
+    try:
+        yield collected
+    finally:
+        _warnings.reset(token)
 
 
 def compiling() -> AbstractContextManager[object]:

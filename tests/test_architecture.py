@@ -33,6 +33,7 @@ LAYERS = {
         originals
         kinds
         rows candidates
+        rounds
     """,
 }
 ROOT = Path(distimvh.__file__).parent

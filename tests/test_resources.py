@@ -6,8 +6,7 @@ import resource
 import psutil
 import pytest
 
-from distimvh import InputError
-from distimvh import resources as allowance
+from distimvh import InputError, resources
 from distimvh.cache import Cache
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import check_fits
@@ -32,8 +31,8 @@ def confine(tmp_path, monkeypatch):
     """`confine(memberships, files)` puts this process in control groups on a host of 64 cores."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (resource.RLIM_INFINITY,) * 2)
-    monkeypatch.setattr(allowance, "_MEMBERSHIPS", tmp_path / "memberships")
-    monkeypatch.setattr(allowance, "_CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr(resources, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(resources, "_CONTROL_GROUPS", tmp_path)
     for name in ("CPUS_ON_NODE", "MEM_PER_NODE", "MEM_PER_CPU"):
         monkeypatch.delenv(f"SLURM_{name}", raising=False)
 
@@ -55,14 +54,14 @@ def test_control_groups_limit_threads_the_cache_and_allocations(confine, layout)
 
 def test_without_limits_the_host_counts(confine):
     host = 64, psutil.virtual_memory().total
-    assert (allowance.allowed_cores(), allowance.allowed_memory()) == host
+    assert (resources.allowed_cores(), resources.allowed_memory()) == host
     unlimited = {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000, "memory/memory.limit_in_bytes": 1 << 62}
     confine("4:memory:/\n1:cpu:/", unlimited)
-    assert (allowance.allowed_cores(), allowance.allowed_memory()) == host
+    assert (resources.allowed_cores(), resources.allowed_memory()) == host
 
 
 @pytest.mark.parametrize("memory", [{"MEM_PER_NODE": "1024"}, {"MEM_PER_CPU": "256", "MEM_PER_NODE": "0"}])
 def test_a_slurm_job_limits_without_control_groups(confine, monkeypatch, memory):
     for name, value in (memory | {"CPUS_ON_NODE": "4"}).items():
         monkeypatch.setenv(f"SLURM_{name}", value)
-    assert (allowance.allowed_cores(), allowance.allowed_memory()) == (4, GIB)
+    assert (resources.allowed_cores(), resources.allowed_memory()) == (4, GIB)

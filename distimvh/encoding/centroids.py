@@ -7,9 +7,9 @@ import numpy as np
 
 from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.ivf.best import make_best
-from distimvh.kernels.ivf.choose import ProbeLimits, Ranking, rank_anchors, visit_within
+from distimvh.kernels.ivf.choose import ProbeLimits, Ranking, probe_within, rank_centroids
 from distimvh.kernels.ivf.products import PANEL, QUERIES, TILE
-from distimvh.kernels.ivf.scan import no_visits
+from distimvh.kernels.ivf.scan import no_probes
 from distimvh.kernels.ivf.tiles import empty_tiles, scratch_for
 from distimvh.kernels.jit import aligned_zeros, frozen, round_up
 from distimvh.kernels.rows import LANES
@@ -38,11 +38,11 @@ class Centroids:
         self._width, self._by_thread = width, threading.local()
 
     def only(self, wanted: np.ndarray) -> "Centroids":
-        """The same anchors with the same numbers, of which no row chooses one outside the mask `wanted`."""
+        """The same centroids with the same numbers, of which no row chooses one outside the mask `wanted`."""
         return self._with_norms(np.where(wanted, self._tiles.norms[: self._n], np.inf))
 
     def with_bonuses(self, bonuses: np.ndarray) -> "Centroids":
-        """The same anchors of the inner product, with other bonuses."""
+        """The same centroids of the inner product, with other bonuses."""
         return self._with_norms(-bonuses)
 
     def _with_norms(self, values: np.ndarray) -> "Centroids":
@@ -62,18 +62,18 @@ class Centroids:
         return self._by_thread.ranking
 
     def best_keys(self, rows: np.ndarray, k: int) -> np.ndarray:
-        """The k best anchors of each padded row, as sorted keys of (score, anchor)."""
+        """The k best centroids of each padded row, as sorted keys of (score, centroid)."""
         best = make_best(len(rows), k)
-        rank_anchors(self._ranking(rows), frozen(rows, np.float32), best)
+        rank_centroids(self._ranking(rows), frozen(rows, np.float32), best)
         return best.sorted_keys()
 
     def nearest(self, rows: np.ndarray) -> np.ndarray:
         return self.best_keys(rows, 1)[:, 0] & ROW_MASK
 
     def within(self, rows: np.ndarray, limits: ProbeLimits) -> np.ndarray:
-        """The visits of each row to the anchors within its limits."""
-        radii, visits = np.zeros(self._width, np.float32), no_visits(len(rows), self._n)
+        """The probes of each row to the centroids within its limits."""
+        radii, probes = np.zeros(self._width, np.float32), no_probes(len(rows), self._n)
         radii[: self._n] = limits.radii
         limits = ProbeLimits(*(frozen(values, np.float32) for values in limits._replace(radii=radii)))
-        visit_within(self._ranking(rows), frozen(rows, np.float32), limits, visits)
-        return visits
+        probe_within(self._ranking(rows), frozen(rows, np.float32), limits, probes)
+        return probes

@@ -1,4 +1,4 @@
-"""The hash function of `nearest`: a row's cell is its nearest anchor, and its code is its offset from that anchor."""
+"""The hash function of `nearest`: a row's list is that of its nearest centroid, and its code is its residual."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -16,7 +16,7 @@ from distimvh.kernels.ivf.codes import (
     NORM_AT,
     Grid,
     decode_values,
-    encode_offsets,
+    encode_residuals,
     field,
     make_grid,
 )
@@ -29,7 +29,7 @@ from distimvh.sources.base import Source
 
 _CHUNK_BYTES = 1 << 19  # Of rows that go through every stage together, in the cache.
 _LENGTH_WEIGHT = 0.35  # In a guide, a doubling of the length counts as this much distance between directions.
-_FIRST_REACH = 2.5  # Standard deviations of a random offset's product, by which a query's first cells are chosen.
+_FIRST_REACH = 2.5  # Standard deviations of a random residual's product, by which a query's first lists are chosen.
 _DECODED_VALUES = 1 << 16  # At a time, so that the steps between stay in the cache.
 
 
@@ -37,9 +37,9 @@ _DECODED_VALUES = 1 << 16  # At a time, so that the steps between stay in the ca
 class Quantiser:
     """Rows are scaled (to unit length first, for cosine), centred on `mean`, and rotated by `signs`.
 
-    `anchors` times their `steps` lie in that frame. For the inner product, a row's cell is that of the nearest of the
-    `guides`, which stand for a direction and a length, and `radii` holds each cell's root mean square offset. Rows
-    past `longest` go to a last cell, which every query visits.
+    `anchors` times their `steps` lie in that frame. For the inner product, a row's list is that of the nearest of the
+    `guides`, which stand for a direction and a length, and `radii` holds each list's root mean square residual. Rows
+    past `longest` go to a last list, which every query probes.
     """
 
     metric: str
@@ -117,20 +117,20 @@ class Quantiser:
 
     @cached_property
     def centres(self) -> np.ndarray:
-        """The anchors as padded float32."""
+        """The centroids as padded float32."""
         centres = aligned_zeros((self.n_cells, self.frame.mean.size), np.float32)
         centres[:, : self.dim] = self.anchors * self.steps[:, None]
         return frozen(centres, np.float32)
 
     @cached_property
     def spreads(self) -> np.ndarray:
-        """For the inner product: each cell's standard deviation of the product of a random offset and a unit query."""
+        """For the inner product: the standard deviation, in each list, of a residual's product with a unit query."""
         assert self.radii is not None
         return self.radii / np.float32(self.dim**0.5)
 
     @cached_property
     def ranking(self) -> Centroids:
-        """What orders the cells for a query."""
+        """What orders the lists for a query."""
         return Centroids(self.anchors, self.steps, bonuses(self.spreads) if self.is_product else None)
 
     @cached_property
@@ -161,7 +161,7 @@ class Quantiser:
         check_dim(source, self.dim)
 
     def points_and_anchors(self, rotated: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Centroids]:
-        """A row belongs with the one of these anchors that is nearest to its point."""
+        """A row belongs with the one of these centroids that is nearest to its point."""
         return (guide_rows(rotated, lengths * self.scale), self._guides) if self.is_product else (rotated, self.ranking)
 
     def cells_of(self, rotated: np.ndarray, lengths: np.ndarray) -> np.ndarray:
@@ -172,7 +172,7 @@ class Quantiser:
     def records(
         self, source: Source, start: int, stop: int, hashes: np.ndarray = NO_HASHES
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The cells of a range of rows, and their records without their numbers. Fills any `hashes`."""
+        """The lists of a range of rows, and their records without their numbers. Fills any `hashes`."""
         self.check_dim(source)
         cells = np.empty(stop - start, np.uint16)
         records = np.empty((stop - start, CODE_AT + -(-self.n_bits // 8)), np.uint8)
@@ -185,7 +185,7 @@ class Quantiser:
                 if bad >= 0:
                     raise source.bad_row(first + low + bad, chunk[bad])
                 cells[span] = self.cells_of(rotated, lengths)
-                encode_offsets(self.grid, rotated, self.centres, cells[span], records[span])
+                encode_residuals(self.grid, rotated, self.centres, cells[span], records[span])
                 if self.unit:  # A zero row is as far from any direction as a perpendicular one.
                     field(records[span], NORM_AT)[lengths == 0] += np.float32(self.scale**2)
         return cells, records
@@ -210,7 +210,7 @@ class Quantiser:
 
 
 def bonuses(spreads: np.ndarray) -> np.ndarray:
-    """For the inner product: how far beyond its anchor each cell's best row is expected to reach."""
+    """For the inner product: how far beyond its centroid each list's best row is expected to reach."""
     return np.r_[_FIRST_REACH * spreads[:-1], 1e30]
 
 

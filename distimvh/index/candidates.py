@@ -6,7 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from distimvh.ranges import concatenated
+from distimvh.kernels.groups import Pool, sorted_hits
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
+from distimvh.ranges import concatenated, in_steps
 
 
 def _part(values: np.ndarray | None, which: Any) -> Any:
@@ -17,7 +19,7 @@ def _part(values: np.ndarray | None, which: Any) -> Any:
 class Queries:
     """A batch of `size` queries, the first of which is number `first` of the source called `name`.
 
-    Vectors get their codes when a scanner prepares them. Stored rows come with `own_rows`.
+    Vectors get their codes when a searcher prepares them. Stored rows come with `own_rows`.
     """
 
     name: str
@@ -29,6 +31,10 @@ class Queries:
 
     def __len__(self) -> int:
         return self.size
+
+    def spans(self, step: int) -> list[tuple[int, int]]:
+        """Ranges of at most `step` queries, and at least one query each. An empty batch has one empty range."""
+        return [(0, self.size)] if step >= self.size else in_steps(0, self.size, max(1, step))
 
     def between(self, start: int, stop: int) -> "Queries":
         if (start, stop) == (0, self.size):
@@ -42,14 +48,14 @@ class Queries:
         return Queries(self.name, self.first, len(numbers), *arrays)
 
     def without_vectors(self) -> Self:
-        return replace(self, vectors=None)
+        return self if self.vectors is None else replace(self, vectors=None)
 
 
 @dataclass(frozen=True)
 class Candidates:
     """Query i has `rows[offsets[i]:offsets[i + 1]]`, best first.
 
-    `scores` are the scanner's own int32, where smaller is nearer. `distances` are set once rows have been measured.
+    `scores` are the searcher's own int32, where smaller is nearer. `distances` are set once rows have been measured.
     A scan for the best groups also gives each row's group, as in `rows.groups`, for the stages that come next.
     Where scores are estimates, `errors` may give each query's standard error.
     """
@@ -64,6 +70,25 @@ class Candidates:
     @classmethod
     def none(cls, n_queries: int) -> Self:
         return cls(np.empty(0, np.int64), np.empty(0, np.int32), np.zeros(n_queries + 1, np.int64))
+
+    @classmethod
+    def of_keys(cls, keys: np.ndarray, errors: np.ndarray | None = None) -> Self:
+        """From a line of sorted keys for each query, which may end in NO_HIT. `keys` may be overwritten."""
+        n_queries, width = keys.shape
+        if width and keys[:, -1].max() == NO_HIT:
+            filled = keys != NO_HIT
+            keys, offsets = keys[filled], offsets_of(filled.sum(axis=1))
+        else:
+            keys, offsets = keys.ravel(), np.arange(n_queries + 1) * width
+        scores = np.right_shift(keys, ROW_BITS, out=np.empty(len(keys), np.int32), casting="unsafe")
+        keys &= ROW_MASK
+        return cls(keys, scores, offsets, errors=errors)
+
+    @classmethod
+    def of_pool(cls, pool: Pool) -> Self:
+        """The hits that a pool of groups holds."""
+        keys, groups, counts = sorted_hits(pool)
+        return cls(keys & ROW_MASK, (keys >> ROW_BITS).astype(np.int32), offsets_of(counts), groups=groups)
 
     @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:
@@ -88,6 +113,10 @@ class Candidates:
     @property
     def counts(self) -> np.ndarray:
         return self.offsets[1:] - self.offsets[:-1]
+
+    def keys(self) -> np.ndarray:
+        """Each candidate's score and row as one int64, so that ordering candidates is a sort."""
+        return self.scores.astype(np.int64) << ROW_BITS | self.rows
 
     def between(self, start: int, stop: int) -> "Candidates":
         """The candidates of a range of queries."""

@@ -1,4 +1,4 @@
-"""Every live row's nearest others. It is a search by the stored rows, in the order that suits the space."""
+"""The k-nearest-neighbour graph: a search with every eligible row as a query."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,41 +6,36 @@ from typing import Any
 import numpy as np
 
 from distimvh.index.handle import Handle
-from distimvh.index.kinds.scanner import share_out
-from distimvh.index.rows.eligible import filtered
+from distimvh.index.rows.eligible import count_eligible, filtered
 from distimvh.index.search.forms import HitsForm
-from distimvh.index.search.plan import Request, count_eligible, plan_nearest
-from distimvh.jobs.searches import Job, Piece
-from distimvh.limits import check_result_size
+from distimvh.index.search.plan import Request, plan_nearest
+from distimvh.jobs.map_reduce import Job, run_job
+from distimvh.jobs.searches import pieces_of_rows, runner_of
+from distimvh.limits import check_result_size, whole_number
+from distimvh.locations import PathLike
+from distimvh.results.folder import is_folder
 from distimvh.results.hits import Hits, join
 
-_NO_ROWS = np.empty(0, np.int64)
 
-
-def plan_graph(handle: Handle, k: int, *, where: Any, **effort: Any) -> tuple[Job, list[Piece]]:
-    """The job of a graph, and its pieces. `effort` is as in `plan_nearest`.
-
-    A filter limits both the rows that get neighbours and the neighbours.
-    """
+def make_graph(
+    handle: Handle, k: int, where: Any, options: dict[str, Any], output: PathLike | None, overwrite: bool
+) -> Hits | None:
+    """Return the graph, or write it to `output`. A filter limits both the rows and their neighbours."""
     snapshot, runner = handle.snapshot, handle.runner
-    plan = plan_nearest(handle, Request(_NO_ROWS, None, where), k, **effort)
-    assert isinstance(plan.form, HitsForm)
+    plan = plan_nearest(handle, Request(np.empty(0, np.int64), None, where), k, **options)
     with snapshot.reading():
-        parts, n_rows = filtered(snapshot, handle.parts, where), snapshot.manifest.n_rows
-        if parts and parts[0].where:
-            tasks = [(group, _NO_ROWS) for group in share_out(parts, runner.slots)]
-            n_rows = sum(count for count, _ in runner.run(count_eligible, tasks, sticky=True))
-        pieces = [Piece(group, group.size) for group in handle.kind.row_groups(snapshot, parts, runner)]
-    form = HitsForm(max(0, min(plan.form.k, n_rows - 1)), n_numbers=snapshot.manifest.next_row)
-    return Job.of(replace(plan, form=form)), pieces or [Piece((0, 0), 0)]
+        parts = filtered(snapshot, handle.parts, where)
+        n_rows, groups = count_eligible(parts, runner), handle.kind.row_groups(snapshot, parts, runner)
+    width = max(0, min(whole_number("k", k), n_rows - 1))
+    if output is None or not is_folder(output):
+        check_result_size(n_rows, width)
+    pieces = pieces_of_rows(replace(plan, form=HitsForm(width, n_numbers=snapshot.manifest.next_row)), groups)
+    record = {"command": "graph", **options, "k": k, "where": where, "parts": len(pieces)}
+    return run_job(Job(handle, runner_of(plan), record, pieces, _in_row_order), output, overwrite)
 
 
-def gather_graph(job: Job, pieces: list[Piece]) -> Hits:
-    """Run a graph's job, and return its hits in row order."""
-    assert isinstance(job.plan.form, HitsForm)
-    check_result_size(sum(piece.size for piece in pieces), job.plan.form.k)
-    results = job.gather(pieces)
-    hits: Any = join([result for result in results if len(result)] or results[:1])  # type: ignore[type-var]
+def _in_row_order(results: list[Hits]) -> Hits:
+    hits: Any = join([result for result in results if len(result)] or results[:1])
     order, k = np.argsort(hits.query_rows), hits.rows.shape[1]
     arrays = {name: getattr(hits, name) for name in ("rows", "hamming", "distances", "query_rows", "query_ids")}
     items = None if hits.items is None else hits.items.take((order[:, None] * k + np.arange(k)).ravel())

@@ -10,7 +10,7 @@ from distimvh.errors import ClusterError
 from distimvh.locations import Location
 from distimvh.runners import worker
 from distimvh.runners.base import Runner, T
-from distimvh.runners.job import Job
+from distimvh.runners.task_set import TaskSet
 from distimvh.runners.threads import ThreadRunner
 from distimvh.runners.watch import WatchedCluster
 from distimvh.sources.base import Source
@@ -81,7 +81,7 @@ class DaskRunner(Runner):
         done: Callable[[int, T], None] | None = None,
         sticky: bool | Sequence[int] = False,
     ) -> list[T]:
-        job = Job(self._cluster, function, tasks, sticky=sticky)
+        job = TaskSet(self._cluster, function, tasks, sticky=sticky)
         try:
             return job.finish(done or (lambda number, result: None))
         finally:

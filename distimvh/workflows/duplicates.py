@@ -1,159 +1,17 @@
-"""Finding an index's duplicates, saying what was found, and deleting them."""
+"""What the command `duplicates` says of the rows that it found."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from distimvh.errors import ConflictError, InputError
 from distimvh.index.handle import Handle
-from distimvh.index.rows.eligible import filtered
 from distimvh.index.search.items import ItemReader
-from distimvh.index.search.joins import vectors_if_at_hand
-from distimvh.index.write.rebase import rows_lost
-from distimvh.index.write.transaction import Outcome, Update, update
-from distimvh.jobs.duplicates.job import Criterion, DuplicateSearch, read_part
-from distimvh.limits import distance_limit, share, whole_number
+from distimvh.jobs.duplicates.job import find_duplicates
 from distimvh.locations import PathLike, locate
-from distimvh.locations.temporary import private_folder
-from distimvh.results.folder import PartsFolder, is_folder
-from distimvh.results.writers import table_writer, write_table_file
 from distimvh.storage.commits import read_manifest
-from distimvh.storage.manifest import Manifest
-from distimvh.storage.row_set import RowSet
-from distimvh.storage.snapshot import Snapshot
 from distimvh.workflows.nearness import histogram, nearest_distances, plot_histogram
-from distimvh.workflows.outputs import job_record
 from distimvh.workflows.plots import require_matplotlib
-
-_LARGEST_GROUPS = 5
-
-
-@dataclass(frozen=True)
-class Duplicates:
-    """`table` is None if it went to an output. `groups` are the kept rows that stand for most, with their counts."""
-
-    table: pa.Table | None
-    n_dropped: int
-    groups: list[tuple[int, int]]
-    are_estimates: bool
-    outcome: Outcome
-
-
-def _criterion(handle: Handle, max_distance: Any, radius: Any, where: Any, since: Any) -> Criterion:
-    if (max_distance is None) == (radius is None):
-        raise InputError("give one of --max-distance (max_distance=) and --radius (radius=)")
-    if radius is not None:
-        handle.kind.allow_bare_codes("--radius")
-        radius = whole_number("radius", radius, 0)
-    else:
-        handle.kind.allow_distances()
-        if handle.kind.settings.metric == "ip":
-            raise InputError(f"{handle.root} uses ip, which is no distance; for duplicates, build with cosine or l2")
-        max_distance = distance_limit(max_distance, handle.kind.settings.metric)
-    filtered(handle.snapshot, [], where)  # A wrong filter fails before any output is made.
-    if since is None:
-        return Criterion(max_distance, radius, where, 0)
-    earlier = read_manifest(handle.root, whole_number("since, which is a version,", since, 1, handle.manifest.version))
-    if earlier.lineage != handle.manifest.lineage:
-        raise InputError(f"{handle.root} has been rebuilt since version {since}; leave out --since (since=)")
-    return Criterion(max_distance, radius, where, earlier.next_row)
-
-
-@contextmanager
-def _temporary_folder(handle: Handle) -> Iterator[PartsFolder]:
-    """A folder for a job without one. On a cluster it lies in the index, since workers may share no other disk."""
-    with private_folder(handle.root / "staging" if not handle.runner.shares_memory else None) as location:
-        yield PartsFolder.claim(location, {}, overwrite=False)
-
-
-class _Tally:
-    """What the parts hold, in a bit for each row and a count for each group."""
-
-    def __init__(self) -> None:
-        self.dropped, self._kept, self._counts = RowSet(), np.empty(0, np.int64), np.empty(0, np.int64)
-
-    def add(self, table: pa.Table) -> None:
-        self.dropped |= RowSet.of(table["row"].to_numpy())
-        kept, counts = np.unique(table["kept_row"].to_numpy(), return_counts=True)
-        self._kept, groups = np.unique(np.r_[self._kept, kept], return_inverse=True)
-        self._counts = np.bincount(groups, np.r_[self._counts, counts]).astype(np.int64)
-
-    @property
-    def kept(self) -> RowSet:
-        return RowSet.of(self._kept)
-
-    def largest(self) -> list[tuple[int, int]]:
-        chosen = np.argsort(-self._counts, kind="stable")[:_LARGEST_GROUPS]
-        return list(zip(self._kept[chosen].tolist(), self._counts[chosen].tolist(), strict=True))
-
-
-def _delete(handle: Handle, tally: _Tally) -> Outcome:
-    """In one commit, and only while every row that stands for others lives."""
-    searched, kept, n_deleted = handle.snapshot, tally.kept, 0
-
-    def attempt(transaction: Update) -> bool:
-        def change(now: Snapshot) -> Manifest | None:
-            nonlocal n_deleted
-            lost = rows_lost(searched, now)
-            rows = tally.dropped - lost
-            if (n_deleted := len(rows)) and len(kept - lost) < len(kept):
-                raise ConflictError(f"{now.root}: another writer has deleted rows that were to be kept; run this again")
-            return transaction.with_tombstones(now.manifest, added=rows) if n_deleted else None
-
-        return transaction.apply("delete", change)
-
-    return Outcome(update(handle, attempt), n_deleted)
-
-
-def find_duplicates(
-    handle: Handle,
-    *,
-    max_distance: float | None,
-    radius: int | None,
-    where: Any,
-    since: int | None,
-    delete: bool,
-    max_drop: float,
-    output: PathLike | None,
-    overwrite: bool,
-) -> Duplicates:
-    """The options are those of `Index.duplicates`."""
-    criterion = _criterion(handle, max_distance, radius, where, since)
-    share("max_drop", max_drop)
-    to_folder = output is not None and is_folder(output)
-    if output is not None and not to_folder:
-        table_writer(locate(output))  # Refuses an unknown extension before the work.
-    handle.check_workers()
-    search = DuplicateSearch(handle, criterion, None if radius is not None else vectors_if_at_hand(handle))
-    if delete and search.are_estimates:
-        raise InputError(f"--delete needs exact distances, and so the source of {handle.root}; restore or relink it")
-    tally, table = _Tally(), None
-    if output is not None and to_folder:
-        settings = vars(replace(criterion, where=str(where))) | {"ranges": search.edges.tolist()}
-        record = job_record(handle, "duplicates", settings | {"estimates": search.are_estimates, "algorithm": 2})
-        for part in search.run(PartsFolder.claim(output, record, overwrite)):
-            tally.add(part)
-    else:
-        with _temporary_folder(handle) as folder:
-            for part in search.run(folder):
-                tally.add(part)
-            tables = (read_part(folder.part(number)) for number in range(len(search.edges) - 1))
-            if output is None:
-                table = pa.concat_tables(tables)
-            else:
-                write_table_file(tables, locate(output), overwrite)
-    if delete and len(tally.dropped) > max_drop * handle.manifest.n_rows:
-        raise InputError(
-            f"{handle.root}: this would drop {len(tally.dropped):,} of {handle.manifest.n_rows:,} rows, so nothing was "
-            "deleted. The limit is a distance, where 0 means identical, and not a similarity; check it, or raise "
-            f"--max-drop (max_drop=) from {max_drop:g}"
-        )
-    outcome = _delete(handle, tally) if delete else Outcome(False)
-    return Duplicates(table, len(tally.dropped), tally.largest(), search.are_estimates, outcome)
 
 
 def report_duplicates(handle: Handle, *, plots: PathLike | None, **options: Any) -> dict[str, Any]:

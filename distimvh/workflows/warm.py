@@ -93,10 +93,10 @@ def _hamming_lookups() -> None:
 
 def _cells() -> None:
     prober = Prober(Encoder(np.zeros(_DIM), _WEIGHTS, unit=True, features="cells", anchors=_VECTORS))
-    rotated, visits = prober.rotate(_VECTORS), prober.visits(_VECTORS, np.ones(_N, np.int64), 1, 1)
+    rotated, probes = prober.rotate(_VECTORS), prober.visits(_VECTORS, np.ones(_N, np.int64), 1, 1)
     block, _ = cell_scan.make_block([(_CODES, _NUMBERS, np.ones(_N), _NUMBERS)], _N)
-    cell_scan.CellTopK(rotated, visits, 1).feed(block)
-    cell_scan.CellTopGroups(rotated, visits, _pool()).feed(block, _one_group(len(block.rows)))
+    cell_scan.CellTopK(rotated, probes, 1).feed(block)
+    cell_scan.CellTopGroups(rotated, probes, _pool()).feed(block, _one_group(len(block.rows)))
     cell_scan.residual_hamming(rotated, _NUMBERS, _NUMBERS, _CODES)
 
 
@@ -108,7 +108,7 @@ def _nearest() -> None:
     rotate.row_lengths(_VECTORS)
 
     grid, records = codes.make_grid(_DIM, _BITS), np.zeros((_N, codes.CODE_AT + _BITS // 8), np.uint8)
-    codes.encode_offsets(grid, rotated, rotated, _NUMBERS, records)
+    codes.encode_residuals(grid, rotated, rotated, _NUMBERS, records)
     codes.decode_values(grid, records)
     counts = np.ones(_N, np.int64)
     placed = tiles.empty_tiles(counts, _DIM)
@@ -116,16 +116,16 @@ def _nearest() -> None:
     codes.copy_included(placed, _NUMBERS, frozen(np.zeros(_N), np.uint8), tiles.empty_tiles(counts, _DIM))
 
     anchors = Centroids(*rounded(rotated))
-    keys, visits = anchors.best_keys(rotated, 1), anchors.within(rotated, choose.ProbeLimits(*np.zeros((4, _N))))
-    choose.visit_listed(keys, _NUMBERS, visits)
-    visits = frozen(visits, np.uint64)
-    scan.renumber(visits, _NUMBERS, scan.no_visits(_N, _N))
+    keys, probes = anchors.best_keys(rotated, 1), anchors.within(rotated, choose.ProbeLimits(*np.zeros((4, _N))))
+    choose.probe_listed(keys, _NUMBERS, probes)
+    probes = frozen(probes, np.uint64)
+    scan.renumber(probes, _NUMBERS, scan.no_probes(_N, _N))
 
-    batch, found = scan.Batch(rotated, rotated, False, scan.NONE_EXCLUDED), best.make_best(_N, 1)
+    batch, found = scan.ScanInput(rotated, rotated, False, scan.NONE_EXCLUDED), best.make_best(_N, 1)
     by_group = best.BestGroups(_pool(), _one_group(len(placed.rows)), found.bounds)
     tally = best.Tally(_NUMBERS.copy(), found.bounds)
     for state in (found, by_group, tally, best.Earliest(1, found.keys, found.bounds, _NUMBERS.copy())):
-        scan.scan(placed, 0, batch, visits, tiles.scratch_for(_DIM), state)
+        scan.scan(placed, 0, batch, probes, tiles.scratch_for(_DIM), state)
     best.offer_all(found, _NUMBERS, frozen(keys, np.int64))
     best.estimates_of(_NUMBERS)
 

@@ -14,15 +14,15 @@ from helpers import hamming, random_codes, run, summary, true_distances
 
 from distimvh import ConflictError, Index, InputError, SourceChangedError
 from distimvh.index.kinds.hamming import block_pairs
-from distimvh.index.kinds.ivf import cell_groups
-from distimvh.jobs.duplicates import job, pairs
+from distimvh.index.kinds.ivf import row_groups
+from distimvh.jobs.duplicates import pairs, stages
 from distimvh.sources import base as sources
 from distimvh.sources.formats import zarr_arrays
 
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(cell_groups, "GROUP_ROWS", 700)
+    monkeypatch.setattr(row_groups, "GROUP_ROWS", 700)
     monkeypatch.setattr(pairs, "_MOST_RANGE_ROWS", 500)
     monkeypatch.setattr(sources, "BLOCK_BYTES", 250 * 96)
 
@@ -118,9 +118,9 @@ def test_max_drop_guards_a_radius_too_and_allows_its_very_share(path):
 KILLED = """
 import os, signal, sys
 from distimvh import Index
-from distimvh.jobs.duplicates import job
+from distimvh.jobs.duplicates import stages
 os.umask(0)
-job.measure_pairs = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
+stages.measure_pairs = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
 Index.open(sys.argv[1]).duplicates(0.5)
 """
 
@@ -199,15 +199,15 @@ def test_an_interrupted_folder_redoes_only_what_is_missing(nearest, tmp_path, mo
             raise KeyboardInterrupt
         apply_rule(file, *arguments)
 
-    apply_rule = job.apply_rule
+    apply_rule = stages.apply_rule
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(job, "apply_rule", interrupted)
+        patch.setattr(stages, "apply_rule", interrupted)
         nearest.duplicates(0.5, output=f"{folder}/")
     assert not (folder / "_SUCCESS").exists()
     assert (folder / "_work").stat().st_mode & 0o777 == 0o700
     shutil.rmtree(folder / "_work/near")
     with monkeypatch.context() as patch:
-        patch.setattr(job, "find_pairs", lambda *arguments: found.append(arguments))
+        patch.setattr(stages, "find_pairs", lambda *arguments: found.append(arguments))
         nearest.duplicates(0.5, output=f"{folder}/")
     assert not found and pq.read_table(folder) == nearest.duplicates(0.5)
     assert (folder / "_SUCCESS").exists() and not (folder / "_work").exists()

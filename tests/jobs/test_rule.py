@@ -6,7 +6,7 @@ from helpers import hamming
 from scipy.spatial.distance import cdist
 
 from distimvh import Index
-from distimvh.index.kinds.ivf import near_pairs
+from distimvh.index.kinds.ivf import duplicate_pairs
 from distimvh.jobs.duplicates import pairs, undecided
 from distimvh.kernels import rows as row_kernels
 from distimvh.sources import base as sources
@@ -168,13 +168,13 @@ def test_equal_digests_alone_make_no_duplicate(tmp_path):
 
 
 def test_a_chain_takes_a_search_for_each_batch_and_a_crowd_none(tmp_path, monkeypatch):
-    asked, kept_pairs = [], near_pairs.NearPairs.kept_pairs
+    asked, kept_pairs = [], duplicate_pairs.NearPairs.kept_pairs
 
     def counted(finder, rows, *arguments):
         asked.append(len(rows))
         return kept_pairs(finder, rows, *arguments)
 
-    monkeypatch.setattr(near_pairs.NearPairs, "kept_pairs", counted)
+    monkeypatch.setattr(duplicate_pairs.NearPairs, "kept_pairs", counted)
     Index.build(made(crowd), tmp_path / "crowd").duplicates(0.01)
     assert not asked
     n_links = N + N // 10 - len(Index.build(made(drifting), tmp_path / "chain").duplicates(20))

@@ -14,7 +14,7 @@ from distimvh.kernels.ivf import codes
 from distimvh.kernels.ivf.best import estimates_of, make_best
 from distimvh.kernels.ivf.choose import ProbeLimits
 from distimvh.kernels.ivf.rotate import make_frame, n_rounds, restored, rotate
-from distimvh.kernels.ivf.scan import NONE_EXCLUDED, Batch, no_visits, renumber, scan, visitors
+from distimvh.kernels.ivf.scan import NONE_EXCLUDED, ScanInput, no_probes, probing_queries, renumber, scan
 from distimvh.kernels.ivf.tiles import empty_tiles, scratch_for
 from distimvh.kernels.jit import frozen, round_up
 from distimvh.kernels.rows import LANES
@@ -32,15 +32,15 @@ def normal(n, dim, seed=0):
 
 def as_visits(table):
     """The bitmap of a boolean [query, cell]."""
-    visits = no_visits(*table.shape)
+    probes = no_probes(*table.shape)
     for query, line in enumerate(table):
-        visits[query // 64] |= line.astype(np.uint64) << np.uint64(query % 64)
-    return frozen(visits, np.uint64)
+        probes[query // 64] |= line.astype(np.uint64) << np.uint64(query % 64)
+    return frozen(probes, np.uint64)
 
 
 def encoded(grid, rows, centres, cells):
     records = np.zeros((len(rows), codes.CODE_AT + -(-grid.n_bits // 8)), np.uint8)
-    codes.encode_offsets(grid, rows, centres, cells, records)
+    codes.encode_residuals(grid, rows, centres, cells, records)
     set_row_numbers(records, np.arange(len(rows)))
     return records
 
@@ -115,7 +115,7 @@ def test_the_scan_keeps_the_least_estimates_of_the_visited_rows(dim, n_bits, k, 
     estimates = slow_estimates(grid, records, centres, cells, queries, is_product)
     tolerance = 2e-5 * np.abs(estimates).max() + 1e-5 * dim
     for bitmap, eligible in ((NONE_EXCLUDED, True), (frozen(np.packbits(excluded), np.uint8), ~excluded)):
-        best, batch = make_best(len(queries), k), Batch(queries, centres, is_product, bitmap)
+        best, batch = make_best(len(queries), k), ScanInput(queries, centres, is_product, bitmap)
         scan(tiles, 0, batch, as_visits(visited), scratch_for(queries.shape[1]), best)
         keys, open_to = best.sorted_keys(), np.where(visited[:, cells] & eligible, estimates, np.inf)
         found, expected = estimates_of(keys >> ROW_BITS), np.sort(np.c_[open_to, np.full_like(open_to, np.inf)])[:, :k]
@@ -139,8 +139,8 @@ def test_anchors_are_ranked_by_distance(n, k):
 
 def test_visits_are_renumbered_for_the_queries_that_have_any():
     table = np.random.default_rng(0).random((300, 5)) < 0.15
-    numbers = visitors(as_visits(table))
-    renumber(as_visits(table), numbers, out := no_visits(len(numbers), 5))
+    numbers = probing_queries(as_visits(table))
+    renumber(as_visits(table), numbers, out := no_probes(len(numbers), 5))
     np.testing.assert_array_equal(numbers, np.flatnonzero(table.any(axis=1)))
     np.testing.assert_array_equal(out, as_visits(table[numbers]))
 

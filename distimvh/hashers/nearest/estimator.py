@@ -19,7 +19,7 @@ from distimvh.sources.memory import ArraySource
 from distimvh.sources.tables.labels import Labels
 
 _ROWS_PER_ANCHOR, _LEAST_ROWS_PER_ANCHOR = 64, 12
-_SAMPLE_BYTES = 64 << 20  # Past this, the sample grows only to give each anchor its least.
+_SAMPLE_BYTES = 64 << 20  # Past this, the sample grows only to give each centroid its least.
 _LOCATING_ROWS = 1000
 _ROTATED_AT_ONCE = 256
 _OUTLIER_FROM = 8  # Times the length that 9 rows in 10 stay within.
@@ -31,9 +31,9 @@ def _default_anchors(n_rows: int) -> int:
 
 
 class Nearest(SingleViewHasher):
-    """`nearest`: a row's cell is its nearest anchor, and its code is its offset from that, to a few bits per value.
+    """`nearest`: a row's list is its nearest centroid, and its code is its residual from that, to a few bits per value.
 
-    The codes mean something only with their cells, so they are searched through an `Index`.
+    The codes mean something only with their lists, so they are searched through an `Index`.
 
     Parameters
     ----------
@@ -148,7 +148,7 @@ def _usual(rows: np.ndarray) -> np.ndarray:
 
 
 def _cells_of_guides(rows: np.ndarray, cells: np.ndarray, m: int) -> tuple[np.ndarray, np.ndarray]:
-    """The means and radii of m cells, and of a last, empty one. A small cell's radius leans on its mean's length."""
+    """The means and radii of m lists, and of a last, empty one. A small list's radius leans on its mean's length."""
     centres, counts = cell_means(rows, cells, m + 1)
     offsets = rows - centres[cells]
     squared = np.bincount(cells, np.einsum("ij,ij->i", offsets, offsets), m + 1)

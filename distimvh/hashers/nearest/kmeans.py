@@ -19,14 +19,14 @@ def assign(X: np.ndarray, centres: np.ndarray, runner: Runner) -> np.ndarray:
 
 
 def cell_means(X: np.ndarray, cells: np.ndarray, m: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mean of each of m cells, or zeros if it is empty; and their sizes."""
+    """The mean of each of m lists, or zeros if it is empty; and their sizes."""
     counts = np.bincount(cells, minlength=m)
     members = csr_array((np.ones(len(X), np.float32), cells, np.arange(len(X) + 1)), shape=(len(X), m))
     return (members.T @ X) / np.maximum(counts, 1).astype(np.float32)[:, None], counts
 
 
 def kmeans(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner) -> np.ndarray:
-    """m centres of padded rows that are in random order. A nearly empty cell's centre moves into a crowded one."""
+    """m centres of padded rows that are in random order. A nearly empty list's centre moves into a crowded one."""
     centres = X[:m].copy()
     for iteration, share in enumerate(_SHARES):
         rows = X[: max(int(share * len(X)), _LEAST_PER_CENTRE * m)]
@@ -42,7 +42,7 @@ def kmeans(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner) -> n
 def _within_crowded(
     X: np.ndarray, cells: np.ndarray, centres: np.ndarray, n: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """n points a little off the centres of large cells, which will split those. Copies of one row cannot be split."""
+    """n points a little off the centres of large lists, which will split those. Copies of one row cannot be split."""
     some = rng.integers(len(X), size=8 * n + 256)
     offsets = X[some] - centres[cells[some]]
     squared = np.einsum("ij,ij->i", offsets, offsets)
@@ -52,7 +52,7 @@ def _within_crowded(
 
 
 def spatial_order(centres: np.ndarray) -> np.ndarray:
-    """Halve the centres along their main axis, again and again. A query's cells then lie in few stretches."""
+    """Halve the centres along their main axis, again and again. A query's lists then lie in few stretches."""
 
     def order(numbers: np.ndarray) -> np.ndarray:
         if len(numbers) <= 8:

@@ -11,12 +11,10 @@ import numpy as np
 from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.model import Model
 from distimvh.errors import InputError
-from distimvh.index.kinds.grouped import RowScanner
-from distimvh.index.kinds.hamming.block_pairs import by_block, is_worth_sorting
 from distimvh.index.kinds.lengths import LengthWatch, common_length, glimpse
-from distimvh.index.kinds.pairs import DistancePairs, PairSource, RadiusPairs
+from distimvh.index.kinds.pairs import DistancePairs, PairSource
 from distimvh.index.kinds.row_groups import RowGroup, in_row_order
-from distimvh.index.kinds.scanner import Scanner
+from distimvh.index.kinds.searcher import Searcher, TopSearcher
 from distimvh.index.kinds.statistics import code_statistics
 from distimvh.index.rows.columns import fetch_column
 from distimvh.index.rows.eligible import ShardPart
@@ -33,11 +31,9 @@ from distimvh.storage.models import load_stored_model, no_model
 from distimvh.storage.segment import COLUMNS
 from distimvh.storage.snapshot import Snapshot
 
-_MATCHES_AT_ONCE = 1 << 23
-
 
 class ProbeSetting(NamedTuple):
-    """A setting of `probes`, and the most candidates that it gives without visiting more. None is no limit."""
+    """A setting of `probes`, and the most candidates that it gives without probing more. None is no limit."""
 
     probes: int | None
     most_candidates: int | None
@@ -137,10 +133,7 @@ class Kind(ABC):
 
     def radius_pairs(self, snapshot: Snapshot, parts: Sequence[ShardPart], radius: int, since: int) -> list[PairSource]:
         """Each row from `since` on, with the earlier rows within a Hamming radius."""
-        if is_worth_sorting(snapshot, self.settings.n_bits, radius, since):
-            return by_block(snapshot, parts, self.settings.n_bits, radius, since)
-        scanner = self.within(parts, radius=radius, view=None, max_matches=_MATCHES_AT_ONCE)
-        return RadiusPairs(snapshot, scanner).by_group(in_row_order(parts, since), since)
+        raise InputError(f"{self.root} has no Hamming radius")
 
     def allow_distances(self) -> None:
         """Refuse a limit on distances, unless the codes estimate them."""
@@ -156,8 +149,8 @@ class Kind(ABC):
         *,
         recall: float | None,
         is_confirmed: bool,
-    ) -> Scanner:
-        """A scanner for the rows within a distance. If they will be confirmed, it adds those that may be."""
+    ) -> Searcher:
+        """A searcher for the rows within a distance. If they will be confirmed, it adds those that may be."""
         raise self._no_distances()
 
     def near_pairs(
@@ -179,7 +172,7 @@ class Kind(ABC):
             )
 
     def check_queries(self, queries: Source, view: str | None) -> None:
-        """Refuse queries that this space cannot compare with its rows."""
+        """Refuse queries that this kind cannot compare with its rows."""
         if isinstance(queries, CodeSource):
             self.allow_bare_codes("a search by codes")
         else:
@@ -218,12 +211,12 @@ class Kind(ABC):
     @abstractmethod
     def nearest(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters
-    ) -> RowScanner:
-        """A scanner for each query's `depth` best rows."""
+    ) -> TopSearcher:
+        """A searcher for each query's `depth` best rows."""
 
     @abstractmethod
-    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Scanner:
-        """A scanner for every row within a Hamming radius."""
+    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Searcher:
+        """A searcher for every row within a Hamming radius."""
 
     @abstractmethod
     def score(self, parts: Sequence[ShardPart], runner: Runner, truth: GroundTruth) -> tuple[Scores, np.ndarray]:

@@ -7,7 +7,8 @@ import numpy as np
 from distimvh.encoding.model import ONLY_WITHIN_CELLS
 from distimvh.errors import InputError
 from distimvh.index.kinds.base import GroundTruth, Kind, ProbeSetting
-from distimvh.index.kinds.scanner import Scanner, share_out
+from distimvh.index.kinds.searcher import Searcher
+from distimvh.index.rounds import share_out
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.metrics.relevance import Relevance
 from distimvh.metrics.scores import Scores
@@ -32,7 +33,7 @@ class PartitionedKind(Kind):
     def allow_bare_codes(self, use: str) -> None:
         raise self._refusal(use)
 
-    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Scanner:
+    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Searcher:
         raise self._refusal("a radius lookup")
 
     def score(self, parts: Sequence[ShardPart], runner: Runner, truth: GroundTruth) -> tuple[Scores, np.ndarray]:

@@ -37,7 +37,7 @@ class _Unusable(SourceChangedError):
         self.original = original
 
 
-class Block(NamedTuple):
+class SourceBlock(NamedTuple):
     """The rows from `start` to `stop`, which one read of a source gives."""
 
     original: Original
@@ -59,7 +59,7 @@ class Block(NamedTuple):
         )
 
 
-class Blocks:
+class SourceBlocks:
     """The blocks of some links. Block i lies between `edges[i]` and `edges[i + 1]`, unless that is a gap."""
 
     def __init__(self, opened: list[tuple[Original, Opened]]) -> None:
@@ -68,8 +68,8 @@ class Blocks:
         self.edges = np.concatenate([original.first_row + each.edges for original, each in opened])
         self._edges: list[int] = self.edges.tolist()
 
-    def __getitem__(self, number: int) -> Block:
-        return Block(*self._opened[self._owners[number]], self._edges[number], self._edges[number + 1])
+    def __getitem__(self, number: int) -> SourceBlock:
+        return SourceBlock(*self._opened[self._owners[number]], self._edges[number], self._edges[number + 1])
 
 
 @dataclass(frozen=True)
@@ -134,15 +134,15 @@ class StoredVectors:
                 reopened.add(failure.original.first_row)
                 failure.original.close()
 
-    def blocks(self, rows: np.ndarray) -> Blocks:
+    def blocks(self, rows: np.ndarray) -> SourceBlocks:
         """Of the links that hold some of `rows`. There must be one or more."""
         touched = self.originals
         if len(touched) > 1:
             counts = np.bincount(self.firsts.searchsorted(rows, "right") - 1)
             touched = tuple(self.originals[number] for number in np.flatnonzero(counts).tolist())
         if len(touched) > 1 and any(original.is_remote and not original.is_open for original in touched):
-            return Blocks(list(zip(touched, overlapped(self._open, touched), strict=True)))
-        return Blocks([(original, self._open(original)) for original in touched])
+            return SourceBlocks(list(zip(touched, overlapped(self._open, touched), strict=True)))
+        return SourceBlocks([(original, self._open(original)) for original in touched])
 
     def _open(self, original: Original) -> Opened:
         try:
@@ -150,7 +150,7 @@ class StoredVectors:
         except (NotFoundError, InputError) as error:
             raise original.unusable(error) from error
 
-    def load(self, block: Block, wanted: np.ndarray, seen: dict[Location, Stat]) -> tuple[np.ndarray, np.ndarray]:
+    def load(self, block: SourceBlock, wanted: np.ndarray, seen: dict[Location, Stat]) -> tuple[np.ndarray, np.ndarray]:
         """A block's vectors, cached, and their digests, which the caller must check. Call it within `checked`.
 
         `seen` spares a second look at a file during one pass over the blocks.
@@ -189,7 +189,7 @@ class StoredVectors:
             if file.stat() != before:
                 raise SourceChangedError(f"{file} changed while it was being read; search again when it is complete")
 
-    def _check_codes(self, block: Block, rows: np.ndarray, matrix: np.ndarray) -> None:
+    def _check_codes(self, block: SourceBlock, rows: np.ndarray, matrix: np.ndarray) -> None:
         source = block.opened.source
         columns, _ = self.kind.encode(ArraySource(matrix, source.name), 0, len(matrix))
         if len(wrong := np.flatnonzero((columns["codes"] != fetch_column(self.snapshot, rows, "codes")).any(axis=1))):
@@ -226,7 +226,7 @@ class StoredVectors:
         self.check_maps(seen)
         return out
 
-    def _from_cache(self, block: Block, rows: np.ndarray, seen: dict[Location, Stat]) -> np.ndarray:
+    def _from_cache(self, block: SourceBlock, rows: np.ndarray, seen: dict[Location, Stat]) -> np.ndarray:
         """A checked copy of some rows of a block."""
         matrix, digests = self.load(block, rows, seen)
         copied, expected = matrix[rows - block.start], digests[rows - block.start]
@@ -240,7 +240,7 @@ class StoredVectors:
     def _take(self, rows: np.ndarray) -> np.ndarray:
         """Of rows that lie in one link."""
         original = self.originals[self.firsts.searchsorted(rows[0], "right") - 1]
-        block = Block(original, self._open(original), int(rows[0]), int(rows[-1]) + 1)
+        block = SourceBlock(original, self._open(original), int(rows[0]), int(rows[-1]) + 1)
         try:
             with original.proving(block.opened, self.kind.settings):
                 matrix = block.opened.source.take(rows - original.first_row)

@@ -8,6 +8,8 @@ import numpy as np
 
 from distimvh.cache import CACHE
 from distimvh.digests import digest_bytes
+from distimvh.index.rounds import share_out
+from distimvh.runners import Runner
 from distimvh.storage.manifest import Tombstones
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
@@ -99,3 +101,21 @@ def nth_rows(parts: Sequence[ShardPart], numbers: np.ndarray) -> np.ndarray:
     starts = np.cumsum([0, *(part.n_live for part in parts)])
     groups = zip(parts, starts, np.split(numbers, numbers.searchsorted(starts[1:-1])), strict=False)
     return np.concatenate([part.rows()[group - start] for part, start, group in groups if len(group)])
+
+
+def count_eligible(parts: Sequence[ShardPart], runner: Runner, but_one_of: np.ndarray | None = None) -> int:
+    """How many rows are eligible; less one if any of `but_one_of` is, since a stored row is no hit of its own."""
+    if but_one_of is None and not (parts and parts[0].where):
+        return sum(part.n_live for part in parts)
+    rows = np.empty(0, np.int64) if but_one_of is None else np.sort(but_one_of)
+    counts = runner.run(_count_in, [(share, rows) for share in share_out(parts, runner.slots)], sticky=True)
+    return sum(count for count, _ in counts) - any(holds_some for _, holds_some in counts)
+
+
+def _count_in(parts: Sequence[ShardPart], rows: np.ndarray) -> tuple[int, bool]:
+    """How many rows of these parts are eligible, and whether any of the ascending `rows` is."""
+    count, holds_some = 0, False
+    for part in parts:
+        eligible, asked = part.rows(), rows[slice(*rows.searchsorted([part.shard.start, part.shard.stop]))]
+        count, holds_some = count + len(eligible), holds_some or bool(np.isin(asked, eligible).any())
+    return count, holds_some

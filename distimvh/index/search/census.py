@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from distimvh.cache import CACHE
-from distimvh.index.kinds.scanner import share_out
+from distimvh.index.rounds import share_out
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.rows.groups import Grouping
 from distimvh.runners import Runner

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from distimvh.errors import SourceChangedError
 from distimvh.index.candidates import Candidates, Queries
-from distimvh.index.kinds.grouped import GroupScanner
-from distimvh.index.kinds.scanner import CloseCallTest, Scanner, TopScanner
+from distimvh.index.kinds.searcher import CloseCallTest, TopSearcher
 from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.search.collapse import Collapse, rerank_quota
 from distimvh.index.search.finding import find
@@ -17,6 +17,9 @@ from distimvh.index.search.refiners import WithoutOwnRow
 from distimvh.index.search.rerank import Reranker
 from distimvh.ranges import in_steps
 from distimvh.runners import Runner
+
+if TYPE_CHECKING:
+    from distimvh.index.rows.groups import Grouping
 
 Warn = Callable[[str], None]
 
@@ -36,7 +39,7 @@ class CloseCalls(ABC):
 
     test: CloseCallTest
     vectors: StoredVectors | None
-    scanner: Scanner
+    searcher: TopSearcher
 
     def settle(self, found: Candidates, queries: Queries, runner: Runner, warn: Warn) -> Candidates:
         """`found`, but with each doubtful query's true best k and their exact distances."""
@@ -50,7 +53,7 @@ class CloseCalls(ABC):
                 doubtful = replace(doubtful, vectors=self.vectors.take(doubtful.own_rows))
             reranker = Reranker(self.vectors, self.test.k)
             settled = self._rerank(reranker, found.chosen(numbers), doubtful, runner, warn)
-            return self.scanner.estimated(found, queries).replaced(numbers, settled)
+            return self.searcher.estimated(found, queries).replaced(numbers, settled)
         except SourceChangedError as error:
             if len(numbers) > _NOTABLE_SHARE * len(queries):
                 warn(f"some hits are too close for the codes to order, and stay in their order, since {error}")
@@ -67,12 +70,10 @@ class CloseCalls(ABC):
 class CloseRows(CloseCalls):
     """Measures the rivals of the k-th hit. A query whose every candidate is a rival is first scanned for more."""
 
-    scanner: TopScanner
-
     def _rerank(
         self, reranker: Reranker, found: Candidates, queries: Queries, runner: Runner, warn: Warn
     ) -> Candidates:
-        depth, most = self.scanner.depth, max(_MOST_RIVALS, _MOST_RIVALS_PER_HIT * self.test.k)
+        depth, most = self.searcher.depth, max(_MOST_RIVALS, _MOST_RIVALS_PER_HIT * self.test.k)
         is_rival = self.test.rivals(found)
         is_cut_short = self._are_cut_short(found, is_rival, depth - (queries.own_rows is not None))
         if depth >= most and is_cut_short.any():
@@ -84,11 +85,11 @@ class CloseRows(CloseCalls):
         best = reranker.refine(found.where(is_rival & np.repeat(~is_cut_short, found.counts)), queries, runner)
         if not len(numbers := np.flatnonzero(is_cut_short)):
             return best
-        deeper = replace(self, scanner=replace(self.scanner, depth=min(_DEEPENING * depth, most)))
+        deeper = replace(self, searcher=self.searcher.deepened(min(_DEEPENING * depth, most)))
         results = []
-        for start, stop in in_steps(0, len(numbers), max(1, _HITS_AT_ONCE // deeper.scanner.depth)):
+        for start, stop in in_steps(0, len(numbers), max(1, _HITS_AT_ONCE // deeper.searcher.depth)):
             some = queries.chosen(numbers[start:stop])
-            more = find(deeper.scanner, [] if some.own_rows is None else [WithoutOwnRow(None)], some, runner)
+            more = find(deeper.searcher, [] if some.own_rows is None else [WithoutOwnRow(None)], some, runner)
             results.append(deeper._rerank(reranker, more, some, runner, warn))
         return best.replaced(numbers, Candidates.stacked(results))
 
@@ -103,13 +104,13 @@ class CloseRows(CloseCalls):
 class CloseGroups(CloseCalls):
     """Searches again as `--per` does with `--rerank`."""
 
-    scanner: GroupScanner
+    grouping: "Grouping"
 
     def _rerank(
         self, reranker: Reranker, found: Candidates, queries: Queries, runner: Runner, warn: Warn
     ) -> Candidates:
-        n_groups = _DEEPENING * self.scanner.quota.n_groups
-        scanner = replace(self.scanner, quota=rerank_quota(n_groups, reranker.vectors.snapshot.manifest.n_rows))
-        steps = in_steps(0, len(queries), max(1, _HITS_AT_ONCE // scanner.quota.n_hits))
+        n_groups = _DEEPENING * self.test.depth
+        quota = rerank_quota(n_groups, reranker.vectors.snapshot.manifest.n_rows)
+        searcher, steps = self.searcher.grouped(self.grouping, quota, 0), queries.spans(_HITS_AT_ONCE // quota.n_hits)
         collapse = [Collapse(reranker, n_groups)]
-        return Candidates.stacked([find(scanner, collapse, queries.between(*span), runner) for span in steps])
+        return Candidates.stacked([find(searcher, collapse, queries.between(*span), runner) for span in steps])

@@ -1,58 +1,36 @@
-"""Finding one batch's candidates: route, scan, merge and refine."""
+"""Finding one batch's candidates: the searcher's rounds, wherever its route puts them, and then the refiners."""
 
 from collections.abc import Sequence
 
 from distimvh.index.candidates import Candidates, Queries
-from distimvh.index.kinds.scanner import Route, Scanner
+from distimvh.index.kinds.searcher import Searcher
+from distimvh.index.rounds import run_rounds
 from distimvh.index.search.refiners import Refiner
 from distimvh.runners import Runner, ThreadRunner
 
 _IN_THIS_TASK = ThreadRunner(1)
 
 
-def find(scanner: Scanner, refiners: Sequence[Refiner], queries: Queries, runner: Runner) -> Candidates:
-    """Route, scan, merge and refine; and do so again for any queries that the scanner has a wider search for."""
-    route = scanner.route(queries, runner)
-    in_tasks, after_merge = _place_refiners(refiners, route, runner)
-    scanning = _IN_THIS_TASK if route.on_driver else runner
-    scanned = scanning.run(scan, scan_tasks(route, queries, in_tasks), sticky=True)
-    found = merge(scanner, route, scanned)
-    found = _refine(after_merge, found, queries, runner)
-    if retry := scanner.retry(found):
-        return found.replaced(retry.numbers, find(retry.scanner, refiners, queries.chosen(retry.numbers), runner))
+def find(searcher: Searcher, refiners: Sequence[Refiner], queries: Queries, runner: Runner) -> Candidates:
+    """The refined candidates of prepared queries. Any queries that the searcher asks to retry go round again."""
+    route = searcher.route(queries, runner)
+    if route.seats:
+        found = run_rounds(searcher.search(queries, route.seats), runner)
+        in_tasks: Sequence[Refiner] = ()
+    else:  # A task that scans the whole index can refine its own candidates, which then never travel.
+        in_tasks = refiners if all(refiner.fits_in_tasks(runner) for refiner in refiners) else ()
+        sent = queries if in_tasks or searcher.reads_vectors else queries.without_vectors()
+        tasks = [(searcher, in_tasks, sent.between(*span)) for span in queries.spans(route.queries_per_task)]
+        found = Candidates.stacked(runner.run(_find_in_task, tasks, sticky=True))
+    for refiner in () if in_tasks else refiners:
+        found = refiner.refine(found, queries, runner)
+    if retry := searcher.retry(found):
+        return found.replaced(retry.numbers, find(retry.searcher, refiners, queries.chosen(retry.numbers), runner))
     return found
 
 
-def scan(scanner: Scanner, queries: Queries, refiners: Sequence[Refiner]) -> Candidates:
-    """What one task does: scan its parts for its queries, and apply the refiners that were placed with it."""
-    return _refine(refiners, scanner.scan(queries), queries, _IN_THIS_TASK)
-
-
-def _place_refiners(
-    refiners: Sequence[Refiner], route: Route, runner: Runner
-) -> tuple[Sequence[Refiner], Sequence[Refiner]]:
-    """A task that scans the whole index can refine its own candidates, which then never travel."""
-    is_whole = len(route.scanners) == 1 and not route.on_driver
-    if is_whole and all(refiner.fits_in_tasks(runner) for refiner in refiners):
-        return refiners, ()
-    return (), refiners
-
-
-def scan_tasks(route: Route, queries: Queries, refiners: Sequence[Refiner]) -> list[tuple[Scanner, Queries, object]]:
-    """The arguments of `scan`. Vectors travel only to tasks that read them."""
-    if not refiners and not route.scanners[0].reads_vectors and queries.vectors is not None:
-        queries = queries.without_vectors()
-    return [(scanner, queries.between(*span), refiners) for span in route.ranges for scanner in route.scanners]
-
-
-def merge(scanner: Scanner, route: Route, scanned: list[Candidates]) -> Candidates:
-    """One batch's candidates, from the results of its `scan_tasks`."""
-    if (n := len(route.scanners)) > 1:
-        scanned = [scanner.merge(scanned[start : start + n]) for start in range(0, len(scanned), n)]
-    return Candidates.stacked(scanned)
-
-
-def _refine(refiners: Sequence[Refiner], found: Candidates, queries: Queries, runner: Runner) -> Candidates:
+def _find_in_task(searcher: Searcher, refiners: Sequence[Refiner], queries: Queries) -> Candidates:
+    found = run_rounds(searcher.search(queries, seats=0))
     for refiner in refiners:
-        found = refiner.refine(found, queries, runner)
+        found = refiner.refine(found, queries, _IN_THIS_TASK)
     return found

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from distimvh.index.candidates import Candidates, Queries
-from distimvh.index.search.items import Piece
+from distimvh.index.search.items import HitsWithItems
 from distimvh.results.hits import Hits, Matches
 
 Made = TypeVar("Made", covariant=True)
@@ -16,11 +16,11 @@ class Form(Protocol[Made]):
     def trim(self, found: Candidates) -> Candidates:
         """The candidates that will be returned."""
 
-    def result(self, piece: Piece, hamming: np.ndarray | None, queries: Queries) -> Made:
+    def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> Made:
         """`hamming` and `queries` are those of the piece's whole batch."""
 
 
-def _shared(piece: Piece, hamming: np.ndarray | None, queries: Queries) -> tuple[Any, dict[str, Any]]:
+def _shared(piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> tuple[Any, dict[str, Any]]:
     """The piece's Hamming distances, and the fields that say which queries it answers."""
     own = queries.between(piece.first_query, piece.first_query + len(piece.found))
     fields = {"items": piece.items, "_first_query": own.first, "query_rows": own.own_rows}
@@ -37,7 +37,7 @@ class HitsForm:
     def trim(self, found: Candidates) -> Candidates:
         return found.best(int(found.counts.min(initial=self.k)))
 
-    def result(self, piece: Piece, hamming: np.ndarray | None, queries: Queries) -> Hits:
+    def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> Hits:
         found, (hamming, fields) = piece.found, _shared(piece, hamming, queries)
         shape = len(found), len(found.rows) // len(found) if len(found) else self.k
         distances = None if found.distances is None else found.distances.reshape(shape)
@@ -57,7 +57,7 @@ class MatchesForm:
     def trim(self, found: Candidates) -> Candidates:
         return found
 
-    def result(self, piece: Piece, hamming: np.ndarray | None, queries: Queries) -> Matches:
+    def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> Matches:
         hamming, fields = _shared(piece, hamming, queries)
         return Matches(
             piece.found.rows,

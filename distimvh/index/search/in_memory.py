@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.index.candidates import Candidates, Queries
-from distimvh.index.kinds.scanner import TopScanner, unpacked
-from distimvh.index.search.finding import merge, scan, scan_tasks
+from distimvh.index.candidates import Queries
+from distimvh.index.kinds.shard_scan import ShardTopSearcher
+from distimvh.index.search.finding import find
 from distimvh.kernels.hamming.scan import TopK
 from distimvh.kernels.hamming.topk import scan_input
 from distimvh.limits import MAX_BITS, check_result_size, whole_number
@@ -17,18 +17,15 @@ from distimvh.runners import ThreadRunner
 
 
 @dataclass(frozen=True)
-class _ArrayScanner(TopScanner):
+class _ArraySearcher(ShardTopSearcher):
     """Its parts are slices of one array of codes."""
 
-    def prepare(self, queries: Queries) -> Queries:
-        return queries
-
-    def best(self, queries: Queries) -> Candidates:
+    def best_keys(self, queries: Queries) -> np.ndarray:
         assert queries.codes is not None
         top = TopK(queries.codes, self.depth)
         for part in self.parts:
             top.feed(part)
-        return unpacked(top.finish())
+        return top.finish()
 
 
 def _packed(codes: np.ndarray, name: str) -> np.ndarray:
@@ -64,7 +61,6 @@ def hamming_search(codes: Any, query_codes: Any, k: int = 10, n_threads: int | N
     check_result_size(len(queries), k)
     step = max(1, -(-len(codes) // runner.slots))
     parts = [scan_input(codes[first : first + step], first) for first in range(0, len(codes), step)]
-    scanner, batch = _ArrayScanner(parts, k, codes.shape[1]), Queries("query_codes", 0, len(queries), codes=queries)
-    route = scanner.route(batch, runner)
-    found = merge(scanner, route, runner.run(scan, scan_tasks(route, batch, ())))
+    searcher, batch = _ArraySearcher(parts, k, codes.shape[1]), Queries("query_codes", 0, len(queries), codes=queries)
+    found = find(searcher, (), batch, runner)
     return Hits(found.rows.reshape(len(queries), k), found.scores.reshape(len(queries), k))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _PIECE_BYTES = 16 << 20
 
 
-class Piece(NamedTuple):
+class HitsWithItems(NamedTuple):
     """The hits of a batch's queries from number `first_query` on, which begin at its hit `first_hit`."""
 
     found: Candidates
@@ -34,16 +34,18 @@ class ItemReader:
 
             self._fields = chosen_fields(snapshot, columns)
 
-    def attach(self, found: Candidates) -> Iterator[Piece]:
+    def attach(self, found: Candidates) -> Iterator[HitsWithItems]:
         """The hits with their items, in pieces of whole queries whose columns take about `_PIECE_BYTES`."""
         if not self._fields:
-            yield Piece(found, None)
+            yield HitsWithItems(found, None)
             return
         from distimvh.index.rows.fetch import fetch_items
 
         for start, stop in pairwise(self._cuts(found)):
             piece = found.between(start, stop)
-            yield Piece(piece, fetch_items(self._snapshot, piece.rows, self._fields), start, int(found.offsets[start]))
+            yield HitsWithItems(
+                piece, fetch_items(self._snapshot, piece.rows, self._fields), start, int(found.offsets[start])
+            )
 
     def ids_of(self, rows: np.ndarray) -> np.ndarray | None:
         if not self._fields:

@@ -59,11 +59,11 @@ def plan_near(
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()
         vectors = vectors_if_at_hand(handle)
-        scanner = kind.near(
+        searcher = kind.near(
             snapshot, parts, handle.runner, max_distance, max_matches, recall=recall, is_confirmed=bool(vectors)
         )
         refiners: list[Refiner] = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []
         refiners += [_Confirm(Reranker(vectors, 0), max_distance)] if vectors else []
         batches = make_batches(handle, request, 1, vectors)
     form = MatchesForm(are_estimates=not vectors)
-    return Plan(snapshot, handle.runner, batches, scanner, refiners, items, form, request.where, request.query_ids)
+    return Plan(snapshot, handle.runner, batches, searcher, refiners, items, form, request.where, request.query_ids)

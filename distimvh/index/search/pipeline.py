@@ -1,15 +1,18 @@
-"""The one pipeline that every search runs through."""
+"""The one pipeline that every search runs through, with the stages that `plan.py` has chosen.
+
+batches → prepare → [ probe → scan (tasks) → merge ]* → refine → settle close calls → attach items → result
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 from distimvh.index.candidates import Queries
+from distimvh.index.rounds import run_rounds
 from distimvh.index.search.finding import find
 from distimvh.index.search.forms import HitsForm
 from distimvh.index.search.plan import Plan
 from distimvh.limits import check_result_size, too_many_matches
 from distimvh.progress import phase
-from distimvh.ranges import in_steps
 from distimvh.results.hits import Hits, Matches, Result, join
 
 _SAMPLED_QUERIES, _COUNTED_AT_ONCE = 64, 2048
@@ -17,17 +20,17 @@ _SAMPLED_QUERIES, _COUNTED_AT_ONCE = 64, 2048
 
 def run(plan: Plan[Result]) -> Iterator[Result]:
     """Answer a batch of queries at a time. There is always one result, even for no queries."""
-    scanner, runner = plan.scanner, plan.runner
+    searcher, runner = plan.searcher, plan.runner
     with plan.snapshot.reading(), phase("search", len(plan.batches), "queries") as advance:
         for number, batch in enumerate(plan.batches):
-            queries = scanner.prepare(batch)
-            found = find(scanner, plan.refiners, queries, runner)
+            queries = searcher.prepare(batch)
+            found = find(searcher, plan.refiners, queries, runner)
             if number == 0 and not len(found.rows):
                 _explain_no_hits(plan)
             if plan.close_calls:
                 found = plan.close_calls.settle(found, queries, runner, plan.warn)
-            found = scanner.estimated(plan.form.trim(found), queries)
-            hamming = scanner.hamming(found, queries, runner)
+            found = searcher.estimated(plan.form.trim(found), queries)
+            hamming = run_rounds(searcher.hamming(found, queries, runner), runner)
             for piece in plan.items.attach(found):
                 yield _with_query_ids(plan, plan.form.result(piece, hamming, queries))
             advance(len(queries))
@@ -58,8 +61,9 @@ def _refuse_early(plan: Plan[Matches], max_matches: int) -> None:
     """If a sample of the queries suggests too many matches in all, count them before any is collected."""
 
     def count(queries: Queries) -> int:
-        scanner = plan.scanner.route(queries, plan.runner).scanners[0]
-        return max(0, (scanner.fewest_matches(queries) or 0) - (queries.own_rows is not None) * len(queries))
+        seats = plan.searcher.route(queries, plan.runner).seats
+        n_sure = run_rounds(plan.searcher.count(queries, seats), plan.runner)
+        return max(0, n_sure - (queries.own_rows is not None) * len(queries))
 
     n_matches = 0
     for number, batch in enumerate(plan.batches):
@@ -67,7 +71,7 @@ def _refuse_early(plan: Plan[Matches], max_matches: int) -> None:
             sample = batch.between(0, min(len(batch), _SAMPLED_QUERIES))
             if count(sample) * len(plan.batches) <= max_matches * len(sample) // 2:
                 return
-        for span in in_steps(0, len(batch), _COUNTED_AT_ONCE):
+        for span in batch.spans(_COUNTED_AT_ONCE):
             if (n_matches := n_matches + count(batch.between(*span))) > max_matches:
                 raise too_many_matches(max_matches)
 

@@ -9,10 +9,9 @@ import numpy as np
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.kinds.base import SearchParameters
-from distimvh.index.kinds.grouped import GroupScanner
-from distimvh.index.kinds.scanner import Scanner, share_out
+from distimvh.index.kinds.searcher import Searcher
 from distimvh.index.originals.vectors import StoredVectors
-from distimvh.index.rows.eligible import ShardPart, filtered
+from distimvh.index.rows.eligible import count_eligible, filtered
 from distimvh.index.search.across_views import ViewReranker
 from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size
 from distimvh.index.search.close_calls import CloseCalls, CloseGroups, CloseRows, Warn
@@ -53,7 +52,7 @@ class Plan(Generic[Result]):
     snapshot: Snapshot
     runner: Runner
     batches: SourceBatches | RowBatches
-    scanner: Scanner
+    searcher: Searcher
     refiners: Sequence[Refiner]
     items: ItemReader
     form: Form[Result]
@@ -92,19 +91,19 @@ def plan_nearest(
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()
         vectors = None if rerank is None else stored_vectors(handle, request)
-        scanner = handle.kind.nearest(snapshot, parts, handle.runner, parameters)
+        searcher = handle.kind.nearest(snapshot, parts, handle.runner, parameters)
         close_calls = None
-        if test := scanner.close_call_test():
-            close_calls, depth = CloseRows(test, handle.unchecked_vectors(), scanner), test.depth
+        if test := searcher.close_call_test:
+            close_calls, depth = CloseRows(test, handle.unchecked_vectors(), searcher), test.depth
         refiners: list[Refiner] = [WithoutOwnRow(depth)] if are_stored else []
         if vectors:
             refiners.append(_reranker(vectors, request.view, k))
-        elif _needs_source(handle, parameters, scanner):
+        elif _needs_source(handle, parameters, searcher):
             vectors = stored_vectors(handle, request)
         batches = make_batches(handle, request, depth, vectors)
         if isinstance(batches, RowBatches) and len(batches) > batches.size:
-            k = min(k, _fewest_others(parts, handle.runner, batches.rows))
-    stages = batches, scanner, refiners, items, HitsForm(k)
+            k = min(k, count_eligible(parts, handle.runner, but_one_of=batches.rows))  # So that batches are alike.
+    stages = batches, searcher, refiners, items, HitsForm(k)
     return Plan(snapshot, handle.runner, *stages, request.where, request.query_ids, close_calls, handle.warn_once)
 
 
@@ -120,18 +119,18 @@ def _plan_groups(
         handle.check_workers()
         inner = handle.kind.nearest(snapshot, parts, runner, parameters)
         vectors = stored_vectors(handle, request) if rerank or _needs_source(handle, parameters, inner) else None
-        depth = test.depth if (test := inner.close_call_test()) else depth
+        depth = test.depth if (test := inner.close_call_test) else depth
         census = take_census(parts, runner, grouping, limit=depth + 1)
         n_groups = max(1, min(depth, census.n_groups))
         quota, refiners = Quota(n_groups), []
         if rerank and vectors:
             quota = rerank_quota(rerank, handle.manifest.n_rows)
             refiners.append(Collapse(_reranker(vectors, request.view, k), n_groups))
-        scanner = GroupScanner(inner.parts, inner, grouping, quota, n_needed=n_groups)
+        searcher = inner.grouped(grouping, quota, n_groups)
         batches = make_batches(handle, request, quota.n_hits, vectors)
         k = min(k, census.fewest_for(batches.rows) if isinstance(batches, RowBatches) else census.n_groups)
-    close_calls = CloseGroups(test, handle.unchecked_vectors(), scanner) if test else None
-    stages = batches, scanner, refiners, items, HitsForm(k)
+    close_calls = CloseGroups(test, handle.unchecked_vectors(), inner, grouping) if test else None
+    stages = batches, searcher, refiners, items, HitsForm(k)
     return Plan(snapshot, runner, *stages, request.where, request.query_ids, close_calls, handle.warn_once)
 
 
@@ -141,13 +140,13 @@ def plan_within(handle: Handle, request: Request, radius: int, max_matches: int)
     radius, max_matches = whole_number("radius", radius, 0), whole_number("max_matches", max_matches)
     with snapshot.reading():
         parts = filtered(snapshot, handle.parts, request.where)
-        scanner = handle.kind.within(parts, radius=radius, view=request.view, max_matches=max_matches)
+        searcher = handle.kind.within(parts, radius=radius, view=request.view, max_matches=max_matches)
         items = ItemReader(snapshot, request.columns)
         handle.check_workers()
         refiners = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []
         batches = make_batches(handle, request, 1, None)
     return Plan(
-        snapshot, handle.runner, batches, scanner, refiners, items, MatchesForm(), request.where, request.query_ids
+        snapshot, handle.runner, batches, searcher, refiners, items, MatchesForm(), request.where, request.query_ids
     )
 
 
@@ -169,8 +168,8 @@ def _reranker(vectors: StoredVectors, view: str | None, k: int) -> Reranker:
     return ViewReranker(vectors, k, view)
 
 
-def _needs_source(handle: Handle, parameters: SearchParameters, scanner: Scanner) -> bool:
-    return parameters.has_own_rows and scanner.reads_vectors and not handle.kind.decodes_rows
+def _needs_source(handle: Handle, parameters: SearchParameters, searcher: Searcher) -> bool:
+    return parameters.has_own_rows and searcher.reads_vectors and not handle.kind.decodes_rows
 
 
 def make_batches(
@@ -182,20 +181,3 @@ def make_batches(
         return RowBatches(handle.snapshot, handle.kind, queries, batch_size(depth, dim, handle.kind), vectors)
     handle.kind.check_queries(queries, request.view)
     return SourceBatches(queries, batch_size(depth, queries.dim, handle.kind), n_bytes)
-
-
-def count_eligible(parts: Sequence[ShardPart], rows: np.ndarray) -> tuple[int, bool]:
-    """How many rows are eligible, and whether any of the ascending `rows` is."""
-    count, any_asked = 0, False
-    for part in parts:
-        eligible = part.rows()
-        asked = rows[rows.searchsorted(part.shard.start) : rows.searchsorted(part.shard.stop)]
-        count, any_asked = count + len(eligible), any_asked or bool(np.isin(asked, eligible).any())
-    return count, any_asked
-
-
-def _fewest_others(parts: Sequence[ShardPart], runner: Runner, rows: np.ndarray) -> int:
-    """The most hits that every one of these stored rows can have, so that all batches are equally wide."""
-    tasks = [(group, np.sort(rows)) for group in share_out(parts, runner.slots)]
-    counts, any_asked = zip(*runner.run(count_eligible, tasks, sticky=True), strict=True)
-    return sum(counts) - any(any_asked)

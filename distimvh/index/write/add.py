@@ -12,7 +12,7 @@ from distimvh.index.kinds import kind_of
 from distimvh.index.originals.content import Contents, open_like, read_content, read_contents
 from distimvh.index.originals.reading import options_for, rows_for
 from distimvh.index.rows.columns import count_live, live_between
-from distimvh.index.write.calibration import Calibration
+from distimvh.index.write.calibration import Recalibration
 from distimvh.index.write.drift import Added, Drift, count_fit, find_drift, recover_baseline
 from distimvh.index.write.drift_scores import ADDED_ROWS, misfits_of
 from distimvh.index.write.encode import EncodedRows, NewRows
@@ -164,7 +164,7 @@ class _Addition:
         self.replaced: Found | None = None
         self.encoded: EncodedRows | None = None
         self.n_dropped = 0
-        self.calibration = Calibration(transaction, handle.originals)
+        self.calibration = Recalibration(transaction, handle.originals)
         self.baseline = self.base.manifest.baseline
         self.drift: Drift | None = None
 

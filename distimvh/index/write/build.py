@@ -12,7 +12,7 @@ from distimvh.index.handle import Handle
 from distimvh.index.kinds import make_kind
 from distimvh.index.originals.content import read_content
 from distimvh.index.originals.finding import Originals
-from distimvh.index.write.calibration import Calibration
+from distimvh.index.write.calibration import Recalibration
 from distimvh.index.write.drift import make_baseline
 from distimvh.index.write.drift_scores import misfits_of
 from distimvh.index.write.encode import EncodedRows, NewRows
@@ -84,7 +84,7 @@ def build(
             content = encoded.contents.whole
             if source.origin is None and model:
                 originals.keep(content, source, copy=False)
-            change = partial(_built, encoded, row_length, Calibration(transaction, originals), overwrite)
+            change = partial(_built, encoded, row_length, Recalibration(transaction, originals), overwrite)
             outcome = encoded.outcome(transaction.commit("build", change))
     assert transaction.manifest
     handle = Handle(Snapshot(root, transaction.manifest), runner, originals)
@@ -131,7 +131,7 @@ def _check_rerun(base: Snapshot, rows: NewRows, runner: Runner) -> str:
 
 
 def _built(
-    encoded: EncodedRows, row_length: float | None, calibration: Calibration, overwrite: bool, base: Manifest | None
+    encoded: EncodedRows, row_length: float | None, calibration: Recalibration, overwrite: bool, base: Manifest | None
 ) -> Manifest | None:
     """The manifest of the new index, or None if `base` is that index already."""
     kind, segment, batch = encoded.rows.kind, encoded.segment(0), encoded.batch(0)

@@ -14,7 +14,7 @@ from distimvh.storage.snapshot import Snapshot
 _CHANGE = 0.05  # The share of rows that must have come or gone. Measuring scans the index, so its cost is spread thin.
 
 
-class Calibration:
+class Recalibration:
     """Measures at most once, however often a commit is tried."""
 
     def __init__(self, transaction: Transaction, originals: Originals) -> None:

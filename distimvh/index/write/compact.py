@@ -7,7 +7,7 @@ from itertools import groupby
 from distimvh.index.handle import Handle
 from distimvh.index.kinds import kind_of
 from distimvh.index.rows.eligible import ShardPart, shard_parts
-from distimvh.index.write.calibration import Calibration, lacks_thresholds
+from distimvh.index.write.calibration import Recalibration, lacks_thresholds
 from distimvh.index.write.compact_layers import compact_layers, deleted_shares
 from distimvh.index.write.copying import Run, rewrite
 from distimvh.index.write.dropping import DroppedRowKeeper
@@ -91,7 +91,7 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
         dropped = RowSet.union(base.deleted.within(shard.start, shard.stop) for shard in old)
         old_keys, n_dropped = {shard.key for shard in old}, len(dropped)
         keeper = DroppedRowKeeper(transaction)
-        calibrated = Calibration(transaction, handle.originals).applied_to
+        calibrated = Recalibration(transaction, handle.originals).applied_to
 
         def change(now: Snapshot) -> Manifest | None:
             if not old and not old_layers:

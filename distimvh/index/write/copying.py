@@ -9,7 +9,7 @@ import numpy as np
 from distimvh.digests import digest_json
 from distimvh.errors import InputError
 from distimvh.index.rows.eligible import ShardPart
-from distimvh.index.write.producer import Job, Producer, ShardContent, WrittenSegment
+from distimvh.index.write.producer import Producer, ShardContent, ShardTask, WrittenSegment
 from distimvh.index.write.transaction import Transaction
 from distimvh.storage.checked_json import plain
 from distimvh.storage.manifest import SegmentRef
@@ -80,7 +80,7 @@ class Run(NamedTuple):
         recipe = digest_json(shards, plain(self.layout), schema)  # With an added column, the files differ.
         return ShardCopier(self.layout, recipe, self.first_row, has_gaps, schema, tuple(sorted(kinds)))
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[ShardTask]:
         size, n_rows = self.layout.shard_rows, sum(part.n_live for part in self.parts)
         pieces: list[list[_Piece]] = [[] for _ in range(0, n_rows, size)]
         before = 0
@@ -89,7 +89,7 @@ class Run(NamedTuple):
                 low = number * size - before
                 pieces[number].append((part, max(low, 0), low + size))
             before += part.n_live
-        return [Job(min(size, n_rows - number * size), tuple(group)) for number, group in enumerate(pieces)]
+        return [ShardTask(min(size, n_rows - number * size), tuple(group)) for number, group in enumerate(pieces)]
 
 
 def rewrite(

@@ -13,10 +13,10 @@ from distimvh.index.originals.content import Contents, Stretch, add_up, stretche
 from distimvh.index.originals.original import reopen
 from distimvh.index.write.drift_scores import BASELINE_ROWS, TappedSource, measure, spread_rows
 from distimvh.index.write.producer import (
-    Job,
     OtherContentError,
     Producer,
     ShardContent,
+    ShardTask,
     WrittenSegment,
     choose_layout,
 )
@@ -119,11 +119,11 @@ class NewRows:
         jobs = [self._job(stretch, is_remote) for stretch in self.stretches]
         return transaction.write_segments([(self.producer, jobs, id_table)])[0]
 
-    def _job(self, stretch: Stretch, is_remote: bool) -> Job:
+    def _job(self, stretch: Stretch, is_remote: bool) -> ShardTask:
         span = stretch.start, stretch.stop
         source = self.source.part(*span) if is_remote else self.source
         items = self.items.table.slice(*span) if self.items else None
-        return Job(stretch.stop - stretch.start, (stretch, source, items))
+        return ShardTask(stretch.stop - stretch.start, (stretch, source, items))
 
     def _digests_by_file(self) -> list[str | None]:
         if self.items and len(self.parts) > 1:

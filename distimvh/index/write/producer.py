@@ -24,7 +24,7 @@ class OtherContentError(SourceChangedError):
     """A finished shard was made from other values than its source has now, though nothing else showed a change."""
 
 
-class Job(NamedTuple):
+class ShardTask(NamedTuple):
     """What the producer needs for one shard."""
 
     n_rows: int

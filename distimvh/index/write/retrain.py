@@ -14,7 +14,7 @@ from distimvh.index.handle import Handle
 from distimvh.index.kinds import Kind, kind_of, make_kind
 from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import shard_parts
-from distimvh.index.write.calibration import Calibration
+from distimvh.index.write.calibration import Recalibration
 from distimvh.index.write.copying import Chosen, Run, ShardCopier, rewrite
 from distimvh.index.write.drift import make_baseline
 from distimvh.index.write.drift_scores import BASELINE_ROWS, measure, misfits_of, spread_rows
@@ -59,7 +59,7 @@ class _Retraining:
         self.written: list[tuple[SegmentRef, WrittenSegment]] = []
         self.seen: Snapshot | None = None
         self.lost = RowSet()
-        self.calibration = Calibration(transaction, handle.originals)
+        self.calibration = Recalibration(transaction, handle.originals)
         self.keeper = DroppedRowKeeper(transaction)
 
     def change(self, now: Snapshot) -> Manifest | None:

@@ -10,7 +10,7 @@ from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageE
 from distimvh.index.handle import Handle
 from distimvh.index.write.drift import Drift
 from distimvh.index.write.layers import shuffle, write_layers
-from distimvh.index.write.producer import Job, Producer, WrittenSegment, write_shard
+from distimvh.index.write.producer import Producer, ShardTask, WrittenSegment, write_shard
 from distimvh.locations import Location
 from distimvh.progress import log, phase
 from distimvh.runners import Runner
@@ -65,7 +65,9 @@ class Transaction:
             self.runner.check_reach([self._marker(folder), *reads])
         return folder
 
-    def write_segments(self, plans: Sequence[tuple[Producer, Sequence[Job], dict[str, str]]]) -> list[WrittenSegment]:
+    def write_segments(
+        self, plans: Sequence[tuple[Producer, Sequence[ShardTask], dict[str, str]]]
+    ) -> list[WrittenSegment]:
         """Store a shard for each job of segments that have been started, in a task each.
 
         With each producer and its jobs come the digests of the segment's files that belong to no shard.

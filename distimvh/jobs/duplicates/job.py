@@ -1,93 +1,153 @@
-"""The stages of a search for duplicates. Each leaves files, by which a rerun resumes."""
+"""The job of `duplicates`: checking its options, sending its parts to a sink, and deleting what it found."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import pairwise
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-from pyarrow import parquet
 
+from distimvh.errors import ConflictError, InputError
 from distimvh.index.handle import Handle
-from distimvh.index.kinds.pairs import PairSource
-from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import filtered
-from distimvh.jobs.duplicates.pairs import RangeFiles, find_pairs, measure_pairs, row_ranges, send_vectors
-from distimvh.jobs.duplicates.rule import RowRange, apply_rule
-from distimvh.jobs.duplicates.slices import run_stage
-from distimvh.jobs.duplicates.undecided import KeptSearch
-from distimvh.locations import Location
-from distimvh.progress import phase
-from distimvh.results.folder import PartsFolder
+from distimvh.index.search.joins import vectors_if_at_hand
+from distimvh.index.write.rebase import rows_lost
+from distimvh.index.write.transaction import Outcome, Update, update
+from distimvh.jobs.duplicates.stages import Criterion, DuplicateSearch, read_part
+from distimvh.jobs.map_reduce import claim_folder
+from distimvh.limits import distance_limit, share, whole_number
+from distimvh.locations import PathLike, locate
+from distimvh.locations.temporary import private_folder
+from distimvh.results.folder import PartsFolder, is_folder
+from distimvh.results.writers import table_writer, write_table_file
+from distimvh.storage.commits import read_manifest
+from distimvh.storage.manifest import Manifest
 from distimvh.storage.row_set import RowSet
+from distimvh.storage.snapshot import Snapshot
+
+_LARGEST_GROUPS = 5
 
 
 @dataclass(frozen=True)
-class Criterion:
-    """One of `max_distance` and `radius`. Only rows from `since` on may be dropped."""
+class Duplicates:
+    """`table` is None if it went to an output. `groups` are the kept rows that stand for most, with their counts."""
 
-    max_distance: float | None
-    radius: int | None
-    where: Any
-    since: int
-
-
-class DuplicateSearch:
-    """Without `vectors`, a search by distance gives estimates."""
-
-    def __init__(self, handle: Handle, criterion: Criterion, vectors: StoredVectors | None) -> None:
-        self._handle, self._criterion, self._vectors = handle, criterion, vectors
-        self.are_estimates = criterion.radius is None and vectors is None
-        self.edges = row_ranges(handle.manifest.next_row, vectors)
-
-    def run(self, folder: PartsFolder) -> Iterator[pa.Table]:
-        """Write each missing part, and yield the rows and kept rows of every one."""
-        snapshot, runner, ranges = self._handle.snapshot, self._handle.runner, list(pairwise(self.edges.tolist()))
-        missing, dropped = folder.missing(len(ranges)), RowSet()
-        with snapshot.reading():
-            sources, search = self._plan() if missing else ([], None)
-            files = self._pairs(folder, sources) if missing else []
-            runner = self._vectors.runner_for(runner) if self._vectors else runner
-            with phase("keep or drop", len(ranges), "parts") as advance:
-                for number, span in enumerate(ranges):  # Each depends on those before.
-                    if number in missing:
-                        rows = RowRange(*span, files[number], dropped)
-                        runner.run(apply_rule, [(folder.part(number), snapshot, rows, search, self.are_estimates)])
-                    table = read_part(folder.part(number), ["row", "kept_row"])
-                    dropped |= RowSet.of(table["row"].to_numpy())
-                    advance(1)
-                    yield table
-        folder.finish()
-
-    def _plan(self) -> tuple[list[PairSource], KeptSearch | None]:
-        """What proposes the pairs; and the search for rows that lack some, which a Hamming radius never needs."""
-        handle, criterion, vectors = self._handle, self._criterion, self._vectors
-        snapshot, kind, runner = handle.snapshot, handle.kind, handle.runner
-        parts = filtered(snapshot, handle.parts, criterion.where)
-        if criterion.max_distance is None:
-            return kind.radius_pairs(snapshot, parts, criterion.radius or 0, criterion.since), None
-        finder = kind.near_pairs(snapshot, parts, runner, criterion.max_distance, is_confirmed=bool(vectors))
-        sources = finder.by_group(kind.row_groups(snapshot, parts, runner, criterion.since), criterion.since)
-        metric, dim = str(kind.settings.metric), kind.encoder().dim
-        return sources, KeptSearch(finder, vectors, metric, criterion.max_distance, dim)
-
-    def _pairs(self, folder: PartsFolder, sources: list[PairSource]) -> list[RangeFiles]:
-        """Find the pairs and measure them. Returns the files of each range."""
-        runner, vectors, edges = self._handle.runner, self._vectors, self.edges
-        numbers = range(len(edges) - 1)
-        folder.make_work_private()
-        runner.check_reach([folder.marker])
-        tasks = [(source, "other" if vectors else "row", edges) for source in sources]
-        found = run_stage(runner, "find pairs", folder.work / "found", find_pairs, tasks)
-        if vectors is None:
-            return [RangeFiles(found, None, number, len(numbers)) for number in numbers]
-        runner = vectors.runner_for(runner)
-        sending = [(vectors, found, number, edges) for number in numbers]
-        sent = run_stage(runner, "read vectors", folder.work / "sent", send_vectors, sending)
-        measuring = [(vectors, sent[: number + 1], number, self._criterion.max_distance) for number in numbers]
-        measured = run_stage(runner, "measure", folder.work / "near", measure_pairs, measuring)
-        return [RangeFiles(found, measured[number], number, len(numbers)) for number in numbers]
+    table: pa.Table | None
+    n_dropped: int
+    groups: list[tuple[int, int]]
+    are_estimates: bool
+    outcome: Outcome
 
 
-def read_part(file: Location, columns: list[str] | None = None) -> pa.Table:
-    return parquet.ParquetFile(pa.BufferReader(file.read())).read(columns, use_threads=False)
+def _criterion(handle: Handle, max_distance: Any, radius: Any, where: Any, since: Any) -> Criterion:
+    if (max_distance is None) == (radius is None):
+        raise InputError("give one of --max-distance (max_distance=) and --radius (radius=)")
+    if radius is not None:
+        handle.kind.allow_bare_codes("--radius")
+        radius = whole_number("radius", radius, 0)
+    else:
+        handle.kind.allow_distances()
+        if handle.kind.settings.metric == "ip":
+            raise InputError(f"{handle.root} uses ip, which is no distance; for duplicates, build with cosine or l2")
+        max_distance = distance_limit(max_distance, handle.kind.settings.metric)
+    filtered(handle.snapshot, [], where)  # A wrong filter fails before any output is made.
+    if since is None:
+        return Criterion(max_distance, radius, where, 0)
+    earlier = read_manifest(handle.root, whole_number("since, which is a version,", since, 1, handle.manifest.version))
+    if earlier.lineage != handle.manifest.lineage:
+        raise InputError(f"{handle.root} has been rebuilt since version {since}; leave out --since (since=)")
+    return Criterion(max_distance, radius, where, earlier.next_row)
+
+
+@contextmanager
+def _temporary_folder(handle: Handle) -> Iterator[PartsFolder]:
+    """A folder for a job without one. On a cluster it lies in the index, since workers may share no other disk."""
+    with private_folder(None if handle.runner.shares_memory else handle.root / "staging") as location:
+        yield PartsFolder.claim(location, {}, overwrite=False)
+
+
+class _Groups:
+    """What the parts hold, in a bit for each row and a count for each group."""
+
+    def __init__(self) -> None:
+        self.dropped, self._kept, self._counts = RowSet(), np.empty(0, np.int64), np.empty(0, np.int64)
+
+    def add(self, table: pa.Table) -> None:
+        self.dropped |= RowSet.of(table["row"].to_numpy())
+        kept, counts = np.unique(table["kept_row"].to_numpy(), return_counts=True)
+        self._kept, groups = np.unique(np.r_[self._kept, kept], return_inverse=True)
+        self._counts = np.bincount(groups, np.r_[self._counts, counts]).astype(np.int64)
+
+    @property
+    def kept(self) -> RowSet:
+        return RowSet.of(self._kept)
+
+    def largest(self) -> list[tuple[int, int]]:
+        chosen = np.argsort(-self._counts, kind="stable")[:_LARGEST_GROUPS]
+        return list(zip(self._kept[chosen].tolist(), self._counts[chosen].tolist(), strict=True))
+
+
+def _delete(handle: Handle, groups: _Groups) -> Outcome:
+    """In one commit, and only while every row that stands for others lives."""
+    searched, kept, n_deleted = handle.snapshot, groups.kept, 0
+
+    def attempt(transaction: Update) -> bool:
+        def change(now: Snapshot) -> Manifest | None:
+            nonlocal n_deleted
+            lost = rows_lost(searched, now)
+            rows = groups.dropped - lost
+            if (n_deleted := len(rows)) and len(kept - lost) < len(kept):
+                raise ConflictError(f"{now.root}: another writer has deleted rows that were to be kept; run this again")
+            return transaction.with_tombstones(now.manifest, added=rows) if n_deleted else None
+
+        return transaction.apply("delete", change)
+
+    return Outcome(update(handle, attempt), n_deleted)
+
+
+def find_duplicates(
+    handle: Handle,
+    *,
+    max_distance: float | None,
+    radius: int | None,
+    where: Any,
+    since: int | None,
+    delete: bool,
+    max_drop: float,
+    output: PathLike | None,
+    overwrite: bool,
+) -> Duplicates:
+    """The options are those of `Index.duplicates`."""
+    criterion = _criterion(handle, max_distance, radius, where, since)
+    share("max_drop", max_drop)
+    to_folder = output is not None and is_folder(output)
+    if output is not None and not to_folder:
+        table_writer(locate(output))  # Refuses an unknown extension before the work.
+    handle.check_workers()
+    search = DuplicateSearch(handle, criterion, None if radius is not None else vectors_if_at_hand(handle))
+    if delete and search.are_estimates:
+        raise InputError(f"--delete needs exact distances, and so the source of {handle.root}; restore or relink it")
+    groups, table = _Groups(), None
+    if output is not None and to_folder:
+        settings = vars(replace(criterion, where=str(where))) | {"ranges": search.edges.tolist()}
+        record = {"command": "duplicates", **settings, "estimates": search.are_estimates, "algorithm": 2}
+        for part in search.run(claim_folder(handle, record, output, overwrite)):
+            groups.add(part)
+    else:
+        with _temporary_folder(handle) as folder:
+            for part in search.run(folder):
+                groups.add(part)
+            tables = (read_part(folder.part(number)) for number in range(len(search.edges) - 1))
+            if output is None:
+                table = pa.concat_tables(tables)
+            else:
+                write_table_file(tables, locate(output), overwrite)
+    if delete and len(groups.dropped) > max_drop * handle.manifest.n_rows:
+        raise InputError(
+            f"{handle.root}: this would drop {len(groups.dropped):,} of {handle.manifest.n_rows:,} rows, so nothing "
+            "was deleted. The limit is a distance, where 0 means identical, and not a similarity; check it, or raise "
+            f"--max-drop (max_drop=) from {max_drop:g}"
+        )
+    outcome = _delete(handle, groups) if delete else Outcome(False)
+    return Duplicates(table, len(groups.dropped), groups.largest(), search.are_estimates, outcome)

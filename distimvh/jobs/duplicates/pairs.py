@@ -12,7 +12,7 @@ import numpy as np
 
 from distimvh.index.kinds.pairs import PAIR, PairSource, Proposals, joined
 from distimvh.index.originals.vectors import StoredVectors
-from distimvh.jobs.duplicates.slices import read_slice, write_slices
+from distimvh.jobs.shuffle import read_slice, write_slices
 from distimvh.kernels.rerank import Measurer
 from distimvh.locations import Location
 
@@ -41,7 +41,7 @@ def read_pairs(files: Sequence[Location], number: int) -> np.ndarray:
     return joined([np.frombuffer(read_slice(file, number), PAIR) for file in files])
 
 
-def find_pairs(file: Location, source: PairSource, side: str, edges: np.ndarray) -> None:
+def find_pairs(source: PairSource, side: str, edges: np.ndarray, file: Location) -> None:
     """Write some of the pairs, sliced by the range of one side; and then the incomplete rows, sliced by range."""
     pairs, incomplete = source()
     incomplete = np.sort(incomplete).astype("<i8")
@@ -66,7 +66,7 @@ class RangeFiles:
 
 
 def send_vectors(
-    file: Location, vectors: StoredVectors, found: Sequence[Location], number: int, edges: np.ndarray
+    vectors: StoredVectors, found: Sequence[Location], number: int, edges: np.ndarray, file: Location
 ) -> None:
     """For each range of later rows: how many pairs it has with this range, those, and their earlier rows' vectors."""
     pairs = read_pairs(found, number)
@@ -96,7 +96,7 @@ def measure(pairs: np.ndarray, rows: np.ndarray, vectors: np.ndarray, others: np
 
 
 def measure_pairs(
-    file: Location, vectors: StoredVectors, found: Sequence[Location], number: int, max_distance: float
+    vectors: StoredVectors, found: Sequence[Location], number: int, max_distance: float, file: Location
 ) -> None:
     """Keep those of a range's pairs that are within the distance."""
     sent = [np.frombuffer(raw, np.uint8) for each in found if (raw := read_slice(each, number))]

@@ -25,7 +25,7 @@ _DROPPED_BITS = 32 - (63 - ROW_BITS)
 _LARGE_FROM, _LEVEL_GAIN = 0.98, 1.785  # For a unit normal y: where level 3 begins, and the mean of y·level.
 
 
-class Block(NamedTuple):
+class CellRows(NamedTuple):
     """Rows grouped by cell, each cell in whole tiles. Padding has an infinite norm."""
 
     starts: np.ndarray  # Each cell's first tile.
@@ -50,7 +50,7 @@ def _place(
     norms: np.ndarray,
     rows: np.ndarray,
     next_slots: np.ndarray,
-    block: Block,
+    block: CellRows,
     slots: np.ndarray,
 ) -> None:
     for i in range(len(codes)):
@@ -63,14 +63,14 @@ def _place(
             block.words[slot // TILE, word + 1, slot % TILE] = value >> np.uint64(32)
 
 
-def make_block(pieces: list[tuple[np.ndarray, ...]], n_cells: int) -> tuple[Block, np.ndarray]:
+def make_block(pieces: list[tuple[np.ndarray, ...]], n_cells: int) -> tuple[CellRows, np.ndarray]:
     """From (codes, cells, norms, rows) of several shards. Also returns the slot that each row went to."""
     counts = np.sum([np.bincount(cells, minlength=n_cells) for _, cells, _, _ in pieces], axis=0)
     assert len(counts) == n_cells
     starts, n_words = np.r_[0, np.cumsum(-(-counts // TILE))], 2 * -(-pieces[0][0].shape[1] // 8)
     n_slots, next_slots = int(starts[-1]) * TILE, starts * TILE
     words = aligned_zeros((n_slots // TILE, n_words, TILE), np.uint32)
-    block = Block(starts, words, aligned_zeros((n_slots,), np.float32), np.empty(n_slots, np.int64))
+    block = CellRows(starts, words, aligned_zeros((n_slots,), np.float32), np.empty(n_slots, np.int64))
     block.norms[:] = np.inf
     slots, first = np.empty(counts.sum(), np.uint32), 0
     for piece in pieces:
@@ -136,7 +136,7 @@ class _GroupState(NamedTuple):
 
 
 @step
-def _key(block: Block, tile: int, lane: int, estimates: np.ndarray) -> int:
+def _key(block: CellRows, tile: int, lane: int, estimates: np.ndarray) -> int:
     row = simd.load_as(block.rows, tile * TILE + lane, np.int64)
     return ordered_bits(estimates, lane) >> _DROPPED_BITS << ROW_BITS | row
 
@@ -148,7 +148,7 @@ def _set_bound(bounds: np.ndarray, query: int, key: int) -> None:
 
 
 @step
-def _record_rows(state: _State, query: int, block: Block, tile: int, lanes: int, estimates: np.ndarray) -> None:
+def _record_rows(state: _State, query: int, block: CellRows, tile: int, lanes: int, estimates: np.ndarray) -> None:
     """Record these lanes of a tile as hits, and lower the query's bound if its room is running out."""
     at, size = query * state.room, state.sizes[query]
     while lanes:
@@ -162,7 +162,9 @@ def _record_rows(state: _State, query: int, block: Block, tile: int, lanes: int,
 
 
 @step
-def _record_groups(state: _GroupState, query: int, block: Block, tile: int, lanes: int, estimates: np.ndarray) -> None:
+def _record_groups(
+    state: _GroupState, query: int, block: CellRows, tile: int, lanes: int, estimates: np.ndarray
+) -> None:
     """The same for groups. A group's rows often adjoin, and then only the best of them need reach the pool."""
     pool, groups, first = state.pool, state.groups, tile * TILE
     while lanes:
@@ -181,13 +183,13 @@ def _record_groups(state: _GroupState, query: int, block: Block, tile: int, lane
 
 
 @step
-def _prefetch_rows(state: _State, block: Block, visits: Visits, visit: int, ahead: int) -> None:
+def _prefetch_rows(state: _State, block: CellRows, visits: Visits, visit: int, ahead: int) -> None:
     """Fetch what the query `ahead` will write to."""
     simd.prefetch(state.keys, ahead * state.room + state.sizes[ahead])
 
 
 @step
-def _prefetch_groups(state: _GroupState, block: Block, visits: Visits, visit: int, ahead: int) -> None:
+def _prefetch_groups(state: _GroupState, block: CellRows, visits: Visits, visit: int, ahead: int) -> None:
     """The same for groups. At the start of several visits to one cell, also fetch the groups of its rows."""
     prefetch_hits(state.pool, ahead)
     cell = np.int64(visits.cells[visit])
@@ -203,7 +205,7 @@ _prefetch = step_by_state({_State: _prefetch_rows, _GroupState: _prefetch_groups
 
 @kernel
 def _scan(
-    block: Block, rotated: Rotated, visits: Visits, state: _State, planes: np.ndarray, estimates: np.ndarray
+    block: CellRows, rotated: Rotated, visits: Visits, state: _State, planes: np.ndarray, estimates: np.ndarray
 ) -> None:
     n_words = block.words.shape[1]
     for visit in range(len(visits.cells)):
@@ -235,7 +237,7 @@ def _scan(
                 bound = state.bounds[query]
 
 
-def _scan_block(block: Block, rotated: Rotated, visits: Visits, state: _State | _GroupState) -> None:
+def _scan_block(block: CellRows, rotated: Rotated, visits: Visits, state: _State | _GroupState) -> None:
     width = rotated.queries.shape[1]
     assert 32 * block.words.shape[1] == width and len(block.starts) == len(rotated.anchors) + 1
     visits = Visits(*map(frozen, visits, (np.int64, np.uint16, np.float32)))
@@ -252,7 +254,7 @@ class CellTopK:
         bounds = np.full(n, np.finfo(np.float32).max)
         self._state = _State(k, bounds, np.zeros(n, np.int64), np.full(n * room, NO_HIT), room)
 
-    def feed(self, block: Block) -> None:
+    def feed(self, block: CellRows) -> None:
         _scan_block(block, self._rotated, self._visits, self._state)
 
     def finish(self) -> np.ndarray:
@@ -270,7 +272,7 @@ class CellTopGroups:
         self._rotated, self._visits, self._pool = rotated, visits, pool
         self._bounds = np.full(len(rotated.queries), np.finfo(np.float32).max)
 
-    def feed(self, block: Block, groups: np.ndarray) -> None:
+    def feed(self, block: CellRows, groups: np.ndarray) -> None:
         assert groups.shape == (len(block.rows), 2)
         _scan_block(block, self._rotated, self._visits, _GroupState(self._bounds, self._pool, frozen(groups, np.int64)))
 

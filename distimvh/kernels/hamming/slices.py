@@ -25,7 +25,7 @@ GROUP = 64 * LANES
 _DIGITS = 11  # Enough for any sum at MAX_BYTES. Shorter codes use the first 7 or 9.
 
 
-class Plan(NamedTuple):
+class SlicePlan(NamedTuple):
     """For each query, and last for |x| itself, which planes to add."""
 
     offsets: np.ndarray  # Padded to a multiple of 16 with a plane of zeros.
@@ -44,7 +44,7 @@ def _addends(digits: int) -> np.ndarray:
     return frozen((-bits).view(np.uint64), np.uint64)
 
 
-def make_plan(query_codes: np.ndarray) -> Plan:
+def make_plan(query_codes: np.ndarray) -> SlicePlan:
     """Choose the planes of each query's ones or of its zeros, whichever are fewer."""
     bits = np.unpackbits(query_codes, axis=1, bitorder="little").view(bool)
     n_bits, ones = bits.shape[1], bits.sum(axis=1)
@@ -53,7 +53,7 @@ def make_plan(query_codes: np.ndarray) -> Plan:
     offsets = np.full((len(chosen), width), round_up(n_bits, 64) * LANES, np.uint16)
     offsets[np.arange(width) < lengths[:, None]] = chosen.nonzero()[1] * LANES
     digits = max(7, n_bits.bit_length() | 1)
-    return Plan(
+    return SlicePlan(
         offsets, lengths, ones, np.where(2 * ones > n_bits, ~np.uint64(0), np.uint64(0)), digits, _addends(digits)
     )
 
@@ -110,7 +110,7 @@ def _plane(planes: np.ndarray, offsets: np.ndarray, at: int) -> Any:
 
 
 @step
-def _count(planes: np.ndarray, plan: Plan, query: int, initial: Any, digits: int) -> Any:
+def _count(planes: np.ndarray, plan: SlicePlan, query: int, initial: Any, digits: int) -> Any:
     """Add a query's planes to a sliced number, sixteen at a time (the Harley-Seal method)."""
     d0, d1, d2, d3, d4, d5, d6, d7, d8, d9, d10 = initial
     begin = query * plan.offsets.shape[1]
@@ -145,7 +145,7 @@ def _digits_at(planes: np.ndarray, at: int, stride: int) -> Any:
 
 @step
 def _next_query(
-    planes: np.ndarray, norm: int, plan: Plan, query: int, bounds: np.ndarray, digits: int, out: np.ndarray
+    planes: np.ndarray, norm: int, plan: SlicePlan, query: int, bounds: np.ndarray, digits: int, out: np.ndarray
 ) -> int:
     """The first query from this one on that has a row under its bound. Those rows' bits go to `out`."""
     while query < len(bounds):
@@ -168,7 +168,7 @@ def _next_query(
 
 @kernel
 def scan_slices(
-    scanned: ScanInput, queries: np.ndarray, state: State, plan: Plan, planes: np.ndarray, passed: np.ndarray
+    scanned: ScanInput, queries: np.ndarray, state: State, plan: SlicePlan, planes: np.ndarray, passed: np.ndarray
 ) -> None:
     """Record each query's hits in `state`, a transposed group of rows at a time. `planes` and `passed` are scratch."""
     n_words = queries.shape[1]

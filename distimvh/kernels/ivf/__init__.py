@@ -1,1 +1,1 @@
-"""The kernels of `nearest`: rotating rows, coding their offsets from anchors, and scanning those codes."""
+"""The kernels of `nearest`: rotating rows, coding their residuals from centroids, and scanning those codes."""

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.cells.selection import ordered_bits, store_from_bits
 from distimvh.kernels.groups import Pool, add_hit, prefetch_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.jit import frozen, kernel, step, step_by_state
+from distimvh.kernels.lists.selection import ordered_bits, store_from_bits
 
 _SCORE_BITS = 63 - ROW_BITS
 _DROPPED_BITS = 32 - _SCORE_BITS
@@ -182,7 +182,7 @@ offer = step_by_state({Best: _offer_row, BestGroups: _offer_group, Tally: _count
 prefetch = step_by_state(
     {Best: _prefetch_rows, BestGroups: _prefetch_groups, Tally: _prefetch_count, Earliest: _prefetch_rows}
 )
-# Whether a query has any use for rows from this one on. A cell's rows ascend.
+# Whether a query has any use for rows from this one on. A list's rows ascend.
 wants = step_by_state({Best: _wants_any, BestGroups: _wants_any, Tally: _wants_any, Earliest: _wants_early})
 
 

@@ -1,4 +1,4 @@
-"""Choosing among the anchors, which lie as the rows of one cell. A few queries at a time get the score of every one."""
+"""The coarse quantiser: a few queries at a time score every centroid. Those lie as the rows of one list do."""
 
 from typing import Any, NamedTuple
 
@@ -37,7 +37,7 @@ class ProbeLimits(NamedTuple):
 
 
 _NO_BEST = make_best(0, 0)
-_NO_LIMITS, _NO_VISITS = ProbeLimits(*[frozen([], np.float32)] * 4), np.empty((0, 0), np.uint64)
+_NO_LIMITS, _NO_PROBES = ProbeLimits(*[frozen([], np.float32)] * 4), np.empty((0, 0), np.uint64)
 
 
 @step
@@ -53,7 +53,7 @@ def _score(ranking: Ranking, queries: np.ndarray, first: int, n: int) -> None:
 
 @step
 def _bound(ranking: Ranking, at: int, k: int) -> Any:
-    """A score that at least k anchors are within, and few more: the k-th smallest of each lane's least."""
+    """A score that at least k centroids are within, and few more: the k-th smallest of each lane's least."""
     least = simd.load(ranking.scores, at, PANEL)
     for i in range(at + PANEL, at + ranking.scores.shape[1], PANEL):
         least = simd.minimum(least, simd.load(ranking.scores, i, PANEL))
@@ -68,23 +68,23 @@ def _bound(ranking: Ranking, at: int, k: int) -> Any:
 
 
 @step
-def _probed_lanes(ranking: Ranking, at: int, cell: int, limits: ProbeLimits, query: int) -> int:
-    """The mask of the lists to probe, in the panel from `cell` on. x·|x| keeps the order, and spares a square root."""
-    scores, radii = simd.load(ranking.scores, at + cell, PANEL), simd.load(limits.radii, cell, PANEL)
+def _probed_lanes(ranking: Ranking, at: int, list_no: int, limits: ProbeLimits, query: int) -> int:
+    """The mask of the lists to probe, in the panel from `list_no` on. Comparing x·|x| spares a root."""
+    scores, radii = simd.load(ranking.scores, at + list_no, PANEL), simd.load(limits.radii, list_no, PANEL)
     need, kth = limits.needs[query], limits.kth[query]
     if ranking.is_product:
         lanes = simd.lanes_at_most(scores - radii * need, kth)
     else:
         gap = simd.fma(radii, radii, scores) - kth
-        reach = radii * radii * scores * (np.float32(4) * need * abs(need))
-        lanes = simd.lanes_at_most(gap * simd.absolute(gap) - reach, np.float32(0))
+        allowed = radii * radii * scores * (np.float32(4) * need * abs(need))
+        lanes = simd.lanes_at_most(gap * simd.absolute(gap) - allowed, np.float32(0))
         lanes |= simd.lanes_at_most(scores, limits.scores[query])
     return lanes & simd.lanes_at_most(scores, UNBOUNDED)
 
 
 @kernel
-def _choose(ranking: Ranking, queries: np.ndarray, best: Best, limits: ProbeLimits, visits: np.ndarray) -> None:
-    """Fill `best` if it has room, and otherwise the visits. They share a kernel since `_score` is slow to compile."""
+def _choose(ranking: Ranking, queries: np.ndarray, best: Best, limits: ProbeLimits, probes: np.ndarray) -> None:
+    """Fill `best` if it has room, and otherwise the probes. They share a kernel since `_score` is slow to compile."""
     width = ranking.scores.shape[1]
     for first in range(0, len(queries), QUERIES):
         n = min(QUERIES, len(queries) - first)
@@ -93,36 +93,36 @@ def _choose(ranking: Ranking, queries: np.ndarray, best: Best, limits: ProbeLimi
             at = (query - first) * width
             if best.k:
                 bound = _bound(ranking, at, best.k)
-                for anchor in range(0, width, PANEL):
-                    lanes = simd.lanes_at_most(simd.load(ranking.scores, at + anchor, PANEL), bound)
+                for centroid in range(0, width, PANEL):
+                    lanes = simd.lanes_at_most(simd.load(ranking.scores, at + centroid, PANEL), bound)
                     while lanes:
-                        number = anchor + simd.trailing_zeros(lanes)
+                        number = centroid + simd.trailing_zeros(lanes)
                         offer(best, query, key_of(ranking.scores, at + number, number), 0)
                         lanes &= lanes - 1
             else:
-                words, bit = visits[query // GROUP], np.uint64(1) << np.uint64(query % GROUP)
-                for cell in range(0, width, PANEL):
-                    lanes = _probed_lanes(ranking, at, cell, limits, query)
+                words, bit = probes[query // GROUP], np.uint64(1) << np.uint64(query % GROUP)
+                for list_no in range(0, width, PANEL):
+                    lanes = _probed_lanes(ranking, at, list_no, limits, query)
                     while lanes:
-                        words[np.uint64(cell + simd.trailing_zeros(lanes))] |= bit
+                        words[np.uint64(list_no + simd.trailing_zeros(lanes))] |= bit
                         lanes &= lanes - 1
 
 
-def rank_anchors(ranking: Ranking, queries: np.ndarray, best: Best) -> None:
-    """Offer each query's best anchors to `best`."""
+def rank_centroids(ranking: Ranking, queries: np.ndarray, best: Best) -> None:
+    """Offer each query's best centroids to `best`."""
     assert best.k > 0
-    _choose(ranking, queries, best, _NO_LIMITS, _NO_VISITS)
+    _choose(ranking, queries, best, _NO_LIMITS, _NO_PROBES)
 
 
-def visit_within(ranking: Ranking, queries: np.ndarray, limits: ProbeLimits, visits: np.ndarray) -> None:
-    """Mark in `visits` the lists that lie within each query's limits."""
-    _choose(ranking, queries, _NO_BEST, limits, visits)
+def probe_within(ranking: Ranking, queries: np.ndarray, limits: ProbeLimits, probes: np.ndarray) -> None:
+    """Mark in `probes` the lists that lie within each query's limits."""
+    _choose(ranking, queries, _NO_BEST, limits, probes)
 
 
 @kernel
-def visit_listed(keys: np.ndarray, queries: np.ndarray, visits: np.ndarray) -> None:
-    """Have `queries[i]` visit the cells whose keys are in `keys[i]`."""
+def probe_listed(keys: np.ndarray, queries: np.ndarray, probes: np.ndarray) -> None:
+    """Have `queries[i]` probe the lists whose keys are in `keys[i]`."""
     for i in range(len(keys)):
         for key in keys[i]:
             if key != NO_HIT:
-                visits[queries[i] // GROUP, key & ROW_MASK] |= np.uint64(1) << np.uint64(queries[i] % GROUP)
+                probes[queries[i] // GROUP, key & ROW_MASK] |= np.uint64(1) << np.uint64(queries[i] % GROUP)

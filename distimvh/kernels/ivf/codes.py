@@ -1,4 +1,4 @@
-"""Coding a row's offset from its anchor, and laying stored codes out for the scan.
+"""Coding a row's residual from its centroid, and laying stored codes out for the scan.
 
 Each value is rounded to a uniform grid with a step of the row's own. The code is the values' top bits, which are their
 signs, then their second bits, and so on for as many bits as there are, lowest bit of a byte first.
@@ -54,17 +54,17 @@ def make_grid(dim: int, n_bits: int) -> Grid:
 
 
 @step
-def _round_offset(grid: Grid, offset: np.ndarray, values: np.ndarray) -> tuple[np.float32, np.float32]:
+def _round_residual(grid: Grid, residual: np.ndarray, values: np.ndarray) -> tuple[np.float32, np.float32]:
     """Fill `values` with bytes that stand for themselves less 128. Returns |r|² and f."""
     energy = peak = agreement = simd.splat(np.float32(0), LANES)
-    for i in range(0, offset.size, LANES):
-        r = simd.load(offset, i, LANES)
+    for i in range(0, residual.size, LANES):
+        r = simd.load(residual, i, LANES)
         energy, peak = simd.fma(r, r, energy), simd.maximum(peak, simd.absolute(r))
     squared = simd.total(energy)
-    reach = min(simd.largest(peak), grid.range * np.sqrt(squared / np.float32(grid.dim)))
-    scale = np.float32(127.49) / max(reach, np.float32(1e-30))
-    for i in range(0, offset.size, LANES):
-        r, half, top = simd.load(offset, i, LANES), simd.load(grid.halves, i, LANES), simd.load(grid.tops, i, LANES)
+    extent = min(simd.largest(peak), grid.range * np.sqrt(squared / np.float32(grid.dim)))
+    scale = np.float32(127.49) / max(extent, np.float32(1e-30))
+    for i in range(0, residual.size, LANES):
+        r, half, top = simd.load(residual, i, LANES), simd.load(grid.halves, i, LANES), simd.load(grid.tops, i, LANES)
         level = simd.fma(r * scale - half, simd.load(grid.per_step, i, LANES), ROUNDER) - ROUNDER
         u = simd.maximum(simd.minimum(simd.fma(level, simd.load(grid.steps, i, LANES), half), top), top * -1.0)
         simd.store(values, i, simd.convert(simd.reinterpret(u + (ROUNDER + 128), np.uint32), np.uint8))
@@ -101,9 +101,9 @@ def _unpack(grid: Grid, words: np.ndarray, values: np.ndarray) -> None:
 
 
 class _Scratch(NamedTuple):
-    """One row: its offset, its values as bytes, and its code."""
+    """One row: its residual, its values as bytes, and its code."""
 
-    offset: np.ndarray
+    residual: np.ndarray
     values: np.ndarray
     words: np.ndarray
     code: np.ndarray  # The same memory as `words`.
@@ -111,8 +111,8 @@ class _Scratch(NamedTuple):
 
 def _scratch(grid: Grid) -> _Scratch:
     words = np.zeros(grid.n_bits // _WORD + 2, np.uint64)
-    offset = aligned_zeros((round_up(grid.dim, LANES),), np.float32)
-    return _Scratch(offset, aligned_zeros((grid.unstored.size,), np.uint8), words, words.view(np.uint8))
+    residual = aligned_zeros((round_up(grid.dim, LANES),), np.float32)
+    return _Scratch(residual, aligned_zeros((grid.unstored.size,), np.uint8), words, words.view(np.uint8))
 
 
 @step
@@ -126,26 +126,26 @@ def _copy(source: np.ndarray, start: int, target: np.ndarray, at: int, n: int) -
 
 @kernel
 def _encode(
-    grid: Grid, x: np.ndarray, centres: np.ndarray, cells: np.ndarray, scratch: _Scratch, records: np.ndarray
+    grid: Grid, x: np.ndarray, centroids: np.ndarray, lists: np.ndarray, scratch: _Scratch, records: np.ndarray
 ) -> None:
     width, size = x.shape[1], records.shape[1]
     for row in range(len(x)):
         for i in range(0, width, LANES):
-            centre = simd.load(centres, cells[row] * width + i, LANES)
-            simd.store(scratch.offset, i, simd.load(x, row * width + i, LANES) - centre)
-        norm, factor = _round_offset(grid, scratch.offset, scratch.values)
+            centroid = simd.load(centroids, lists[row] * width + i, LANES)
+            simd.store(scratch.residual, i, simd.load(x, row * width + i, LANES) - centroid)
+        norm, factor = _round_residual(grid, scratch.residual, scratch.values)
         _pack(grid, scratch.values, scratch.words)
         simd.store(records, row * size + NORM_AT, norm)
         simd.store(records, row * size + FACTOR_AT, factor)
         _copy(scratch.code, 0, records, row * size + CODE_AT, size - CODE_AT)
 
 
-def encode_offsets(
-    grid: Grid, rotated: np.ndarray, centres: np.ndarray, cells: np.ndarray, records: np.ndarray
+def encode_residuals(
+    grid: Grid, rotated: np.ndarray, centroids: np.ndarray, lists: np.ndarray, records: np.ndarray
 ) -> None:
     """Fill all of each row's record but its number."""
-    assert records.shape == (len(rotated), CODE_AT + -(-grid.n_bits // 8)) and cells.max(initial=0) < len(centres)
-    _encode(grid, frozen(rotated, np.float32), centres, frozen(cells, np.int64), _scratch(grid), records)
+    assert records.shape == (len(rotated), CODE_AT + -(-grid.n_bits // 8)) and lists.max(initial=0) < len(centroids)
+    _encode(grid, frozen(rotated, np.float32), centroids, frozen(lists, np.int64), _scratch(grid), records)
 
 
 def field(records: np.ndarray, at: int) -> np.ndarray:
@@ -173,7 +173,7 @@ def decode_values(grid: Grid, records: np.ndarray) -> np.ndarray:
 def _place(
     grid: Grid,
     records: np.ndarray,
-    cells: np.ndarray,
+    lists: np.ndarray,
     counts: np.ndarray,
     first_row: int,
     norm_weight: np.float32,
@@ -181,11 +181,11 @@ def _place(
     tiles: Tiles,
 ) -> None:
     size, depth, at = records.shape[1], tiles.codes.shape[1], 0
-    for number in range(len(cells)):
-        cell = cells[number]
+    for number in range(len(lists)):
+        list_no = lists[number]
         for _ in range(counts[number]):
-            slot = tiles.starts[cell] * TILE + tiles.sizes[cell]
-            tiles.sizes[cell] += 1
+            slot = tiles.starts[list_no] * TILE + tiles.sizes[list_no]
+            tiles.sizes[list_no] += 1
             tiles.rows[slot] = first_row + (simd.load_as(records, at, np.int64) & (1 << 8 * NORM_AT) - 1)
             tiles.norms[slot] = norm_weight * simd.load_as(records, at + NORM_AT, np.float32)
             tiles.factors[slot] = simd.load_as(records, at + FACTOR_AT, np.float32)
@@ -200,30 +200,30 @@ def _place(
 def place(
     grid: Grid,
     records: np.ndarray,
-    cells: np.ndarray,
+    lists: np.ndarray,
     counts: np.ndarray,
     tiles: Tiles,
     *,
     first_row: int,
     is_product: bool,
 ) -> None:
-    """Append `counts[i]` of the records to cell `cells[i]`. Their numbers count from `first_row`."""
-    room = TILE * (tiles.starts[cells + 1] - tiles.starts[cells]) - tiles.sizes[cells]
+    """Append `counts[i]` of the records to list `lists[i]`. Their numbers count from `first_row`."""
+    room = TILE * (tiles.starts[lists + 1] - tiles.starts[lists]) - tiles.sizes[lists]
     assert records.shape == (counts.sum(), CODE_AT + -(-grid.n_bits // 8)) and (counts <= room).all()
-    arrays = frozen(records, np.uint8), frozen(cells, np.int64), frozen(counts, np.int64)
+    arrays = frozen(records, np.uint8), frozen(lists, np.int64), frozen(counts, np.int64)
     _place(grid, *arrays, first_row, np.float32(not is_product), _scratch(grid), tiles)
 
 
 @kernel
-def copy_included(source: Tiles, cells: np.ndarray, excluded: np.ndarray, target: Tiles) -> None:
-    """Append to `target` the rows of these cells that are not excluded. If it has no room, only count them."""
+def copy_included(source: Tiles, lists: np.ndarray, excluded: np.ndarray, target: Tiles) -> None:
+    """Append to `target` the rows of these lists that are not excluded. If it has no room, only count them."""
     depth = source.codes.shape[1]
-    for cell in cells:
-        for slot in range(source.starts[cell] * TILE, source.starts[cell] * TILE + source.sizes[cell]):
+    for list_no in lists:
+        for slot in range(source.starts[list_no] * TILE, source.starts[list_no] * TILE + source.sizes[list_no]):
             row = source.rows[slot]
             if not excluded[row >> 3] << (row & 7) & 0x80:
-                to = target.starts[cell] * TILE + target.sizes[cell]
-                target.sizes[cell] += 1
+                to = target.starts[list_no] * TILE + target.sizes[list_no]
+                target.sizes[list_no] += 1
                 if target.rows.size:
                     target.rows[to], target.norms[to], target.factors[to] = (
                         row,

@@ -1,6 +1,6 @@
-"""Scanning cells for a batch of queries. Each cell is read once, and multiplied by all the queries that visit it.
+"""Scanning lists for a batch of queries. Each list is read once, and multiplied by all the queries that probe it.
 
-Visits are a bitmap, uint64 [group of 64 queries, cell].
+Probes are a bitmap, uint64 [group of 64 queries, list].
 """
 
 from typing import NamedTuple
@@ -18,33 +18,35 @@ NONE_EXCLUDED = frozen([], np.uint8)
 _OFFERS_AT_ONCE = 12
 
 
-class Batch(NamedTuple):
-    """Queries and anchors in the rotated frame, padded to LANES; and a bit for each row that may not be returned."""
+class ScanInput(NamedTuple):
+    """Queries and centroids in the rotated frame, padded to LANES; and a bit for each row that may not be returned."""
 
     queries: np.ndarray
-    centres: np.ndarray
+    centroids: np.ndarray
     is_product: bool
     excluded: np.ndarray
 
 
-def no_visits(n_queries: int, n_cells: int) -> np.ndarray:
-    return np.zeros((-(-n_queries // GROUP), n_cells), np.uint64)
+def no_probes(n_queries: int, n_lists: int) -> np.ndarray:
+    return np.zeros((-(-n_queries // GROUP), n_lists), np.uint64)
 
 
-def all_visits(chosen: np.ndarray, n_cells: int) -> np.ndarray:
-    """Each query for which `chosen` is true visits every cell."""
+def all_probes(chosen: np.ndarray, n_lists: int) -> np.ndarray:
+    """Each query for which `chosen` is true probes every list."""
     words = np.zeros(-(-len(chosen) // GROUP) * 8, np.uint8)
     words[: -(-len(chosen) // 8)] = np.packbits(chosen, bitorder="little")
-    return words.view("<u8")[:, None].repeat(n_cells, axis=1)
+    return words.view("<u8")[:, None].repeat(n_lists, axis=1)
 
 
-def visitors(visits: np.ndarray) -> np.ndarray:
-    """The queries that visit any of these cells."""
-    return np.flatnonzero(np.unpackbits(np.bitwise_or.reduce(visits, axis=1).view(np.uint8), bitorder="little"))
+def probing_queries(probes: np.ndarray) -> np.ndarray:
+    """The queries that probe any of these lists."""
+    return np.flatnonzero(np.unpackbits(np.bitwise_or.reduce(probes, axis=1).view(np.uint8), bitorder="little"))
 
 
 @step
-def _offer_lanes(tiles: Tiles, tile: int, lanes: int, batch: Batch, rounded: Rounded, query: int, best: Best) -> None:
+def _offer_lanes(
+    tiles: Tiles, tile: int, lanes: int, batch: ScanInput, rounded: Rounded, query: int, best: Best
+) -> None:
     """Waiting for the new bound after each hit would take longer than offering a few that it rules out."""
     while lanes:
         for _ in range(min(simd.popcount(lanes), _OFFERS_AT_ONCE)):
@@ -58,9 +60,9 @@ def _offer_lanes(tiles: Tiles, tile: int, lanes: int, batch: Batch, rounded: Rou
 
 
 @step
-def _scan_cell(tiles: Tiles, cell: int, batch: Batch, rounded: Rounded, n: int, best: Best) -> None:
+def _scan_list(tiles: Tiles, list_no: int, batch: ScanInput, rounded: Rounded, n: int, best: Best) -> None:
     """For the n queries that `rounded` holds."""
-    tile, left = tiles.starts[cell], tiles.sizes[cell]
+    tile, left = tiles.starts[list_no], tiles.sizes[list_no]
     while left > 0:
         n_tiles, present, ahead = min(PANEL_TILES, (left + TILE - 1) // TILE), first_lanes(left), 0
         for row in range((tile + PANEL_TILES) * TILE, (tile + 2 * PANEL_TILES) * TILE, 8):
@@ -89,19 +91,19 @@ def _scan_cell(tiles: Tiles, cell: int, batch: Batch, rounded: Rounded, n: int, 
 
 
 @kernel
-def scan(tiles: Tiles, first_cell: int, batch: Batch, visits: np.ndarray, rounded: Rounded, best: Best) -> None:
-    """Offer `best` the rows that its queries visit. `tiles` holds the cells from `first_cell` on."""
+def scan(tiles: Tiles, first_list: int, batch: ScanInput, probes: np.ndarray, rounded: Rounded, best: Best) -> None:
+    """Offer `best` the rows that its queries probe. `tiles` holds the lists from `first_list` on."""
     width = batch.queries.shape[1]
-    for cell in range(len(tiles.sizes)):
+    for list_no in range(len(tiles.sizes)):
         group = 0
-        while tiles.sizes[cell] and group < len(visits):
+        while tiles.sizes[list_no] and group < len(probes):
             n = 0
-            while group < len(visits) and n + GROUP <= len(rounded.numbers):
-                visiting = np.int64(visits[group, first_cell + cell])
-                while visiting:
-                    rounded.numbers[n] = group * GROUP + simd.trailing_zeros(visiting)
-                    visiting &= visiting - 1
-                    n += wants(best, rounded.numbers[n], tiles.rows[tiles.starts[cell] * TILE])
+            while group < len(probes) and n + GROUP <= len(rounded.numbers):
+                probing = np.int64(probes[group, first_list + list_no])
+                while probing:
+                    rounded.numbers[n] = group * GROUP + simd.trailing_zeros(probing)
+                    probing &= probing - 1
+                    n += wants(best, rounded.numbers[n], tiles.rows[tiles.starts[list_no] * TILE])
                 group += 1
             for slot in range(n):
                 ahead = rounded.numbers[min(slot + 2, n - 1)]
@@ -109,26 +111,28 @@ def scan(tiles: Tiles, first_cell: int, batch: Batch, visits: np.ndarray, rounde
                     simd.prefetch(batch.queries, ahead * width + i)
                 query = rounded.numbers[slot]
                 prefetch(best, query)
-                round_query(batch.queries, query, batch.centres, first_cell + cell, batch.is_product, rounded, slot)
+                round_query(
+                    batch.queries, query, batch.centroids, first_list + list_no, batch.is_product, rounded, slot
+                )
             if n:
-                _scan_cell(tiles, cell, batch, rounded, n, best)
+                _scan_list(tiles, list_no, batch, rounded, n, best)
 
 
 @kernel
-def renumber(visits: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
-    """Give query i of `out` the visits of `numbers[i]`. They ascend, and include every query that has any."""
+def renumber(probes: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
+    """Give query i of `out` the probes of `numbers[i]`. They ascend, and include every query that has any."""
     first = 0
-    for group in range(len(visits)):
+    for group in range(len(probes)):
         members = np.uint64(0)
         stop = first
         while stop < len(numbers) and numbers[stop] // GROUP == group:
             members |= np.uint64(1) << np.uint64(numbers[stop] % GROUP)
             stop += 1
-        for cell in range(visits.shape[1]):
-            visiting = visits[group, cell]
-            while visiting:
-                earlier = (visiting - np.uint64(1)) & ~visiting
+        for list_no in range(probes.shape[1]):
+            probing = probes[group, list_no]
+            while probing:
+                earlier = (probing - np.uint64(1)) & ~probing
                 query = first + np.int64(simd.popcount(members & earlier))
-                out[query // GROUP, cell] |= np.uint64(1) << np.uint64(query % GROUP)
-                visiting &= visiting - np.uint64(1)
+                out[query // GROUP, list_no] |= np.uint64(1) << np.uint64(query % GROUP)
+                probing &= probing - np.uint64(1)
         first = stop

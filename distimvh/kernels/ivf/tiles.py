@@ -1,12 +1,12 @@
 """Rows laid out for the product, and queries rounded for it.
 
-For a row at offset r from its anchor c, with code u, and a query at y = q − c:
+For a row at residual r from its centroid c, with code u, and a query at y = q − c:
 
     |q − x|² ≈ |y|² + |r|² − 2f·(u·y)    where f = |r|² / (u·r)
       −q·x   ≈ −q·c − f·(u·q)
 
-The factor f makes the estimate unbiased, as in RaBitQ (Gao and Long, 2024). The query is rounded to int8 for each cell
-that it visits, with a factor of the same kind.
+The factor f makes the estimate unbiased, as in RaBitQ (Gao and Long, 2024). The query is rounded to int8 for each list
+that it probes, with a factor of the same kind.
 """
 
 import threading
@@ -19,16 +19,16 @@ from distimvh.kernels.ivf.products import PANEL, QUERIES, TILE
 from distimvh.kernels.jit import aligned_zeros, step
 from distimvh.kernels.rows import LANES
 
-GROUP = 64  # Queries whose visits to a cell share a word.
+GROUP = 64  # Queries whose probes to a list share a word.
 ROUNDER = 1.5 * 2**23  # A float32 sum with this has the nearest whole number in its low bits.
 _ROUNDED_AT_ONCE = 2 * GROUP
 _by_thread = threading.local()
 
 
 class Tiles(NamedTuple):
-    """Rows grouped by cell, each cell from the start of a tile."""
+    """Rows grouped by list, each list from the start of a tile."""
 
-    starts: np.ndarray  # Each cell's first tile,
+    starts: np.ndarray  # Each list's first tile,
     sizes: np.ndarray  # and how many rows it has.
     codes: np.ndarray  # int32 [tile, four values, row]
     factors: np.ndarray
@@ -41,7 +41,7 @@ class Tiles(NamedTuple):
 
 
 def empty_tiles(room: np.ndarray, dim: int) -> Tiles:
-    """With room for so many rows in each cell. It takes memory only where it is filled."""
+    """With room for so many rows in each list. It takes memory only where it is filled."""
     starts = np.r_[0, np.cumsum(-(-room // TILE))].astype(np.int64)
     n_tiles = int(starts[-1])
     factors, norms = (aligned_zeros((n_tiles * TILE + PANEL,), np.float32) for _ in range(2))
@@ -50,14 +50,14 @@ def empty_tiles(room: np.ndarray, dim: int) -> Tiles:
 
 
 class Rounded(NamedTuple):
-    """Room for some queries as one cell sees them, and for the products of a few of them with a panel of its rows."""
+    """Room for some queries as one list sees them, and for the products of a few of them with a panel of its rows."""
 
     numbers: np.ndarray
     values: np.ndarray  # int32 [query, four values]
     starts: np.ndarray  # What their sums start from.
     gains: np.ndarray
     bases: np.ndarray
-    offset: np.ndarray
+    residual: np.ndarray
     sums: np.ndarray
     estimates: np.ndarray
 
@@ -74,30 +74,30 @@ def _new_rounded(width: int) -> Rounded:
     floats = aligned_zeros((2 * n + width + PANEL,), np.float32)
     whole = aligned_zeros((QUERIES * PANEL + n + n * width // 4,), np.int32)
     sums, starts, values = whole[: QUERIES * PANEL], whole[QUERIES * PANEL :][:n], whole[QUERIES * PANEL + n :]
-    gains, bases, offset, estimates = floats[:n], floats[n : 2 * n], floats[2 * n : -PANEL], floats[-PANEL:]
-    return Rounded(np.empty(n, np.int64), values.reshape(n, -1), starts, gains, bases, offset, sums, estimates)
+    gains, bases, residual, estimates = floats[:n], floats[n : 2 * n], floats[2 * n : -PANEL], floats[-PANEL:]
+    return Rounded(np.empty(n, np.int64), values.reshape(n, -1), starts, gains, bases, residual, sums, estimates)
 
 
 @step
 def round_query(
-    queries: np.ndarray, query: int, centres: np.ndarray, cell: int, is_product: bool, rounded: Rounded, slot: int
+    queries: np.ndarray, query: int, centroids: np.ndarray, list_no: int, is_product: bool, rounded: Rounded, slot: int
 ) -> None:
     """Fill a slot with y, or for the inner product with q, and with the terms of the estimate that go with it."""
     width = queries.shape[1]
     energy = product = peak = simd.splat(np.float32(0), LANES)
     for i in range(0, width, LANES):
-        y, centre = simd.load(queries, query * width + i, LANES), simd.load(centres, cell * width + i, LANES)
+        y, centroid = simd.load(queries, query * width + i, LANES), simd.load(centroids, list_no * width + i, LANES)
         if is_product:
-            product = simd.fma(y, centre, product)
+            product = simd.fma(y, centroid, product)
         else:
-            y -= centre
-        simd.store(rounded.offset, i, y)
+            y -= centroid
+        simd.store(rounded.residual, i, y)
         energy = simd.fma(y, y, energy)
         peak = simd.maximum(peak, simd.maximum(simd.absolute(y), simd.absolute(y + simd.swap_lanes(y, 1))))
     scale = np.float32(127) / max(simd.largest(peak), np.float32(1e-30))
     agreement = total = simd.splat(np.float32(0), LANES)
     for i in range(0, width, LANES):
-        y = simd.load(rounded.offset, i, LANES)
+        y = simd.load(rounded.residual, i, LANES)
         shifted = simd.fma(y, scale, ROUNDER)
         simd.store(
             rounded.values, (slot * width + i) >> 2, simd.convert(simd.reinterpret(shifted, np.uint32), np.uint8)

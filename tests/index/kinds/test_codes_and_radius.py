@@ -3,7 +3,7 @@ import pytest
 from helpers import assert_hits, brute_force, flip_bit, hamming, random_codes, run
 
 from distimvh import Index, InputError
-from distimvh.index.kinds import radius as within
+from distimvh.index.kinds.hamming import radius as within
 
 CODES = random_codes(300, 64)
 FORMS = {

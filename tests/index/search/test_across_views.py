@@ -84,7 +84,7 @@ def test_batches_pieces_and_lone_fetches_change_nothing(index, monkeypatch):
     streamed = list(index.iter_search(ASKED, 10, view="text", rerank=50))
     assert len(streamed) == 6
     np.testing.assert_array_equal(np.vstack([hits.distances for hits in streamed]), whole.distances)
-    monkeypatch.setattr("distimvh.index.originals.vectors.Block.takes_singly", lambda block, rows: True)
+    monkeypatch.setattr("distimvh.index.originals.vectors.SourceBlock.takes_singly", lambda block, rows: True)
     assert_same(index.search(ASKED, 10, view="text", rerank=50), whole)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from distimvh.cache import CACHE
 from distimvh.index.rows.eligible import ShardPart
-from distimvh.kernels.cells.scan import Block, make_block
+from distimvh.kernels.cells.scan import CellRows, make_block
 from distimvh.storage.files import identity
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _GROUP = np.dtype("V16")  # NumPy moves one such value much faster than a line o
 
 @dataclass(frozen=True)
 class _Grouped:
-    block: Block
+    block: CellRows
     slots: np.ndarray  # Where in the block each of the shards' rows went.
 
     @property
@@ -48,10 +48,10 @@ class CellBlock:
             total += count() if part.where else CACHE.get(("counts", part.shard.key), count, version=part.deletions)
         return total
 
-    def load(self) -> Block:
+    def load(self) -> CellRows:
         return self._load().block
 
-    def load_with_groups(self, grouping: "Grouping") -> tuple[Block, np.ndarray]:
+    def load_with_groups(self, grouping: "Grouping") -> tuple[CellRows, np.ndarray]:
         """The block, and the group of the row in each of its slots."""
         grouped = self._load()
 

@@ -1,4 +1,4 @@
-"""The space of imh-cells: a code hashes a row's offset from its anchor, and a search visits the nearest cells.
+"""The kind of imh-cells: a code hashes a row's offset from its anchor, and a search visits the nearest cells.
 
 The cells that a query visits follow from the whole index's counts, so every task picks the same ones.
 """
@@ -14,12 +14,14 @@ from distimvh.encoding.probing import Prober
 from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.kinds.base import Kind, ProbeSetting, SearchParameters
 from distimvh.index.kinds.cells.blocks import CellBlock, cell_blocks
-from distimvh.index.kinds.grouped import RowScanner
 from distimvh.index.kinds.partitioned import PartitionedKind, growing_probes
-from distimvh.index.kinds.scanner import share_out, unpacked
+from distimvh.index.kinds.searcher import TopSearcher
+from distimvh.index.kinds.shard_scan import ShardTopSearcher
+from distimvh.index.rounds import Rounds, Scan, share_out
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.kernels.cells.scan import CellTopGroups, CellTopK, Rotated, Visits, residual_hamming
 from distimvh.kernels.groups import Pool
+from distimvh.kernels.hamming.topk import NO_HIT
 from distimvh.kernels.rerank import group_by_piece
 from distimvh.kernels.rows import hash_rows
 from distimvh.limits import max_magnitude, whole_number
@@ -35,7 +37,7 @@ _VISIT_BYTES = 64
 
 
 @dataclass(frozen=True)
-class _CellScanner(RowScanner):
+class _CellSearcher(ShardTopSearcher):
     """Its parts are `CellBlock`s. A score is the top 26 bits of the estimated squared distance."""
 
     kind: Kind
@@ -57,13 +59,13 @@ class _CellScanner(RowScanner):
             self.kind.warn_of_queries(vectors, None)
         return queries
 
-    def best(self, queries: Queries) -> Candidates:
+    def best_keys(self, queries: Queries) -> np.ndarray:
         if not self.counts.any():
-            return Candidates.none(len(queries))
+            return np.full((len(queries), self.depth), NO_HIT)
         top = CellTopK(*self._probe(queries), self.depth)
         for block in self.parts:
             top.feed(block.load())
-        return unpacked(top.finish())
+        return top.finish()
 
     def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
         if self.counts.any():
@@ -83,20 +85,20 @@ class _CellScanner(RowScanner):
         assert vectors is not None
         return prober.rotate(vectors), prober.visits(vectors, self.counts, self.probes, self.depth)
 
-    def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> np.ndarray:
+    def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> Rounds[np.ndarray | None]:
         """A key has no room for the Hamming distance, so that is found afterwards, for the final hits alone."""
         if not len(found.rows):
             return found.scores
-        scanners = self.split(runner.n_caches)
-        tasks = [(scanner, queries.vectors, found.grid(found.rows, -1)) for scanner in scanners]
-        return np.maximum.reduce(runner.run(_hamming_in_cells, tasks, sticky=True)).ravel()
+        hits = queries.vectors, found.grid(found.rows, -1)
+        shares = enumerate(self.split(runner.n_caches))
+        return np.maximum.reduce((yield [Scan(seat, _hamming_in_cells, (own, *hits)) for seat, own in shares])).ravel()
 
 
-def _hamming_in_cells(scanner: _CellScanner, vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The distance from each hit's code to its query's code in the same cell; 0 for hits in other scanners' shards."""
-    shards = [part.shard for block in scanner.parts for part in block.parts]
+def _hamming_in_cells(searcher: _CellSearcher, vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The distance from each hit's code to its query's code in the same cell; 0 for hits in other searchers' shards."""
+    shards = [part.shard for block in searcher.parts for part in block.parts]
     edges = np.array([*(shard.start for shard in shards), shards[-1].stop])
-    out, rotated = np.zeros(rows.shape, np.int32), scanner.prober.rotate(vectors)
+    out, rotated = np.zeros(rows.shape, np.int32), searcher.prober.rotate(vectors)
     for number, hits in group_by_piece(rows, edges).items():
         shard, (queries, ranks, found) = shards[number], hits.T
         at = shard.positions(found)
@@ -115,7 +117,7 @@ class CellsKind(PartitionedKind):
 
     def nearest(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters
-    ) -> RowScanner:
+    ) -> TopSearcher:
         self._refuse_recall(parameters)
         n_cells, depth, probes = self.encoder().n_cells, parameters.depth + parameters.has_own_rows, parameters.probes
         probes = max(_MIN_PROBES, n_cells // _CELLS_PER_PROBE) if probes is None else whole_number("probes", probes)
@@ -130,7 +132,7 @@ class CellsKind(PartitionedKind):
         else:
             live = [(part.shard.key, part.deletions) for part in parts]
             counts = CACHE.get(("counts", self.root.url, self.settings.model), count, version=live)
-        return _CellScanner(blocks, depth, self.settings.n_bytes, self, counts, probes)
+        return _CellSearcher(blocks, depth, self.settings.n_bytes, self, counts, probes)
 
     def probe_settings(self, n_rows: int) -> list[ProbeSetting]:
         return growing_probes(n_rows, self.encoder().n_cells, most_probes=362)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from distimvh.index.kinds.scanner import share_out
+from distimvh.index.rounds import share_out
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.metrics.relevance import Relevance
 from distimvh.progress import phase

@@ -7,14 +7,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from distimvh.errors import InputError
-from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.candidates import Queries
 from distimvh.index.kinds.base import GroundTruth, Kind, ProbeSetting, SearchParameters
-from distimvh.index.kinds.grouped import RowScanner
+from distimvh.index.kinds.hamming.block_pairs import by_block, is_worth_sorting
 from distimvh.index.kinds.hamming.codes import eligible_codes, eligible_codes_and_groups, with_codes
 from distimvh.index.kinds.hamming.histograms import histograms
-from distimvh.index.kinds.hamming.radius import RadiusScanner
+from distimvh.index.kinds.hamming.radius import RadiusSearcher
+from distimvh.index.kinds.hamming.radius_pairs import RadiusPairs
 from distimvh.index.kinds.lengths import glimpse
-from distimvh.index.kinds.scanner import Scanner, unpacked
+from distimvh.index.kinds.pairs import PairSource
+from distimvh.index.kinds.row_groups import in_row_order
+from distimvh.index.kinds.searcher import TopSearcher
+from distimvh.index.kinds.shard_scan import ShardTopSearcher
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.kernels.groups import Pool
 from distimvh.kernels.hamming.scan import TopGroups, TopK
@@ -26,9 +30,11 @@ from distimvh.storage.snapshot import Snapshot
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
 
+_MATCHES_AT_ONCE = 1 << 23
+
 
 @dataclass(frozen=True)
-class _HammingScanner(RowScanner):
+class _HammingSearcher(ShardTopSearcher):
     """A score is the Hamming distance. Parts are visited in row order, carrying each query's bound along."""
 
     kind: Kind
@@ -37,12 +43,12 @@ class _HammingScanner(RowScanner):
     def prepare(self, queries: Queries) -> Queries:
         return with_codes(queries, self.kind, self.view)
 
-    def best(self, queries: Queries) -> Candidates:
+    def best_keys(self, queries: Queries) -> np.ndarray:
         assert queries.codes is not None
         top = TopK(queries.codes, self.depth)
         for part in self.parts:
             top.feed(eligible_codes(part))
-        return unpacked(top.finish())
+        return top.finish()
 
     def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
         assert queries.codes is not None
@@ -59,18 +65,24 @@ class HammingKind(Kind):
 
     def nearest(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters
-    ) -> RowScanner:
+    ) -> TopSearcher:
         self._refuse_recall(parameters)
         if parameters.probes is not None:
             raise InputError(
                 f"{self.root} has no cells to probe; leave out --probes (probes=), or build with no --method"
             )
-        return _HammingScanner(
+        return _HammingSearcher(
             parts, parameters.depth + parameters.has_own_rows, self.settings.n_bytes, self, parameters.view
         )
 
-    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Scanner:
-        return RadiusScanner(parts, self, view, min(radius, self.settings.n_bits), max_matches)
+    def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> RadiusSearcher:
+        return RadiusSearcher(parts, self, view, min(radius, self.settings.n_bits), max_matches)
+
+    def radius_pairs(self, snapshot: Snapshot, parts: Sequence[ShardPart], radius: int, since: int) -> list[PairSource]:
+        if is_worth_sorting(snapshot, self.settings.n_bits, radius, since):
+            return by_block(snapshot, parts, self.settings.n_bits, radius, since)
+        searcher = self.within(parts, radius=radius, view=None, max_matches=_MATCHES_AT_ONCE)
+        return RadiusPairs(snapshot, searcher).by_group(in_row_order(parts, since), since)
 
     def score(self, parts: Sequence[ShardPart], runner: Runner, truth: GroundTruth) -> tuple[Scores, np.ndarray]:
         queries = truth.queries

@@ -8,7 +8,7 @@ import numpy as np
 from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.kinds.base import Kind
 from distimvh.index.kinds.hamming.codes import eligible_codes, with_codes
-from distimvh.index.kinds.scanner import Scanner
+from distimvh.index.kinds.shard_scan import ShardSearcher
 from distimvh.kernels.hamming.radius import join_matches, probe_within, scan_within, split_matches, substrings
 from distimvh.kernels.hamming.tiles import query_words
 from distimvh.limits import too_many_matches
@@ -19,7 +19,7 @@ _MAX_TABLES = 8
 
 
 @dataclass(frozen=True)
-class RadiusScanner(Scanner):
+class RadiusSearcher(ShardSearcher):
     """A score is the Hamming distance. More than `max_matches` for one batch of queries is an error."""
 
     kind: Kind

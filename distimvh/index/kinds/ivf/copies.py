@@ -9,8 +9,8 @@ from distimvh.kernels.ivf.tiles import Tiles
 class Copies:
     """The rows of one loaded inverted list, grouped by equal records and ascending within each group."""
 
-    def __init__(self, tiles: Tiles, cell: int) -> None:
-        slots = TILE * tiles.starts[cell] + np.arange(tiles.sizes[cell])
+    def __init__(self, tiles: Tiles, list_no: int) -> None:
+        slots = TILE * tiles.starts[list_no] + np.arange(tiles.sizes[list_no])
         floats = (values[slots, None].view(np.int32) for values in (tiles.norms, tiles.factors))
         records = np.hstack([*floats, tiles.codes[slots // TILE, :, slots % TILE]])
         groups = np.unique(records.view(f"V{records[0].nbytes}").ravel(), return_inverse=True)[1]

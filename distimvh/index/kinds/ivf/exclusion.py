@@ -1,4 +1,4 @@
-"""The rows that a scan of cells must pass over, as a bit for each row number. Cells hold rows from every shard."""
+"""The rows that a scan of lists must pass over, as a bit for each row number. Cells hold rows from every shard."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from distimvh.cache import CACHE
-from distimvh.index.kinds.scanner import share_out
+from distimvh.index.rounds import share_out
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.kernels.ivf.scan import NONE_EXCLUDED
 from distimvh.kernels.jit import frozen

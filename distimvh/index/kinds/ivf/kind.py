@@ -8,23 +8,23 @@ import numpy as np
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.errors import InputError
 from distimvh.index.kinds.base import ProbeSetting, SearchParameters
-from distimvh.index.kinds.grouped import RowScanner
+from distimvh.index.kinds.ivf.calibrating.trials import FEWEST_ROWS, calibrate
 from distimvh.index.kinds.ivf.calibration import load_calibration
-from distimvh.index.kinds.ivf.cell_groups import by_cell
-from distimvh.index.kinds.ivf.collectors import Cells
+from distimvh.index.kinds.ivf.distance_limits import DistanceLimit, EstimatedLimit
+from distimvh.index.kinds.ivf.duplicate_pairs import NearPairs
 from distimvh.index.kinds.ivf.exclusion import Exclusion, exclusion_of
-from distimvh.index.kinds.ivf.measuring import FEWEST_ROWS, calibrate
-from distimvh.index.kinds.ivf.near import EstimatedLimit, Limit, NearScanner
-from distimvh.index.kinds.ivf.near_pairs import NearPairs
+from distimvh.index.kinds.ivf.inverted_file import InvertedFile
+from distimvh.index.kinds.ivf.joins import JoinSearcher
+from distimvh.index.kinds.ivf.lists import list_store
 from distimvh.index.kinds.ivf.policy import ProbePolicy, cautious_policy, join_policy
 from distimvh.index.kinds.ivf.records import decoded_rows, read_records
-from distimvh.index.kinds.ivf.scanner import IvfScanner
+from distimvh.index.kinds.ivf.row_groups import by_list
+from distimvh.index.kinds.ivf.searcher import NearestRows
 from distimvh.index.kinds.ivf.settings import search_settings, shown_recalls
-from distimvh.index.kinds.ivf.shelves import cell_store
 from distimvh.index.kinds.pairs import DistancePairs
 from distimvh.index.kinds.partitioned import PartitionedKind, growing_probes
 from distimvh.index.kinds.row_groups import RowGroup
-from distimvh.index.kinds.scanner import Scanner
+from distimvh.index.kinds.searcher import Searcher, TopSearcher
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.kernels.ivf.codes import CODE_AT, NORM_AT, field
 from distimvh.kernels.rows import digests_of
@@ -40,7 +40,7 @@ _JOIN_RECALL = 0.99
 class IvfKind(PartitionedKind):
     columns = ("codes", "cells", "norms")
     shard_bytes = 48 << 20  # Few shards make few requests in the shuffle.
-    batch_factor = 4  # A batch reads each cell once, and sends each worker two tasks.
+    batch_factor = 4  # A batch reads each list once, and sends each worker two tasks.
     decodes_rows = True
 
     @property
@@ -80,16 +80,16 @@ class IvfKind(PartitionedKind):
 
     def nearest(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters
-    ) -> RowScanner:
-        cells = self._cells(snapshot, parts, runner)
-        policy, test = search_settings(cells, parameters)
-        depth = min((test.depth if test else parameters.depth) + parameters.has_own_rows, cells.exclusion.n_eligible)
+    ) -> TopSearcher:
+        ivf = self._inverted_file(snapshot, parts, runner)
+        policy, test = search_settings(ivf, parameters)
+        depth = min((test.depth if test else parameters.depth) + parameters.has_own_rows, ivf.exclusion.n_eligible)
         rank = min(parameters.k + parameters.has_own_rows, depth)
-        return IvfScanner((), depth, self.settings.n_bytes, cells, policy, rank, test=test)
+        return NearestRows(ivf, policy, depth, rank, test)
 
-    def _cells(self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner) -> Cells:
-        store = cell_store(snapshot, self.quantiser())
-        return Cells(self, store, exclusion_of(snapshot, parts, runner, store.n_cells))
+    def _inverted_file(self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner) -> InvertedFile:
+        store = list_store(snapshot, self.quantiser())
+        return InvertedFile(self, store, exclusion_of(snapshot, parts, runner, store.n_lists))
 
     def _join_policy(self, snapshot: Snapshot, recall: float | None = None) -> ProbePolicy:
         quantiser, target = self.quantiser(), _JOIN_RECALL if recall is None else recall
@@ -110,29 +110,31 @@ class IvfKind(PartitionedKind):
         *,
         recall: float | None,
         is_confirmed: bool,
-    ) -> Scanner:
-        cells, policy = self._cells(snapshot, parts, runner), self._join_policy(snapshot, recall)
-        limit = Limit(max_distance, True) if is_confirmed else EstimatedLimit(max_distance, True)
-        return NearScanner((), 1, self.settings.n_bytes, cells, policy, 1, limit=limit, max_matches=max_matches)
+    ) -> Searcher:
+        ivf, policy = self._inverted_file(snapshot, parts, runner), self._join_policy(snapshot, recall)
+        limit = DistanceLimit(max_distance, True) if is_confirmed else EstimatedLimit(max_distance, True)
+        return JoinSearcher(ivf, policy, limit, max_matches)
 
     def near_pairs(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, max_distance: float, *, is_confirmed: bool
     ) -> DistancePairs:
         return NearPairs(
-            self._cells(snapshot, parts, runner), self._join_policy(snapshot), Limit(max_distance, is_confirmed)
+            self._inverted_file(snapshot, parts, runner),
+            self._join_policy(snapshot),
+            DistanceLimit(max_distance, is_confirmed),
         )
 
     def row_groups(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, since: int = 0
     ) -> list[RowGroup]:
-        return by_cell(self._cells(snapshot, parts, runner), since)
+        return by_list(self._inverted_file(snapshot, parts, runner), since)
 
     def calibrate(self, snapshot: Snapshot, runner: Runner, exact: Callable[[], Any]) -> bytes | None:
         if snapshot.manifest.n_rows < FEWEST_ROWS:
             return None
-        cells = Cells(self, cell_store(snapshot, self.quantiser()), Exclusion(snapshot, snapshot.manifest.n_rows))
+        ivf = InvertedFile(self, list_store(snapshot, self.quantiser()), Exclusion(snapshot, snapshot.manifest.n_rows))
         with phase("measure recall"):
-            return calibrate(cells, runner, exact).to_bytes()
+            return calibrate(ivf, runner, exact).to_bytes()
 
     def describe(self, snapshot: Snapshot) -> dict[str, Any]:
         facts: dict[str, Any] = {"cells": self.quantiser().n_cells, "recall": []}

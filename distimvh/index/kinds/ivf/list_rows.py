@@ -4,44 +4,44 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from distimvh.index.kinds.ivf.collectors import Cells
-from distimvh.index.kinds.ivf.shelves import Shelf
+from distimvh.index.kinds.ivf.inverted_file import InvertedFile
+from distimvh.index.kinds.ivf.lists import ListCache
 from distimvh.index.rows.columns import fetch_column
 from distimvh.kernels.ivf.products import TILE
 from distimvh.ranges import concatenated
 
 
-def _eligible_slots(cells: Cells, wanted: np.ndarray) -> Iterator[tuple[Shelf, np.ndarray]]:
+def _eligible_slots(ivf: InvertedFile, wanted: np.ndarray) -> Iterator[tuple[ListCache, np.ndarray]]:
     """Each cached range of lists that has some of the `wanted`, with the slots of their eligible rows."""
-    store, quantiser, excluded = cells.store, cells.quantiser, cells.exclusion.bitmap()
-    for start, stop in store.shelves(quantiser, 0, store.n_cells):
+    store, quantiser, excluded = ivf.store, ivf.quantiser, ivf.exclusion.bitmap()
+    for start, stop in store.cache_ranges(quantiser, 0, store.n_lists):
         if (own := wanted[start:stop]).any():
-            shelf = store.shelf(quantiser, start, stop)
-            shelf.load(own)
-            slots = concatenated(TILE * shelf.tiles.starts[:-1][own], shelf.tiles.sizes[own])
-            rows = shelf.tiles.rows[slots]
-            yield shelf, slots[excluded[rows >> 3] << (rows & 7) & 0x80 == 0] if len(excluded) else slots
+            cache = store.cache(quantiser, start, stop)
+            cache.load(own)
+            slots = concatenated(TILE * cache.tiles.starts[:-1][own], cache.tiles.sizes[own])
+            rows = cache.tiles.rows[slots]
+            yield cache, slots[excluded[rows >> 3] << (rows & 7) & 0x80 == 0] if len(excluded) else slots
 
 
-def rows_of_lists(cells: Cells, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def rows_of_lists(ivf: InvertedFile, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """The number of each `wanted` list that has eligible rows, and those rows, ascending."""
-    for shelf, slots in _eligible_slots(cells, wanted):
-        cuts = slots.searchsorted(TILE * shelf.tiles.starts)
+    for cache, slots in _eligible_slots(ivf, wanted):
+        cuts = slots.searchsorted(TILE * cache.tiles.starts)
         for number in np.flatnonzero(np.diff(cuts)).tolist():
-            yield shelf.start + number, shelf.tiles.rows[slots[cuts[number] : cuts[number + 1]]]
+            yield cache.start + number, cache.tiles.rows[slots[cuts[number] : cuts[number + 1]]]
 
 
-def copies_of(cells: Cells, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def copies_of(ivf: InvertedFile, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Those of `rows` that are stored exactly as an earlier eligible row is, and for each the earliest such row.
 
     Identical vectors share a list, a residual's norm and factor, and a digest. The digest's 32 bits alone would pair
     different rows, about a hundred times in a million.
     """
-    snapshot, wanted = cells.exclusion.snapshot, np.zeros(cells.store.n_cells, bool)
+    snapshot, wanted = ivf.exclusion.snapshot, np.zeros(ivf.store.n_lists, bool)
     wanted[fetch_column(snapshot, rows, "cells")] = True
     copies, originals = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-    for shelf, slots in _eligible_slots(cells, wanted):
-        tiles = shelf.tiles
+    for cache, slots in _eligible_slots(ivf, wanted):
+        tiles = cache.tiles
         keys = np.column_stack([tiles.norms[slots], tiles.factors[slots]]).view(np.int64)[:, 0]
         ordered = np.sort(keys)
         is_repeated = np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])

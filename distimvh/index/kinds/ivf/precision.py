@@ -6,7 +6,7 @@ import numpy as np
 
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.candidates import Candidates
-from distimvh.index.kinds.scanner import CloseCallTest
+from distimvh.index.kinds.searcher import CloseCallTest
 from distimvh.kernels.ivf.best import estimates_of
 
 # By bits per value: the length of a code's error, as a share of its residual's.

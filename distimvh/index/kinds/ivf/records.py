@@ -3,7 +3,7 @@
 import numpy as np
 
 from distimvh.encoding.quantiser import Quantiser
-from distimvh.index.kinds.ivf.shelves import cell_store
+from distimvh.index.kinds.ivf.lists import list_store
 from distimvh.index.rows.columns import fetch_column
 from distimvh.kernels.ivf.codes import CODE_AT
 from distimvh.storage.cell_files import read_cells, row_numbers
@@ -17,13 +17,13 @@ def _quantiser_of(snapshot: Snapshot) -> Quantiser:
 
 
 def read_records(snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The cells and the records of stored rows. It reads those cells whole."""
+    """The lists and the records of stored rows. It reads those lists whole."""
     distinct, inverse = np.unique(rows, return_inverse=True)
-    store, cells = cell_store(snapshot, _quantiser_of(snapshot)), fetch_column(snapshot, distinct, "cells")
+    store, cells = list_store(snapshot, _quantiser_of(snapshot)), fetch_column(snapshot, distinct, "cells")
     found = np.zeros((len(distinct), CODE_AT + snapshot.manifest.settings.n_bytes), np.uint8)
     stops = {layer.first_row: layer.stop_row for layer in snapshot.layers}
     for file, first_row in store.files:
-        wanted = np.zeros(store.n_cells, bool)
+        wanted = np.zeros(store.n_lists, bool)
         wanted[cells[slice(*distinct.searchsorted([first_row, stops[first_row]]))]] = True
         if wanted[file.first_cell : file.stop_cell].any():
             for _, records in read_cells(snapshot.root, file, wanted):

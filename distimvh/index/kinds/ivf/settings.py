@@ -6,7 +6,7 @@ import numpy as np
 
 from distimvh.index.kinds.base import SearchParameters
 from distimvh.index.kinds.ivf.calibration import SHOWN_KS, SHOWN_TARGETS, Calibration
-from distimvh.index.kinds.ivf.collectors import Cells
+from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.policy import ProbePolicy, cautious_policy, codes_suffice, kept_share, search_policy
 from distimvh.index.kinds.ivf.precision import EstimateTest, spare_hits, usual_code_recall
 from distimvh.limits import DEFAULT_RECALL, whole_number
@@ -14,13 +14,13 @@ from distimvh.limits import DEFAULT_RECALL, whole_number
 _STRICT_SPARE_HITS = 22  # With these, few doubtful queries need a second scan.
 
 
-def search_settings(cells: Cells, parameters: SearchParameters) -> tuple[ProbePolicy, EstimateTest | None]:
+def search_settings(ivf: InvertedFile, parameters: SearchParameters) -> tuple[ProbePolicy, EstimateTest | None]:
     """The probe policy of a search for the nearest rows, and its test for close calls if it needs one."""
-    calibration, k, is_product = cells.calibration, max(parameters.k, 1), cells.quantiser.is_product
+    calibration, k, is_product = ivf.calibration, max(parameters.k, 1), ivf.quantiser.is_product
     target = DEFAULT_RECALL if parameters.recall is None else parameters.recall
     if parameters.probes is not None:
-        target = 1.0 if whole_number("probes", parameters.probes) >= cells.store.n_cells else DEFAULT_RECALL
-    code_recall = calibration.code_recall(k) if calibration else usual_code_recall(cells.quantiser)
+        target = 1.0 if whole_number("probes", parameters.probes) >= ivf.store.n_lists else DEFAULT_RECALL
+    code_recall = calibration.code_recall(k) if calibration else usual_code_recall(ivf.quantiser)
     is_strict = not codes_suffice(code_recall, target)
     if parameters.reranks:
         test = None
@@ -33,15 +33,15 @@ def search_settings(cells: Cells, parameters: SearchParameters) -> tuple[ProbePo
     if parameters.probes is not None:
         return ProbePolicy(parameters.probes), test
 
-    manifest = cells.exclusion.snapshot.manifest
+    manifest = ivf.exclusion.snapshot.manifest
     if not (calibration and calibration.has_thresholds):
-        return cautious_policy(target, k, manifest.n_rows, cells.store.n_cells, is_product=is_product), test
+        return cautious_policy(target, k, manifest.n_rows, ivf.store.n_lists, is_product=is_product), test
 
     kept = kept_share(code_recall, target, is_reranked=parameters.depth >= 2 * k)
     policy = search_policy(calibration, target, k, kept)
     measured = manifest.calibration
     # The k nearest of one row in t lie as far out as t·k of all the rows.
-    if measured and (thinning := round(measured.n_rows / max(cells.exclusion.n_eligible, 1))) > 1:
+    if measured and (thinning := round(measured.n_rows / max(ivf.exclusion.n_eligible, 1))) > 1:
         policy = policy.at_least(search_policy(calibration, target, thinning * k, kept))
     return policy, test
 

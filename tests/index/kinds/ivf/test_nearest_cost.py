@@ -17,11 +17,11 @@ def scanned(monkeypatch):
     """Gives the number of products of a query and a row that some work takes."""
     counts, scan = [], collectors.scan
 
-    def counting(tiles, first, batch, visits, *others):
+    def counting(tiles, first, batch, probes, *others):
         counts.append(
-            np.bitwise_count(visits[:, first : first + len(tiles.sizes)]).sum(axis=0, dtype=int) @ tiles.sizes
+            np.bitwise_count(probes[:, first : first + len(tiles.sizes)]).sum(axis=0, dtype=int) @ tiles.sizes
         )
-        scan(tiles, first, batch, visits, *others)
+        scan(tiles, first, batch, probes, *others)
 
     def scanned(work):
         counts.clear()
@@ -40,7 +40,7 @@ def test_copies_of_one_row_make_a_graph_no_dearer(tmp_path, scanned, monkeypatch
     index.delete(rows=range(2, 20, 2))
     hits = index.search(crowded[:200], 15)
     assert hits.rows[0].tolist() == [0, *range(20, 48, 2)]
-    monkeypatch.setattr(collectors, "_THINNED_FROM_VISITS", 10**9)
+    monkeypatch.setattr(collectors, "_THINNED_FROM_PROBES", 10**9)
     assert_same(hits, index.search(crowded[:200], 15))
 
 

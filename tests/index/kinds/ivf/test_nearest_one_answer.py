@@ -7,7 +7,7 @@ from nearest_data import METRICS, N, Q, X, build
 
 from distimvh import Index
 from distimvh.cache import CACHE
-from distimvh.index.kinds.ivf import collectors, scanner, shelves
+from distimvh.index.kinds.ivf import collectors, lists, searcher
 from distimvh.index.write import layers
 from distimvh.runners.cluster import DaskRunner
 from distimvh.storage import cell_files
@@ -36,8 +36,8 @@ def test_any_runner_sharding_and_files(tmp_path, source, path, metric, compute, 
     index = build(path, source, metric, shard_rows=1301, **compute)
     assert index._handle.manifest.calibration.digest == expected._handle.manifest.calibration.digest
     assert_same_answers(index, expected)
-    monkeypatch.setattr(scanner, "_SMALL_INDEX_BYTES", 0)
-    monkeypatch.setattr(shelves, "_SHELF_BYTES", 20_000)
+    monkeypatch.setattr(searcher, "_SMALL_INDEX_BYTES", 0)
+    monkeypatch.setattr(lists, "_CACHE_BYTES", 20_000)
     index.delete(rows=range(0, N, 3))
     expected.delete(rows=range(0, N, 3))
     assert_same_answers(index, expected)
@@ -49,7 +49,7 @@ def test_any_runner_sharding_and_files(tmp_path, source, path, metric, compute, 
 def test_any_batch(path, metric, monkeypatch):
     index = build(path, metric=metric)
     together = [index.search(Q, **options) for options in SEARCHES]
-    monkeypatch.setattr(scanner, "_TASK_BYTES", 5000)
+    monkeypatch.setattr(searcher, "_TASK_BYTES", 5000)
     for options, hits in zip(SEARCHES, together, strict=True):
         for some in (slice(7, 8), slice(None, None, -3)):
             alone = index.search(Q[some], **options)
@@ -60,11 +60,11 @@ def test_a_query_goes_only_to_the_owners_of_its_cells(source, path, client, monk
     expected, sent, run = build(path, source).search(Q, 1, probes=1), {}, DaskRunner.run
 
     def watched(self, function, tasks, **options):
-        if function is collectors.visit_cells:
-            sent.update({seat: len(task[-1].queries) for seat, task in zip(options["sticky"], tasks, strict=True)})
+        if tasks and tasks[0][0] is collectors._scan_share:
+            sent.update({seat: len(task[2]) for seat, task in zip(options["sticky"], tasks, strict=True)})
         return run(self, function, tasks, **options)
 
-    monkeypatch.setattr(scanner, "_SMALL_INDEX_BYTES", 0)
+    monkeypatch.setattr(searcher, "_SMALL_INDEX_BYTES", 0)
     monkeypatch.setattr(DaskRunner, "run", watched)
     assert_same(Index.open(path, client=client).search(Q, 1, probes=1), expected)
     assert len(sent) > 1 and sum(sent.values()) == len(Q)

@@ -1,4 +1,4 @@
-"""The cells that a process holds for scanning. A shelf is a range of them, each read when first needed."""
+"""The inverted lists of one version, and the caches in which a process lays out a range of them for the scan."""
 
 import threading
 from collections.abc import Callable
@@ -27,26 +27,26 @@ from distimvh.storage.snapshot import Snapshot
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
 
-_SHELF_BYTES = 256 << 20
-_SHELVES_IN_CACHE = 8  # At the least.
+_CACHE_BYTES = 256 << 20
+_FEWEST_CACHES = 8  # That fit in the process's cache together.
 
 
 @dataclass(frozen=True, eq=False)
-class CellStore:
-    """The cell files of one version, each with the row that it counts from. `key` names them all."""
+class ListStore:
+    """The list files of one version, each with the row that it counts from. `key` names them all."""
 
     root: Location
     files: tuple[tuple[CellFile, int], ...]
-    n_cells: int
+    n_lists: int
     key: str
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in ("root", "files", "n_cells", "key")}
+        return {name: getattr(self, name) for name in ("root", "files", "n_lists", "key")}
 
     @cached_property
     def _rows_before(self) -> np.ndarray:
-        """For each cell and the end, as far as the files' ranges tell."""
-        sizes = np.zeros(self.n_cells)
+        """For each list and the end, as far as the files' ranges tell."""
+        sizes = np.zeros(self.n_lists)
         for file, _ in self.files:
             sizes[file.first_cell : file.stop_cell] += file.n_rows / (file.stop_cell - file.first_cell)
         return np.r_[0, np.cumsum(sizes)]
@@ -60,27 +60,27 @@ class CellStore:
         return {}
 
     def split(self, start: int, stop: int, n_ranges: int) -> list[tuple[int, int]]:
-        """A range of cells as at most `n_ranges` with about equally many rows."""
+        """A range of lists as at most `n_ranges` with about equally many rows."""
         if (key := (start, stop, n_ranges)) not in self._splits:
             before = self._rows_before
             cuts = before.searchsorted(np.linspace(before[start], before[stop], n_ranges + 1)[1:-1])
             self._splits[key] = list(pairwise(np.unique(np.clip([start, *cuts, stop], start, stop)).tolist()))
         return self._splits[key]
 
-    def shelves(self, quantiser: Quantiser, start: int, stop: int) -> list[tuple[int, int]]:
-        """The ranges of the shelves for a range of cells."""
+    def cache_ranges(self, quantiser: Quantiser, start: int, stop: int) -> list[tuple[int, int]]:
+        """The ranges of the caches for a range of lists."""
         size = (self._rows_before[stop] - self._rows_before[start]) * (quantiser.dim + 16)
-        return self.split(start, stop, 1 + int(size // min(_SHELF_BYTES, CACHE.max_bytes // _SHELVES_IN_CACHE + 1)))
+        return self.split(start, stop, 1 + int(size // min(_CACHE_BYTES, CACHE.max_bytes // _FEWEST_CACHES + 1)))
 
-    def shelf(self, quantiser: Quantiser, start: int, stop: int) -> "Shelf":
-        key = "shelf", self.root.url, start, stop
-        return CACHE.get(key, lambda: Shelf(self, quantiser, start, stop), version=self.key)
+    def cache(self, quantiser: Quantiser, start: int, stop: int) -> "ListCache":
+        key = "lists", self.root.url, start, stop
+        return CACHE.get(key, lambda: ListCache(self, quantiser, start, stop), version=self.key)
 
 
-def cell_store(snapshot: Snapshot, quantiser: Quantiser) -> CellStore:
+def list_store(snapshot: Snapshot, quantiser: Quantiser) -> ListStore:
     manifest = snapshot.manifest
 
-    def load() -> CellStore:
+    def load() -> ListStore:
         layers = list(snapshot.layers)
         files = tuple((file, layer.first_row) for layer in layers for file in read_layer(snapshot.root, layer))
         record_bytes = CODE_AT + manifest.settings.n_bytes
@@ -88,17 +88,17 @@ def cell_store(snapshot: Snapshot, quantiser: Quantiser) -> CellStore:
         if not fits or sum(file.n_rows for file, _ in files) != manifest.stored_rows:
             raise checked_json.damaged(snapshot.root / "cells", "disagrees with the manifest")
         key = digest_json(manifest.settings.model, [(layer.digest, layer.first_row) for layer in layers])
-        return CellStore(snapshot.root, files, quantiser.n_cells, key)
+        return ListStore(snapshot.root, files, quantiser.n_cells, key)
 
     version = manifest.settings.model, manifest.layer_pages, manifest.latest_layers
-    return CACHE.get(("cell store", snapshot.root.url), load, version=version)
+    return CACHE.get(("list store", snapshot.root.url), load, version=version)
 
 
-class _OncePerCell:
-    """Work that any thread may find undone for some cells of a shelf."""
+class _OncePerList:
+    """Work that any thread may find undone for some lists of a cache."""
 
-    def __init__(self, n_cells: int) -> None:
-        self._is_done, self._lock, self._is_all_done = np.zeros(n_cells, bool), threading.Lock(), False
+    def __init__(self, n_lists: int) -> None:
+        self._is_done, self._lock, self._is_all_done = np.zeros(n_lists, bool), threading.Lock(), False
 
     def ensure(self, wanted: np.ndarray, work: Callable[[np.ndarray], None]) -> None:
         if not self._is_all_done and (wanted > self._is_done).any():
@@ -109,21 +109,21 @@ class _OncePerCell:
                     self._is_all_done = bool(self._is_done.all())
 
 
-class Shelf:
-    """Holds every stored row of its cells, from all layers and whether deleted or not."""
+class ListCache:
+    """Every stored row of a range of lists, from all layers and deleted or not. A list is read when first probed."""
 
-    def __init__(self, store: CellStore, quantiser: Quantiser, start: int, stop: int) -> None:
+    def __init__(self, store: ListStore, quantiser: Quantiser, start: int, stop: int) -> None:
         self._root, self._quantiser, self.start, self.stop = store.root, quantiser, start, stop
         self._files = [(file, row) for file, row in store.files if file.first_cell < stop and start < file.stop_cell]
-        room = np.zeros(store.n_cells, np.int64)
+        room = np.zeros(store.n_lists, np.int64)
         for file, _ in self._files:
             table = load_table(self._root, file)
             room[table["cell"]] += table["count"]
-        self.tiles, self._reading = empty_tiles(room[start:stop], quantiser.dim), _OncePerCell(stop - start)
+        self.tiles, self._reading = empty_tiles(room[start:stop], quantiser.dim), _OncePerList(stop - start)
         self.nbytes, self._identity = self.tiles.nbytes, object()
 
     def load(self, wanted: np.ndarray) -> None:
-        """`wanted` is a mask over its cells."""
+        """Read those of the `wanted` lists that have not been read. The mask counts from `start`."""
         self._reading.ensure(wanted, self._read)
 
     def _read(self, undone: np.ndarray) -> None:
@@ -136,7 +136,7 @@ class Shelf:
                 place(quantiser.grid, records, cells, counts, self.tiles, first_row=first_row, is_product=is_product)
 
     def without(self, wanted: np.ndarray, excluded: np.ndarray) -> Tiles:
-        """A copy of some loaded cells, without the excluded rows."""
+        """A copy of some loaded lists, without the excluded rows."""
         cells, dim = np.flatnonzero(wanted), self._quantiser.dim
         counted = empty_tiles(np.zeros(len(wanted), np.int64), dim)
         copy_included(self.tiles, cells, excluded, counted)
@@ -145,13 +145,13 @@ class Shelf:
         return copy
 
     def copies(self, cell: int) -> Copies:
-        """The equal rows of one of its loaded cells."""
+        """The equal rows of one of its loaded lists."""
         key = "copies", self._root.url, self.start + cell
         return CACHE.get(key, lambda: Copies(self.tiles, cell), version=self._identity)
 
     def groups(self, wanted: np.ndarray, snapshot: Snapshot, grouping: "Grouping") -> np.ndarray:
-        """The group at each slot of some loaded cells."""
-        key = "shelf groups", self._root.url, self.start, self.stop, grouping.field.name
+        """The group at each slot of some loaded lists."""
+        key = "groups of lists", self._root.url, self.start, self.stop, grouping.field.name
         held = CACHE.get(key, lambda: _Groups(self.tiles), version=self._identity)
         held.filling.ensure(wanted, lambda undone: held.fill(self.tiles, undone, snapshot, grouping))
         return frozen(held.values, np.int64)
@@ -159,7 +159,7 @@ class Shelf:
 
 class _Groups:
     def __init__(self, tiles: Tiles) -> None:
-        self.values, self.filling = np.zeros((len(tiles.rows), 2), np.int64), _OncePerCell(len(tiles.sizes))
+        self.values, self.filling = np.zeros((len(tiles.rows), 2), np.int64), _OncePerList(len(tiles.sizes))
         self.nbytes = self.values.nbytes
 
     def fill(self, tiles: Tiles, cells: np.ndarray, snapshot: Snapshot, grouping: "Grouping") -> None:

@@ -57,7 +57,7 @@ def _submit(client: Any, *args: Any, **options: Any) -> Any:
             raise ClusterError(LOST) from error
 
 
-class Job:
+class TaskSet:
     """Tasks in progress. Few are submitted at a time, which keeps the scheduler's load and a failure's cost flat."""
 
     def __init__(

@@ -14,8 +14,8 @@ _DRAWS = (_QUERIES, 16 * _QUERIES, 512 * _QUERIES)
 def query_rows(snapshot: Snapshot, digests_of: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """Live rows from all over the index, no two of them equal.
 
-    A row with many copies finds its neighbours in its own cell. If each copy counted, other queries would get too few
-    cells. So where most of a draw is copies, a larger one follows.
+    A row with many copies finds its neighbours in its own list. If each copy counted, other queries would get too few
+    lists. So where most of a draw is copies, a larger one follows.
     """
     parts, n_rows = shard_parts(snapshot), snapshot.manifest.n_rows
     for size in _DRAWS:

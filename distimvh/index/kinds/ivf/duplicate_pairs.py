@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from distimvh.encoding.quantiser import Quantiser
-from distimvh.index.kinds.ivf.collectors import Cells, RowCollector
+from distimvh.index.kinds.ivf.collectors import RowCollector
+from distimvh.index.kinds.ivf.distance_limits import DistanceLimit, probes_within
+from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.list_rows import copies_of, rows_of_lists
-from distimvh.index.kinds.ivf.near import Limit, probes_within
+from distimvh.index.kinds.ivf.lists import ListCache
 from distimvh.index.kinds.ivf.policy import ProbePolicy
 from distimvh.index.kinds.ivf.precision import code_error
 from distimvh.index.kinds.ivf.records import decoded_rows
-from distimvh.index.kinds.ivf.shelves import Shelf
 from distimvh.index.kinds.pairs import DistancePairs, Proposals, make_pairs
 from distimvh.index.rows.columns import fetch_column
 from distimvh.kernels.ivf.best import Earliest
 from distimvh.kernels.ivf.rotate import row_lengths
-from distimvh.kernels.ivf.scan import NONE_EXCLUDED, Batch, scan, visitors
+from distimvh.kernels.ivf.scan import NONE_EXCLUDED, ScanInput, probing_queries, scan
 from distimvh.kernels.ivf.tiles import scratch_for
 
 _EARLIEST = 8  # Candidates of a row among all the rows,
@@ -31,8 +32,8 @@ _QUERY_ERROR = 0.02  # The length of the error of a query's int8 values, as a sh
 class _EarliestCollector(RowCollector):
     """Keeps the `depth` earliest rows within each query's bound, of those before its own. It scans in this process."""
 
-    def __init__(self, cells: Cells, vectors: np.ndarray, own_rows: np.ndarray, depth: int) -> None:
-        super().__init__(cells, cells.quantiser.rotate_queries(vectors)[1], None, depth, 1)
+    def __init__(self, ivf: InvertedFile, vectors: np.ndarray, own_rows: np.ndarray, depth: int) -> None:
+        super().__init__(ivf, ivf.quantiser.rotate_queries(vectors)[1], depth, 1)
         self._best: Any = Earliest(depth, self._best.keys, self._best.bounds, own_rows.astype(np.int64))
 
     def found(self) -> Any:
@@ -42,18 +43,18 @@ class _EarliestCollector(RowCollector):
 class _KeptCollector(_EarliestCollector):
     """Scans the kept rows. A crowd makes a long inverted list with few of them, which many queries probe."""
 
-    def scan_shelf(self, shelf: Shelf, wanted: np.ndarray, batch: Batch, visits: np.ndarray) -> None:
-        scratch, own = scratch_for(batch.queries.shape[1]), slice(shelf.start, shelf.stop)
-        is_busy = np.bitwise_count(visits[:, own]).sum(axis=0) >= _COPY_FROM_QUERIES
-        tiles = shelf.without(is_busy, batch.excluded)
-        scan(tiles, shelf.start, batch._replace(excluded=NONE_EXCLUDED), visits, scratch, self._best)
-        others = visits.copy()
+    def scan_cache(self, cache: ListCache, wanted: np.ndarray, batch: ScanInput, probes: np.ndarray) -> None:
+        scratch, own = scratch_for(batch.queries.shape[1]), slice(cache.start, cache.stop)
+        is_busy = np.bitwise_count(probes[:, own]).sum(axis=0) >= _COPY_FROM_QUERIES
+        tiles = cache.without(is_busy, batch.excluded)
+        scan(tiles, cache.start, batch._replace(excluded=NONE_EXCLUDED), probes, scratch, self._best)
+        others = probes.copy()
         others[:, own][:, is_busy] = 0
         others.flags.writeable = False
-        scan(shelf.tiles, shelf.start, batch, others, scratch, self._best)
+        scan(cache.tiles, cache.start, batch, others, scratch, self._best)
 
 
-class _VectorLimit(Limit):
+class _VectorLimit(DistanceLimit):
     """The limit for a query that is a row's own vector, not its decoded code. It allows far less for short codes.
 
     A code's error e is perpendicular to its residual, and the error g of the rounded query is to the query's residual.
@@ -73,38 +74,38 @@ class _VectorLimit(Limit):
 class NearPairs(DistancePairs):
     """Each row's few earliest rows within the limit. Looking no further keeps a crowd of near copies cheap."""
 
-    cells: Cells
+    ivf: InvertedFile
     policy: ProbePolicy
-    limit: Limit
+    limit: DistanceLimit
 
     def pairs(self, rows: np.ndarray) -> Proposals:
-        copies, originals = copies_of(self.cells, rows)
+        copies, originals = copies_of(self.ivf, rows)
         found = [Proposals(make_pairs(copies, originals, np.zeros(len(copies))), copies)]
         if self.limit.distance or self.limit.has_margin:  # An estimate of 0 proves nothing.
-            quantiser = self.cells.quantiser
+            quantiser = self.ivf.quantiser
             step = max(64, min(_VALUES_AT_ONCE // quantiser.dim, 64 * _VALUES_AT_ONCE // quantiser.n_cells))
             found += [self._batch(rows[first : first + step]) for first in range(0, len(rows), step)]
         return Proposals.joined(found)
 
     def _batch(self, rows: np.ndarray) -> Proposals:
         vectors = self.decoded(rows)
-        collector = _EarliestCollector(self.cells, vectors, rows, _EARLIEST)
+        collector = _EarliestCollector(self.ivf, vectors, rows, _EARLIEST)
         return self._search(collector, rows, vectors, self.limit, _EARLIEST)
 
     def _search(
-        self, collector: _EarliestCollector, rows: np.ndarray, vectors: np.ndarray, limit: Limit, depth: int
+        self, collector: _EarliestCollector, rows: np.ndarray, vectors: np.ndarray, limit: DistanceLimit, depth: int
     ) -> Proposals:
-        probes, quantiser = probes_within(collector, vectors, limit, self.policy), self.cells.quantiser
+        probes, quantiser = probes_within(collector, vectors, limit, self.policy), self.ivf.quantiser
         # The margin grows with the residual. Near a centroid, its rounded score may be far below the true one.
-        centroids = quantiser.centres[fetch_column(self.cells.exclusion.snapshot, rows, "cells")]
+        centroids = quantiser.centres[fetch_column(self.ivf.exclusion.snapshot, rows, "cells")]
         collector.bounds[:] = limit.bounds(quantiser, vectors, row_lengths(collector.queries - centroids) ** 2)
-        collector.visit(probes)
+        collector.scan_here(probes)
         counts, others, estimates = collector.found()
         pairs = make_pairs(np.repeat(rows, counts), others, quantiser.distances(estimates, vectors, counts))
         return Proposals(pairs, rows[counts == depth])
 
     def decoded(self, rows: np.ndarray) -> np.ndarray:
-        return decoded_rows(self.cells.exclusion.snapshot, rows)
+        return decoded_rows(self.ivf.exclusion.snapshot, rows)
 
     def kept_pairs(self, rows: np.ndarray, vectors: np.ndarray, not_kept: np.ndarray) -> Proposals:
         collector = _KeptCollector(self._without(not_kept), vectors, rows, _EARLIEST_KEPT)
@@ -113,15 +114,15 @@ class NearPairs(DistancePairs):
     def kept_lists(
         self, rows: np.ndarray, vectors: np.ndarray, not_kept: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        cells = self._without(not_kept)
-        collector = _EarliestCollector(cells, vectors, rows, 1)
+        ivf = self._without(not_kept)
+        collector = _EarliestCollector(ivf, vectors, rows, 1)
         probes = probes_within(collector, vectors, _VectorLimit(self.limit.distance, True), self.policy)
-        for cell, kept in rows_of_lists(cells, np.bitwise_or.reduce(probes, axis=0) != 0):
-            yield visitors(probes[:, cell : cell + 1]), kept
+        for list_no, kept in rows_of_lists(ivf, np.bitwise_or.reduce(probes, axis=0) != 0):
+            yield probing_queries(probes[:, list_no : list_no + 1]), kept
 
-    def _without(self, bitmap: np.ndarray) -> Cells:
+    def _without(self, bitmap: np.ndarray) -> InvertedFile:
         """The same inverted lists, with more rows excluded."""
-        exclusion = self.cells.exclusion
+        exclusion = self.ivf.exclusion
         if len(excluded := exclusion.bitmap()):
             bitmap = bitmap | excluded[: len(bitmap)]
-        return replace(self.cells, exclusion=replace(exclusion, filtered=bitmap))
+        return replace(self.ivf, exclusion=replace(exclusion, filtered=bitmap))

@@ -12,21 +12,23 @@ import numpy as np
 
 from distimvh.encoding.quantiser import bonuses
 from distimvh.errors import SourceChangedError
+from distimvh.index.kinds.ivf.calibrating.radii import measure_radii
+from distimvh.index.kinds.ivf.calibrating.sampling import query_rows
+from distimvh.index.kinds.ivf.calibrating.thresholds import Trial, fill_thresholds
 from distimvh.index.kinds.ivf.calibration import FIRST_PROBES, KS, Calibration, load_calibration
-from distimvh.index.kinds.ivf.collectors import Cells, RowCollector
+from distimvh.index.kinds.ivf.collectors import RowCollector
+from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.policy import FEWEST_ROWS_TO_CHOOSE
 from distimvh.index.kinds.ivf.precision import are_crowded, standard_errors, usual_code_recall
-from distimvh.index.kinds.ivf.radii import measure_radii
 from distimvh.index.kinds.ivf.records import decoded_rows
-from distimvh.index.kinds.ivf.sampling import query_rows
-from distimvh.index.kinds.ivf.thresholds import Trial, fill_thresholds
+from distimvh.index.rounds import Rounds, run_rounds
 from distimvh.index.rows.columns import by_shard, fetch_column
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.ivf.best import estimates_of
-from distimvh.kernels.ivf.choose import visit_listed
-from distimvh.kernels.ivf.scan import all_visits, no_visits
+from distimvh.kernels.ivf.choose import probe_listed
+from distimvh.kernels.ivf.scan import all_probes, no_probes
 from distimvh.kernels.rerank import Measurer
-from distimvh.runners import Runner, ThreadRunner
+from distimvh.runners import Runner
 
 FEWEST_ROWS = 16  # A smaller index is not calibrated.
 _LEFT_OUT = (0, 1, 8)
@@ -43,22 +45,22 @@ class ExactDistances(Protocol):
     def distances(self, grid: np.ndarray, rows: np.ndarray, queries: np.ndarray) -> np.ndarray: ...
 
 
-def calibrate(cells: Cells, runner: Runner, exact: Callable[[], ExactDistances]) -> Calibration:
+def calibrate(ivf: InvertedFile, runner: Runner, exact: Callable[[], ExactDistances]) -> Calibration:
     """Measure a version's recall. Without its source, the codes are taken to lose what they lost before."""
     try:
-        return _calibrate(cells, runner, exact())
+        return _calibrate(ivf, runner, exact())
     except SourceChangedError:
-        return _calibrate(cells, runner, None)
+        return _calibrate(ivf, runner, None)
 
 
-def _calibrate(cells: Cells, runner: Runner, exact: ExactDistances | None) -> Calibration:
-    quantiser, snapshot = cells.quantiser, cells.exclusion.snapshot
-    own = query_rows(snapshot, lambda rows: _by_shard(cells, runner, fetch_column, rows, "digests"))
-    vectors = exact.take(own) if exact else _by_shard(cells, runner, decoded_rows, own)
-    calibration = Calibration.blank(measure_radii(cells, runner))
-    trials = _trials(cells.with_calibration(calibration), runner, quantiser.rotate_queries(vectors)[1], own)
+def _calibrate(ivf: InvertedFile, runner: Runner, exact: ExactDistances | None) -> Calibration:
+    quantiser, snapshot = ivf.quantiser, ivf.exclusion.snapshot
+    own = query_rows(snapshot, lambda rows: _by_shard(ivf, runner, fetch_column, rows, "digests"))
+    vectors = exact.take(own) if exact else _by_shard(ivf, runner, decoded_rows, own)
+    calibration = Calibration.blank(measure_radii(ivf, runner))
+    trials = _trials(ivf.with_calibration(calibration), runner, quantiser.rotate_queries(vectors)[1], own)
     if exact:
-        _fill_code_recalls(calibration, cells, trials[:2], vectors, exact)
+        _fill_code_recalls(calibration, ivf, trials[:2], vectors, exact)
     elif earlier := load_calibration(snapshot):
         calibration.code_recalls[:], calibration.crowd_recall[:] = earlier.code_recalls, earlier.crowd_recall
     else:
@@ -69,10 +71,10 @@ def _calibrate(cells: Cells, runner: Runner, exact: ExactDistances | None) -> Ca
 
 
 def _by_shard(
-    cells: Cells, runner: Runner, fetch: Callable[..., np.ndarray], rows: np.ndarray, *arguments: object
+    ivf: InvertedFile, runner: Runner, fetch: Callable[..., np.ndarray], rows: np.ndarray, *arguments: object
 ) -> np.ndarray:
     """`fetch` in a task for each shard, so that the driver reads none."""
-    snapshot = cells.exclusion.snapshot
+    snapshot = ivf.exclusion.snapshot
     groups = [where for _, where in by_shard(snapshot, rows)]
     found = np.concatenate(runner.run(fetch, [(snapshot, rows[where], *arguments) for where in groups]))
     return found[np.argsort(np.concatenate(groups))]
@@ -88,52 +90,54 @@ class _Scanned:
     first_scores: np.ndarray
 
 
-def _trials(cells: Cells, runner: Runner, queries: np.ndarray, own: np.ndarray) -> list[Trial]:
-    cluster, threads = (runner, ThreadRunner(1)) if not runner.shares_memory else (None, runner)
-    shares = np.array_split(np.arange(len(own)), min(threads.slots, 8, len(own)))
-    scanned = threads.run(_scan, [(cells, cluster, queries[some], own[some]) for some in shares])
+def _trials(ivf: InvertedFile, runner: Runner, queries: np.ndarray, own: np.ndarray) -> list[Trial]:
+    if runner.shares_memory:
+        shares = np.array_split(np.arange(len(own)), min(runner.slots, 8, len(own)))
+        scanned = runner.run(run_rounds, [(_scan(ivf, queries[some], own[some], 0),) for some in shares])
+    else:
+        scanned = [run_rounds(_scan(ivf, queries, own, runner.slots), runner)]
     trials = []
     for parts in zip(*scanned, strict=True):
         keys, nearest, kths, first_scores = (
             np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(_Scanned)
         )
         rows = np.where(keys == NO_HIT, own[:, None], keys & ROW_MASK)
-        lists = _by_shard(cells, runner, fetch_column, rows[:, : KS[-1]].ravel(), "cells").reshape(len(own), -1)
-        estimates, scores = estimates_of(keys >> ROW_BITS), _centroid_scores(cells, queries, lists)
+        lists = _by_shard(ivf, runner, fetch_column, rows[:, : KS[-1]].ravel(), "cells").reshape(len(own), -1)
+        estimates, scores = estimates_of(keys >> ROW_BITS), _centroid_scores(ivf, queries, lists)
         nearest_scores = estimates_of(nearest >> ROW_BITS)
         trials.append(Trial(rows, estimates, lists, scores, nearest & ROW_MASK, nearest_scores, kths, first_scores))
     return trials
 
 
-def _scan(cells: Cells, cluster: Runner | None, queries: np.ndarray, own: np.ndarray) -> list[_Scanned]:
+def _scan(ivf: InvertedFile, queries: np.ndarray, own: np.ndarray, seats: int) -> Rounds[list[_Scanned]]:
     """Scan the far lists first, and take the candidates of each trial before the lists that it leaves out."""
-    n_lists, always = cells.store.n_cells, int(cells.quantiser.is_product)
+    n_lists, always = ivf.store.n_lists, int(ivf.quantiser.is_product)
     left_out = [n for n in _LEFT_OUT if 2 * n <= n_lists - always]
-    ranked = cells.ranking.best_keys(queries, min(always + left_out[-1] + 1, n_lists))
-    collector = RowCollector(cells, queries, cluster, _CANDIDATES + 1, 1)
-    remaining, trials = all_visits(np.ones(len(queries), bool), n_lists), []
+    ranked = ivf.ranking.best_keys(queries, min(always + left_out[-1] + 1, n_lists))
+    collector = RowCollector(ivf, queries, _CANDIDATES + 1, 1)
+    remaining, trials = all_probes(np.ones(len(queries), bool), n_lists), []
     for n in reversed(left_out):
         skipped = _listed(ranked[:, always : always + n], n_lists)
-        collector.visit(remaining & ~skipped)
+        yield from collector.scan(remaining & ~skipped, seats)
         remaining = skipped
-        first_probes = _first_probes(RowCollector(cells, queries, cluster, KS[-1] + 1, 1), own, n, skipped)
+        first_probes = yield from _first_probes(RowCollector(ivf, queries, KS[-1] + 1, 1), own, n, skipped, seats)
         trials.append(_Scanned(_without_own(collector.found(), own), ranked[:, always + n], *first_probes))
     return trials[::-1]
 
 
 def _first_probes(
-    collector: RowCollector, own: np.ndarray, n_skipped: int, skipped: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+    collector: RowCollector, own: np.ndarray, n_skipped: int, skipped: np.ndarray, seats: int
+) -> Rounds[tuple[np.ndarray, np.ndarray]]:
     """For [query, first probes, k]: the k-th estimate that a search would freeze, and the last score that it probed."""
-    cells, n_lists = collector.cells, collector.cells.store.n_cells
+    ivf, n_lists = collector.ivf, collector.ivf.store.n_lists
     kths = np.full((len(own), len(FIRST_PROBES), len(KS)), np.inf, np.float32)
     first_scores, done, pending, n = kths.copy(), skipped.copy(), np.arange(len(own)), 1
-    while len(pending) and cells.exclusion.n_eligible >= FEWEST_ROWS_TO_CHOOSE:
-        width = min(cells.quantiser.is_product + n_skipped + n, n_lists)
-        ranked, visits = cells.ranking.best_keys(collector.queries[pending], width), np.zeros_like(done)
-        visit_listed(ranked, pending, visits)
-        collector.visit(visits & ~done)
-        done |= visits
+    while len(pending) and ivf.exclusion.n_eligible >= FEWEST_ROWS_TO_CHOOSE:
+        width = min(ivf.quantiser.is_product + n_skipped + n, n_lists)
+        ranked, probes = ivf.ranking.best_keys(collector.queries[pending], width), np.zeros_like(done)
+        probe_listed(ranked, pending, probes)
+        yield from collector.scan(probes & ~done, seats)
+        done |= probes
         found = estimates_of(_without_own(collector.found(), own)[pending][:, np.array(KS) - 1] >> ROW_BITS)
         is_open = (kths[pending] == np.inf) & (np.array(FIRST_PROBES) <= n)[:, None]
         last = estimates_of(ranked[:, -1] >> ROW_BITS)
@@ -146,9 +150,9 @@ def _first_probes(
 
 
 def _listed(keys: np.ndarray, n_lists: int) -> np.ndarray:
-    visits = no_visits(len(keys), n_lists)
-    visit_listed(np.array(keys, order="C"), np.arange(len(keys)), visits)
-    return visits
+    probes = no_probes(len(keys), n_lists)
+    probe_listed(np.array(keys, order="C"), np.arange(len(keys)), probes)
+    return probes
 
 
 def _without_own(keys: np.ndarray, own: np.ndarray) -> np.ndarray:
@@ -157,17 +161,17 @@ def _without_own(keys: np.ndarray, own: np.ndarray) -> np.ndarray:
     return np.where(is_behind, keys[:, 1:], keys[:, :-1])
 
 
-def _centroid_scores(cells: Cells, queries: np.ndarray, lists: np.ndarray) -> np.ndarray:
+def _centroid_scores(ivf: InvertedFile, queries: np.ndarray, lists: np.ndarray) -> np.ndarray:
     """Each query's scores of a line of lists, as the ranking of the centroids gives them but for its rounding."""
-    quantiser, scores = cells.quantiser, np.empty(lists.shape)
+    quantiser, scores = ivf.quantiser, np.empty(lists.shape)
     pairs = np.column_stack([*np.indices(lists.shape).reshape(2, -1), lists.ravel()])
     Measurer(queries, "ip" if quantiser.is_product else "l2", scores).measure(quantiser.centres, 0, pairs)
-    assert cells.radii is not None
-    return scores - bonuses(cells.radii)[lists] if quantiser.is_product else np.square(scores)
+    assert ivf.radii is not None
+    return scores - bonuses(ivf.radii)[lists] if quantiser.is_product else np.square(scores)
 
 
 def _fill_code_recalls(
-    calibration: Calibration, cells: Cells, trials: Sequence[Trial], vectors: np.ndarray, exact: ExactDistances
+    calibration: Calibration, ivf: InvertedFile, trials: Sequence[Trial], vectors: np.ndarray, exact: ExactDistances
 ) -> None:
     """Measure some candidates in the source. A hit that ties with the true k-th counts as found."""
     some = slice(None, None, -(-len(vectors) // _MEASURED_QUERIES))
@@ -183,9 +187,9 @@ def _fill_code_recalls(
         recalls.append(1 - np.maximum(misses.sum(axis=0) - _CHANCE_MISSES, 0) / (len(misses) * ks))
         radii = calibration.radii[trial.nearest_lists[some]]
         for k in KS:
-            errors = standard_errors(cells.quantiser, estimates[:, k - 1], trial.nearest_scores[some], radii)
+            errors = standard_errors(ivf.quantiser, estimates[:, k - 1], trial.nearest_scores[some], radii)
             more = np.flatnonzero(estimates[:, k] < np.inf)
-            is_crowded = are_crowded(estimates[more], errors[more], k, is_product=cells.quantiser.is_product)
+            is_crowded = are_crowded(estimates[more], errors[more], k, is_product=ivf.quantiser.is_product)
             in_crowds.append(1 - misses[more[is_crowded], k - 1] / k)
     calibration.code_recalls[:] = np.min(recalls, axis=0)
     crowd_recalls = np.concatenate(in_crowds)

@@ -1,0 +1,1 @@
+"""Measuring an index's recall calibration. `trials.py` has the steps."""

@@ -1,0 +1,119 @@
+"""The searchers of an inverted file for the nearest rows and the nearest groups."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from distimvh.index.candidates import Candidates, Queries
+from distimvh.index.kinds.ivf.collectors import Collector, GroupCollector, RowCollector
+from distimvh.index.kinds.ivf.inverted_file import InvertedFile
+from distimvh.index.kinds.ivf.policy import ProbePolicy
+from distimvh.index.kinds.ivf.precision import standard_errors
+from distimvh.index.kinds.ivf.probing import probe
+from distimvh.index.kinds.searcher import CloseCallTest, Route, Searcher, TopSearcher
+from distimvh.index.kinds.shard_scan import POOL_BYTES_PER_HIT
+from distimvh.index.rounds import Rounds, no_rounds
+from distimvh.kernels.groups import Quota
+from distimvh.kernels.ivf.best import estimates_of
+from distimvh.runners import Runner
+from distimvh.sources.memory import ArraySource
+
+if TYPE_CHECKING:
+    from distimvh.index.rows.groups import Grouping
+
+_SMALL_INDEX_BYTES = 16 << 20  # Every worker of a cluster may hold this much, and take a share of the queries.
+_THREAD_QUERIES = 64  # Fewer are not worth a thread.
+_TASK_BYTES = 96 << 20  # For the probes and the hits of the queries that pass over the lists together.
+
+
+@dataclass(frozen=True)
+class IvfSearcher(Searcher):
+    """What all searches of an inverted file share. A score is the top 26 bits of an estimate, in the model's frame.
+
+    Threads split the queries. On a cluster each seat owns a range of the lists, unless the index is small.
+    """
+
+    ivf: InvertedFile
+    policy: ProbePolicy
+
+    reads_vectors = True
+
+    def route(self, queries: Queries, runner: Runner) -> Route:
+        if not runner.shares_memory and self.ivf.store.n_rows * self.ivf.quantiser.dim > _SMALL_INDEX_BYTES:
+            return Route(len(queries), runner.slots)
+        return Route(max(_THREAD_QUERIES, -(-len(queries) // runner.slots)))
+
+    def spans(self, queries: Queries, hit_bytes: int) -> list[tuple[int, int]]:
+        """The ranges of the queries that fit in memory together, if each query's hits take `hit_bytes`."""
+        return queries.spans(_TASK_BYTES // (self.ivf.store.n_lists // 2 + 4 * self.ivf.quantiser.dim + hit_bytes))
+
+    def rotated(self, queries: Queries) -> np.ndarray:
+        """The queries in the model's frame. This is where their values are checked."""
+        assert queries.vectors is not None
+        bad, rotated = self.ivf.quantiser.rotate_queries(queries.vectors)
+        if bad >= 0:
+            raise ArraySource(queries.vectors, queries.name).bad_row(queries.first + bad, queries.vectors[bad])
+        return rotated
+
+    def estimated(self, found: Candidates, queries: Queries) -> Candidates:
+        if found.distances is not None:
+            return found
+        if not len(found.rows):
+            return replace(found, distances=np.empty(0))
+        assert queries.vectors is not None
+        distances = self.ivf.quantiser.distances(estimates_of(found.scores), queries.vectors, found.counts)
+        return replace(found, distances=distances)
+
+    def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> Rounds[np.ndarray | None]:
+        return no_rounds(None)
+
+
+@dataclass(frozen=True)
+class NearestRows(IvfSearcher, TopSearcher):
+    """Keeps each query's `depth` best rows. The estimate of row number `rank` decides which lists it probes."""
+
+    depth: int
+    rank: int
+    close_call_test: CloseCallTest | None
+
+    def search(self, queries: Queries, seats: int) -> Rounds[Candidates]:
+        if not self.depth or not len(queries):
+            return Candidates.none(len(queries))
+        found = []
+        for span in self.spans(queries, 24 * self.depth):
+            collector = RowCollector(self.ivf, self.rotated(queries.between(*span)), self.depth, self.rank)
+            errors = yield from self.fill(collector, seats)
+            found.append(Candidates.of_keys(collector.found(), errors))
+        return Candidates.stacked(found)
+
+    def fill(self, collector: Collector, seats: int) -> Rounds[np.ndarray | None]:
+        """Probe for a collector's queries. Returns the standard error of each one's estimates, if they are tested."""
+        ivf, probes = self.ivf, (yield from probe(collector, self.policy, seats))
+        if self.close_call_test is None:
+            return None
+        radii = np.sqrt(probes.nearest_scores.clip(0)) if ivf.radii is None else ivf.radii[probes.nearest_lists]
+        return standard_errors(ivf.quantiser, collector.progress()[0], probes.nearest_scores, radii)
+
+    def grouped(self, grouping: "Grouping", quota: Quota, n_needed: int) -> Searcher:
+        return _NearestGroups(self.ivf, self.policy, self, grouping, quota)
+
+
+@dataclass(frozen=True)
+class _NearestGroups(IvfSearcher):
+    """Keeps each query's `quota` of groups, and probes as the search for `rows` would."""
+
+    rows: NearestRows
+    grouping: "Grouping"
+    quota: Quota
+
+    def search(self, queries: Queries, seats: int) -> Rounds[Candidates]:
+        if not self.rows.depth or not len(queries):
+            return Candidates.none(len(queries))
+        found, rank = [], min(self.rows.rank, self.quota.n_groups)
+        for span in self.spans(queries, POOL_BYTES_PER_HIT * self.quota.n_hits):
+            some = queries.between(*span)
+            collector = GroupCollector(self.ivf, self.rotated(some), self.grouping, self.quota, rank, some.own_rows)
+            errors = yield from self.rows.fill(collector, seats)
+            found.append(replace(collector.found(), errors=errors))
+        return Candidates.stacked(found)

@@ -1,0 +1,120 @@
+"""The one map and reduce. A job is pieces of work, a task for each, and a function that reduces what they give.
+
+Its sink is a folder, whose parts the tasks write and a rerun resumes; or the reduced result, in a file or in memory.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from distimvh.errors import SourceChangedError
+from distimvh.index.handle import Handle
+from distimvh.index.search.close_calls import HeldByDriverError
+from distimvh.locations import Location, PathLike, locate
+from distimvh.progress import Advance, collecting_warnings, listening, phase
+from distimvh.results.folder import PartsFolder, is_folder
+from distimvh.results.writers import results_writer, write_results, write_table_file
+from distimvh.runners import Runner
+from distimvh.sources.base import Source
+
+
+class Piece(NamedTuple):
+    """One task, which advances the progress by `size`.
+
+    `work` is pickled to a worker. If it finds there that it needs arrays of the driver's, `work_here` takes its place.
+    """
+
+    work: Callable[..., Any]
+    size: int = 1
+    work_here: Callable[..., Any] | None = None
+
+    def within(self, outer: Callable[..., Any], *arguments: Any) -> "Piece":
+        """The piece that calls `outer(work, *arguments)`."""
+        here = self.work_here and partial(outer, self.work_here, *arguments)
+        return Piece(partial(outer, self.work, *arguments), self.size, here)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Each piece's work yields results that have `to_table()`. `reduce` makes one result of them all.
+
+    `record` names all that the results depend on beside the index's version. `source` is one that the tasks read.
+    """
+
+    handle: Handle
+    runner: Runner
+    record: dict[str, Any]
+    pieces: Sequence[Piece]
+    reduce: Callable[[list[Any]], Any]
+    source: Source | None = None
+
+
+def run_job(job: Job, output: PathLike | None, overwrite: bool) -> Any:
+    """Return the job's reduced result, or write its results to a file or a folder and return None."""
+    if output is not None and is_folder(output):
+        return _write_folder(job, claim_folder(job.handle, job.record, output, overwrite))
+    if output is not None:
+        results_writer(locate(output))  # Refuses an unknown extension before the work.
+    with phase("search", sum(piece.size for piece in job.pieces), "queries") as advance:
+        results = map_pieces(job.handle, job.runner, [piece.within(_listed) for piece in job.pieces], advance)
+    reduced = job.reduce([result for own in results for result in own])
+    if output is None:
+        return reduced
+    write_results([reduced], output, overwrite)
+    return None
+
+
+def claim_folder(handle: Handle, record: dict[str, Any], output: PathLike, overwrite: bool) -> PartsFolder:
+    """The folder of a job on this version of the index. Another job's needs `overwrite`."""
+    version = {"index version": handle.manifest.version, "index": handle.manifest.commit}
+    return PartsFolder.claim(output, {"command": record["command"]} | version | record, overwrite)
+
+
+def _write_folder(job: Job, folder: PartsFolder) -> None:
+    job.runner.check_reach([folder.marker], job.source)
+    pieces = [job.pieces[number].within(_write_part, folder.part(number)) for number in folder.missing(len(job.pieces))]
+    with phase("search", sum(piece.size for piece in pieces), "queries") as advance, _unchanged(job.source):
+        map_pieces(job.handle, job.runner, pieces, advance)
+    folder.finish()
+
+
+@contextmanager
+def _unchanged(source: Source | None) -> Iterator[None]:
+    """Fail if a source's files change while tasks read them."""
+    version = source.version() if source is not None and source.origin else None
+    yield
+    if source is not None and version and source.version() != version:
+        raise SourceChangedError(f"{source.name} changed while it was being read; search again with --overwrite")
+
+
+def map_pieces(handle: Handle, runner: Runner, pieces: Sequence[Piece], advance: Advance) -> list[Any]:
+    """Run each piece in a task, and return their results in order. Their warnings are given here, once each."""
+    works = [piece.work_here if runner.shares_memory and piece.work_here else piece.work for piece in pieces]
+    done: list[Any] = runner.run(_do, [(work,) for work in works], done=lambda number, _: advance(pieces[number].size))
+    returned = [number for number, outcome in enumerate(done) if outcome is None]
+    again = runner.in_process().run(_do, [(pieces[number].work_here,) for number in returned])
+    for number, outcome in zip(returned, again, strict=True):
+        done[number] = outcome
+    for _, warnings in done:
+        for message in warnings:
+            handle.warn_once(message)
+    return [result for result, _ in done]
+
+
+def _do(work: Callable[[], Any]) -> tuple[Any, list[str]] | None:
+    """A piece's result and its warnings; or None if it must run on the driver."""
+    try:
+        with listening(None), collecting_warnings() as warnings:
+            return work(), warnings
+    except HeldByDriverError:
+        return None
+
+
+def _listed(work: Callable[[], Iterable[Any]]) -> list[Any]:
+    return list(work())
+
+
+def _write_part(work: Callable[[], Iterable[Any]], file: Location) -> None:
+    write_table_file((result.to_table() for result in work()), file, overwrite=True)
