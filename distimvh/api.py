@@ -31,7 +31,7 @@ from distimvh.runners.deadline import obeys_deadline, obeys_own_deadline
 from distimvh.sources.advice import opening_again
 from distimvh.sources.base import Source
 from distimvh.sources.codes import as_codes
-from distimvh.sources.vectors import as_queries, as_vectors
+from distimvh.sources.vectors import as_queries, as_vectors, plain_queries
 
 if TYPE_CHECKING:
     from distimvh.results.records import Records
@@ -565,6 +565,8 @@ class Index:
         if len(given) != 1:
             raise InputError(f"give one of {', '.join(forms)}")
         if "queries" in given:
+            if (plain := plain_queries(given["queries"])) is not None:
+                return plain
             return as_queries(vectors_for(self._handle.snapshot, given["queries"], view, "the query array"))
         if "codes" in given:
             return codes_for(self._handle.snapshot, given["codes"])

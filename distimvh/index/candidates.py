@@ -150,6 +150,9 @@ class Candidates:
         counts = self.counts
         if counts.max(initial=0) <= k:
             return self
+        if counts.min() >= k:
+            positions = (self.offsets[:-1, None] + np.arange(k)).ravel()
+            return replace(self.taken(positions, k * np.arange(len(self.offsets))), errors=self.errors)
         return self.where(np.arange(len(self.rows)) - np.repeat(self.offsets[:-1], counts) < k)
 
     def grid(self, values: np.ndarray, padding: Any) -> np.ndarray:

@@ -1,14 +1,17 @@
 """What every operation on an open index works with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from distimvh.index.kinds import Kind, kind_of
+from distimvh.index.kinds.base import SearchParameters
+from distimvh.index.kinds.searcher import TopSearcher
 from distimvh.index.originals.finding import Originals
 from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart, shard_parts
 from distimvh.locations import Location, PathLike, locate
 from distimvh.progress import log
-from distimvh.runners import Runner, ThreadRunner
+from distimvh.runners import IN_THIS_THREAD, Runner
 from distimvh.storage.commits import manifest_file, read_newest
 from distimvh.storage.manifest import Manifest
 from distimvh.storage.snapshot import Snapshot
@@ -21,6 +24,7 @@ class Handle:
     originals: Originals = field(default_factory=Originals)
     _kind: Kind | None = None
     _parts: list[ShardPart] | None = None
+    _last_searcher: tuple[SearchParameters, TopSearcher] | None = None
     _warnings: set[str] = field(default_factory=set)
 
     @classmethod
@@ -49,12 +53,20 @@ class Handle:
             self._parts = shard_parts(self.snapshot)
         return self._parts
 
+    def searcher(self, parameters: SearchParameters, parts: Sequence[ShardPart]) -> TopSearcher:
+        """The kind's searcher for the nearest of these rows. Without a filter, the last one serves a like search."""
+        if parts is not self.parts:
+            return self.kind.nearest(self.snapshot, parts, self.runner, parameters)
+        if (last := self._last_searcher) is None or last[0] != parameters:
+            last = self._last_searcher = parameters, self.kind.nearest(self.snapshot, parts, self.runner, parameters)
+        return last[1]
+
     def vectors(self) -> StoredVectors:
         return self.originals.vectors(self.snapshot, self.kind, self.runner)
 
     def unchecked_vectors(self) -> StoredVectors:
         """The same, for a search that may never read them: no source is opened to see that the workers reach it."""
-        return self.originals.vectors(self.snapshot, self.kind, ThreadRunner(1))
+        return self.originals.vectors(self.snapshot, self.kind, IN_THIS_THREAD)
 
     def warn_once(self, message: str) -> None:
         if message not in self._warnings:
@@ -65,7 +77,7 @@ class Handle:
         if manifest.commit != self.manifest.commit:
             if manifest.settings != self.manifest.settings:
                 self._kind = None
-            self.snapshot, self._parts = Snapshot(self.root, manifest), None
+            self.snapshot, self._parts, self._last_searcher = Snapshot(self.root, manifest), None, None
 
     def refresh(self) -> None:
         self.move_to(read_newest(self.root))
@@ -76,4 +88,6 @@ class Handle:
             self.move_to(newest)
 
     def check_workers(self) -> None:
-        self.runner.check_reach([manifest_file(self.root, self.manifest.version)])
+        """Fail unless every worker can read this version."""
+        if not self.runner.shares_memory:
+            self.runner.check_reach([manifest_file(self.root, self.manifest.version)])

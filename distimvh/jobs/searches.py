@@ -21,7 +21,7 @@ from distimvh.ranges import in_steps
 from distimvh.results.folder import is_folder
 from distimvh.results.hits import join
 from distimvh.results.writers import write_results
-from distimvh.runners import Runner, ThreadRunner
+from distimvh.runners import IN_THIS_THREAD, Runner
 
 _PIECE_QUERIES = 1 << 16
 
@@ -59,7 +59,7 @@ def runner_of(plan: Plan[Any]) -> Runner:
 
 def _piece(plan: Plan[Any], rows: RowGroup | None, size: int) -> Piece:
     """Close calls seldom need the source, so one that the driver holds stays there until a task asks for it."""
-    here = there = replace(plan, runner=ThreadRunner(1), where=None, warn=warn)
+    here = there = replace(plan, runner=IN_THIS_THREAD, where=None, warn=warn)
     if (close_calls := plan.close_calls) and close_calls.vectors and not close_calls.vectors.is_stored:
         there = replace(here, close_calls=replace(close_calls, vectors=None))
     return Piece(partial(_search, there, rows), size, partial(_search, here, rows))

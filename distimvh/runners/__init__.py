@@ -7,7 +7,9 @@ from distimvh.locations.retries import DEFAULT_DEADLINE
 from distimvh.runners.base import Runner
 from distimvh.runners.threads import ThreadRunner
 
-__all__ = ["Runner", "ThreadRunner", "make_runner"]
+__all__ = ["IN_THIS_THREAD", "Runner", "ThreadRunner", "make_runner"]
+
+IN_THIS_THREAD = ThreadRunner(1)  # For work within a task.
 
 
 def make_runner(client: Any = None, n_threads: int | None = None, deadline: float | None = None) -> Runner:

@@ -143,6 +143,13 @@ def as_vectors(data: Any, name: str = "the array", *, allow_empty: bool = False)
     return source
 
 
+def plain_queries(data: Any) -> Source | None:
+    """The source of a NumPy array of floats that is one query or a matrix of them, which needs no more checks."""
+    if type(data) is np.ndarray and data.dtype in (np.float32, np.float64) and data.ndim in (1, 2) and data.size:
+        return ArraySource(np.atleast_2d(data), "the query array")
+    return None
+
+
 def as_queries(data: Any, name: str = "the query array") -> Source:
     """Like `as_vectors`, but one query may be one-dimensional, and there may be none."""
     source = as_array(data, name)

@@ -78,7 +78,7 @@ class Kind(ABC):
     decodes_rows: ClassVar[bool] = False  # Whether stored rows can be queries without their source.
 
     def __getstate__(self) -> dict[str, object]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}  # The watches stay on the driver.
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # A task loads the model for itself.
 
     @property
     def row_bytes(self) -> int:
@@ -86,8 +86,9 @@ class Kind(ABC):
 
     def encoder(self, view: str | None = None) -> Encoder:
         """The hash function of a view, by default the index's own."""
-        return self._model()._encoder(self.settings.view if view is None else view)
+        return self._model._encoder(self.settings.view if view is None else view)
 
+    @cached_property
     def _model(self) -> Model:
         if self.settings.model is None:
             raise no_model(self.root)
@@ -200,7 +201,7 @@ class Kind(ABC):
         """What has been seen of a view, by default the index's own."""
         view = self.settings.view if view is None else view
         if view not in self._watches:
-            metric, method = str(self.settings.metric), self._model().method
+            metric, method = str(self.settings.metric), self._model.method
             self._watches[view] = LengthWatch(str(self.root), metric, method, self.encoder(view), self.ranks_by_l2)
         return self._watches[view]
 

@@ -12,6 +12,7 @@ from distimvh.index.originals.vectors import StoredVectors
 from distimvh.kernels.hamming.radius import MAX_QUERIES
 from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
+from distimvh.sources.memory import ArraySource
 from distimvh.sources.row_range import row_range
 from distimvh.storage.snapshot import Snapshot
 
@@ -46,6 +47,9 @@ class SourceBatches:
         name, first_of_file = self.source.name, self.first
         if not len(self.source):
             yield Queries(name, 0, 0, codes=np.empty((0, self.n_bytes), np.uint8))
+        elif isinstance(self.source, ArraySource) and self.source.is_mapped and len(self.source) <= self.size:
+            yield Queries(name, self.first, len(self.source), vectors=self.source.read(0, len(self.source)))
+            return
         for file in self.source.files():
             for start, values in self._unchanged_rows(file):
                 if isinstance(self.source, CodeSource):

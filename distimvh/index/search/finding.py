@@ -6,9 +6,7 @@ from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.kinds.searcher import Searcher
 from distimvh.index.rounds import run_rounds
 from distimvh.index.search.refiners import Refiner
-from distimvh.runners import Runner, ThreadRunner
-
-_IN_THIS_TASK = ThreadRunner(1)
+from distimvh.runners import IN_THIS_THREAD, Runner
 
 
 def find(searcher: Searcher, refiners: Sequence[Refiner], queries: Queries, runner: Runner) -> Candidates:
@@ -32,5 +30,5 @@ def find(searcher: Searcher, refiners: Sequence[Refiner], queries: Queries, runn
 def _find_in_task(searcher: Searcher, refiners: Sequence[Refiner], queries: Queries) -> Candidates:
     found = run_rounds(searcher.search(queries, seats=0))
     for refiner in refiners:
-        found = refiner.refine(found, queries, _IN_THIS_TASK)
+        found = refiner.refine(found, queries, IN_THIS_THREAD)
     return found

@@ -91,7 +91,7 @@ def plan_nearest(
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()
         vectors = None if rerank is None else stored_vectors(handle, request)
-        searcher = handle.kind.nearest(snapshot, parts, handle.runner, parameters)
+        searcher = handle.searcher(parameters, parts)
         close_calls = None
         if test := searcher.close_call_test:
             close_calls, depth = CloseRows(test, handle.unchecked_vectors(), searcher), test.depth
@@ -117,7 +117,7 @@ def _plan_groups(
     with snapshot.reading():
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()
-        inner = handle.kind.nearest(snapshot, parts, runner, parameters)
+        inner = handle.searcher(parameters, parts)
         vectors = stored_vectors(handle, request) if rerank or _needs_source(handle, parameters, inner) else None
         depth = test.depth if (test := inner.close_call_test) else depth
         census = take_census(parts, runner, grouping, limit=depth + 1)

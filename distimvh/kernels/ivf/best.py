@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
+from distimvh.kernels.cells.selection import ordered_bits, store_from_bits
 from distimvh.kernels.groups import Pool, add_hit, prefetch_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.jit import frozen, kernel, step, step_by_state
-from distimvh.kernels.lists.selection import ordered_bits, store_from_bits
 
 _SCORE_BITS = 63 - ROW_BITS
 _DROPPED_BITS = 32 - _SCORE_BITS

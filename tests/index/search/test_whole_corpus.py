@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from distimvh import ExistsError, Index, InputError
 from distimvh.index.kinds import row_groups
-from distimvh.index.kinds.ivf import row_groups
+from distimvh.index.kinds.ivf import row_groups as list_groups
 from distimvh.jobs import searches
 
 IDS = [f"r{n}" for n in range(1500)]
@@ -17,7 +17,7 @@ IDS = [f"r{n}" for n in range(1500)]
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(row_groups, "GROUP_ROWS", 400)
+    monkeypatch.setattr(list_groups, "GROUP_ROWS", 400)
     monkeypatch.setattr(searches, "_PIECE_QUERIES", 30)
 
 
