@@ -19,6 +19,7 @@ LAYERS = {
         jobs
         index hashers
         storage
+        migrate
         results runners encoding metrics
         sources
         kernels cache

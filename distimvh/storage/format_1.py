@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from distimvh.migrate.readings import read_by_first_release
+
 WITHOUT_PARTS = '"parts":[]'  # In the JSON of a batch of format 1, until its parts are found.
 
 
@@ -28,7 +30,7 @@ def upgraded_fields(body: dict[str, Any]) -> dict[str, Any]:
     for batch in batches:
         del batch["n_deleted"]
         if batch["source"]:
-            batch["source"]["options"]["first_release"] = True
+            batch["source"] = read_by_first_release(batch["source"])
     return fields | {
         "latest_segments": segments,
         "latest_batches": batches,

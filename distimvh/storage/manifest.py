@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from distimvh.kernels.rerank import METRICS
 from distimvh.limits import MAX_NEAREST_BITS, MAX_ROWS
+from distimvh.migrate.readings import upgraded_batch
 from distimvh.sources.base import Options, Origin
 from distimvh.storage.checked_json import NEWEST_FORMAT, UnknownContentError
-from distimvh.storage.older_readings import upgraded_batch
 
 _NAME = re.compile(r"[0-9a-f-]+")
 

@@ -26,6 +26,11 @@ def _passed_on(first_file: dict[str, Any] | None) -> dict[str, bool]:
     return {"by_position": kind in TABLE_FORMATS, "as_stored": READERS[kind][0] == "hdf5"}
 
 
+def read_by_first_release(origin: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields of a source that format 1 recorded, marked so that its text is read as it was then."""
+    return origin | {"options": origin["options"] | {"first_release": True}}
+
+
 def upgraded_batch(fields: dict[str, Any]) -> dict[str, Any]:
     """The fields of today's `Batch`. Only format 3 writes `reading`, and a page of a ledger has no format number."""
     if "reading" in fields:

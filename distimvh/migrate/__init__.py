@@ -1,0 +1,1 @@
+"""All that knows an older format, and turns it into the objects of the newest."""
