@@ -15,13 +15,13 @@ import numpy as np
 import psutil
 
 from benchmarks.common import against, in_process, peak_gib, show, timed
-from benchmarks.faults import s3
 from benchmarks.scale import CHUNK, DIM, watch
 from distimvh import Index
 from distimvh.cache import CACHE
 from distimvh.locations import locate
 from distimvh.runners.connect import local_cluster
 from distimvh.sources.formats.zarr_arrays import array_metadata
+from tests.faults import s3
 
 Rows = Iterator[dict[str, Any]]
 _CLUSTERS, _INNER_DIM = 5000, 16

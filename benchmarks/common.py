@@ -15,6 +15,7 @@ import psutil
 
 from distimvh.cli.display import table
 from distimvh.sources.vectors import as_vectors
+from tests.data_folders import folder_from
 
 
 def best_time(function: Callable[[], Any], repeats: int = 5) -> float:
@@ -72,12 +73,6 @@ def peak_gib() -> float:
     """This process's peak resident memory. `getrusage` would count its parent's."""
     (line,) = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
     return int(line.split()[1]) / 2**20
-
-
-def folder_from(variable: str) -> Path:
-    if variable not in os.environ:
-        sys.exit(f"set {variable}; see docs/benchmarks.md")
-    return Path(os.environ[variable])
 
 
 def texmex(part: str, variable: str = "DISTIMVH_SIFT") -> Path:

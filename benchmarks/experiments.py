@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.svm import LinearSVC
 
 from benchmarks.common import folder_from, hardware, load, recall, texmex
-from benchmarks.protocols import load_set
 from benchmarks.quality import TABLE_1
 from distimvh import Comparison, Index, compare, hamming_search, make_hasher, train, tune
 from distimvh.hashers.imh.embeddings import EMBEDDINGS
 from distimvh.locations import locate
 from distimvh.metrics.relevance import label_counts, mean_average_precision
 from distimvh.workflows.plots import Line, draw, plot_comparison
+from tests.public_data import load_set
 
 BITS = (24, 48, 64)
 RIVALS = ["crh", "cvh", "cmssh", "pdh"]

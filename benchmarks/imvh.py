@@ -9,7 +9,6 @@ from pyarrow import parquet
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import against, best_times, folder_from, show
-from benchmarks.protocols import DataSet, load_set
 from benchmarks.quality import pair
 from distimvh import IMVH, make_hasher
 from distimvh.encoding.encoder import Encoder
@@ -19,6 +18,7 @@ from distimvh.metrics.protocols import PROTOCOLS
 from distimvh.metrics.relevance import label_counts, mean_average_precision
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.tables.labels import Labels
+from tests.public_data import DataSet, load_set
 
 SEEDS = {"held-out": (0, 1, 2), "imvh-paper": (0, 1, 2), "supervised": (0,)}
 CASES = [  # Data, protocol, whether labels are given, and the floor.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.common import folder_from, load, texmex
-from benchmarks.protocols import load_set
+from tests.public_data import load_set
 
 NAMES = ("sift", "glosses", "headwords", "mnist")
 N_QUERIES = 4000

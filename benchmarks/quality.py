@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import against, best_times, in_process, peak_gib, show, timed
-from benchmarks.protocols import cross_modal, load_set, single_view
 from distimvh import IMVH
+from tests.public_data import cross_modal, load_set, single_view
 
 TABLE_1 = {24: (0.2504, 0.1948), 48: (0.2715, 0.2084), 64: (0.2719, 0.2168)}
 POSTER = {  # CIFAR-10, by bits: k-means anchors, then random ones.

@@ -13,10 +13,10 @@ import pyarrow.parquet as pq
 import zarr
 
 from benchmarks.common import against, best_times, in_process, show, timed
-from benchmarks.faults.s3 import Proxy, bucket
 from distimvh import ITQ, Index, open_vectors
 from distimvh.cache import CACHE
 from distimvh.locations import locate
+from tests.faults.s3 import Proxy, bucket
 
 DIM, GROUP_ROWS, N_PARTS, LATENCY, DEPTH = 128, 40, 100, 0.02, 100
 VECTORS = np.random.default_rng(0).standard_normal((100_000, DIM), np.float32)

@@ -17,7 +17,7 @@ from benchmarks.common import against, best_time, best_times, in_process, load, 
 from benchmarks.scan import faiss_levels
 from distimvh import ITQ, Index
 from distimvh.cache import CACHE
-from distimvh.index.kinds import radius as within
+from distimvh.index.kinds.hamming import radius as within
 
 N = 1_000_000
 FILTER_REPEATS = 15  # For us and for each of FAISS's settings, after one run to warm up.

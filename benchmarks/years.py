@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import against, random_codes, show, timed
-from benchmarks.faults import s3
 from distimvh import ITQ, Index
 from distimvh.cache import CACHE
 from distimvh.locations import locate
+from tests.faults import s3
 
 Rows = Iterator[dict[str, Any]]
 DIM, SMALL_ADD = 32, 100

@@ -1,50 +1,22 @@
-"""Every `python` and `console` block in the docs runs, page by page, in a folder that holds the files they name."""
+"""The examples of today's docs and of the last release's run, links lead somewhere, and the reference is whole."""
 
 import re
-import shlex
-from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pytest
-from helpers import blobs, run
+from doc_examples import NEEDS_AN_ENCODER, ROOT, page_name, pages, pages_to_run, run_examples, write_inputs
 
 import distimvh
 from distimvh.cli import cli
 from distimvh.hashers.methods import METHODS
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "deploy/README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-NEEDS_AN_ENCODER = ROOT / "docs/from-text.md"  # test_from_text.py runs it.
-EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text()) and page != NEEDS_AN_ENCODER]
+PAGES = pages(ROOT)
 
 
-def write_examples():
-    (X, labels), (text, _) = blobs(700, 32), blobs(600, 10, seed=1)
-    for name, rows in {"vectors": X[:600], "queries": X[600:620], "today": X[620:]}.items():
-        np.save(name, rows)
-    for name, rows in {"labels": labels[:600], "query-labels": labels[600:620]}.items():
-        pd.DataFrame({"label": rows}).to_csv(f"{name}.csv", index=False)
-    for name, rows in {"items": np.arange(600), "today": np.arange(590, 670)}.items():
-        pd.DataFrame({"id": [f"{n:03}" for n in rows], "year": 2000 + rows % 26}).to_csv(f"{name}.csv", index=False)
-    Path("gone.txt").write_text("001\n002\n")
-    np.savez("pairs.npz", image=X[:600], text=text, labels=labels[:600])
-
-
-@pytest.mark.parametrize("page", EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in pages_to_run() if page.name != NEEDS_AN_ENCODER], ids=page_name)
 def test_examples_run(page, tmp_path, monkeypatch, client):
     monkeypatch.chdir(tmp_path)
-    write_examples()
-    names = {}
-    for kind, block in BLOCK.findall(page.read_text()):
-        block = block.replace("tcp://scheduler:8786", client.scheduler.address)
-        if kind == "python":
-            exec(block, names)
-        for line in block.replace("\\\n", "").splitlines() if kind == "console" else ():
-            program, *arguments = shlex.split(line, comments=True)
-            assert program == "distimvh"
-            run(*arguments)
+    write_inputs()
+    run_examples(page, client)
 
 
 def anchors(page):

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from benchmarks.faults import crashes, damage, each_write, stores, workers
-from benchmarks.faults.commands import CHANGES, OUTPUTS
 from distimvh import convert
 from distimvh.cli import cli
+from tests.faults import crashes, damage, each_write, stores, workers
+from tests.faults.commands import CHANGES, OUTPUTS
 
 
 def test_seeded_kills(tmp_path):

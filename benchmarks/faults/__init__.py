@@ -1,1 +1,1 @@
-"""The fault campaign. Each case raises unless the outcome is the clean answer or a clear error."""
+"""The whole fault campaign, of which the tests run a part. The cases are in tests/faults."""

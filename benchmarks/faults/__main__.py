@@ -14,8 +14,18 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.common import show
-from benchmarks.faults import crashes, damage, each_write, nearest, network, sources, stores, workers
-from benchmarks.faults.outcome import Outcome
+from benchmarks.faults import network
+from tests.faults import crashes, damage, each_write, sources, stores, workers
+from tests.faults.outcome import Outcome
+
+
+def kills_of_nearest(folder: Path) -> Outcome:
+    return crashes.seeded_kills(folder, 100, "nearest")
+
+
+def damage_to_nearest(folder: Path) -> Outcome:
+    return damage.every_file(folder, "nearest")
+
 
 CASES: dict[str, Callable[[Path], Outcome]] = {
     "changes to an index: a crash at each write": each_write.crashes_in_changes,
@@ -40,8 +50,8 @@ CASES: dict[str, Callable[[Path], Outcome]] = {
     "each file deleted, cut, flipped, swapped": damage.every_file,
     "sources rewritten, renamed, swapped, cut": sources.changing_sources,
     "1,000 searches": workers.flat_memory,
-    "nearest: kill -9": nearest.kills_of_nearest,
-    "nearest: each file harmed": nearest.damage_to_nearest,
+    "nearest: kill -9": kills_of_nearest,
+    "nearest: each file harmed": damage_to_nearest,
 }
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.faults.outcome import Outcome
-from benchmarks.faults.processes import wait_for
-from benchmarks.faults.s3 import environment
-from benchmarks.faults.scenario import X
 from distimvh import train
+from tests.faults.outcome import Outcome
+from tests.faults.processes import wait_for
+from tests.faults.s3 import environment
+from tests.faults.scenario import X
 
 HOSTS = {name: f"10.77.0.{number}" for number, name in enumerate(("s3", "scheduler", "w1", "w2", "driver"), 1)}
 SCHEDULER = f"tls://{HOSTS['scheduler']}:8786"

@@ -5,7 +5,6 @@ import pytest
 from helpers import blobs
 from scipy import sparse
 
-from benchmarks.protocols import cross_modal, load_set
 from distimvh import IMVH, Index, InputError, evaluate, make_hasher
 from distimvh.hashers.imvh import blocks, paper
 from distimvh.hashers.imvh.cuts import min_cut
@@ -13,6 +12,7 @@ from distimvh.hashers.imvh.energy import Distinctiveness, Schedule, Similarity, 
 from distimvh.hashers.linalg import cca, procrustes, signs
 from distimvh.metrics.relevance import label_counts, mean_average_precision
 from distimvh.sources.tables.label_files import as_labels
+from tests.public_data import cross_modal, load_set
 
 (IMAGE, LABELS), (TEXT, _) = blobs(300, 20), blobs(300, 8, seed=1, spread=0.4)
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from helpers import blobs
 
-from benchmarks.protocols import load_set
 from distimvh import IMVH, DistimvhWarning, InputError, load_model, make_hasher, train
 from distimvh.hashers.imvh import estimator
 from distimvh.hashers.imvh.features import prepare
@@ -12,6 +11,7 @@ from distimvh.hashers.imvh.regression import Ridge, Spectrum
 from distimvh.metrics.protocols import PROTOCOLS
 from distimvh.metrics.relevance import label_counts, mean_average_precision
 from distimvh.sources.tables.label_files import as_labels
+from tests.public_data import load_set
 
 (IMAGE, LABELS), (TEXT, _), (SOUND, _) = blobs(500, 20), blobs(500, 8, seed=1, spread=0.4), blobs(500, 12, seed=2)
 VIEWS = {"image": IMAGE, "text": TEXT, "sound": SOUND}

@@ -5,10 +5,10 @@ import http.client
 import numpy as np
 import pytest
 
-from benchmarks.faults.s3 import bucket
 from distimvh import convert
 from distimvh.locations import locate
 from distimvh.sources.vectors import as_vectors
+from tests.faults.s3 import bucket
 
 
 @pytest.fixture(scope="module")

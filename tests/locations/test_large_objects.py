@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from benchmarks.faults.s3 import bucket
 from distimvh import NotFoundError, SourceChangedError, StorageError
 from distimvh.locations import locate, remote
+from tests.faults.s3 import bucket
 
 DATA = np.random.default_rng(0).bytes(2500)
 TWO_PARTS = DATA * 2200

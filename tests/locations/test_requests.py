@@ -7,12 +7,12 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.faults.processes import free_port
-from benchmarks.faults.s3 import bucket
-from benchmarks.faults.stores import DISK_CALLS, failing_disk
 from distimvh import Index, InputError, NotFoundError, SourceChangedError, StorageError
 from distimvh.locations import locate, retries
 from distimvh.runners import make_runner
+from tests.faults.processes import free_port
+from tests.faults.s3 import bucket
+from tests.faults.stores import DISK_CALLS, failing_disk
 
 DATA = bytes(range(256)) * 8
 MORE_THAN_OBSTORE_TRIES = 6

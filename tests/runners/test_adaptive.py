@@ -9,9 +9,9 @@ import pytest
 from distributed import Client, LocalCluster
 from helpers import assert_same, summary
 
-from benchmarks.faults.processes import wait_for
 from distimvh import Index
 from distimvh.runners import make_runner, watch
+from tests.faults.processes import wait_for
 
 
 @pytest.fixture(scope="module")

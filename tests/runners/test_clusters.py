@@ -10,13 +10,13 @@ import pytest
 from helpers import flip_bit, run, summary
 from test_sources import FORMS, V
 
-from benchmarks.faults.processes import Cluster
-from benchmarks.faults.s3 import SECRET, bucket
 from distimvh import ClusterError, DamagedError, Index, InputError, NotFoundError, convert, load_model
 from distimvh.locations import locate
 from distimvh.runners import make_runner, worker
 from distimvh.runners.connect import local_cluster
 from distimvh.sources.vectors import as_vectors
+from tests.faults.processes import Cluster
+from tests.faults.s3 import SECRET, bucket
 
 
 def test_a_cluster_that_we_start_listens_on_loopback_only(client):

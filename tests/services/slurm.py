@@ -15,7 +15,7 @@ import psutil
 from debian import output_of, unpacked
 from environments import seeing_the_checkout
 
-from benchmarks.faults.processes import wait_for
+from tests.faults.processes import wait_for
 
 PACKAGES = ["slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins", "munge"]
 CORES = 2

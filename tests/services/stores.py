@@ -12,8 +12,8 @@ from unittest.mock import patch
 import boto3
 from azure.storage.blob import ContainerClient
 
-from benchmarks.faults.processes import free_port, wait_for
-from benchmarks.faults.s3 import environment
+from tests.faults.processes import free_port, wait_for
+from tests.faults.s3 import environment
 
 BUCKET = "bucket"
 

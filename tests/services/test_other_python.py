@@ -5,8 +5,8 @@ import subprocess
 import pytest
 from environments import other_python
 
-from benchmarks.faults.processes import Cluster, wait_for
 from distimvh import ClusterError, Index
+from tests.faults.processes import Cluster, wait_for
 
 
 def test_it_is_named_and_left_running(services_folder, index, path, Q, tmp_path):

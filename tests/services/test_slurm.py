@@ -9,8 +9,8 @@ import pytest
 from environments import CHECKOUT
 from slurm import CORES, one_node
 
-from benchmarks.faults.processes import wait_for
 from distimvh import Index
+from tests.faults.processes import wait_for
 
 DRIVERS = Path(__file__).with_name("drivers.py")
 RECORD_THE_WORKER = """

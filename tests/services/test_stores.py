@@ -11,11 +11,11 @@ import pytest
 from life import check_life
 from stores import azurite, minio
 
-from benchmarks.faults.s3 import Proxy
 from distimvh import Index, SourceChangedError, StorageError, convert
 from distimvh.locations import locate
 from distimvh.runners.connect import local_cluster
 from distimvh.sources.vectors import as_vectors
+from tests.faults.s3 import Proxy
 
 SERVERS = {
     "minio": (minio, "minio", "`make test-services` gets it with micromamba"),

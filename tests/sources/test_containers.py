@@ -11,12 +11,12 @@ from ml_dtypes import bfloat16
 from test_binary_forms import write_bfloat16_zarr
 from test_formats import mutations
 
-from benchmarks.faults.s3 import bucket
 from distimvh import InputError
 from distimvh.locations import locate
 from distimvh.sources.formats.zarr_chunks import ChunkFiles
 from distimvh.sources.formats.zarr_rows import row_layout
 from distimvh.sources.vectors import as_vectors
+from tests.faults.s3 import bucket
 
 V = np.arange(1, 201, dtype=np.float32).reshape(20, 10)
 

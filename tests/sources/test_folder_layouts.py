@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks.faults.s3 import bucket
 from distimvh import InputError, NotFoundError, open_vectors
 from distimvh.locations import locate
 from distimvh.sources.vectors import as_vectors
+from tests.faults.s3 import bucket
 
 V = np.arange(36, dtype=np.float32).reshape(12, 3)
 

@@ -11,10 +11,10 @@ import pytest
 import scipy
 from h5py import h5d, h5p, h5s, h5t
 
-from benchmarks.faults.s3 import bucket
 from distimvh import DistimvhError, Index, InputError, open_vectors
 from distimvh.locations import locate
 from distimvh.sources.vectors import as_vectors
+from tests.faults.s3 import bucket
 
 V = np.random.default_rng(0).integers(1, 16, (40, 6)).astype("f4")
 HALVES = {"a.h5": np.s_[:20], "b.h5": np.s_[20:]}

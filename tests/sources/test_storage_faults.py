@@ -9,13 +9,13 @@ import pytest
 import zarr
 from test_sources import FORMS, V
 
-from benchmarks.faults.s3 import bucket
-from benchmarks.faults.stores import failing_disk
 from distimvh import SourceChangedError, StorageError
 from distimvh.cache import CACHE
 from distimvh.locations import locate
 from distimvh.locations.retries import retrying_for
 from distimvh.sources.vectors import as_vectors
+from tests.faults.s3 import bucket
+from tests.faults.stores import failing_disk
 
 
 @pytest.fixture(scope="module")

@@ -6,11 +6,11 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import as_items
 
-from benchmarks.faults.s3 import bucket
 from distimvh import InputError
 from distimvh.locations import locate
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.vectors import as_vectors
+from tests.faults.s3 import bucket
 
 TABLE = pa.table({"id": ["a", "b"], "label": [0, 1], "v": [[1.0, 2.0], [3.0, 4.0]]})
 LAYOUTS = {

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 from helpers import run, summary
 
-from benchmarks.faults.s3 import bucket
 from distimvh import Index, InputError, open_vectors
 from distimvh.cache import CACHE
 from distimvh.locations import locate
@@ -18,6 +17,7 @@ from distimvh.sources.base import Options
 from distimvh.sources.codes import as_codes
 from distimvh.sources.formats import arrow
 from distimvh.sources.vectors import as_vectors
+from tests.faults.s3 import bucket
 
 V = np.random.default_rng(5).normal(size=(120, 12)).astype(np.float32)
 V[V < -0.5] = 0

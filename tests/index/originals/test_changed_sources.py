@@ -10,14 +10,14 @@ import pytest
 from format_1 import in_format
 from helpers import run, true_distances
 
-from benchmarks.faults.s3 import bucket
-from benchmarks.faults.sources import forge, save
 from distimvh import ExistsError, Index, InputError, SourceChangedError, convert, open_vectors
 from distimvh.cache import CACHE
 from distimvh.index.search import batches
 from distimvh.index.write import build, encode
 from distimvh.sources.base import Source
 from distimvh.sources.vectors import as_vectors
+from tests.faults.s3 import bucket
+from tests.faults.sources import forge, save
 
 both_formats = pytest.mark.parametrize("number", [1, 2], ids=["format 1", "format 2"])
 

@@ -5,10 +5,10 @@ import pytest
 import zarr
 from helpers import blobs
 
-from benchmarks.faults.s3 import bucket
 from distimvh import ITQ, Index, SourceChangedError
 from distimvh.cache import CACHE
 from distimvh.locations import locate
+from tests.faults.s3 import bucket
 
 DEPTH = 20
 VECTORS = blobs(20_000, 64)[0]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.faults.sources import live
+from tests.faults.sources import live
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import psutil
 
-from benchmarks.faults.outcome import Outcome
-from benchmarks.faults.processes import CONTEXT, Cluster, start, wait_for
-from benchmarks.faults.scenario import ALL_STEPS, Scenario, X, perform
 from distimvh import IMH, DistimvhError, Index
+from tests.faults.outcome import Outcome
+from tests.faults.processes import CONTEXT, Cluster, start, wait_for
+from tests.faults.scenario import ALL_STEPS, Scenario, X, perform
 
 CLEAR_ERROR = 3
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.faults.outcome import Outcome
-from benchmarks.faults.s3 import bucket
 from distimvh import ITQ, Index, InputError, NotFoundError, SourceChangedError
 from distimvh.locations import locate
 from distimvh.progress import listening
+from tests.faults.outcome import Outcome
+from tests.faults.s3 import bucket
 
 _ROWS, _DIM = 12, 8
 _CLEAR_ERRORS = (SourceChangedError, InputError, NotFoundError)

@@ -20,12 +20,12 @@ from unittest.mock import patch
 
 from click.testing import CliRunner
 
-from benchmarks.faults.commands import CHANGES, OUT, OUTPUTS, Command, write_inputs
-from benchmarks.faults.contents import Contents
-from benchmarks.faults.outcome import Outcome
 from distimvh.cache import CACHE
 from distimvh.cli import cli
 from distimvh.locations.base import _can_commit
+from tests.faults.commands import CHANGES, OUT, OUTPUTS, Command, write_inputs
+from tests.faults.contents import Contents
+from tests.faults.outcome import Outcome
 
 _FORKS = multiprocessing.get_context("fork")
 _DONE, _CLEAR_ERROR, _CRASHED = 0, 3, 9

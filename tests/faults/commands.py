@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.faults.contents import (
+from tests.faults.contents import (
     Contents,
     Rule,
     all_or_nothing,

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.common import folder_from
 from distimvh import make_hasher
 from distimvh.metrics.protocols import PROTOCOLS
 from distimvh.metrics.relevance import label_counts, mean_average_precision
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.tables.labels import Labels
+from tests.data_folders import folder_from
 
 VIEWS = {
     "wiki": ("image", "text"),

@@ -9,18 +9,18 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.common import random_codes
-from benchmarks.faults.outcome import Outcome
-from benchmarks.faults.processes import Cluster
-from benchmarks.faults.scenario import Scenario, X
 from distimvh import Index
+from tests.faults.outcome import Outcome
+from tests.faults.processes import Cluster
+from tests.faults.scenario import Scenario, X
 
 DEADLINE = 12
 
 
 def lost_worker(folder: Path) -> Outcome:
-    queries, slowest = random_codes(30_000, 64, 1), 0.0
-    expected = Index.from_codes(random_codes(400_000, 64, 0), folder / "i").search_codes(queries).rows
+    queries, codes = np.split(np.random.default_rng(0).integers(0, 256, (430_000, 8), np.uint8), [30_000])
+    slowest = 0.0
+    expected = Index.from_codes(codes, folder / "i").search_codes(queries).rows
     signs = signal.SIGKILL, signal.SIGSTOP
     for sign in signs:
         with Cluster() as cluster:

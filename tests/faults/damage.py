@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from benchmarks.faults.outcome import Outcome
-from benchmarks.faults.scenario import Scenario, answers
 from distimvh import DamagedError, Index
 from distimvh.cache import CACHE
+from tests.faults.outcome import Outcome
+from tests.faults.scenario import Scenario, answers
 
 _UNREFERENCED = ("receipts", "started", "latest")
 

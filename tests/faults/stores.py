@@ -18,12 +18,12 @@ from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.faults.outcome import Outcome
-from benchmarks.faults.s3 import SECRET, Fault, bucket
-from benchmarks.faults.scenario import STEPS, Scenario, X, perform, state
 from distimvh import Index, SourceChangedError, StorageError, convert, open_vectors, train
 from distimvh.cache import CACHE
 from distimvh.locations import locate
+from tests.faults.outcome import Outcome
+from tests.faults.s3 import SECRET, Fault, bucket
+from tests.faults.scenario import STEPS, Scenario, X, perform, state
 
 DISK_CALLS = ("stat", "listdir", "scandir", "open", "pread", "preadv", "fsync", "replace", "link", "mkdir", "unlink")
 _FAULTS = (503, "cut off", "reset", "no reply", 500, 429, "stored, then 500")

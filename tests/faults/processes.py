@@ -11,7 +11,7 @@ from typing import Any, Self
 from distributed import Client, Scheduler, Worker
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["benchmarks.faults.warm"])
+CONTEXT.set_forkserver_preload(["tests.faults.warm"])
 
 
 def free_port() -> int:

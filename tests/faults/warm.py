@@ -10,7 +10,7 @@ from distimvh.encoding.encoder import Encoder
 from distimvh.sources.vectors import as_vectors
 
 for name in (
-    "benchmarks.faults.crashes",
+    "tests.faults.crashes",
     "distimvh.index.write.new_items",
     "distimvh.index.rows.selection",
     "pandas",
