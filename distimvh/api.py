@@ -38,10 +38,10 @@ if TYPE_CHECKING:
 
 
 class Index:
-    """A stored index, at one version until this handle writes or is refreshed. Make one with `build` or `open`.
+    """One version of a stored index. Get an `Index` from `build` or `open`; a write or `refresh` moves it on.
 
-    Work runs on `n_threads` threads (all allowed cores by default), or on the Dask cluster of `client`, where it
-    fails after `deadline` seconds without workers or progress. Failing storage is retried for as long.
+    Work runs on `n_threads` threads (all allowed cores by default), or on the Dask cluster of `client`. A call fails
+    after `deadline` seconds in which the storage is down, or the cluster has no workers or finishes no task.
     """
 
     def __init__(self, handle: Handle, _outcome: Outcome | None = None) -> None:
@@ -72,16 +72,18 @@ class Index:
         deadline: float | None = None,
         **params: Any,
     ) -> Self:
-        """Encode `source` with `model`: a fitted hasher, a loaded model or a model file.
+        """Encode `source` into a new index at `path`.
 
-        With `method` in its place, a model is first trained as by `train`, and a rerun keeps it. With neither, the
-        method is "nearest".
+        `model` is a fitted hasher, a loaded model or a model file. Without a model, `method` is first trained as by
+        `train`, and a rerun reuses the result. The default method is "nearest", an inverted file (IVF) of quantised
+        residuals.
 
-        An interrupted build resumes and a finished one does nothing. A different index at `path` is an error unless
-        `overwrite`, which commits a new version. `metric` ("l2", "cosine" or "ip") is the one for re-ranking,
-        and a model that is trained for "cosine" ignores length.
-        `items` is a table with one row per vector: an `id` column and any others. By default it is `source` itself,
-        if that is a table with ids; `no_items` leaves those behind.
+        An interrupted build resumes, and a finished build does nothing. A different index at `path` is an error unless
+        `overwrite`, which commits a new version. `metric` ("l2", "cosine" or "ip") is the distance between vectors; a
+        model that is trained for "cosine" ignores their lengths.
+
+        `items` is a table with one row per vector: an `id` column and any others. If `source` is a table with ids, its
+        own columns are the default items, and `no_items` leaves them behind.
         """
         root, runner = locate(path), make_runner(client, n_threads, deadline)
         if model is not None and method is not None:
@@ -157,10 +159,10 @@ class Index:
         n_threads: int | None = None,
         deadline: float | None = None,
     ) -> Self:
-        """Open the newest version.
+        """Open the newest version of the index at `path`.
 
-        `sources` is one source or a list of them, to re-rank from in place of the recorded files. They are matched
-        to the index's rows by content.
+        `sources` is a source, or a list of sources, to re-rank from in place of the recorded files. Each source is
+        matched to the index's rows by its content.
         """
         handle = Handle.open(path, make_runner(client, n_threads, deadline))
         if sources is not None:
@@ -177,21 +179,23 @@ class Index:
 
     @property
     def version(self) -> int:
+        """The number of the version that this `Index` reads. Each commit adds one."""
         return self._handle.manifest.version
 
     @property
     def n_bits(self) -> int:
+        """The length of a row's code, in bits."""
         return self._handle.manifest.settings.n_bits
 
     @property
     @obeys_own_deadline
     def model(self) -> Model | None:
-        """The model that made the codes; None if they were made elsewhere."""
+        """The model that made the codes, or None for an index of codes that were made elsewhere."""
         return self._handle.snapshot.model if self._handle.manifest.settings.model else None
 
     @obeys_own_deadline
     def refresh(self) -> Self:
-        """Move to the newest version."""
+        """Move to the index's newest version, and return this `Index`."""
         self._handle.refresh()
         return self
 
@@ -220,27 +224,28 @@ class Index:
         output: PathLike | None = None,
         overwrite: bool = False,
     ) -> Hits | None:
-        """The k nearest rows of each query, by (estimated or Hamming distance, row).
+        """Return the k nearest rows of each query, ordered by (estimated or Hamming distance, row).
 
         Parameters
         ----------
         view : str, default the index's own
             The view that the queries come from.
         rerank : int
-            Take this many, and order them by (distance, row) in the index's metric. For queries of another view, the
+            Take this many candidates, and order them by (exact distance, row). For queries of another view, the
             distance is the negated inner product of the two views' real values, which `Model.embed` gives.
         probes : int
-            The cells that each query visits, in place of `recall`. For imh-cells the default is 1 in 64.
+            How many inverted lists each query probes (FAISS's `nprobe`), in place of `recall`. For imh-cells, how many
+            cells: by default one in 64, and at least 8.
         recall : float, default 0.95
-            For nearest, the share of the true k nearest rows to find, as a mean over queries.
+            For "nearest", the share of the true k nearest rows to find, as a mean over queries.
         per : name of an item column
             Return the best row of each of the k best groups, which are the rows that share a value. Each null or NaN
             is a group of its own. `rerank` then counts groups.
         where : pyarrow expression, text such as "year>2020" or "kind in cat,dog", or a list of them
-            Only rows whose items pass are ranked. If none does, a warning is logged.
+            Only rows whose items pass are ranked. If no row passes, a warning is logged.
         columns : names of item columns to return beside the ids
         ids, rows
-            Stored items to use in place of `queries`. Each is left out of its own results.
+            Stored items to use in place of `queries`. Each item is left out of its own results.
         codes
             Queries that are codes already, as in `search_codes`.
         query_items : a table with an `id` for each query, which the hits then carry
@@ -273,9 +278,9 @@ class Index:
         codes: Any = None,
         query_items: Any = None,
     ) -> Iterator[Hits]:
-        """`search`, a batch of queries at a time and in order, so that memory does not grow with their number.
+        """Yield the hits of `search` a batch of queries at a time, in order, so that memory stays bounded.
 
-        All batches come from the version that the handle has now. `codes` are queries as in `search_codes`.
+        All batches come from the version that this `Index` reads at the time of the call.
         """
         asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
         request = _request(asked, view, where, columns, query_items)
@@ -293,7 +298,7 @@ class Index:
         where: Any = None,
         columns: str | Sequence[str] | None = None,
     ) -> Hits:
-        """Like `search`, for queries that are codes already, in any form that `from_codes` takes."""
+        """Search as `search` does, with queries that are codes already, in any form that `from_codes` takes."""
         request = Request(codes_for(self._handle.snapshot, codes), None, where, columns)
         return pipeline.gather(plan_nearest(self._handle, request, k, per=per))
 
@@ -354,7 +359,7 @@ class Index:
         query_items: Any = None,
         max_matches: int = MAX_MATCHES,
     ) -> Iterator[Matches]:
-        """`within`, a batch of queries at a time. `max_matches` holds for each batch."""
+        """Yield the matches of `within` a batch of queries at a time. `max_matches` holds for each batch."""
         request = _request(self._lookup_queries(view, queries, ids, rows, codes), view, where, columns, query_items)
         return pipeline.run(self._plan_lookup(request, radius, max_distance, recall, max_matches))
 
@@ -375,9 +380,10 @@ class Index:
         output: PathLike | None = None,
         overwrite: bool = False,
     ) -> Hits | None:
-        """Every live row's k nearest others, in row order. `query_rows` says whose they are, and `to_sparse` too.
+        """Return the k nearest other rows of every live row, in row order.
 
-        `where` limits both the rows and their neighbours. The other options are as in `search`.
+        `Hits.query_rows` names the row of each line, and `Hits.to_sparse` gives the graph as a matrix. `where` limits
+        both the rows and their neighbours. The other options are as in `search`.
         """
         from distimvh.jobs.graph import make_graph
 
@@ -397,17 +403,17 @@ class Index:
         output: PathLike | None = None,
         overwrite: bool = False,
     ) -> Any:
-        """The rows that lie near a kept, earlier row: a pyarrow table of row, id, kept_row, kept_id and distance.
+        """Find the rows near a kept, earlier row. Returns a pyarrow table: row, id, kept_row, kept_id and distance.
 
         Parameters
         ----------
         max_distance : float
-            In the index's metric, for nearest. Distances are confirmed in the source; without it they are estimates.
+            In the index's metric, for "nearest". Distances are exact, or estimates if the source is gone.
         radius : int
             In bits, for codes in one Hamming space.
         where : a filter as in `search`, which limits the rows
         since : a version
-            Check only the rows that were added after it, and take all older live rows as kept.
+            Check only the rows that were added after this version, and take all older live rows as kept.
         delete : bool
             Also delete the duplicates, in one commit.
         max_drop : float
@@ -423,7 +429,7 @@ class Index:
 
     @obeys_own_deadline
     def get(self, *, ids: Any = None, rows: Any = None, where: Any = None) -> "Records":
-        """The codes and items of these ids or rows, in the order given; or of the rows that pass `where`."""
+        """Return the codes and items of `ids` or `rows`, in the order given; or of the rows that pass `where`."""
         from distimvh.index.rows.fetch import fetch_records
 
         snapshot, found = self._handle.snapshot, self._rows(ids, rows, where)
@@ -442,20 +448,21 @@ class Index:
         sync: bool = False,
         max_drop: float = 0.5,
     ) -> int:
-        """Append a source, encoded by the index's own model. Returns the number of rows added.
+        """Append `source`, encoded by the index's own model, and return the number of rows added.
 
-        An id that exists is an error unless `upsert`, which deletes its old row. Adding the same content and items
-        again does nothing while all those rows live. A `batch` key replaces that rule: each is applied once, ever.
+        An id that exists is an error unless `upsert`, which deletes the id's old row. Adding the same vectors and items
+        again does nothing while all their rows are live. A `batch` key replaces that rule: each key is applied once,
+        ever.
 
-        Of a folder, only the files that the index lacks are added. `sync` also drops the rows of the folder's files
-        that are gone or rewritten, unless those are more than `max_drop` of all rows.
+        From a folder, only the files that the index lacks are added. `sync` also drops the rows of files that are gone
+        or rewritten, and fails if those rows are more than `max_drop` of all rows.
         """
         self._outcome = add(self._handle, source, items, AddOptions(upsert, batch, shard_rows, sync, max_drop))
         return self._outcome.rows
 
     @obeys_own_deadline
     def delete(self, *, ids: Any = None, rows: Any = None, where: Any = None, missing_ok: bool = False) -> int:
-        """Delete by id, row or filter, and return how many went. Other rows keep their numbers."""
+        """Delete rows by id, number or filter, and return how many were deleted. Other rows keep their numbers."""
         from distimvh.index.rows.selection import select
         from distimvh.index.write.delete import delete
 
@@ -464,10 +471,11 @@ class Index:
 
     @obeys_own_deadline
     def compact(self, *, shard_rows: int | None = None, min_deleted: float = 0.0) -> None:
-        """Drop deleted rows and merge small shards. No answer changes; `vacuum` then frees the space.
+        """Drop deleted rows and merge small shards. No answer changes; `vacuum` then frees the disk space.
 
-        A shard is kept as it is unless at least `min_deleted` of its rows are deleted, and one or more.
-        For nearest the share is that of all the rows whose cells are stored together, such as one build's.
+        Deleted rows cause their shard to be rewritten only if they are at least the share `min_deleted` of it. For
+        "nearest", the share is taken over all rows whose inverted lists are stored together, such as the rows of one
+        build.
         """
         self._outcome = compact(self._handle, shard_rows, min_deleted)
 
@@ -485,10 +493,10 @@ class Index:
         shard_rows: int | None = None,
         **params: Any,
     ) -> None:
-        """Encode the live rows again from their sources, with `model` or with one trained on a sample of them.
+        """Encode the live rows again from their sources, with `model` or with a model trained on a sample of the rows.
 
-        Training keeps the present model's method and settings, except for those given. `labels` has one per row
-        number. Row numbers, ids, items, deletions and the metric stay. An interrupted call resumes.
+        Training keeps the present model's method and settings, except for the settings given. `labels` has an entry for
+        each row number. Row numbers, ids, items, deletions and the metric stay. An interrupted call resumes.
         """
         from distimvh.workflows.retrain import retrain_index
 
@@ -497,15 +505,15 @@ class Index:
 
     @obeys_own_deadline
     def vacuum(self, older_than: str | float | timedelta = "7d") -> int:
-        """Remove the files of versions that were replaced this long ago (a number is seconds).
+        """Remove the files of versions that were replaced at least `older_than` ago, and return the bytes freed.
 
-        Returns the bytes freed.
+        The age is text such as "7d", a `timedelta`, or a number of seconds.
         """
         return vacuum(self._handle, older_than)
 
     @obeys_own_deadline
     def relink(self, *sources: Any) -> None:
-        """Record where source files have moved to. They are read once, and matched to batches by content."""
+        """Record where source files have moved to. Each source is read once, and matched to its rows by content."""
         snapshot = self._handle.snapshot
         with opening_again():
             opened = [open_like(snapshot.manifest.settings, rows_for(snapshot, source)) for source in sources]
@@ -513,9 +521,10 @@ class Index:
 
     @obeys_own_deadline
     def export(self, path: PathLike, *, overwrite: bool = False) -> list[str]:
-        """Write the live codes in row order: to Parquet with their rows and items, or to NAME.npy.
+        """Write the live codes in row order, and return the names of the files written.
 
-        Beside that go NAME.ids.npy if there are ids, and NAME.rows.npy if rows have been deleted. Returns the files.
+        A Parquet file also holds the row numbers and items. Beside NAME.npy go NAME.ids.npy if the index has ids, and
+        NAME.rows.npy if rows have been deleted.
         """
         from distimvh.index.upkeep.export import export
 
@@ -523,7 +532,7 @@ class Index:
 
     @obeys_own_deadline
     def verify(self, *, repair: bool = False) -> Verified:
-        """Read every file of this version. Raises `DamagedError`, naming each that is missing or changed.
+        """Read every file of this version. Raises `DamagedError`, which names each missing or changed file.
 
         With `repair`, damaged codes are first encoded again from their sources.
         """
@@ -560,7 +569,7 @@ class Index:
         self._outcome = Outcome(False, write_search(self._handle, plan, settings, output, overwrite))
 
     def _queries(self, view: str | None, **forms: Any) -> Source | np.ndarray:
-        """A source or live row numbers, from whichever one of `forms` was given."""
+        """Return the queries as a source or as live row numbers. Exactly one of `forms` must be given."""
         given = _given(**forms)
         if len(given) != 1:
             raise InputError(f"give one of {', '.join(forms)}")

@@ -27,7 +27,7 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
         except MemoryError as error:
             raise click.ClickException(f"out of memory ({error}); use a smaller sample, k or shard size") from error
-        except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        except BrokenPipeError:  # The reader, such as `head`, has stopped reading.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return None
         except OSError as error:

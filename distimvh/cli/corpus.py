@@ -33,7 +33,7 @@ def graph(index: str, output: str, compute: Compute, report: Report, **chosen: A
 @click.option("--delete", is_flag=True, help="Delete the duplicates, in one commit.")
 @click.option("--max-drop", type=SHARE, default=0.5, show_default=True, help="The share of rows that may be deleted.")
 @click.option("-o", "--output", metavar="FILE|FOLDER/", help="A .parquet, .csv or .jsonl file, or a folder of parts.")
-@click.option("--plots", metavar="FOLDER", help="Draw the histogram of distances there.")
+@click.option("--plots", metavar="FOLDER", help="Draw the histogram of distances in this folder.")
 @options.together(options.overwrite, options.compute, options.reported)
 def duplicates(index: str, compute: Compute, report: Report, **chosen: Any) -> None:
     """Find the rows that lie near a kept, earlier row."""

@@ -18,6 +18,8 @@ _LOG_SECONDS = 5.0
 
 
 class _Lines(logging.Handler):
+    """Writes each log record to standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
         click.echo(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
 
@@ -66,7 +68,7 @@ class Report:
 
 
 class _Bars:
-    """A bar for each open phase, in one display that lasts while there is any. Compiling opens one from any thread."""
+    """A progress bar for each open phase, all in one display. Any thread may open a bar, when a kernel compiles."""
 
     def __init__(self) -> None:
         self._display: Any = None
@@ -113,23 +115,27 @@ def _log_lines(name: str, total: int | None, unit: str) -> Iterator[Advance]:
     yield advance
 
 
-def _cell(value: Any) -> str:
+def _formatted(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.4f}" if abs(value) < 100 else f"{value:,.0f}"
     if isinstance(value, tuple):
-        return " × ".join(map(_cell, value))
+        return " × ".join(map(_formatted, value))
     return "-" if value is None else f"{value:,}" if type(value) is int else str(value)
 
 
 def table(rows: list[dict[str, Any]], indent: str = "") -> str:
-    """Plain aligned columns, never wrapped, so that a name can be copied from them."""
+    """Format rows as aligned columns. No line is wrapped, so that a name can be copied whole."""
     names = list(dict.fromkeys(name for row in rows for name in row))
-    cells = [[name.replace("_", " ") for name in names], *([_cell(row.get(name)) for name in names] for row in rows)]
+    cells = [
+        [name.replace("_", " ") for name in names],
+        *([_formatted(row.get(name)) for name in names] for row in rows),
+    ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(indent + "  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
 
 
 def outline(facts: dict[str, Any], indent: str = "") -> str:
+    """Format nested facts as indented `name: value` lines, with a table for each list of dicts."""
     lines = []
     for name, value in facts.items():
         label = f"{indent}{name.replace('_', ' ')}:"
@@ -137,8 +143,8 @@ def outline(facts: dict[str, Any], indent: str = "") -> str:
             lines += [label, outline(value, indent + "  ")]
         elif value and isinstance(value, list) and isinstance(value[0], dict):
             lines += [label, table(value, indent + "  ")]
+        elif isinstance(value, list | dict):
+            lines.append(f"{label} {', '.join(map(_formatted, value)) or '-'}")
         else:
-            lines.append(
-                f"{label} {', '.join(map(_cell, value)) or '-' if isinstance(value, list | dict) else _cell(value)}"
-            )
+            lines.append(f"{label} {_formatted(value)}")
     return "\n".join(lines)

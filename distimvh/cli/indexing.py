@@ -7,7 +7,7 @@ import click
 
 from distimvh.cli import options
 from distimvh.cli.display import Report, outline
-from distimvh.cli.options import SHARE, Compute, Reading, Training
+from distimvh.cli.options import SHARE, Compute, Reading, TrainingOptions
 from distimvh.errors import InputError
 from distimvh.hashers.methods import METHODS, NEAREST
 
@@ -18,7 +18,7 @@ _items = click.option("--items", metavar="TABLE", help="One row per vector: an i
 
 
 def finish(report: Report, path: str, index: "Index", changed: str, unchanged: str) -> None:
-    """Print what the index's last change did. `changed` may name the fields of its outcome in braces."""
+    """Print what the index's last change did. The text `changed` may name the fields of `Outcome` in braces."""
     from distimvh.locations import locate
 
     root, outcome = locate(path), asdict(index._outcome)
@@ -36,7 +36,7 @@ def finish(report: Report, path: str, index: "Index", changed: str, unchanged: s
 @click.option(
     "--method",
     type=click.Choice(list(METHODS), case_sensitive=False),
-    help="Train this on SOURCE first.  [default: nearest]",
+    help="Train this method on SOURCE first.  [default: nearest]",
 )
 @options.together(options.packed, _items)
 @click.option("--no-items", is_flag=True, help="Leave behind the ids and other columns of SOURCE.")
@@ -45,7 +45,13 @@ def finish(report: Report, path: str, index: "Index", changed: str, unchanged: s
 @click.option("--dry-run", is_flag=True, help="Print the shards, bytes and memory per worker, and write nothing.")
 @options.together(options.reading, options.compute, options.reported)
 def build(
-    source: str, index: str, training: Training, reading: Reading, compute: Compute, report: Report, **chosen: Any
+    source: str,
+    index: str,
+    training: TrainingOptions,
+    reading: Reading,
+    compute: Compute,
+    report: Report,
+    **chosen: Any,
 ) -> None:
     """Encode SOURCE into a new INDEX. Run it again to resume."""
     model, method, packed, view, metric = map(chosen.pop, ("model", "method", "packed", "view", "metric"))
@@ -79,7 +85,7 @@ def build(
 @click.argument("source")
 @_items
 @click.option("--upsert", is_flag=True, help="Replace the rows of ids that exist.")
-@click.option("--batch", metavar="KEY", help="A name for this add. Each is applied once, ever.")
+@click.option("--batch", metavar="KEY", help="A key for this add. Each key is applied once, ever.")
 @click.option("--sync", is_flag=True, help="Also drop the rows of this folder's files that are gone or rewritten.")
 @click.option("--max-drop", type=SHARE, default=0.5, show_default=True, help="The share of rows that --sync may drop.")
 @options.together(options.packed, options.shard_rows, options.reading, options.compute, options.reported)
@@ -109,7 +115,7 @@ def add(
 @click.option(
     "--where", multiple=True, metavar="COL=VALUE", help="A filter, as in search. All that are given must hold."
 )
-@click.option("--missing-ok", is_flag=True, help="Skip those that are unknown or already deleted.")
+@click.option("--missing-ok", is_flag=True, help="Skip ids and rows that are unknown or already deleted.")
 @options.together(options.compute, options.reported)
 def delete(
     index: str,
@@ -120,7 +126,7 @@ def delete(
     compute: Compute,
     report: Report,
 ) -> None:
-    """Delete rows. The others keep their numbers."""
+    """Delete rows. Other rows keep their numbers."""
     if bool(ids) + bool(rows) + bool(where) != 1:
         raise click.UsageError("give one of --ids, --rows and --where")
     from distimvh.sources.tables.items import read_ids, read_row_numbers
@@ -137,7 +143,7 @@ def delete(
 @click.option("--view", metavar="NAME", help="Which of that model's views the rows are.")
 @click.option("--method", type=click.Choice(list(METHODS), case_sensitive=False), help="[default: the index's own]")
 @options.together(options.training, options.shard_rows, options.compute, options.reported)
-def retrain(index: str, training: Training, compute: Compute, report: Report, **chosen: Any) -> None:
+def retrain(index: str, training: TrainingOptions, compute: Compute, report: Report, **chosen: Any) -> None:
     """Train on the live rows, and encode them again. Settings that are not given stay. Run it again to resume."""
     arguments = training.arguments(chosen["method"])
     if click.get_current_context().get_parameter_source("seed") is click.core.ParameterSource.DEFAULT:

@@ -21,7 +21,7 @@ _trials = options.together(
         multiple=True,
         metavar="NAME,...",
         callback=options.values,
-        help="Which to try.",
+        help="Methods to try.",
     ),
     click.option(
         "--bits", "n_bits", multiple=True, metavar="N,...", callback=options.values, help="Code lengths to try."
@@ -30,7 +30,7 @@ _trials = options.together(
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The library holds the defaults."""
+    """Return only the arguments that the user gave, so that the library's defaults apply to the rest."""
     return {name: value for name, value in arguments.items() if value not in (None, [], {})}
 
 

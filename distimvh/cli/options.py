@@ -24,6 +24,8 @@ SHARE = click.FloatRange(0, 1)
 
 
 def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Combine several click options into one decorator. Help lists the options in the order given."""
+
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -48,6 +50,8 @@ def _bundled(name: str, kind: Any, *options: Callable[[Command], Command]) -> Ca
 
 @dataclass(frozen=True)
 class Compute:
+    """The options that say where a command's work runs."""
+
     scheduler: str | None
     workers: int | None
     threads: int | None
@@ -59,7 +63,7 @@ class Compute:
 
     @contextmanager
     def arguments(self) -> Iterator[dict[str, Any]]:
-        """Those by which the library's functions choose a runner."""
+        """Yield the library's `client`, `n_threads` and `deadline`, keeping any cluster open meanwhile."""
         from distimvh.locations.retries import retrying_for
 
         with retrying_for(self.deadline), ExitStack() as stack:
@@ -78,6 +82,7 @@ class Compute:
 
     @contextmanager
     def opened(self, path: str) -> Iterator["Index"]:
+        """Yield the index at `path`, open on the chosen threads or cluster."""
         from distimvh.api import Index
 
         if self.scheduler or self.workers:
@@ -104,6 +109,8 @@ compute = _bundled(
 
 @dataclass(frozen=True)
 class Reading:
+    """The options that say how a command reads its source files."""
+
     allow_missing_chunks: bool
     by_column: bool
     header: bool | None
@@ -135,7 +142,7 @@ class Reading:
         return as_codes(path, n_bits, options=self.options)
 
     def rows_for(self, index: "Index", path: str, *, packed: bool = False) -> "Source":
-        """Codes if they are `packed` or the index has no model, and else vectors."""
+        """Open `path` as rows for `index`: as codes if `packed` or if the index has no model, and else as vectors."""
         from distimvh.index.originals.reading import codes_for, options_for
         from distimvh.sources.vectors import as_array
 
@@ -164,9 +171,7 @@ reading = _bundled(
         metavar="COLUMN",
         help="Leave this column out of the vectors: a heading, a number from 0 or a pattern. May be repeated.",
     ),
-    click.option(
-        "--keep-column", multiple=True, metavar="COLUMN", help="Make a doubtful column a dimension, likewise."
-    ),
+    click.option("--keep-column", multiple=True, metavar="COLUMN", help="Make this ambiguous column a dimension."),
 )
 
 
@@ -183,7 +188,7 @@ def reported(command: Command) -> Command:
 
 
 def pairs(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
-    """A callback for repeatable NAME=VALUE options."""
+    """Parse a repeatable NAME=VALUE option into a dict. This is a click callback."""
     found: dict[str, str] = {}
     for text in texts:
         name, equals, value = text.partition("=")
@@ -194,7 +199,7 @@ def pairs(context: click.Context, parameter: click.Parameter, texts: tuple[str, 
 
 
 def setting(text: str) -> Any:
-    """A number, a truth value or JSON; a comma-separated list of them; or else text."""
+    """Parse an option's value as a number, a truth value, JSON, a comma-separated list, or else plain text."""
     try:
         return json.loads({"true": "true", "false": "false", "none": "null"}.get(text.lower(), text))
     except ValueError:
@@ -202,7 +207,7 @@ def setting(text: str) -> Any:
 
 
 def values(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> list[Any]:
-    """A callback for options that repeat, or take a comma-separated list."""
+    """Parse an option that repeats, or takes a comma-separated list, into one list. This is a click callback."""
     return [setting(part.strip()) for text in texts for part in text.split(",")]
 
 
@@ -241,7 +246,9 @@ rerank = together(
         metavar="N",
         help="Order the top N by true distance or, across views, by real values.",
     ),
-    click.option("--probes", type=POSITIVE, metavar="N", help="The cells to visit, for nearest and imh-cells."),
+    click.option(
+        "--probes", type=POSITIVE, metavar="N", help="Inverted lists to probe (nprobe), or cells of imh-cells."
+    ),
     click.option(
         "--recall",
         type=click.FloatRange(0, 1, min_open=True),
@@ -252,7 +259,9 @@ rerank = together(
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingOptions:
+    """The options that say how a command trains a model."""
+
     bits: int | None
     sample: int | None
     labels: str | None
@@ -260,7 +269,7 @@ class Training:
     params: dict[str, Any]
 
     def arguments(self, method: str | None) -> dict[str, Any]:
-        """Those of the library's `train`."""
+        """Return these options as keyword arguments of the library's `train`."""
         if method and self.params:
             from distimvh.hashers.methods import make_hasher
 
@@ -270,7 +279,7 @@ class Training:
 
 training = _bundled(
     "training",
-    Training,
+    TrainingOptions,
     click.option(
         "--bits",
         type=click.IntRange(1, MAX_NEAREST_BITS),

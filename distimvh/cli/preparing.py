@@ -6,7 +6,7 @@ import click
 
 from distimvh.cli import options
 from distimvh.cli.display import Report, outline
-from distimvh.cli.options import Compute, Reading, Training
+from distimvh.cli.options import Compute, Reading, TrainingOptions
 from distimvh.hashers.methods import METHODS
 
 _NEXT_STEPS = """
@@ -88,7 +88,7 @@ def train(
     views: dict[str, str],
     method: str | None,
     output: str,
-    training: Training,
+    training: TrainingOptions,
     metric: str,
     overwrite: bool,
     reading: Reading,

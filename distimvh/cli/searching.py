@@ -23,10 +23,10 @@ _STANDARD_INPUT = "-"
 @click.argument("queries", required=False)
 @click.option("-k", type=POSITIVE, help="Hits per query.  [default: 10]")
 @click.option("--radius", type=click.IntRange(0), help="Find every row within this Hamming distance instead.")
-@click.option("--max-distance", type=float, metavar="D", help="The same in the index's metric, for nearest.")
-@click.option("--max-matches", type=POSITIVE, default=MAX_MATCHES, help="Their limit, per batch of queries.")
+@click.option("--max-distance", type=float, metavar="D", help="As --radius, but in the metric of a nearest index.")
+@click.option("--max-matches", type=POSITIVE, default=MAX_MATCHES, help="The most matches per batch of queries.")
 @click.option("--like", multiple=True, metavar="ID", help="Query with a stored item, and leave it out of its results.")
-@click.option("--like-row", multiple=True, type=click.IntRange(0), metavar="ROW", help="The same, by row number.")
+@click.option("--like-row", multiple=True, type=click.IntRange(0), metavar="ROW", help="As --like, but by row number.")
 @options.together(options.packed, options.query_view, options.rerank)
 @click.option("--per", metavar="COLUMN", help="One row per value of this column; -k and --rerank then count values.")
 @options.where
@@ -109,7 +109,7 @@ def _serve(
 
 
 def _given(chosen: dict[str, Any], *names: str) -> dict[str, Any]:
-    """Take these options out of `chosen`, and return those that were given."""
+    """Remove the options `names` from `chosen`, and return the values that the user gave."""
     return {name: value for name in names if (value := chosen.pop(name)) is not None}
 
 
