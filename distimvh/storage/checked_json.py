@@ -7,7 +7,7 @@ is neither damage nor ours to drop.
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass
 from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
@@ -30,9 +30,14 @@ def damaged(location: object, problem: str, remedy: str = "restore it from a cop
     return DamagedError(f"{location}: {problem}; {remedy}")
 
 
+def _key(field: Field[Any]) -> str:
+    """A field's key in JSON: its name, unless its metadata gives another."""
+    return field.metadata.get("key", field.name)
+
+
 def plain(value: Any) -> Any:
     if is_dataclass(value):
-        return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+        return {_key(field): plain(getattr(value, field.name)) for field in fields(value)}
     return [plain(item) for item in value] if isinstance(value, tuple) else value
 
 
@@ -77,6 +82,7 @@ def _interpreting(location: object) -> Iterator[None]:
 
 _hints: Any = cache(get_type_hints)
 _is_record: Any = cache(is_dataclass)
+_names_by_key: Any = cache(lambda record: {_key(field): field.name for field in fields(record)})
 
 
 def _typed(kind: Any, value: Any) -> Any:
@@ -87,9 +93,12 @@ def _typed(kind: Any, value: Any) -> Any:
     if _is_record(kind):
         if hasattr(kind, "upgraded"):  # It takes the fields that any release wrote to today's.
             value = kind.upgraded(value)
-        if unknown := value.keys() - _hints(kind).keys():
+        names = _names_by_key(kind)
+        if unknown := value.keys() - names.keys():
             raise UnknownContentError(f"a field {min(unknown)!r}")
-        return kind(**{name: _typed(_hints(kind)[name], item) for name, item in value.items()})
+        return kind(**{names[key]: _typed(_hints(kind)[names[key]], item) for key, item in value.items()})
+    if kind is Any:
+        return value
     inner = get_args(kind)
     if isinstance(kind, UnionType):
         return None if value is None else _typed(inner[0], value)

@@ -1,7 +1,7 @@
 """What one version of an index consists of."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from distimvh.kernels.rerank import METRICS
 from distimvh.limits import MAX_NEAREST_BITS, MAX_ROWS
@@ -9,6 +9,7 @@ from distimvh.migrate.readings import upgraded_batch
 from distimvh.sources.base import Options, Origin
 from distimvh.storage.checked_json import NEWEST_FORMAT, UnknownContentError
 
+KIND_FOLDER = "cells"  # Where a kind keeps its sidecars and its calibration.
 _NAME = re.compile(r"[0-9a-f-]+")
 
 
@@ -122,8 +123,8 @@ class SegmentRef:
 
 
 @dataclass(frozen=True)
-class LayerRef:
-    """The records, stored by cell, of the rows from `first_row` to `stop_row`."""
+class SidecarRef:
+    """The files that a kind keeps outside the segments for the rows from `first_row` to `stop_row`."""
 
     name: str
     digest: str
@@ -150,7 +151,7 @@ class CalibrationRef:
 
     @property
     def path(self) -> str:
-        return f"cells/{self.name}/recall"
+        return f"{KIND_FOLDER}/{self.name}/recall"
 
 
 @dataclass(frozen=True)
@@ -201,7 +202,7 @@ class DroppedRows:
 
 @dataclass(frozen=True)
 class Manifest:
-    """Its segments, batches and layers are ledgers: the older entries lie in pages, and only the latest in here."""
+    """Its segments, batches and sidecars are ledgers: the older entries lie in pages, and only the latest in here."""
 
     settings: Settings
     lineage: str  # Changes when a build replaces the index, and its row numbers with it.
@@ -209,8 +210,8 @@ class Manifest:
     latest_segments: tuple[SegmentRef, ...] = ()
     batch_pages: tuple[Page, ...] = ()
     latest_batches: tuple[Batch, ...] = ()
-    layer_pages: tuple[Page, ...] = ()
-    latest_layers: tuple[LayerRef, ...] = ()
+    sidecar_pages: tuple[Page, ...] = field(default=(), metadata={"key": "layer_pages"})
+    latest_sidecars: tuple[SidecarRef, ...] = field(default=(), metadata={"key": "latest_layers"})
     calibration: CalibrationRef | None = None
     tombstones: tuple[Tombstones, ...] = ()
     dropped: tuple[DroppedRows, ...] = ()
@@ -238,7 +239,7 @@ class Manifest:
 
     @property
     def pages(self) -> tuple[Page, ...]:
-        return *self.segment_pages, *self.batch_pages, *self.layer_pages
+        return *self.segment_pages, *self.batch_pages, *self.sidecar_pages
 
     @property
     def n_deleted(self) -> int:

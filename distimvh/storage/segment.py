@@ -6,8 +6,9 @@ commits the same files further along.
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -17,11 +18,9 @@ from distimvh.limits import MAX_SHARD_ROWS
 from distimvh.locations import Location
 from distimvh.sources.formats.zarr_arrays import array_metadata
 from distimvh.storage import checked_json
-from distimvh.storage.cell_files import CellFile
 from distimvh.storage.files import load_checked, read_checked, write_file
 
 COLUMNS = {"codes": "uint8", "rows": "uint32", "cells": "uint16", "norms": "float32", "digests": "uint32"}
-BY_CELL = "records"  # Among a new shard's columns: what goes to a cell file instead, by the column "cells".
 _SHARD_FILES = {*COLUMNS, "ids", "ids-sums", "items"}
 _SEGMENT_FILE = re.compile(rf"id-table(-[0-9]+)?(-sums)?|({'|'.join(COLUMNS)})/zarr\.json")
 
@@ -77,8 +76,9 @@ class Receipt:
     number: int
     shard: Shard
     checksums: tuple[str, ...] = ()  # In hexadecimal: its shares of the content of its source, and then of each file.
-    misfits: str = ""  # Of a few of its rows, as float32 in base64.
-    by_cell: CellFile | None = None
+    drift_scores: str = field(default="", metadata={"key": "misfits"})  # Of a few rows, as float32 in base64.
+    # What the kind's storage wrote for the shard outside the segment. Only that storage interprets it.
+    sidecar: dict[str, Any] | None = field(default=None, metadata={"key": "by_cell"})
 
     @property
     def numbers(self) -> tuple[int, ...]:
@@ -177,8 +177,6 @@ def finished_receipt(folder: Location, number: int) -> Receipt | None:
         receipt = checked_json.parse(Receipt, location.read(), location)
         for kind, digest in receipt.shard.files.items():
             read_checked(shard_file(folder, kind, number), digest)
-        if receipt.by_cell:
-            read_checked(folder.parent.parent / receipt.by_cell.path, receipt.by_cell.digest)
     except (NotFoundError, DamagedError):
         return None
     return receipt if receipt.number == number else None

@@ -15,7 +15,7 @@ from distimvh.storage import checked_json
 from distimvh.storage.commits import manifest_file, read_newest
 from distimvh.storage.files import load_checked
 from distimvh.storage.ledger import Ledger
-from distimvh.storage.manifest import Batch, LayerRef, Manifest, SegmentRef
+from distimvh.storage.manifest import Batch, Manifest, SegmentRef, SidecarRef
 from distimvh.storage.models import load_stored_model, model_file, no_model
 from distimvh.storage.row_set import RowSet
 from distimvh.storage.segment import Segment, StoredShard
@@ -40,9 +40,9 @@ class Snapshot:
         return Ledger(self.root, Batch, self.manifest.batch_pages, self.manifest.latest_batches)
 
     @property
-    def layers(self) -> Ledger[LayerRef]:
-        """In row order. There are none unless codes are stored by cell."""
-        return Ledger(self.root, LayerRef, self.manifest.layer_pages, self.manifest.latest_layers)
+    def sidecars(self) -> Ledger[SidecarRef]:
+        """The references to what the kind stores outside the segments, in row order."""
+        return Ledger(self.root, SidecarRef, self.manifest.sidecar_pages, self.manifest.latest_sidecars)
 
     @cached_property
     def reading_options(self) -> Options:

@@ -49,7 +49,7 @@ def estimate_build(
             some = prepared.table.slice(0, min(len(source), _SAMPLE_ITEMS)).read()
             item_bytes = len(source) * (some.nbytes + _ID_TABLE_BYTES * len(some)) // len(some)
     plan, n_shards = rows.producer, len(rows.stretches)
-    shard_bytes = plan.layout.shard_rows * (kind.row_bytes + (_DIGEST_BYTES if model or method else 0))
+    shard_bytes = plan.layout.shard_rows * (kind.storage.row_bytes + (_DIGEST_BYTES if model or method else 0))
     block_bytes = min(source.block_rows, plan.layout.shard_rows) * (2 * source.row_bytes + 4 * source.dim)
     thread_bytes = block_bytes + 2 * (shard_bytes + item_bytes // n_shards)
     held = len(source) * source.row_bytes if isinstance(source, WholeSource) else 0

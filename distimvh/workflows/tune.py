@@ -108,7 +108,7 @@ def _candidates(index: Handle, method: str, goal: _Goal) -> Iterator[Candidate]:
         rerank, recall, met = goal.depth(index, most, probes=probes)
         if met or probes == probe_settings[-1].probes:
             speed, n_bits = goal.speed(index, rerank=rerank, probes=probes), index.manifest.settings.n_bits
-            yield Candidate(method, n_bits, rerank, probes, recall, met, speed, index.kind.row_bytes)
+            yield Candidate(method, n_bits, rerank, probes, recall, met, speed, index.kind.storage.row_bytes)
         if met and rerank > 0.9 * deepest and deepest < goal.max_rerank:
             return  # More probes have stopped saving candidates.
         deepest = rerank if met else deepest

@@ -9,6 +9,7 @@ from helpers import blobs, python
 
 from distimvh import train
 from distimvh.encoding.centroids import Centroids, rounded
+from distimvh.index.kinds.ivf.storage.record_layout import set_row_numbers
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.ivf import codes
 from distimvh.kernels.ivf.best import estimates_of, make_best
@@ -18,7 +19,6 @@ from distimvh.kernels.ivf.scan import NONE_EXCLUDED, ScanInput, no_probes, probi
 from distimvh.kernels.ivf.tiles import empty_tiles, scratch_for
 from distimvh.kernels.jit import frozen, round_up
 from distimvh.kernels.rows import LANES
-from distimvh.storage.cell_files import set_row_numbers
 
 DIMS = [1, 2, 3, 17, 64, 100, 384, 4096]
 

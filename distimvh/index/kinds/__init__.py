@@ -5,11 +5,12 @@ from distimvh.index.kinds.base import Kind
 from distimvh.index.kinds.cells.kind import CellsKind
 from distimvh.index.kinds.hamming.kind import HammingKind
 from distimvh.index.kinds.ivf.kind import IvfKind
+from distimvh.index.kinds.storage import Storage
 from distimvh.locations import Location
 from distimvh.storage.manifest import Settings
 from distimvh.storage.snapshot import Snapshot
 
-__all__ = ["Kind", "make_space", "space_of", "space_of_method"]
+__all__ = ["Kind", "kind_of", "kind_of_method", "make_kind", "storage_of"]
 
 # Any other model, and codes that were made elsewhere, share one Hamming space.
 _BY_FEATURES: dict[str, type[Kind]] = {"cells": CellsKind, "offsets": IvfKind}
@@ -28,6 +29,13 @@ def make_kind(root: Location, settings: Settings, model: Model | None) -> Kind:
 def kind_of(snapshot: Snapshot) -> Kind:
     settings = snapshot.manifest.settings
     return make_kind(snapshot.root, settings, snapshot.model if settings.model else None)
+
+
+def storage_of(snapshot: Snapshot) -> Storage:
+    """Return a storage that can list and repair a version's sidecars, without loading its model, which may be lost."""
+    manifest = snapshot.manifest
+    has_sidecars = manifest.sidecar_pages or manifest.latest_sidecars
+    return (IvfKind if has_sidecars else HammingKind)(snapshot.root, manifest.settings).storage
 
 
 def kind_of_method(root: Location, settings: Settings, method: str) -> Kind:

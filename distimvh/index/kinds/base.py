@@ -1,7 +1,7 @@
 """What a kind of index must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -16,6 +16,7 @@ from distimvh.index.kinds.pairs import DistancePairs, PairSource
 from distimvh.index.kinds.row_groups import RowGroup, in_row_order
 from distimvh.index.kinds.searcher import Searcher, TopSearcher
 from distimvh.index.kinds.statistics import code_statistics
+from distimvh.index.kinds.storage import CodedRows, Storage
 from distimvh.index.rows.columns import fetch_column
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.kernels.rows import digests_of
@@ -28,7 +29,6 @@ from distimvh.sources.codes import CodeSource
 from distimvh.sources.memory import ArraySource
 from distimvh.storage.manifest import Settings
 from distimvh.storage.models import load_stored_model, no_model
-from distimvh.storage.segment import COLUMNS
 from distimvh.storage.snapshot import Snapshot
 
 
@@ -72,8 +72,6 @@ class Kind(ABC):
 
     columns: ClassVar[tuple[str, ...]]  # What it stores for each row, as named in `storage.segment.COLUMNS`.
     ranks_by_l2: ClassVar[bool] = False  # Whether a scan's scores estimate the Euclidean distance.
-
-    shard_bytes: ClassVar[int] = 8 << 20  # Of codes, in a shard of the largest default size.
     batch_factor: ClassVar[int] = 1  # How much larger than usual its batches of queries are.
     decodes_rows: ClassVar[bool] = False  # Whether stored rows can be queries without their source.
 
@@ -81,8 +79,9 @@ class Kind(ABC):
         return {field.name: getattr(self, field.name) for field in fields(self)}  # A task loads the model for itself.
 
     @property
-    def row_bytes(self) -> int:
-        return self.settings.n_bytes + sum(np.dtype(COLUMNS[kind]).itemsize for kind in self.columns if kind != "codes")
+    def storage(self) -> Storage:
+        """The object that writes, compacts, lists and repairs this kind's files."""
+        return Storage(self.root, self.settings, self.columns)
 
     def encoder(self, view: str | None = None) -> Encoder:
         """The hash function of a view, by default the index's own."""
@@ -94,33 +93,29 @@ class Kind(ABC):
             raise no_model(self.root)
         return load_stored_model(self.root, self.settings.model)
 
-    def encode(self, source: Source, start: int, stop: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    def encode(self, source: Source, start: int, stop: int) -> CodedRows:
         """The `columns` of some source rows, with their digests if they are vectors; and the rows' hashes."""
         if self.settings.model is None:
             codes = source.load(start, stop)
-            return {"codes": codes}, source.check_block(start, codes)
+            return CodedRows({"codes": codes}, source.check_block(start, codes))
         codes, hashes = np.empty((stop - start, self.settings.n_bytes), np.uint8), np.empty(stop - start, np.uint64)
         extras = self.encoder().fill(source, start, codes, hashes)
-        return {"codes": codes, "digests": digests_of(hashes)} | extras, hashes
+        return CodedRows({"codes": codes, "digests": digests_of(hashes)} | extras, hashes)
 
-    def encode_again(self, vectors: np.ndarray) -> dict[str, np.ndarray]:
+    def encode_again(self, vectors: np.ndarray) -> CodedRows:
         """The columns of stored rows, from their vectors."""
-        return self.encode(ArraySource(vectors, "the stored rows"), 0, len(vectors))[0]
+        return self.encode(ArraySource(vectors, "the stored rows"), 0, len(vectors))
 
     def check_model(self, encoder: Any) -> None:  # noqa: B027
         """Refuse a hash function that cannot serve these settings."""
 
     def fetch(self, snapshot: Snapshot, rows: np.ndarray) -> dict[str, np.ndarray]:
         """The `columns` of stored rows."""
-        return {kind: fetch_column(snapshot, rows, kind) for kind in self.columns}
+        return {name: fetch_column(snapshot, rows, name) for name in self.columns}
 
     def as_queries(self, snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The vectors or the codes that the index itself has for stored rows."""
         return None, fetch_column(snapshot, rows, "codes")
-
-    def calibrate(self, snapshot: Snapshot, runner: Runner, exact: Callable[[], Any]) -> bytes | None:
-        """A calibration to store with a proposed version, if it uses one. `exact()` gives distances from the source."""
-        return None
 
     def describe(self, snapshot: Snapshot) -> dict[str, Any]:
         """What `info` says of its codes."""

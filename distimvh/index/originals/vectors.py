@@ -191,7 +191,7 @@ class StoredVectors:
 
     def _check_codes(self, block: SourceBlock, rows: np.ndarray, matrix: np.ndarray) -> None:
         source = block.opened.source
-        columns, _ = self.kind.encode(ArraySource(matrix, source.name), 0, len(matrix))
+        columns = self.kind.encode(ArraySource(matrix, source.name), 0, len(matrix)).columns
         if len(wrong := np.flatnonzero((columns["codes"] != fetch_column(self.snapshot, rows, "codes")).any(axis=1))):
             raise block.changed(int(rows[wrong[0]]))
 

@@ -7,14 +7,13 @@ import numpy as np
 from distimvh.digests import digest_bytes
 from distimvh.errors import DamagedError, InputError, NotFoundError, SourceChangedError
 from distimvh.index.handle import Handle
-from distimvh.index.kinds import Kind
+from distimvh.index.kinds import Kind, storage_of
+from distimvh.index.kinds.storage import OTHER_CODES
 from distimvh.index.originals.original import Original
+from distimvh.index.originals.vectors import StoredVectors
 from distimvh.locations import Location
 from distimvh.progress import phase
-from distimvh.runners import ThreadRunner
 from distimvh.storage.segment import COLUMNS, StoredShard, chunk_bytes, write_metadata
-
-OTHER_CODES = "its source now gives other codes; use `distimvh relink` if the original is elsewhere"
 
 
 def _encode_again(kind: Kind, rows: np.ndarray, originals: Sequence[Original]) -> dict[str, np.ndarray]:
@@ -23,7 +22,7 @@ def _encode_again(kind: Kind, rows: np.ndarray, originals: Sequence[Original]) -
         wanted = rows[(rows >= original.first_row) & (rows < original.first_row + original.n_rows)] - original.first_row
         if len(wanted):
             original.close()
-            columns, _ = kind.encode(original.open(kind.settings).source, int(wanted[0]), int(wanted[-1]) + 1)
+            columns = kind.encode(original.open(kind.settings).source, int(wanted[0]), int(wanted[-1]) + 1).columns
             pieces.append({name: values[wanted - wanted[0]] for name, values in columns.items()})
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
@@ -46,21 +45,19 @@ def _repair_shard(kind: Kind, shard: StoredShard, originals: Sequence[Original],
     return None
 
 
-def repair_files(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
-    """Repair what can be, and say why any shard could not."""
+def _repair_segments(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
+    """Repair the columns of segments, and return the reason for each damaged chunk that cannot be repaired."""
     snapshot, shards = handle.snapshot, []
-    if any(file.parent.name == "ledgers" for file in damaged):
-        return {}
     for ref in snapshot.segments:
         folder = snapshot.folder(ref)
         if folder / "segment.json" in damaged:
             continue
-        for kind in COLUMNS:
-            if folder / f"{kind}/zarr.json" in damaged:
-                write_metadata(folder, snapshot.segment(ref).layout, kind, snapshot.segment(ref).n_rows)
+        for name in COLUMNS:
+            if folder / f"{name}/zarr.json" in damaged:
+                write_metadata(folder, snapshot.segment(ref).layout, name, snapshot.segment(ref).n_rows)
                 folder.flush_names()
         for shard in snapshot.shards_of(ref):
-            if files := damaged & {shard.file(kind)[0] for kind in COLUMNS.keys() & shard.record.files.keys()}:
+            if files := damaged & {shard.file(name)[0] for name in COLUMNS.keys() & shard.record.files.keys()}:
                 shards.append((shard, files))
     originals = list(handle.originals.find(snapshot, handle.runner, prove=False)) if shards else []
     tasks = []
@@ -71,11 +68,22 @@ def repair_files(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
             if original.first_row < shard.stop and shard.start < original.first_row + original.n_rows
         ]
         tasks.append((handle.kind, shard, own, snapshot.manifest.digests_from))
-    runner = (
-        ThreadRunner()
-        if not handle.runner.shares_memory and any(original.held for original in originals)
-        else handle.runner
-    )
+    runner = handle.runner.in_process() if any(original.held for original in originals) else handle.runner
     with phase("repair", len(tasks), "shards") as advance:
         outcomes = runner.run(_repair_shard, tasks, done=lambda number, _: advance(1))
     return {file: why for (_, files), why in zip(shards, outcomes, strict=True) if why for file in files}
+
+
+def repair_files(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
+    """Repair the damaged files that the sources can give again, and return the reason for each that fails."""
+    snapshot = handle.snapshot
+    if any(file.parent.name == "ledgers" for file in damaged):
+        return {}
+    reasons = _repair_segments(handle, damaged)  # First, since a kind finds a sidecar's rows by the columns.
+    if any(file.name == "segment.json" for file in damaged):
+        return reasons
+
+    def find_vectors() -> StoredVectors:
+        return StoredVectors(snapshot, handle.kind, tuple(handle.originals.find(snapshot, handle.runner, prove=False)))
+
+    return reasons | storage_of(snapshot).repair(snapshot, damaged, handle.runner, find_vectors)

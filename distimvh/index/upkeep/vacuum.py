@@ -15,17 +15,17 @@ from datetime import timedelta
 
 from distimvh.errors import FullDiskError, InputError
 from distimvh.index.handle import Handle
+from distimvh.index.kinds import storage_of
 from distimvh.index.write.transaction import update
 from distimvh.locations import Location
-from distimvh.storage.cell_files import read_layer
 from distimvh.storage.commits import read_manifest, read_newest, top_path
 from distimvh.storage.ledger import page_path
-from distimvh.storage.manifest import LayerRef, Manifest, Page, SegmentRef
+from distimvh.storage.manifest import KIND_FOLDER, Manifest, Page, SegmentRef, SidecarRef
 from distimvh.storage.segment import shard_file
 from distimvh.storage.snapshot import Snapshot
 from distimvh.storage.tombstones import tombstone_path
 
-_AREAS = ("segments", "cells", "ledgers", "tombstones", "dropped", "derived", "staging")
+_AREAS = ("segments", KIND_FOLDER, "ledgers", "tombstones", "dropped", "derived", "staging")
 _GROWTH = 16  # A path takes under 128 bytes of a list, and frees a block of the disk at least.
 
 
@@ -50,8 +50,8 @@ class _Kept:
         refs: set[SegmentRef] = set()
         pages: set[Page] = set()
         self._unused_shards: dict[str, set[str]] = {}  # By segment: the files of shards that no version refers to.
-        self._layers: set[LayerRef] = set()
-        self._cell_files: set[str] = set()
+        self._sidecars: set[SidecarRef] = set()
+        self._kind_files: set[str] = set()
         manifest = newest.manifest
         while True:
             snapshot = Snapshot(newest.root, manifest)
@@ -61,7 +61,7 @@ class _Kept:
                 refs.add(ref)
                 self._keep_shards(snapshot, ref)
             self.paths.update(map(page_path, manifest.pages))
-            self._keep_cells(snapshot, pages)
+            self._keep_kind_files(snapshot, pages)
             self.paths.update(map(tombstone_path, manifest.tombstones))
             self.paths.update(dropped.path for dropped in manifest.dropped)
             if manifest.time <= cutoff or manifest.version <= newest.manifest.oldest:
@@ -73,22 +73,23 @@ class _Kept:
         self.paths |= {f"segments/{ref.name}", f"derived/{ref.name}"}
         folder, used = snapshot.folder(ref), {shard.number for shard in snapshot.shards_of(ref)}
         unused = {
-            shard_file(folder, kind, number).url.removeprefix(f"{snapshot.root.url}/")
+            shard_file(folder, name, number).url.removeprefix(f"{snapshot.root.url}/")
             for number, shard in enumerate(snapshot.segment(ref).shards)
             if number not in used
-            for kind in shard.files
+            for name in shard.files
         }
         path = f"segments/{ref.name}"
         self._unused_shards[path] = self._unused_shards.get(path, unused) & unused
 
-    def _keep_cells(self, snapshot: Snapshot, pages: set[Page]) -> None:
-        unread = tuple(page for page in snapshot.manifest.layer_pages if page not in pages)
+    def _keep_kind_files(self, snapshot: Snapshot, pages: set[Page]) -> None:
+        unread = tuple(page for page in snapshot.manifest.sidecar_pages if page not in pages)
         pages.update(unread)
         paths = [snapshot.manifest.calibration.path] if snapshot.manifest.calibration else []
-        for layer in set(replace(snapshot.layers, pages=unread)) - self._layers:
-            self._layers.add(layer)
-            paths += [f"cells/{layer.name}/layer.json", *(file.path for file in read_layer(snapshot.root, layer))]
-        self._cell_files.update(paths)
+        storage = storage_of(snapshot)  # A retraining or a build may have changed the kind since.
+        for sidecar in set(replace(snapshot.sidecars, pages=unread)) - self._sidecars:
+            self._sidecars.add(sidecar)
+            paths += [*storage.listings(sidecar), *storage.listed_files(sidecar)]
+        self._kind_files.update(paths)
         self.paths.update(map(top_path, paths))
 
     def garbage_of(self, name: str) -> str | None:
@@ -96,7 +97,7 @@ class _Kept:
         top = top_path(name)
         if name.partition("/")[0] in _AREAS and top not in self.paths:
             return top
-        if name.startswith("cells/") and "/receipts/" not in name and name not in self._cell_files:
+        if name.startswith(f"{KIND_FOLDER}/") and "/receipts/" not in name and name not in self._kind_files:
             return name
         return name if name.endswith(".partial") or name in self._unused_shards.get(top, ()) else None
 

@@ -7,11 +7,10 @@ from typing import Any
 
 from distimvh.errors import DamagedError
 from distimvh.index.handle import Handle
+from distimvh.index.kinds import storage_of
 from distimvh.index.upkeep.repair import repair_files
-from distimvh.index.upkeep.repair_cells import repair_cells
 from distimvh.locations import Location
 from distimvh.progress import phase
-from distimvh.storage.cell_files import layer_file, read_layer
 from distimvh.storage.commits import manifest_file, read_manifest
 from distimvh.storage.files import read_checked
 from distimvh.storage.ledger import page_path
@@ -58,16 +57,18 @@ def _damage(handle: Handle) -> tuple[int, dict[Location, str]]:
     is_listed = not any(problems[root / page_path(page)] for page in manifest.pages)
     if manifest.calibration:
         files.append((root / manifest.calibration.path, manifest.calibration.digest))
-    for layer in snapshot.layers if is_listed else ():
-        problem = problems[layer_file(root, layer)] = _problem(read_checked, layer_file(root, layer), layer.digest)
-        if not problem:
-            files += [(root / file.path, file.digest) for file in read_layer(root, layer)]
+    storage = storage_of(snapshot)
+    for sidecar in snapshot.sidecars if is_listed else ():
+        listings = [(root / path, digest) for path, digest in storage.listings(sidecar).items()]
+        problems |= {file: _problem(read_checked, file, digest) for file, digest in listings}
+        if not any(problems[file] for file, _ in listings):
+            files += [(root / path, digest) for path, digest in storage.listed_files(sidecar).items()]
     for ref in snapshot.segments if is_listed else ():
         folder = snapshot.folder(ref)
         problem = problems[folder / "segment.json"] = _problem(read_checked, folder / "segment.json", ref.digest)
         if not problem:
             files += [(folder / name, digest) for name, digest in snapshot.segment(ref).files.items()]
-            files += [shard.file(kind) for shard in snapshot.shards_of(ref) for kind in shard.record.files]
+            files += [shard.file(name) for shard in snapshot.shards_of(ref) for name in shard.record.files]
     files = list(dict.fromkeys(files))  # Several references may share a segment.
     if not problems[manifest_file(root, manifest.version)]:
         handle.check_workers()
@@ -84,7 +85,7 @@ def verify(handle: Handle, repair: bool = False) -> Verified:
     with handle.snapshot.reading():
         if problems and repair:
             handle.snapshot.check_not_vacuumed()
-            refusals = repair_files(handle, damaged) | repair_cells(handle, damaged)
+            refusals = repair_files(handle, damaged)
             count, problems = _damage(handle)
             problems = {
                 file: f"{file}: is damaged, and cannot be repaired: {refusals.get(file, _NO_SOURCE)}"

@@ -14,7 +14,7 @@ from distimvh.index.originals.reading import options_for, rows_for
 from distimvh.index.rows.columns import count_live, live_between
 from distimvh.index.write.calibration import Recalibration
 from distimvh.index.write.drift import Added, Drift, count_fit, find_drift, recover_baseline
-from distimvh.index.write.drift_scores import ADDED_ROWS, misfits_of
+from distimvh.index.write.drift_scores import ADDED_ROWS, drift_scores_of
 from distimvh.index.write.encode import EncodedRows, NewRows
 from distimvh.index.write.folders import Difference, Folder
 from distimvh.index.write.given_items import vectors_beside
@@ -223,15 +223,15 @@ class _Addition:
             row = manifest.next_row
             leaving |= self._replaced(now, leaving) | RowSet.of(row + self.deleted)
             baseline = manifest.baseline or self.baseline
-            fit = count_fit(misfits_of([self.encoded.written]), baseline)
+            fit = count_fit(drift_scores_of([self.encoded.written]), baseline)
             self.drift = find_drift([Added(row, self.encoded.written.n_rows, fit)] if fit else [], now.root)
             manifest = replace(
                 manifest,
                 latest_segments=(*manifest.latest_segments, self.encoded.segment(row)),
                 latest_batches=(*manifest.latest_batches, replace(self.encoded.batch(row, self.options.key), fit=fit)),
-                latest_layers=(
-                    *manifest.latest_layers,
-                    *self.encoded.written.layers_at(row, row + self.encoded.written.n_rows),
+                latest_sidecars=(
+                    *manifest.latest_sidecars,
+                    *self.encoded.written.sidecars_at(row, row + self.encoded.written.n_rows),
                 ),
                 baseline=baseline,
                 schema=schema,

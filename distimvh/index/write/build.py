@@ -14,7 +14,7 @@ from distimvh.index.originals.content import read_content
 from distimvh.index.originals.finding import Originals
 from distimvh.index.write.calibration import Recalibration
 from distimvh.index.write.drift import make_baseline
-from distimvh.index.write.drift_scores import misfits_of
+from distimvh.index.write.drift_scores import drift_scores_of
 from distimvh.index.write.encode import EncodedRows, NewRows
 from distimvh.index.write.given_items import chosen_items, first_items
 from distimvh.index.write.transaction import Outcome, Transaction
@@ -24,7 +24,7 @@ from distimvh.runners import Runner
 from distimvh.sources.base import Options, Source
 from distimvh.sources.codes import CodeSource
 from distimvh.storage.commits import FOLDERS, newest_version, read_manifest
-from distimvh.storage.manifest import Manifest, Settings
+from distimvh.storage.manifest import KIND_FOLDER, Manifest, Settings
 from distimvh.storage.models import store_model
 from distimvh.storage.snapshot import Snapshot
 
@@ -110,12 +110,12 @@ def _withdraw(root: Location, folder: Location) -> None:
     if newest_version(root):
         return
     folder.delete()
-    (root / "cells" / folder.name).delete()
+    (root / KIND_FOLDER / folder.name).delete()
     if not (root / "segments").children():
         (root / "segments").delete()
         (root / "models").delete()
         (root / "staging").delete()
-        (root / "cells").delete()
+        (root / KIND_FOLDER).delete()
         if root.is_local:
             with suppress(OSError):
                 os.rmdir(root.url)
@@ -142,12 +142,12 @@ def _built(
         lineage=os.urandom(8).hex(),
         latest_segments=(segment,),
         latest_batches=(batch,),
-        latest_layers=encoded.written.layers_at(0, batch.n_rows),
+        latest_sidecars=encoded.written.sidecars_at(0, batch.n_rows),
         schema=encoded.rows.items.schema if encoded.rows.items else None,
         stored_rows=batch.n_rows,
         next_row=batch.n_rows,
         settled_row=batch.n_rows,
-        baseline=make_baseline(kind, misfits_of([encoded.written]), batch.n_rows, batch.n_rows),
+        baseline=make_baseline(kind, drift_scores_of([encoded.written]), batch.n_rows, batch.n_rows),
         row_length=row_length,
     )
     if base is None:

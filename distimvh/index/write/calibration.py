@@ -7,6 +7,7 @@ from distimvh.index.kinds import kind_of
 from distimvh.index.originals.distances import Exact
 from distimvh.index.originals.finding import Originals
 from distimvh.index.write.transaction import Transaction
+from distimvh.storage.commits import top_path
 from distimvh.storage.files import write_file
 from distimvh.storage.manifest import CalibrationRef, Manifest
 from distimvh.storage.snapshot import Snapshot
@@ -18,7 +19,7 @@ class Recalibration:
     """Measures at most once, however often a commit is tried."""
 
     def __init__(self, transaction: Transaction, originals: Originals) -> None:
-        self._transaction, self._links = transaction, originals
+        self._transaction, self._originals = transaction, originals
         self._measured: CalibrationRef | None = None
 
     def applied_to(self, manifest: Manifest) -> Manifest:
@@ -32,13 +33,13 @@ class Recalibration:
         transaction, manifest, kind = self._transaction, snapshot.manifest, kind_of(snapshot)
 
         def exact() -> Exact:
-            return Exact(self._links.vectors(snapshot, kind, transaction.runner), transaction.runner)
+            return Exact(self._originals.vectors(snapshot, kind, transaction.runner), transaction.runner)
 
-        if (data := kind.calibrate(snapshot, transaction.runner, exact)) is None:
+        if (data := kind.storage.calibrate(snapshot, transaction.runner, exact)) is None:
             return None
         digest = digest_bytes(data)
         calibration = CalibrationRef(f"{transaction.newest_epoch}-{digest}", digest, manifest.next_row, manifest.n_rows)
-        transaction.written.add(f"cells/{calibration.name}")
+        transaction.written.add(top_path(calibration.path))
         write_file(snapshot.root / calibration.path, data)
         return calibration
 

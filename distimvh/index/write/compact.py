@@ -6,12 +6,11 @@ from itertools import groupby
 
 from distimvh.index.handle import Handle
 from distimvh.index.kinds import kind_of
+from distimvh.index.kinds.storage import Storage
 from distimvh.index.rows.eligible import ShardPart, shard_parts
 from distimvh.index.write.calibration import Recalibration, lacks_thresholds
-from distimvh.index.write.compact_layers import compact_layers, deleted_shares
 from distimvh.index.write.copying import Run, rewrite
 from distimvh.index.write.dropping import DroppedRowKeeper
-from distimvh.index.write.producer import largest_shard
 from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.limits import MAX_SHARD_ROWS, share, whole_number
 from distimvh.storage.commits import StaleError
@@ -21,13 +20,15 @@ from distimvh.storage.segment import Layout
 from distimvh.storage.snapshot import Snapshot
 
 
-def _stretches(snapshot: Snapshot, shard_rows: int | None, min_deleted: float) -> Iterator[tuple[list[ShardPart], int]]:
+def _stretches(
+    snapshot: Snapshot, storage: Storage, shard_rows: int | None, min_deleted: float
+) -> Iterator[tuple[list[ShardPart], int]]:
     """Each stretch of neighbours that is worth rewriting, and the most rows that a new shard of it may have."""
     manifest, parts = snapshot.manifest, shard_parts(snapshot)
-    largest = shard_rows or largest_shard(kind_of(snapshot))
+    largest = shard_rows or storage.largest_shard
     n_settled = 0 if shard_rows else sum(part.shard.start < manifest.settled_row for part in parts)
     n_settled = n_settled if n_settled > 1 else 0  # A build of one shard was small, and chose no size.
-    shares = dict(zip((part.shard.key for part in parts), deleted_shares(snapshot, parts), strict=True))
+    shares = dict(zip((part.shard.key for part in parts), storage.deleted_shares(snapshot, parts), strict=True))
 
     def is_worn(part: ShardPart) -> bool:
         return part.n_deleted > 0 and shares[part.shard.key] >= min_deleted
@@ -82,22 +83,22 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
 
     def attempt(transaction: Update) -> Outcome:
         base = transaction.base
-        stretches = list(_stretches(base, shard_rows, min_deleted))
+        storage = kind_of(base).storage
+        stretches = list(_stretches(base, storage, shard_rows, min_deleted))
         old = [part.shard for parts, _ in stretches for part in parts]
         runs = [_run(parts, largest) for parts, largest in stretches if _n_live(parts)]
-        new = rewrite(transaction, runs, [run.copier(base.manifest.schema) for run in runs])
-        large = largest_shard(kind_of(base)) // 2
-        old_layers, new_layers = compact_layers(transaction, [parts for parts, _ in stretches], large)
+        new = rewrite(transaction, storage, runs, [run.copier(base.manifest.schema) for run in runs])
+        old_sidecars, new_sidecars = storage.compact(transaction.workspace, base, [parts for parts, _ in stretches])
         dropped = RowSet.union(base.deleted.within(shard.start, shard.stop) for shard in old)
         old_keys, n_dropped = {shard.key for shard in old}, len(dropped)
         keeper = DroppedRowKeeper(transaction)
         calibrated = Recalibration(transaction, handle.originals).applied_to
 
         def change(now: Snapshot) -> Manifest | None:
-            if not old and not old_layers:
+            if not old and not old_sidecars:
                 return calibrated(now.manifest) if lacks_thresholds(now.manifest) else None
-            layers = set(now.layers)
-            if not (old_keys <= {shard.key for shard in now.shards} and layers.issuperset(old_layers)):
+            sidecars = set(now.sidecars)
+            if not (old_keys <= {shard.key for shard in now.shards} and sidecars.issuperset(old_sidecars)):
                 raise StaleError(f"{now.root}: another writer has rewritten the same shards")
             refs = sorted([*_references_without(now, old_keys), *(ref for ref, _ in new)], key=lambda r: r.first_row)
             batches = now.batches.paged(now.manifest.epoch, transaction.written, as_one=True)
@@ -105,9 +106,9 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
                 keeper.applied_to(transaction.with_tombstones(now.manifest, removed=dropped), now, dropped),
                 segment_pages=(),
                 latest_segments=tuple(refs),
-                layer_pages=(),
-                latest_layers=tuple(
-                    sorted([*layers.difference(old_layers), *new_layers], key=lambda ref: ref.first_row)
+                sidecar_pages=(),
+                latest_sidecars=tuple(
+                    sorted([*sidecars.difference(old_sidecars), *new_sidecars], key=lambda ref: ref.first_row)
                 ),
                 batch_pages=batches.pages,
                 latest_batches=batches.latest,

@@ -8,8 +8,9 @@ import numpy as np
 
 from distimvh.digests import digest_json
 from distimvh.errors import InputError
+from distimvh.index.kinds.storage import ShardContent, Storage
 from distimvh.index.rows.eligible import ShardPart
-from distimvh.index.write.producer import Producer, ShardContent, ShardTask, WrittenSegment
+from distimvh.index.write.producer import ProducedShard, Producer, SegmentPlan, ShardTask, WrittenSegment
 from distimvh.index.write.transaction import Transaction
 from distimvh.storage.checked_json import plain
 from distimvh.storage.manifest import SegmentRef
@@ -19,6 +20,14 @@ _Piece = tuple[ShardPart, int, int]  # A range of a shard's live rows.
 Chosen = list[tuple[StoredShard, np.ndarray]]  # Shards, and positions in them.
 
 
+class RowValues(NamedTuple):
+    """The columns of copied rows. Rows that were encoded again also have their payload and some drift scores."""
+
+    columns: dict[str, np.ndarray]
+    payload: np.ndarray | None = None
+    drift_scores: str = ""
+
+
 @dataclass(frozen=True)
 class ShardCopier(Producer):
     """Each of its jobs is the pieces of old shards that make a new one."""
@@ -26,16 +35,16 @@ class ShardCopier(Producer):
     first_row: int
     has_gaps: bool
     schema: str | None
-    kinds: tuple[str, ...]  # The columns that any of the old shards has.
+    column_names: tuple[str, ...]  # The columns that any of the old shards has.
 
     phase = "compact"
 
-    def produce(self, number: int, *inputs: _Piece) -> ShardContent:
+    def produce(self, number: int, *inputs: _Piece) -> ProducedShard:
         chosen = [(part.shard, part.positions()[low:high]) for part, low, high in inputs]
         rows = np.concatenate([shard.rows()[positions] for shard, positions in chosen])
         if rows[-1] - rows[0] >= 2**32 - 1:
             raise InputError("the live rows lie too far apart for one shard; build a new index from them")
-        columns, misfits = self.columns(chosen, rows)
+        columns, payload, drift_scores = self.values(chosen, rows)
         columns |= {"rows": rows - rows[0]} if self.has_gaps else {}
         items = None
         if self.schema:
@@ -44,19 +53,20 @@ class ShardCopier(Producer):
             from distimvh.storage.items import parse_schema, read_items
 
             items = pa.concat_tables(read_items(shard, list(parse_schema(self.schema)), at) for shard, at in chosen)
-        return ShardContent(
-            int(rows[0]) - self.first_row, int(rows[-1]) + 1 - self.first_row, columns, items, misfits=misfits
+        content = ShardContent(int(rows[0]) - self.first_row, int(rows[-1]) + 1 - self.first_row, columns, payload)
+        return ProducedShard(content, items, drift_scores=drift_scores)
+
+    def values(self, chosen: Chosen, rows: np.ndarray) -> RowValues:
+        """Return what the new shard stores for the chosen rows, whose numbers are `rows`."""
+        return RowValues(
+            {name: np.concatenate([_values(shard, name, at) for shard, at in chosen]) for name in self.column_names}
         )
 
-    def columns(self, chosen: Chosen, rows: np.ndarray) -> tuple[dict[str, np.ndarray], str]:
-        """The columns, and the misfits of any rows that were measured on the way."""
-        return {kind: np.concatenate([_values(shard, kind, at) for shard, at in chosen]) for kind in self.kinds}, ""
 
-
-def _values(shard: StoredShard, kind: str, positions: np.ndarray) -> np.ndarray:
-    if kind == "digests" and kind not in shard.record.files:
-        return np.zeros(len(positions), COLUMNS[kind])
-    return shard.column(kind).take(positions, axis=0)
+def _values(shard: StoredShard, name: str, positions: np.ndarray) -> np.ndarray:
+    if name == "digests" and name not in shard.record.files:
+        return np.zeros(len(positions), COLUMNS[name])
+    return shard.column(name).take(positions, axis=0)
 
 
 class Run(NamedTuple):
@@ -75,12 +85,12 @@ class Run(NamedTuple):
 
     def copier(self, schema: str | None) -> ShardCopier:
         shards = [[part.shard.folder.name, part.shard.number, part.shard.start, part.deletions] for part in self.parts]
-        kinds = {kind for part in self.parts for kind in part.shard.record.files} & COLUMNS.keys() - {"rows"}
+        column_names = {name for part in self.parts for name in part.shard.record.files} & COLUMNS.keys() - {"rows"}
         has_gaps = sum(part.n_live for part in self.parts) < self.stop_row - self.first_row
         recipe = digest_json(shards, plain(self.layout), schema)  # With an added column, the files differ.
-        return ShardCopier(self.layout, recipe, self.first_row, has_gaps, schema, tuple(sorted(kinds)))
+        return ShardCopier(self.layout, recipe, self.first_row, has_gaps, schema, tuple(sorted(column_names)))
 
-    def jobs(self) -> list[ShardTask]:
+    def tasks(self) -> list[ShardTask]:
         size, n_rows = self.layout.shard_rows, sum(part.n_live for part in self.parts)
         pieces: list[list[_Piece]] = [[] for _ in range(0, n_rows, size)]
         before = 0
@@ -93,7 +103,7 @@ class Run(NamedTuple):
 
 
 def rewrite(
-    transaction: Transaction, runs: Sequence[Run], copiers: Sequence[ShardCopier]
+    transaction: Transaction, storage: Storage, runs: Sequence[Run], copiers: Sequence[ShardCopier]
 ) -> list[tuple[SegmentRef, WrittenSegment]]:
     """Write a segment for each run, all in one round of tasks."""
     folders = [transaction.start_segment(copier) for copier in copiers]
@@ -103,5 +113,5 @@ def rewrite(
 
         ids = [[ShardIds(part, run.first_row) for part in run.parts if part.n_live] for run in runs]
         id_tables = [table.files for table in write_id_tables(transaction.runner, list(zip(folders, ids, strict=True)))]
-    written = transaction.write_segments(list(zip(copiers, map(Run.jobs, runs), id_tables, strict=True)))
+    written = transaction.write_segments(storage, list(map(SegmentPlan, copiers, map(Run.tasks, runs), id_tables)))
     return [(segment.at(run.first_row, run.stop_row), segment) for run, segment in zip(runs, written, strict=True)]

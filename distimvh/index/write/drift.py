@@ -17,7 +17,7 @@ from distimvh.index.handle import Handle
 from distimvh.index.kinds import Kind, kind_of
 from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.columns import count_live, is_live
-from distimvh.index.write.drift_scores import BASELINE_ROWS, gauge_of, spread_rows
+from distimvh.index.write.drift_scores import BASELINE_ROWS, scorer_of, spread_rows
 from distimvh.locations import Location
 from distimvh.storage.manifest import Baseline, Fit
 from distimvh.storage.snapshot import Snapshot
@@ -41,7 +41,7 @@ class Drift:
 
 def make_baseline(kind: Kind, misfits: np.ndarray, n_rows: int, stop_row: int) -> Baseline | None:
     """From the misfits of a sample of `n_rows` rows. None if they are too few."""
-    return Baseline(gauge_of(kind).limits(misfits, n_rows), stop_row) if len(misfits) >= FEWEST_ROWS else None
+    return Baseline(scorer_of(kind).limits(misfits, n_rows), stop_row) if len(misfits) >= FEWEST_ROWS else None
 
 
 def recover_baseline(handle: Handle, snapshot: Snapshot) -> Baseline | None:
@@ -61,7 +61,7 @@ def recover_baseline(handle: Handle, snapshot: Snapshot) -> Baseline | None:
             runs = spread_rows(0, n_rows, _RUNS / n_rows)
             rows = np.unique(runs[:, None] + np.arange(BASELINE_ROWS // _RUNS))
         rows = rows[(rows < n_rows) & is_live(snapshot, rows)]
-        return make_baseline(kind, gauge_of(kind).misfits(vectors.take(rows)), n_rows, n_rows) if len(rows) else None
+        return make_baseline(kind, scorer_of(kind).misfits(vectors.take(rows)), n_rows, n_rows) if len(rows) else None
     except (DistimvhError, OSError):
         return None
 

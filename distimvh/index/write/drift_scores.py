@@ -18,7 +18,7 @@ from distimvh.sources.base import Source
 BASELINE_ROWS, ADDED_ROWS = 1024, 256  # How many are measured of a build or a retraining, and of an add.
 
 
-def gauge_of(kind: Kind) -> DriftScorer:
+def scorer_of(kind: Kind) -> DriftScorer:
     return CACHE.get(("gauge", kind.settings.model, kind.settings.view), lambda: make_gauge(kind.encoder()))
 
 
@@ -33,11 +33,11 @@ def measure(kind: Kind, blocks: list[np.ndarray]) -> str:
     """The misfits of some rows, as a receipt holds them."""
     if not blocks:
         return ""
-    return b64encode(gauge_of(kind).misfits(np.concatenate(blocks)).astype("<f4").tobytes()).decode()
+    return b64encode(scorer_of(kind).misfits(np.concatenate(blocks)).astype("<f4").tobytes()).decode()
 
 
-def misfits_of(segments: Iterable[WrittenSegment]) -> np.ndarray:
-    data = b"".join(b64decode(receipt.misfits) for segment in segments for receipt in segment.receipts)
+def drift_scores_of(segments: Iterable[WrittenSegment]) -> np.ndarray:
+    data = b"".join(b64decode(receipt.drift_scores) for segment in segments for receipt in segment.receipts)
     return np.frombuffer(data, "<f4").reshape(-1, N_COLUMNS)
 
 

@@ -9,18 +9,21 @@ import numpy as np
 from distimvh.digests import digest_bytes, digest_json
 from distimvh.errors import SourceChangedError
 from distimvh.index.kinds import Kind
+from distimvh.index.kinds.storage import ShardContent
 from distimvh.index.originals.content import Contents, Stretch, add_up, stretches, unread_part
 from distimvh.index.originals.original import reopen
 from distimvh.index.write.drift_scores import BASELINE_ROWS, TappedSource, measure, spread_rows
 from distimvh.index.write.producer import (
     OtherContentError,
+    ProducedShard,
     Producer,
-    ShardContent,
+    SegmentPlan,
     ShardTask,
     WrittenSegment,
     choose_layout,
 )
 from distimvh.index.write.transaction import Outcome, Transaction
+from distimvh.runners import Runner
 from distimvh.sources.base import Source
 from distimvh.sources.parts import for_each_file
 from distimvh.storage.checked_json import plain
@@ -40,13 +43,14 @@ class SourceEncoder(Producer):
 
     phase = "encode"
 
-    def produce(self, number: int, *inputs: Any) -> ShardContent:
+    def produce(self, number: int, *inputs: Any) -> ProducedShard:
         stretch, source, items = inputs
         tapped = TappedSource(source, spread_rows(stretch.start, stretch.stop, self.measured_share))
-        columns, hashes = self.kind.encode(tapped if self.measured_share else source, stretch.start, stretch.stop)
-        misfits = measure(self.kind, tapped.kept)
+        coded = self.kind.encode(tapped if self.measured_share else source, stretch.start, stretch.stop)
+        drift_scores = measure(self.kind, tapped.kept)
         table = None if items is None else items.read()
-        return ShardContent(stretch.start, stretch.stop, columns, table, stretch.checksums(hashes), misfits)
+        content = ShardContent(stretch.start, stretch.stop, coded.columns, coded.payload)
+        return ProducedShard(content, table, stretch.checksums(coded.hashes), drift_scores)
 
     def checksums(self, *inputs: Any) -> tuple[int, ...]:
         stretch, source, _ = inputs
@@ -113,17 +117,15 @@ class NewRows:
         return (now.shape, now.dtype, now.version()) == (file.shape, file.dtype, part.version)
 
     def _write(self, transaction: Transaction) -> WrittenSegment:
-        is_remote = not transaction.runner.shares_memory
-        folder = transaction.start_segment(self.producer, self.source.some_files() if is_remote else [])
+        folder = transaction.start_segment(self.producer, self.source)
         id_table = self.items.write_id_table(folder) if self.items else {}  # First, since it finds repeated ids.
-        jobs = [self._job(stretch, is_remote) for stretch in self.stretches]
-        return transaction.write_segments([(self.producer, jobs, id_table)])[0]
+        shards = [self._task(stretch, transaction.runner) for stretch in self.stretches]
+        return transaction.write_segments(self.kind.storage, [SegmentPlan(self.producer, shards, id_table)])[0]
 
-    def _job(self, stretch: Stretch, is_remote: bool) -> ShardTask:
+    def _task(self, stretch: Stretch, runner: Runner) -> ShardTask:
         span = stretch.start, stretch.stop
-        source = self.source.part(*span) if is_remote else self.source
         items = self.items.table.slice(*span) if self.items else None
-        return ShardTask(stretch.stop - stretch.start, (stretch, source, items))
+        return ShardTask(stretch.stop - stretch.start, (stretch, runner.portion(self.source, *span), items))
 
     def _digests_by_file(self) -> list[str | None]:
         if self.items and len(self.parts) > 1:

@@ -17,7 +17,7 @@ from distimvh.index.write.id_tables import TableIds, write_id_tables
 from distimvh.locations import Location
 from distimvh.locations.temporary import private_folder
 from distimvh.ranges import in_steps
-from distimvh.runners import Runner, ThreadRunner
+from distimvh.runners import Runner
 from distimvh.sources.base import Source
 from distimvh.sources.tables.id_text import other_spellings
 from distimvh.sources.tables.item_table import ItemTable
@@ -165,10 +165,9 @@ class _Readers:
         if not self.is_large:
             return None
         folder = self.cleanup.enter_context(private_folder(self._staging))
-        if not self._runner.shares_memory:
-            marker = folder / "started"
-            marker.write(b"", durable=False)
-            self._runner.check_reach([marker, *some_files])
+        marker = folder / "started"
+        marker.write(b"", durable=False)
+        self._runner.check_reach([marker, *some_files])
         return folder
 
     def run(self, function: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> list[T]:
@@ -186,7 +185,7 @@ def prepare_items(
         if readers.is_large:
             yield NewItems(table, runner, files)
         else:
-            yield NewItems(ItemTable.held(table.read()), ThreadRunner() if not runner.shares_memory else runner)
+            yield NewItems(ItemTable.held(table.read()), runner.in_process())
     finally:
         with suppress(StorageError):  # The write's own outcome matters more, and a vacuum frees what is left.
             readers.cleanup.close()

@@ -1,18 +1,17 @@
 """A producer makes the columns of a new segment's shards. Storing them, and resuming, are the same for all."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-import numpy as np
-
 from distimvh.errors import SourceChangedError
 from distimvh.index.kinds import Kind
+from distimvh.index.kinds.storage import ShardContent, Storage
 from distimvh.limits import MAX_SHARD_ROWS, whole_number
 from distimvh.locations import Location
-from distimvh.storage.cell_files import set_row_numbers, write_cell_file
-from distimvh.storage.manifest import LayerRef, SegmentRef
-from distimvh.storage.segment import BY_CELL, Layout, Receipt, Shard, finished_receipt, write_columns, write_receipt
+from distimvh.storage.manifest import SegmentRef, SidecarRef
+from distimvh.storage.segment import Layout, Receipt, Shard, finished_receipt, write_receipt
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -32,15 +31,13 @@ class ShardTask(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ShardContent:
-    """Some or all of the rows from `start` to `stop`, counted from the segment's first."""
+class ProducedShard:
+    """What a producer makes for one shard: the kind's content, the items, and the facts for the receipt."""
 
-    start: int
-    stop: int
-    columns: dict[str, np.ndarray]
+    content: ShardContent
     items: "pa.Table | None"
     checksums: tuple[int, ...] = ()
-    misfits: str = ""
+    drift_scores: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,12 +50,20 @@ class Producer(ABC):
     phase: ClassVar[str]
 
     @abstractmethod
-    def produce(self, number: int, *inputs: Any) -> ShardContent:
+    def produce(self, number: int, *inputs: Any) -> ProducedShard:
         """Shard `number`, from its job's inputs. It may run twice, and must give the same each time."""
 
     def checksums(self, *inputs: Any) -> tuple[int, ...]:
         """Those that `produce` would give now. Only inputs that can change need any."""
         return ()
+
+
+class SegmentPlan(NamedTuple):
+    """A segment to write."""
+
+    producer: Producer
+    shards: Sequence[ShardTask]
+    files: dict[str, str]  # The digests of its stored files that belong to no shard, by name.
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ class WrittenSegment:
     digest: str
     receipts: list[Receipt]
     n_reused: int
-    layer: LayerRef | None = None
+    sidecar: SidecarRef | None = None
 
     @property
     def n_rows(self) -> int:
@@ -78,41 +83,32 @@ class WrittenSegment:
     def at(self, first_row: int, stop_row: int) -> SegmentRef:
         return SegmentRef(self.name, self.digest, first_row, stop_row, self.n_rows)
 
-    def layers_at(self, first_row: int, stop_row: int) -> tuple[LayerRef, ...]:
-        return (replace(self.layer, first_row=first_row, stop_row=stop_row),) if self.layer else ()
+    def sidecars_at(self, first_row: int, stop_row: int) -> tuple[SidecarRef, ...]:
+        return (replace(self.sidecar, first_row=first_row, stop_row=stop_row),) if self.sidecar else ()
 
 
 def write_shard(
-    producer: Producer, folder: Location, number: int, marker: Location, *inputs: Any
+    storage: Storage, producer: Producer, folder: Location, number: int, marker: Location, *inputs: Any
 ) -> tuple[Receipt, bool]:
-    """Store a shard's files, and then its receipt. Also says whether an earlier run had done so."""
+    """Store a shard's files, and then its receipt. Return the receipt, and whether an earlier run had written it."""
     if marker.is_local:
         marker.stat()  # A worker that has joined late, without our disk, must not write to its own.
-    if receipt := finished_receipt(folder, number):
+    if (receipt := finished_receipt(folder, number)) and storage.can_resume(receipt):
         if receipt.numbers != producer.checksums(*inputs):
             raise OtherContentError(f"the source of {folder} changed while it was being read; run the command again")
         return receipt, True
-    content = producer.produce(number, *inputs)
-    columns, by_cell = dict(content.columns), None
-    if (records := columns.pop(BY_CELL, None)) is not None:
-        set_row_numbers(records, content.start + columns.get("rows", np.arange(len(records))))
-        by_cell = write_cell_file(folder.parent.parent, folder.name, number, columns["cells"], records)
-    files = write_columns(folder, producer.layout, number, columns)
-    if content.items is not None:
+    produced = producer.produce(number, *inputs)
+    content = produced.content
+    files, sidecar = storage.write_shard(folder, producer.layout, number, content)
+    if produced.items is not None:
         from distimvh.storage.items import write_items
 
-        files |= write_items(folder, number, content.items)
-    shard = Shard(len(next(iter(columns.values()))), content.start, content.stop, files)
-    receipt = Receipt(
-        number, shard, tuple(f"{checksum:016x}" for checksum in content.checksums), content.misfits, by_cell
-    )
+        files |= write_items(folder, number, produced.items)
+    shard = Shard(content.n_rows, content.start, content.stop, files)
+    checksums = tuple(f"{checksum:016x}" for checksum in produced.checksums)
+    receipt = Receipt(number, shard, checksums, produced.drift_scores, sidecar)
     write_receipt(folder, receipt)
     return receipt, False
-
-
-def largest_shard(kind: Kind) -> int:
-    """The most rows that a shard has by default."""
-    return kind.shard_bytes // max(kind.settings.n_bytes, 8)
 
 
 def choose_layout(n_rows: int, kind: Kind, asked: int | None, chunk_rows: int = 1) -> Layout:
@@ -123,7 +119,7 @@ def choose_layout(n_rows: int, kind: Kind, asked: int | None, chunk_rows: int = 
     """
     if asked is not None:
         return Layout(min(n_rows, whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)), kind.settings.n_bytes)
-    rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), largest_shard(kind)))
+    rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), kind.storage.largest_shard))
     if (n_shards := -(-n_rows // rows)) > 1:
         rows = -(-n_rows // n_shards)
     if chunk_rows <= 4 * rows:

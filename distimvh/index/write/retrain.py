@@ -12,12 +12,13 @@ from distimvh.encoding.model import Model
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.kinds import Kind, kind_of, make_kind
+from distimvh.index.kinds.storage import CodedRows
 from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import shard_parts
 from distimvh.index.write.calibration import Recalibration
-from distimvh.index.write.copying import Chosen, Run, ShardCopier, rewrite
+from distimvh.index.write.copying import Chosen, RowValues, Run, ShardCopier, rewrite
 from distimvh.index.write.drift import make_baseline
-from distimvh.index.write.drift_scores import BASELINE_ROWS, measure, misfits_of, spread_rows
+from distimvh.index.write.drift_scores import BASELINE_ROWS, drift_scores_of, measure, spread_rows
 from distimvh.index.write.dropping import DroppedRowKeeper
 from distimvh.index.write.producer import WrittenSegment, choose_layout
 from distimvh.index.write.rebase import rows_lost
@@ -39,13 +40,13 @@ class Recoder(ShardCopier):
 
     phase = "encode"
 
-    def columns(self, chosen: Chosen, rows: np.ndarray) -> tuple[dict[str, np.ndarray], str]:
+    def values(self, chosen: Chosen, rows: np.ndarray) -> RowValues:
         measured, pieces, kept = rows[spread_rows(0, len(rows), self.measured_share)], [], []
         for some, matrix in self.vectors.in_blocks(rows):
             pieces.append(self.kind.encode_again(matrix))
             kept.append(matrix[np.isin(some, measured)])
-        columns = {kind: np.concatenate([piece[kind] for piece in pieces]) for kind in pieces[0]}
-        return columns, measure(self.kind, kept)
+        coded = CodedRows.joined(pieces)
+        return RowValues(coded.columns, coded.payload, measure(self.kind, kept))
 
 
 class _Retraining:
@@ -71,20 +72,20 @@ class _Retraining:
         self.seen = now
         self._encode(now, since)
         refs = tuple(ref for ref, _ in self.written)
-        n_rows, misfits = sum(ref.n_rows for ref in refs), misfits_of(segment for _, segment in self.written)
+        n_rows, drift_scores = sum(ref.n_rows for ref in refs), drift_scores_of(segment for _, segment in self.written)
         manifest = replace(
             self.keeper.applied_to(now.manifest, now, now.deleted),
             settings=self.kind.settings,
             segment_pages=(),
             latest_segments=refs,
-            layer_pages=(),
-            latest_layers=tuple(
-                layer for ref, segment in self.written for layer in segment.layers_at(ref.first_row, ref.stop_row)
+            sidecar_pages=(),
+            latest_sidecars=tuple(
+                sidecar for ref, segment in self.written for sidecar in segment.sidecars_at(ref.first_row, ref.stop_row)
             ),
             calibration=None,
             tombstones=(),
             stored_rows=n_rows,
-            baseline=make_baseline(self.kind, misfits, n_rows, now.manifest.next_row),
+            baseline=make_baseline(self.kind, drift_scores, n_rows, now.manifest.next_row),
             row_length=self.row_length,
             settled_row=refs[0].stop_row if refs else 0,
             digests_from=0,
@@ -105,7 +106,7 @@ class _Retraining:
         recipe = digest_json(copier.recipe, self.kind.settings.model, self.kind.settings.view)
         share = BASELINE_ROWS / now.manifest.n_rows
         recoder = Recoder(**vars(replace(copier, recipe=recipe)), vectors=vectors, kind=self.kind, measured_share=share)
-        self.written += rewrite(transaction, [run], [recoder])
+        self.written += rewrite(transaction, self.kind.storage, [run], [recoder])
 
 
 def _settings(handle: Handle, model: Model, view: str | None) -> Settings:

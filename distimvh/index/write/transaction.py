@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 
 from distimvh.errors import ConflictError, DamagedError, NotFoundError, StorageError, StorageTimeoutError
 from distimvh.index.handle import Handle
+from distimvh.index.kinds.storage import Storage, Workspace
 from distimvh.index.write.drift import Drift
-from distimvh.index.write.layers import shuffle, write_layers
-from distimvh.index.write.producer import Producer, ShardTask, WrittenSegment, write_shard
+from distimvh.index.write.producer import Producer, SegmentPlan, WrittenSegment, write_shard
 from distimvh.locations import Location
 from distimvh.progress import log, phase
 from distimvh.runners import Runner
+from distimvh.sources.base import Source
 from distimvh.storage.checked_json import NEWEST_FORMAT
 from distimvh.storage.commits import StaleError, commit, manifest_file, read_newest
-from distimvh.storage.manifest import Manifest
+from distimvh.storage.manifest import KIND_FOLDER, Manifest
 from distimvh.storage.row_set import RowSet
 from distimvh.storage.segment import finish_segment
 from distimvh.storage.snapshot import Snapshot
@@ -55,48 +56,40 @@ class Transaction:
         """Named by what it will hold, so that a rerun finds its finished shards."""
         return self.root / f"segments/{self.newest_epoch}-{producer.recipe}"
 
-    def start_segment(self, producer: Producer, reads: Sequence[Location] = ()) -> Location:
-        """Claim its folder, and make sure that the workers can reach it and `reads`."""
+    @property
+    def workspace(self) -> Workspace:
+        """What a kind's storage needs to write files for this transaction's commit."""
+        return Workspace(self.runner, self.newest_epoch, self.written, self._spent)
+
+    def start_segment(self, producer: Producer, source: Source | None = None) -> Location:
+        """Claim and return the folder of a new segment. Fail unless the workers reach the index and `source`."""
         folder = self.folder(producer)
         self.written.add(f"segments/{folder.name}")
         if not self.manifest:
             self._marker(folder).write(b"", durable=False)
-        if not self.runner.shares_memory:
-            self.runner.check_reach([self._marker(folder), *reads])
+        self.runner.check_reach([self._marker(folder)], source)
         return folder
 
-    def write_segments(
-        self, plans: Sequence[tuple[Producer, Sequence[ShardTask], dict[str, str]]]
-    ) -> list[WrittenSegment]:
-        """Store a shard for each job of segments that have been started, in a task each.
-
-        With each producer and its jobs come the digests of the segment's files that belong to no shard.
-        """
+    def write_segments(self, storage: Storage, plans: Sequence[SegmentPlan]) -> list[WrittenSegment]:
+        """Store segments that `start_segment` has claimed, with a task for each shard, and then their sidecars."""
         tasks, sizes = [], []
-        for producer, jobs, _ in plans:
+        for producer, shards, _ in plans:
             folder = self.folder(producer)
-            tasks += [(producer, folder, number, self._marker(folder), *job.inputs) for number, job in enumerate(jobs)]
-            sizes += [job.n_rows for job in jobs]
+            marker = self._marker(folder)
+            tasks += [(storage, producer, folder, number, marker, *shard.inputs) for number, shard in enumerate(shards)]
+            sizes += [shard.n_rows for shard in shards]
         if not tasks:
             return []
-        with phase(plans[0][0].phase, sum(sizes)) as advance:
+        with phase(plans[0].producer.phase, sum(sizes)) as advance:
             results = iter(self.runner.run(write_shard, tasks, done=lambda number, _: advance(sizes[number])))
         segments = []
-        for producer, jobs, own_files in plans:
-            done, folder = list(islice(results, len(jobs))), self.folder(producer)
+        for producer, shards, own_files in plans:
+            done, folder = list(islice(results, len(shards))), self.folder(producer)
             receipts = [receipt for receipt, _ in done]
             digest = finish_segment(folder, producer.layout, [receipt.shard for receipt in receipts], own_files)
-            segments.append(WrittenSegment(folder.name, digest, receipts, sum(reused for _, reused in done)))
-        return [self._with_layer(segment) for segment in segments]
-
-    def _with_layer(self, segment: WrittenSegment) -> WrittenSegment:
-        """Shuffle the records that its shards have stored by cell, if there are any."""
-        if not (runs := [receipt.by_cell for receipt in segment.receipts if receipt.by_cell]):
-            return segment
-        merge = shuffle(self.root, runs)
-        (self.written if merge.kept else self._spent).add(f"cells/{segment.name}")
-        (layer,) = write_layers(self.root, self.runner, self.newest_epoch, [merge], self.written)
-        return replace(segment, layer=layer)
+            sidecar = storage.finish_write(self.workspace, receipts)
+            segments.append(WrittenSegment(folder.name, digest, receipts, sum(reused for _, reused in done), sidecar))
+        return segments
 
     def _marker(self, folder: Location) -> Location:
         """A file by which a worker can tell that it sees this index."""
@@ -122,7 +115,7 @@ class Transaction:
             if proposed is None:
                 return None
             for path in self.written - flushed:
-                if path.startswith(("segments/", "cells/")):
+                if path.startswith(("segments/", f"{KIND_FOLDER}/")):
                     (self.root / path).flush_names()
             flushed.update(self.written)
             return self._in_newest_format(proposed)
@@ -141,11 +134,11 @@ class Transaction:
         snapshot = Snapshot(self.root, manifest)
         segments = snapshot.segment_ledger.paged(manifest.epoch, self.written)
         batches = snapshot.batches.paged(manifest.epoch, self.written)
-        layers = snapshot.layers.paged(manifest.epoch, self.written)
+        sidecars = snapshot.sidecars.paged(manifest.epoch, self.written)
         return replace(
             self.with_tombstones(manifest),
-            layer_pages=layers.pages,
-            latest_layers=layers.latest,
+            sidecar_pages=sidecars.pages,
+            latest_sidecars=sidecars.latest,
             segment_pages=segments.pages,
             latest_segments=segments.latest,
             batch_pages=batches.pages,

@@ -19,7 +19,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from distimvh import ITQ, ConflictError, Index, InputError, SourceChangedError, train
 from distimvh.index.kinds.ivf import exclusion
-from distimvh.index.write import id_tables, layers
+from distimvh.index.kinds.ivf.storage import layers
+from distimvh.index.write import id_tables
 from distimvh.storage import ledger, row_set
 
 POOL = blobs(600, 8)[0]  # Arrays take their rows from the first 200, and files from the others, each row once.

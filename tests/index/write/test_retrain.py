@@ -103,4 +103,4 @@ def test_files_written_after_a_vacuum_have_names_that_it_cannot_be_deleting(base
     monkeypatch.setattr(retraining._Retraining, "__init__", begin_and_be_overtaken)
     index.retrain(seed=1, shard_rows=400)
     snapshot = index._handle.snapshot
-    assert {ref.name[:2] for ref in (*snapshot.segments, *snapshot.layers, snapshot.manifest.calibration)} == {"1-"}
+    assert {ref.name[:2] for ref in (*snapshot.segments, *snapshot.sidecars, snapshot.manifest.calibration)} == {"1-"}

@@ -1,6 +1,6 @@
-"""What `nearest` stores, and how it is searched."""
+"""The default kind of index: an inverted file of quantised residuals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,10 @@ import numpy as np
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.errors import InputError
 from distimvh.index.kinds.base import ProbeSetting, SearchParameters
-from distimvh.index.kinds.ivf.calibrating.trials import FEWEST_ROWS, calibrate
 from distimvh.index.kinds.ivf.calibration import load_calibration
 from distimvh.index.kinds.ivf.distance_limits import DistanceLimit, EstimatedLimit
 from distimvh.index.kinds.ivf.duplicate_pairs import NearPairs
-from distimvh.index.kinds.ivf.exclusion import Exclusion, exclusion_of
+from distimvh.index.kinds.ivf.exclusion import exclusion_of
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.joins import JoinSearcher
 from distimvh.index.kinds.ivf.lists import list_store
@@ -21,31 +20,32 @@ from distimvh.index.kinds.ivf.records import decoded_rows, read_records
 from distimvh.index.kinds.ivf.row_groups import by_list
 from distimvh.index.kinds.ivf.searcher import NearestRows
 from distimvh.index.kinds.ivf.settings import search_settings, shown_recalls
+from distimvh.index.kinds.ivf.storage.list_storage import ListStorage
+from distimvh.index.kinds.ivf.storage.record_layout import residual_codes, squared_norms
 from distimvh.index.kinds.pairs import DistancePairs
 from distimvh.index.kinds.partitioned import PartitionedKind, growing_probes
 from distimvh.index.kinds.row_groups import RowGroup
 from distimvh.index.kinds.searcher import Searcher, TopSearcher
+from distimvh.index.kinds.storage import CodedRows
 from distimvh.index.rows.eligible import ShardPart
-from distimvh.kernels.ivf.codes import CODE_AT, NORM_AT, field
 from distimvh.kernels.rows import digests_of
-from distimvh.progress import phase
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
-from distimvh.storage.segment import BY_CELL
 from distimvh.storage.snapshot import Snapshot
 
 _JOIN_RECALL = 0.99
 
 
 class IvfKind(PartitionedKind):
-    columns = ("codes", "cells", "norms")
-    shard_bytes = 48 << 20  # Few shards make few requests in the shuffle.
+    """The kind of `nearest`. A row lies in the list of its nearest centroid, and its code quantises its residual."""
+
+    columns = ("cells",)  # The number of each row's list.
     batch_factor = 4  # A batch reads each list once, and sends each worker two tasks.
     decodes_rows = True
 
     @property
-    def row_bytes(self) -> int:
-        return CODE_AT + self.settings.n_bytes + 2
+    def storage(self) -> ListStorage:
+        return ListStorage(self.root, self.settings, self.columns, self)
 
     def quantiser(self) -> Quantiser:
         quantiser = self.encoder()
@@ -59,15 +59,15 @@ class IvfKind(PartitionedKind):
                 f"pass --metric {encoder.metric} (metric=) to a build, or train with --metric {self.settings.metric}"
             )
 
-    def encode(self, source: Source, start: int, stop: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    def encode(self, source: Source, start: int, stop: int) -> CodedRows:
         hashes = np.empty(stop - start, np.uint64)
-        cells, records = self.quantiser().records(source, start, stop, hashes)
-        return {"cells": cells, "digests": digests_of(hashes), BY_CELL: records}, hashes
+        lists, records = self.quantiser().records(source, start, stop, hashes)
+        return CodedRows({"cells": lists, "digests": digests_of(hashes)}, hashes, payload=records)
 
     def fetch(self, snapshot: Snapshot, rows: np.ndarray) -> dict[str, np.ndarray]:
-        cells, records = read_records(snapshot, rows)
-        norms = (np.sqrt(field(records, NORM_AT), dtype=np.float64) / self.quantiser().scale).astype(np.float32)
-        return {"codes": records[:, CODE_AT:].copy(), "cells": cells, "norms": norms}
+        lists, records = read_records(snapshot, rows)
+        norms = (np.sqrt(squared_norms(records), dtype=np.float64) / self.quantiser().scale).astype(np.float32)
+        return {"codes": residual_codes(records), "cells": lists, "norms": norms}
 
     def as_queries(self, snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
         return decoded_rows(snapshot, rows), None
@@ -76,7 +76,7 @@ class IvfKind(PartitionedKind):
         """Accept rows of any lengths."""
 
     def warn_of_rows(self, source: Source) -> None:
-        """Its codes serve their metric at any length."""
+        """Never warn: these codes serve their metric on rows of any length."""
 
     def nearest(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters
@@ -98,7 +98,7 @@ class IvfKind(PartitionedKind):
         return cautious_policy(target, 1, snapshot.manifest.n_rows, quantiser.n_cells, is_product=quantiser.is_product)
 
     def allow_distances(self) -> None:
-        """Its codes estimate them."""
+        """Allow searches by distance, since these codes estimate it."""
 
     def near(
         self,
@@ -128,13 +128,6 @@ class IvfKind(PartitionedKind):
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, since: int = 0
     ) -> list[RowGroup]:
         return by_list(self._inverted_file(snapshot, parts, runner), since)
-
-    def calibrate(self, snapshot: Snapshot, runner: Runner, exact: Callable[[], Any]) -> bytes | None:
-        if snapshot.manifest.n_rows < FEWEST_ROWS:
-            return None
-        ivf = InvertedFile(self, list_store(snapshot, self.quantiser()), Exclusion(snapshot, snapshot.manifest.n_rows))
-        with phase("measure recall"):
-            return calibrate(ivf, runner, exact).to_bytes()
 
     def describe(self, snapshot: Snapshot) -> dict[str, Any]:
         facts: dict[str, Any] = {"cells": self.quantiser().n_cells, "recall": []}

@@ -13,15 +13,16 @@ from distimvh.cache import CACHE
 from distimvh.digests import digest_json
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.kinds.ivf.copies import Copies
+from distimvh.index.kinds.ivf.storage.list_files import ListFile, load_table, read_layer, read_lists
+from distimvh.index.kinds.ivf.storage.record_layout import record_bytes
 from distimvh.index.rows.columns import by_shard
-from distimvh.kernels.ivf.codes import CODE_AT, copy_included, place
+from distimvh.kernels.ivf.codes import copy_included, place
 from distimvh.kernels.ivf.products import TILE
 from distimvh.kernels.ivf.tiles import Tiles, empty_tiles
 from distimvh.kernels.jit import frozen
 from distimvh.locations import Location
 from distimvh.ranges import concatenated
 from distimvh.storage import checked_json
-from distimvh.storage.cell_files import CellFile, load_table, read_cells, read_layer
 from distimvh.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class ListStore:
     """The list files of one version, each with the row that it counts from. `key` names them all."""
 
     root: Location
-    files: tuple[tuple[CellFile, int], ...]
+    files: tuple[tuple[ListFile, int], ...]
     n_lists: int
     key: str
 
@@ -81,16 +82,16 @@ def list_store(snapshot: Snapshot, quantiser: Quantiser) -> ListStore:
     manifest = snapshot.manifest
 
     def load() -> ListStore:
-        layers = list(snapshot.layers)
+        layers = list(snapshot.sidecars)
         files = tuple((file, layer.first_row) for layer in layers for file in read_layer(snapshot.root, layer))
-        record_bytes = CODE_AT + manifest.settings.n_bytes
-        fits = all(file.record_bytes == record_bytes and file.stop_cell <= quantiser.n_cells for file, _ in files)
+        size = record_bytes(manifest.settings)
+        fits = all(file.record_bytes == size and file.stop_cell <= quantiser.n_cells for file, _ in files)
         if not fits or sum(file.n_rows for file, _ in files) != manifest.stored_rows:
             raise checked_json.damaged(snapshot.root / "cells", "disagrees with the manifest")
         key = digest_json(manifest.settings.model, [(layer.digest, layer.first_row) for layer in layers])
         return ListStore(snapshot.root, files, quantiser.n_cells, key)
 
-    version = manifest.settings.model, manifest.layer_pages, manifest.latest_layers
+    version = manifest.settings.model, manifest.sidecar_pages, manifest.latest_sidecars
     return CACHE.get(("list store", snapshot.root.url), load, version=version)
 
 
@@ -130,7 +131,7 @@ class ListCache:
         quantiser, wanted = self._quantiser, np.zeros(self._quantiser.n_cells, bool)
         wanted[self.start : self.stop], self.tiles.sizes[undone] = undone, 0
         for file, first_row in self._files:
-            for entries, records in read_cells(self._root, file, wanted):
+            for entries, records in read_lists(self._root, file, wanted):
                 cells = entries["cell"].astype(np.int64) - self.start
                 counts, is_product = entries["count"], quantiser.is_product
                 place(quantiser.grid, records, cells, counts, self.tiles, first_row=first_row, is_product=is_product)

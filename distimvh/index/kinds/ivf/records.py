@@ -4,36 +4,36 @@ import numpy as np
 
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.kinds.ivf.lists import list_store
+from distimvh.index.kinds.ivf.storage.list_files import read_lists
+from distimvh.index.kinds.ivf.storage.record_layout import record_bytes, row_numbers
 from distimvh.index.rows.columns import fetch_column
-from distimvh.kernels.ivf.codes import CODE_AT
-from distimvh.storage.cell_files import read_cells, row_numbers
 from distimvh.storage.snapshot import Snapshot
 
 
-def _quantiser_of(snapshot: Snapshot) -> Quantiser:
+def quantiser_of(snapshot: Snapshot) -> Quantiser:
     quantiser = snapshot.model._encoder(snapshot.manifest.settings.view)
     assert isinstance(quantiser, Quantiser)
     return quantiser
 
 
 def read_records(snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The lists and the records of stored rows. It reads those lists whole."""
+    """Return the list number and the record of each stored row. The lists that hold them are read whole."""
     distinct, inverse = np.unique(rows, return_inverse=True)
-    store, cells = list_store(snapshot, _quantiser_of(snapshot)), fetch_column(snapshot, distinct, "cells")
-    found = np.zeros((len(distinct), CODE_AT + snapshot.manifest.settings.n_bytes), np.uint8)
-    stops = {layer.first_row: layer.stop_row for layer in snapshot.layers}
+    store, lists = list_store(snapshot, quantiser_of(snapshot)), fetch_column(snapshot, distinct, "cells")
+    found = np.zeros((len(distinct), record_bytes(snapshot.manifest.settings)), np.uint8)
+    stops = {layer.first_row: layer.stop_row for layer in snapshot.sidecars}
     for file, first_row in store.files:
         wanted = np.zeros(store.n_lists, bool)
-        wanted[cells[slice(*distinct.searchsorted([first_row, stops[first_row]]))]] = True
+        wanted[lists[slice(*distinct.searchsorted([first_row, stops[first_row]]))]] = True
         if wanted[file.first_cell : file.stop_cell].any():
-            for _, records in read_cells(snapshot.root, file, wanted):
+            for _, records in read_lists(snapshot.root, file, wanted):
                 numbers = first_row + row_numbers(records)
                 places = np.minimum(distinct.searchsorted(numbers), len(distinct) - 1)
                 asked = distinct[places] == numbers
                 found[places[asked]] = records[asked]
-    return cells[inverse], found[inverse]
+    return lists[inverse], found[inverse]
 
 
 def decoded_rows(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
-    """About the vectors of stored rows, from their codes."""
-    return _quantiser_of(snapshot).decode(*read_records(snapshot, rows))
+    """Return approximate vectors of stored rows: each centroid plus the decoded residual."""
+    return quantiser_of(snapshot).decode(*read_records(snapshot, rows))

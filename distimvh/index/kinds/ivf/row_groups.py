@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
+from distimvh.index.kinds.ivf.storage.list_files import ListFile, read_lists
+from distimvh.index.kinds.ivf.storage.record_layout import row_numbers
 from distimvh.index.kinds.row_groups import GROUP_ROWS, RowGroup
-from distimvh.storage.cell_files import CellFile, read_cells, row_numbers
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,13 @@ class _ListRange(RowGroup):
         wanted[self.start : self.stop] = True
         for file, first_row in _files_since(self.ivf, self.since):
             if file.first_cell < self.stop and self.start < file.stop_cell:
-                found += [first_row + row_numbers(records) for _, records in read_cells(store.root, file, wanted)]
+                found += [first_row + row_numbers(records) for _, records in read_lists(store.root, file, wanted)]
         rows = np.concatenate(found)
         return rows[excluded[rows >> 3] << (rows & 7) & 0x80 == 0] if len(excluded) else rows
 
 
-def _files_since(ivf: InvertedFile, since: int) -> list[tuple[CellFile, int]]:
-    """Those of the layers that hold rows from `since` on."""
+def _files_since(ivf: InvertedFile, since: int) -> list[tuple[ListFile, int]]:
+    """Return the list files of the layers that hold rows from `since` on, each with its layer's first row."""
     start = max((first_row for _, first_row in ivf.store.files if first_row <= since), default=0)
     return [(file, first_row) for file, first_row in ivf.store.files if first_row >= start]
 

@@ -8,9 +8,8 @@ from nearest_data import METRICS, N, Q, X, build
 from distimvh import Index
 from distimvh.cache import CACHE
 from distimvh.index.kinds.ivf import collectors, lists, searcher
-from distimvh.index.write import layers
+from distimvh.index.kinds.ivf.storage import layers, list_files
 from distimvh.runners.cluster import DaskRunner
-from distimvh.storage import cell_files
 
 SEARCHES = [{}, {"rerank": 30}, {"where": "n<40"}, {"where": "n>=900", "k": 300}, {"per": "group"}, {"probes": 3}]
 
@@ -71,9 +70,9 @@ def test_a_query_goes_only_to_the_owners_of_its_cells(source, path, client, monk
 
 
 def test_a_cold_query_reads_only_its_cells(path, monkeypatch):
-    stored, sizes, read = build(path).get(rows=range(N)), [], cell_files._read
+    stored, sizes, read = build(path).get(rows=range(N)), [], list_files._read
     monkeypatch.setattr(
-        cell_files, "_read", lambda file, start, stop: sizes.append(stop - start) or read(file, start, stop)
+        list_files, "_read", lambda file, start, stop: sizes.append(stop - start) or read(file, start, stop)
     )
     CACHE.clear()
     index = Index.open(path)

@@ -10,8 +10,8 @@ from nearest_data import METRICS, N, Q, X, build, items, model
 
 from distimvh import DamagedError, Index, compare, evaluate, tune
 from distimvh.cache import CACHE
-from distimvh.index.write import layers
-from distimvh.storage.cell_files import read_layer
+from distimvh.index.kinds.ivf.storage import layers
+from distimvh.index.kinds.ivf.storage.list_files import read_layer
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ def index(path, source):
 
 def files_in_use(index):
     snapshot = index._handle.snapshot
-    return {file.path for layer in snapshot.layers for file in read_layer(snapshot.root, layer)}
+    return {file.path for layer in snapshot.sidecars for file in read_layer(snapshot.root, layer)}
 
 
 def files_stored(path):
@@ -127,7 +127,7 @@ def test_layers_merge_and_nothing_stale_stays(path):
     expected, measured = index.search(Q), calibration(index)
     index.compact()
     index.vacuum(0)
-    assert len(list(index._handle.snapshot.layers)) == 1 and calibration(index) == measured
+    assert len(list(index._handle.snapshot.sidecars)) == 1 and calibration(index) == measured
     assert files_stored(path) == files_in_use(index) and len(list(path.glob("cells/*"))) == 2
     CACHE.clear()
     assert_same(index.search(Q), expected)
@@ -200,7 +200,7 @@ def test_drift(path, metric, caplog):
 
 
 def test_an_interrupted_shuffle_resumes(tmp_path, path, source, monkeypatch):
-    written, write = [], layers.write_cell_file
+    written, write = [], layers.write_list_file
 
     def fail_at_the_third(root, name, number, *content):
         written.append(number)
@@ -208,7 +208,7 @@ def test_an_interrupted_shuffle_resumes(tmp_path, path, source, monkeypatch):
             raise KeyboardInterrupt
         return write(root, name, number, *content)
 
-    monkeypatch.setattr(layers, "write_cell_file", fail_at_the_third)
+    monkeypatch.setattr(layers, "write_list_file", fail_at_the_third)
     with pytest.raises(KeyboardInterrupt):
         build(path, source, n_threads=1)
     index = build(path, source, n_threads=1)

@@ -1,8 +1,8 @@
-"""Records stored by cell, so that a query reads only its cells.
+"""The files of the inverted lists, laid out so that a query reads only the lists that it probes.
 
-A cell file is the records of a range of cells, each cell's in row order, and then a table with the count and the
-checksum of each cell that has any. A record begins with its row's number in six bytes. A layer is cell files with
-distinct ranges, which hold a range of the index's rows and count them from its first.
+A *list file* holds a range of lists: their records, each list's in row order, and then a table with the count and the
+checksum of each list that is not empty. A *layer* is this kind's sidecar: list files with distinct ranges of lists,
+which together hold a range of the index's rows and count them from its first. Stored keys call a list a cell.
 """
 
 from collections.abc import Iterator
@@ -17,15 +17,20 @@ from distimvh.errors import NotFoundError
 from distimvh.locations import Location
 from distimvh.storage import checked_json
 from distimvh.storage.files import load_checked, mismatch, missing, write_file
-from distimvh.storage.manifest import LayerRef, check_name
+from distimvh.storage.manifest import KIND_FOLDER, SidecarRef, check_name
 
 _ENTRY = np.dtype([("cell", "<u2"), ("count", "<u4"), ("checksum", "<u8")])
-_ROW_BYTES = 6
-_READ_BYTES = 16 << 20  # Neighbouring cells are read together, up to about this much.
+_READ_BYTES = 16 << 20  # Neighbouring lists are read together, up to about this much.
+
+
+def folder_path(name: str) -> str:
+    return f"{KIND_FOLDER}/{name}"
 
 
 @dataclass(frozen=True)
-class CellFile:
+class ListFile:
+    """The description of a stored file with the lists from `first_cell` to `stop_cell`."""
+
     folder: str
     number: int
     digest: str
@@ -41,7 +46,7 @@ class CellFile:
 
     @property
     def path(self) -> str:
-        return f"cells/{self.folder}/{self.number}"
+        return f"{folder_path(self.folder)}/{self.number}"
 
     @property
     def nbytes(self) -> int:
@@ -50,21 +55,13 @@ class CellFile:
 
 @dataclass(frozen=True)
 class _Layer:
-    files: tuple[CellFile, ...]
+    files: tuple[ListFile, ...]
 
 
-def row_numbers(records: np.ndarray) -> np.ndarray:
-    return records[:, :8].view("<i8")[:, 0] & (1 << 8 * _ROW_BYTES) - 1
-
-
-def set_row_numbers(records: np.ndarray, rows: np.ndarray) -> None:
-    records[:, :4].view("<u4")[:, 0], records[:, 4:_ROW_BYTES].view("<u2")[:, 0] = rows & 0xFFFFFFFF, rows >> 32
-
-
-def file_content(cells: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The two halves of a cell file, from records in row order and their cells."""
-    records = records.take(np.argsort(cells.astype(np.uint16), kind="stable"), axis=0)
-    counts = np.bincount(cells)
+def file_content(lists: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the body and the table of a list file, given records in row order and the list of each."""
+    records = records.take(np.argsort(lists.astype(np.uint16), kind="stable"), axis=0)
+    counts = np.bincount(lists)
     table = np.empty(np.count_nonzero(counts), _ENTRY)
     table["cell"], table["count"] = np.flatnonzero(counts), counts[counts > 0]
     table["checksum"] = _checksums(records, table["count"])
@@ -76,12 +73,12 @@ def _checksums(records: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.array([xxh3_64_intdigest(data[start:stop]) for start, stop in zip([0, *ends], ends, strict=False)], "<u8")
 
 
-def write_cell_file(root: Location, folder: str, number: int, cells: np.ndarray, records: np.ndarray) -> CellFile:
-    """Store one or more records, which are in row order, by their cells."""
-    body, table = file_content(cells, records)
-    digest = write_file(root / f"cells/{folder}/{number}", body, table)
-    (n_rows, record_bytes), bounds = records.shape, (int(cells.min()), int(cells.max()) + 1)
-    return CellFile(
+def write_list_file(root: Location, folder: str, number: int, lists: np.ndarray, records: np.ndarray) -> ListFile:
+    """Store one or more records, given in row order, sorted by their `lists`."""
+    body, table = file_content(lists, records)
+    digest = write_file(root / f"{folder_path(folder)}/{number}", body, table)
+    (n_rows, record_bytes), bounds = records.shape, (int(lists.min()), int(lists.max()) + 1)
+    return ListFile(
         folder, number, digest, n_rows, record_bytes, *bounds, digest_bytes(table), len(table) // _ENTRY.itemsize
     )
 
@@ -96,20 +93,20 @@ def _read(location: Location, start: int, stop: int) -> np.ndarray:
     return data
 
 
-def read_table(root: Location, file: CellFile) -> np.ndarray:
-    """A cell file's table, checked: the `cell`, `count` and `checksum` of each cell that has records."""
+def read_table(root: Location, file: ListFile) -> np.ndarray:
+    """Read a list file's checked table: the number (`cell`), `count` and `checksum` of each list with records."""
     data = _read(root / file.path, file.nbytes, file.nbytes + file.n_entries * _ENTRY.itemsize)
     if digest_bytes(data) != file.table_digest:
         raise mismatch(root / file.path)
     return data.view(_ENTRY)
 
 
-def load_table(root: Location, file: CellFile) -> np.ndarray:
-    return CACHE.get(("cell table", file.table_digest), lambda: read_table(root, file))
+def load_table(root: Location, file: ListFile) -> np.ndarray:
+    return CACHE.get(("list table", file.table_digest), lambda: read_table(root, file))
 
 
-def read_cells(root: Location, file: CellFile, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The cells in the mask `wanted`, a run of neighbours at a time: their entries of the table, and their records."""
+def read_lists(root: Location, file: ListFile, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the table entries and the checked records of the lists in the mask `wanted`, neighbours together."""
     table, location = load_table(root, file), root / file.path
     entries = np.flatnonzero(wanted[table["cell"]])
     offsets = np.r_[0, np.cumsum(table["count"], dtype=np.int64)] * file.record_bytes
@@ -121,16 +118,17 @@ def read_cells(root: Location, file: CellFile, wanted: np.ndarray) -> Iterator[t
         yield table[run], records
 
 
-def layer_file(root: Location, ref: LayerRef) -> Location:
-    return root / f"cells/{ref.name}/layer.json"
+def layer_path(name: str) -> str:
+    """Return the path of the file that describes a layer's list files."""
+    return f"{folder_path(name)}/layer.json"
 
 
-def write_layer(root: Location, name: str, files: list[CellFile]) -> LayerRef:
-    """Store the list of a layer's files. The reference is not yet placed among the index's rows."""
-    digest = write_file(root / f"cells/{name}/layer.json", checked_json.dump(_Layer(tuple(files))))
-    return LayerRef(name, digest, 0, 0, sum(file.n_rows for file in files))
+def write_layer(root: Location, name: str, files: list[ListFile]) -> SidecarRef:
+    """Store the description of a layer's files. The caller sets the rows of the returned reference."""
+    digest = write_file(root / layer_path(name), checked_json.dump(_Layer(tuple(files))))
+    return SidecarRef(name, digest, 0, 0, sum(file.n_rows for file in files))
 
 
-def read_layer(root: Location, ref: LayerRef) -> tuple[CellFile, ...]:
-    location = layer_file(root, ref)
+def read_layer(root: Location, ref: SidecarRef) -> tuple[ListFile, ...]:
+    location = root / layer_path(ref.name)
     return load_checked(location, ref.digest, lambda data: checked_json.parse(_Layer, data.tobytes(), location)).files

@@ -1,6 +1,6 @@
-"""Writing layers of records by cell. A build's shuffle and a compaction are both a merge of cell files.
+"""Writing layers of inverted lists. A build's shuffle and a compaction are both a merge of list files.
 
-Each task makes the file for one range of cells, from that range of every input. So records pass through the store and
+Each task makes the file for one range of lists, from that range of every input. So records pass through the store and
 never through the driver, and a finished file's receipt lets a rerun skip it.
 """
 
@@ -14,38 +14,41 @@ import numpy as np
 
 from distimvh.digests import digest_json
 from distimvh.errors import DamagedError, NotFoundError
+from distimvh.index.kinds.ivf.storage.list_files import (
+    ListFile,
+    folder_path,
+    read_lists,
+    read_table,
+    write_layer,
+    write_list_file,
+)
+from distimvh.index.kinds.ivf.storage.record_layout import row_numbers, set_row_numbers
+from distimvh.index.kinds.storage import Workspace
 from distimvh.limits import MAX_ANCHORS
 from distimvh.locations import Location
 from distimvh.progress import phase
-from distimvh.runners import Runner
 from distimvh.storage import checked_json
-from distimvh.storage.cell_files import (
-    CellFile,
-    read_cells,
-    read_table,
-    row_numbers,
-    set_row_numbers,
-    write_cell_file,
-    write_layer,
-)
 from distimvh.storage.files import read_checked
-from distimvh.storage.manifest import LayerRef, Tombstones
+from distimvh.storage.manifest import SidecarRef, Tombstones
 from distimvh.storage.tombstones import read_tombstones
 
 _LEAST_FILE_BYTES, _MOST_FILE_BYTES = 2 << 20, 32 << 20
-_FILES = 16  # Of a layer, if they then have a size between those.
+_FILES = 16  # How many files a layer has, if their size then lies between these limits.
 
 
 class Input(NamedTuple):
-    """A file whose row numbers will be raised by `shift`."""
+    """A list file to merge, whose row numbers will be raised by `shift`."""
 
-    file: CellFile
+    file: ListFile
     shift: int = 0
 
 
 @dataclass(frozen=True)
 class Dropped:
-    """The deleted rows in some ranges, given by their bounds in turn, for a layer that starts at `first_row`."""
+    """The deleted rows that a merge leaves out of a layer that starts at `first_row`.
+
+    Only rows in certain ranges are left out. `bounds` holds each range's start and stop in turn.
+    """
 
     tombstones: tuple[Tombstones, ...] = ()
     bounds: tuple[int, ...] = ()
@@ -58,12 +61,12 @@ class Dropped:
 
 
 class Merge(NamedTuple):
-    """A layer to write: a new file for each range of cells, beside files that are `kept` as they are."""
+    """A layer to write: a new file for each range of lists, beside files that are `kept` as they are."""
 
     inputs: Sequence[Input]
     ranges: Sequence[tuple[int, int]]
     dropped: Dropped = Dropped()
-    kept: Sequence[CellFile] = ()
+    kept: Sequence[ListFile] = ()
 
     def name(self, epoch: int) -> str:
         inputs = [(each.file.digest, each.shift) for each in self.inputs]
@@ -72,7 +75,7 @@ class Merge(NamedTuple):
 
 
 def even_ranges(root: Location, inputs: Sequence[Input]) -> list[tuple[int, int]]:
-    """Ranges of cells that hold about equally many of these records."""
+    """Split the lists into ranges that hold about equally many of the inputs' records."""
     total = sum(each.file.nbytes for each in inputs)
     n_files = -(-total // min(max(total // _FILES + 1, _LEAST_FILE_BYTES), _MOST_FILE_BYTES))
     if n_files <= 1:
@@ -86,72 +89,70 @@ def even_ranges(root: Location, inputs: Sequence[Input]) -> list[tuple[int, int]
 
 
 def _merge_range(
-    root: Location, name: str, number: int, cells: tuple[int, int], inputs: Sequence[Input], dropped: Dropped
-) -> CellFile | None:
-    """Store the file of a range of cells, and then its receipt. None if no record is left."""
-    receipt = root / f"cells/{name}/receipts/{number}.json"
+    root: Location, name: str, number: int, lists: tuple[int, int], inputs: Sequence[Input], dropped: Dropped
+) -> ListFile | None:
+    """Store the file of a range of lists, and then its receipt. Return None if no record is left."""
+    receipt = root / f"{folder_path(name)}/receipts/{number}.json"
     if file := _finished(root, receipt):
         return file
     try:
-        own_cells, records = _gather(root, cells, inputs)
+        own_lists, records = _gather(root, lists, inputs)
     except DamagedError:
         if file := _finished(root, receipt):  # The same job has finished elsewhere, and removed its inputs.
             return file
         raise
     if dropped.bounds:
         live = ~dropped.holds(root, row_numbers(records))
-        own_cells, records = own_cells[live], records.compress(live, axis=0)
+        own_lists, records = own_lists[live], records.compress(live, axis=0)
     if not len(records):
         return None
-    file = write_cell_file(root, name, number, own_cells, records)
+    file = write_list_file(root, name, number, own_lists, records)
     receipt.write(checked_json.dump(file), durable=False, in_batch=True)
     return file
 
 
-def _finished(root: Location, receipt: Location) -> CellFile | None:
+def _finished(root: Location, receipt: Location) -> ListFile | None:
     with suppress(NotFoundError, DamagedError):
-        file = checked_json.parse(CellFile, receipt.read(), receipt)
+        file = checked_json.parse(ListFile, receipt.read(), receipt)
         read_checked(root / file.path, file.digest)
         return file
     return None
 
 
-def _gather(root: Location, cells: tuple[int, int], inputs: Sequence[Input]) -> tuple[np.ndarray, np.ndarray]:
+def _gather(root: Location, lists: tuple[int, int], inputs: Sequence[Input]) -> tuple[np.ndarray, np.ndarray]:
     wanted = np.zeros(MAX_ANCHORS, bool)
-    wanted[slice(*cells)] = True
-    own_cells, pieces = [np.empty(0, np.uint16)], [np.empty((0, inputs[0].file.record_bytes), np.uint8)]
+    wanted[slice(*lists)] = True
+    own_lists, pieces = [np.empty(0, np.uint16)], [np.empty((0, inputs[0].file.record_bytes), np.uint8)]
     for file, shift in inputs:
-        for entries, records in read_cells(root, file, wanted):
+        for entries, records in read_lists(root, file, wanted):
             if shift:
                 records = records.copy()
                 set_row_numbers(records, row_numbers(records) + shift)
-            own_cells.append(np.repeat(entries["cell"], entries["count"]))
+            own_lists.append(np.repeat(entries["cell"], entries["count"]))
             pieces.append(records)
-    return np.concatenate(own_cells), np.concatenate(pieces)
+    return np.concatenate(own_lists), np.concatenate(pieces)
 
 
-def write_layers(
-    root: Location, runner: Runner, epoch: int, merges: Sequence[Merge], written: set[str]
-) -> list[LayerRef | None]:
-    """A layer for each merge, not yet placed; None for one that has no records left."""
-    names, tasks = [merge.name(epoch) for merge in merges], []
+def write_layers(root: Location, workspace: Workspace, merges: Sequence[Merge]) -> list[SidecarRef | None]:
+    """Write a layer for each merge, or give None if no record is left. The caller sets the rows of each reference."""
+    names, tasks = [merge.name(workspace.epoch) for merge in merges], []
     for name, merge in zip(names, merges, strict=True):
-        written.add(f"cells/{name}")
+        workspace.written.add(folder_path(name))
         for number, (low, high) in enumerate(merge.ranges):
             if inputs := [each for each in merge.inputs if each.file.first_cell < high and low < each.file.stop_cell]:
                 tasks.append((root, name, number, (low, high), inputs, merge.dropped))
     files = {name: list(merge.kept) for name, merge in zip(names, merges, strict=True)}
     if tasks:
         with phase("sort by cell", len(tasks), "files") as advance:
-            for file in filter(None, runner.run(_merge_range, tasks, done=lambda number, _: advance(1))):
+            for file in filter(None, workspace.runner.run(_merge_range, tasks, done=lambda number, _: advance(1))):
                 files[file.folder].append(file)
-    by_cell = {name: sorted(own, key=lambda file: file.first_cell) for name, own in files.items()}
-    return [write_layer(root, name, by_cell[name]) if by_cell[name] else None for name in names]
+    in_order = {name: sorted(own, key=lambda file: file.first_cell) for name, own in files.items()}
+    return [write_layer(root, name, in_order[name]) if in_order[name] else None for name in names]
 
 
-def shuffle(root: Location, runs: Sequence[CellFile]) -> Merge:
-    """The layer of a new segment, from the file that each of its shards wrote. One file is a layer already."""
-    if len(runs) == 1:
-        return Merge((), (), kept=runs)
-    inputs = [Input(run) for run in runs]
+def shuffle(root: Location, shard_files: Sequence[ListFile]) -> Merge:
+    """Plan a new segment's layer, given the list file that each shard wrote. A single file is kept as it is."""
+    if len(shard_files) == 1:
+        return Merge((), (), kept=shard_files)
+    inputs = [Input(file) for file in shard_files]
     return Merge(inputs, even_ranges(root, inputs))
