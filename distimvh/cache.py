@@ -14,7 +14,7 @@ from distimvh.locations.local import MAP_FROM
 from distimvh.resources import allowed_memory
 
 T = TypeVar("T")
-_ENTRY_BYTES = 1024  # Charged to every entry, so that tiny ones cannot pile up.
+_ENTRY_BYTES = 1024  # Charged to every entry, so that tiny entries cannot pile up.
 _REMEMBERED_LOADS = 1 << 16
 
 
@@ -27,11 +27,11 @@ class _Entry:
 
 
 class Cache:
-    """Values give their size as `nbytes`.
+    """A cache that is limited in bytes and in mapped files. Each value gives its size as `nbytes`.
 
-    A search passes over all the shards again and again. If they do not fit, dropping the least recently used drops
-    each just before it is needed. So the oldest entry goes only if it has lain idle since the newcomer was last
-    loaded. Otherwise a recent arrival goes, and what came first stays to be reused.
+    A search passes over all the shards again and again. If the shards do not fit, plain LRU evicts each shard just
+    before it is needed. So the least recently used entry is evicted only if it has been idle since the incoming key was
+    last loaded. Otherwise a recent arrival is evicted, and the earlier entries stay to be reused.
     """
 
     def __init__(self) -> None:
@@ -52,7 +52,10 @@ class Cache:
         return key in self._by_use
 
     def get(self, key: Hashable, load: Callable[[], T], version: Any = None) -> T:
-        """`key` and `version` together must name all that the value depends on. A new version replaces the old."""
+        """Return the value cached under `key`, or else call `load` and cache the result.
+
+        `key` and `version` together must name all that the value depends on. A new version replaces the old.
+        """
         with self._lock:
             self._clock += 1
             if (entry := self._by_use.get(key)) and entry.version == version:
@@ -82,6 +85,7 @@ class Cache:
         self._by_arrival[key] = self._by_use[key] = entry
 
     def _victim(self, idle_since: int, size: int) -> Hashable:
+        """Return the key to evict for an entry of `size` bytes, whose key was last loaded at `idle_since`."""
         oldest, entry = next(iter(self._by_use.items()))
         if entry.last_used < idle_since:
             return oldest

@@ -14,7 +14,7 @@ class BadIdsError(InputError):
 
 
 class TooManyMatchesError(InputError):
-    """A lookup passed its limit."""
+    """A lookup found more than `max_matches` rows."""
 
 
 class NotFoundError(DistimvhError):
@@ -22,7 +22,7 @@ class NotFoundError(DistimvhError):
 
 
 class ExistsError(DistimvhError):
-    """A different output is in the way."""
+    """The output's path already holds something different."""
 
 
 class DamagedError(DistimvhError):
@@ -34,7 +34,7 @@ class SourceChangedError(DistimvhError):
 
 
 class ConflictError(DistimvhError):
-    """Another writer's change rules this one out, or has removed the version being read."""
+    """Another writer has made a conflicting change, or has removed the version being read."""
 
 
 class StorageError(DistimvhError):
@@ -46,7 +46,7 @@ class FullDiskError(StorageError):
 
 
 class TransientStorageError(StorageError):
-    """A read or a write failed in a way that another attempt may not."""
+    """A read or a write failed, but may succeed if it is tried again."""
 
 
 class UnreachableStoreError(TransientStorageError):

@@ -16,13 +16,14 @@ _compile_listeners: list[Listener] = []  # Not by context: any thread may be the
 
 
 def phase(name: str, total: int | None = None, unit: str = "rows") -> AbstractContextManager[Advance]:
-    """A context that yields a function to call with each amount done."""
+    """Announce a phase of work. The context yields a function to call with each amount done."""
     listener = _listener.get()
     return listener(name, total, unit) if listener else nullcontext(lambda amount: None)
 
 
 @contextmanager
 def listening(listener: Listener | None) -> Iterator[None]:
+    """Send the phases that begin inside the block to `listener`. None silences them."""
     token = _listener.set(listener)
     try:
         yield
@@ -31,7 +32,7 @@ def listening(listener: Listener | None) -> Iterator[None]:
 
 
 def warn(message: str) -> None:
-    """Log a warning or, within `collecting_warnings`, keep it for the driver."""
+    """Log a warning or, inside `collecting_warnings`, collect the warning for the driver."""
     if (collected := _warnings.get()) is None:
         log.warning(message)
     else:
@@ -40,7 +41,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
-    """For a task, whose log the user may never see."""
+    """Yield a list that collects the messages of `warn`. Tasks use this, since a worker's log may go unread."""
     token = _warnings.set(collected := list[str]())
     try:
         yield collected

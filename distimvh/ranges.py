@@ -6,7 +6,7 @@ import numpy as np
 
 
 def in_steps(start: int, stop: int, step: int) -> list[tuple[int, int]]:
-    """A range cut into ranges of `step` rows, and a last one that may be shorter.
+    """Cut a range into ranges of `step` rows. The last range may be shorter.
 
     >>> in_steps(0, 5, 2)
     [(0, 2), (2, 4), (4, 5)]
@@ -15,7 +15,7 @@ def in_steps(start: int, stop: int, step: int) -> list[tuple[int, int]]:
 
 
 def pieces_touched(edges: np.ndarray, start: int, stop: int) -> slice:
-    """The pieces that hold a range, where piece i lies from `edges[i]` to `edges[i + 1]`.
+    """Return the pieces that overlap a range, where piece i runs from `edges[i]` to `edges[i + 1]`.
 
     >>> pieces_touched(np.array([0, 10, 20, 30]), 10, 25)
     slice(1, 3, None)
@@ -24,7 +24,7 @@ def pieces_touched(edges: np.ndarray, start: int, stop: int) -> slice:
 
 
 def concatenated(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Every number in each of these ranges, one range after another.
+    """Return every number of the ranges with these `starts` and `lengths`, one range after another.
 
     >>> concatenated(np.array([7, 2]), np.array([2, 3]))
     array([7, 8, 2, 3, 4])

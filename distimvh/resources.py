@@ -1,7 +1,7 @@
 """The cores and the memory that this process may use: the least that the host, its container and its SLURM job allow.
 
-Dask has such functions, but they are slow to import, and miss the memory limit of a nested control group. SLURM and
-systemd put a job in one.
+Dask has such functions, but they are slow to import. They also miss the memory limit of a nested control group, which
+is where SLURM and systemd put a job.
 """
 
 import math
@@ -45,13 +45,13 @@ def free_memory() -> int:
 
 
 def _slurm(name: str) -> int:
-    """A number that SLURM gives its job, or 0 for no limit."""
+    """Return the number in the environment variable SLURM_`name`, or 0 if SLURM sets no such limit."""
     value = os.environ.get(f"SLURM_{name}", "")
     return int(value) if value.isdecimal() else 0
 
 
 def _groups(controller: str) -> list[Path]:
-    """The folders of this process's control groups, of version 1 or 2, and of all above them, whose limits bind too."""
+    """Return the folders of this process's control groups (v1 or v2) and their ancestors, whose limits bind too."""
     folders = []
     for line in _text(_MEMBERSHIPS).splitlines():
         _, controllers, name = line.split(":", 2)
@@ -68,7 +68,7 @@ def _numbers(group: Path, *names: str) -> list[int]:
 
 
 def _text(file: Path) -> str:
-    """A file's text, or none if this system lacks the file or hides it."""
+    """Return a file's text, or "" if this system lacks or hides the file."""
     try:
         return file.read_text()
     except OSError:

@@ -1,12 +1,12 @@
-"""How badly an encoder fits a row, by measures that need only its arrays. Larger is worse.
+"""Drift scores: how badly an encoder fits a row, by four measures that need only the encoder. Larger is worse.
 
-    spread  The squared distance from the encoder's mean.
-    loss    The squared distance from the nearest anchor. Without anchors: the share of `spread` that the encoder's
-            first linear map does not see.
-    offset  `spread` over the row's own squared length. Rows that have shrunk towards zero all get one code.
-    blur    For a linear encoder: the squared sine of the angle between the row's real values and their signs.
+    spread     The squared distance from the encoder's mean.
+    loss       The squared distance from the nearest anchor or centroid. For an encoder with neither: the share of
+               `spread` that the encoder's first linear map does not see.
+    shrinkage  `spread` over the row's own squared length. Rows that have shrunk towards zero all get one code.
+    blur       For a linear encoder: the squared sine of the angle between the row's real values and their signs.
 
-A measure that does not apply is zero. None means much by itself, so each is compared with a limit that known rows give.
+A measure that does not apply is zero. No measure means much alone, so each is compared with a limit from known rows.
 """
 
 from math import sqrt
@@ -21,7 +21,7 @@ from distimvh.kernels.ivf.rotate import rotate
 
 N_MEASURES = 4
 N_COLUMNS = N_MEASURES + 1  # The last is `loss` without the row's nearest anchor.
-FEWEST_ROWS = 30  # From which to take limits.
+FEWEST_ROWS = 30  # The fewest rows whose scores give limits.
 _QUANTILE = 0.9
 _LEAST_RISE = 1.1  # Over the median. In many dimensions all rows fit nearly alike, and a slight change passes them all.
 _LEAST_SHARE = 0.01  # A smaller share of a row's spread is of no account.
@@ -34,21 +34,21 @@ def _squares(matrix: np.ndarray) -> np.ndarray:
 
 
 def _times(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """`rows @ matrix`, on one thread. A matrix product would wake BLAS's own, which then spin beside the encoder's."""
+    """`rows @ matrix`, on one thread. A matrix product would wake BLAS's threads, which then spin beside ours."""
     return np.vecdot(rows[:, None], np.ascontiguousarray(matrix.T))
 
 
 class DriftScorer:
-    """Measures rows against one encoder."""
+    """Gives the drift scores of rows under one encoder."""
 
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
-        self._anchors = None if encoder.features == "cosine" else encoder.anchors  # Those are frequencies, not points.
+        self._anchors = None if encoder.features == "cosine" else encoder.anchors  # Cosine anchors are frequencies.
         self._span = _span_of(encoder) if self._anchors is None else None
         self.nbytes = sum(array.nbytes for array in vars(encoder).values() if isinstance(array, np.ndarray))
 
     def misfits(self, rows: np.ndarray) -> np.ndarray:
-        """float32, (n, N_COLUMNS)."""
+        """Return the drift scores of `rows`: float32, (n, N_COLUMNS)."""
         with np.errstate(all="ignore"):
             prepared = self._prepared(np.ascontiguousarray(rows, np.float32))
             centred = prepared - self._encoder.mean
@@ -57,14 +57,14 @@ class DriftScorer:
             columns = [spread, loss, spread / _squares(prepared), self._blur(centred), second_loss]
             return np.nan_to_num(np.stack(columns, axis=1, dtype=np.float32)).clip(0)
 
-    def limits(self, misfits: np.ndarray, n_rows: int) -> tuple[float, ...]:
-        """For each measure, a value that at most about a tenth of fresh rows would pass.
+    def limits(self, scores: np.ndarray, n_rows: int) -> tuple[float, ...]:
+        """Return a limit for each measure, which at most about a tenth of fresh rows would exceed.
 
-        `misfits` are of at least FEWEST_ROWS out of `n_rows` rows, on which the encoder may have been trained.
+        `scores` are of at least FEWEST_ROWS out of `n_rows` rows, on which the encoder may have been trained.
         """
-        level = _QUANTILE + sqrt(_QUANTILE * (1 - _QUANTILE) / len(misfits))
-        median, high = np.quantile(misfits.astype(np.float64), [0.5, level], axis=0)
-        spread, loss, offset, blur, second_loss = np.maximum(high, _LEAST_RISE * median).tolist()
+        level = _QUANTILE + sqrt(_QUANTILE * (1 - _QUANTILE) / len(scores))
+        median, high = np.quantile(scores.astype(np.float64), [0.5, level], axis=0)
+        spread, loss, shrinkage, blur, second_loss = np.maximum(high, _LEAST_RISE * median).tolist()
         if self._anchors is not None:
             # A row has drawn its nearest anchor towards itself, but not the next.
             loss = min(_for_fresh_rows(loss, len(self._anchors), n_rows), second_loss)
@@ -73,9 +73,9 @@ class DriftScorer:
             dim, n_axes = self._span.shape
             loss *= 1 + n_axes / sqrt(dim * n_rows)  # Among axes of equal worth, training picks the lucky ones.
             loss = _for_fresh_rows(max(loss, _LEAST_SHARE), n_axes, n_rows)
-        blur *= 1 + sqrt(self._encoder.n_bits / n_rows)  # And among rotations.
+        blur *= 1 + sqrt(self._encoder.n_bits / n_rows)  # Training also picks a lucky rotation.
         blur = _for_fresh_rows(max(blur, _LEAST_SHARE), self._encoder.n_bits, n_rows)
-        return _for_fresh_rows(spread, 1, n_rows), loss, _for_fresh_rows(offset, 1, n_rows), blur
+        return _for_fresh_rows(spread, 1, n_rows), loss, _for_fresh_rows(shrinkage, 1, n_rows), blur
 
     def _prepared(self, rows: np.ndarray) -> np.ndarray:
         if self._encoder.root:
@@ -89,7 +89,7 @@ class DriftScorer:
         return centred if self._encoder.projection is None else _times(centred, self._encoder.projection)
 
     def _losses(self, centred: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """With every anchor, and without the nearest."""
+        """Return each row's `loss`, and its `loss` without its nearest anchor."""
         if self._anchors is not None:
             return _two_nearest(self._projected(centred), self._anchors)
         loss = np.zeros_like(spread) if self._span is None else 1 - _squares(_times(centred, self._span)) / spread
@@ -105,8 +105,8 @@ class DriftScorer:
         return 1 - np.abs(values).sum(axis=1) ** 2 / (encoder.n_bits * _squares(values))
 
 
-class _OffsetGauge(DriftScorer):
-    """For the models of `nearest`, in their own frame. Neither `offset` nor `blur` applies."""
+class _ResidualScorer(DriftScorer):
+    """Gives drift scores for `nearest`: `loss` is the squared residual, and `shrinkage` and `blur` are zero."""
 
     def __init__(self, quantiser: Quantiser) -> None:
         self._quantiser, self._encoder, self._anchors = quantiser, quantiser, quantiser.anchors  # type: ignore[assignment]
@@ -119,7 +119,7 @@ class _OffsetGauge(DriftScorer):
 
 
 def make_gauge(encoder: Encoder | Quantiser) -> DriftScorer:
-    return _OffsetGauge(encoder) if isinstance(encoder, Quantiser) else DriftScorer(encoder)
+    return _ResidualScorer(encoder) if isinstance(encoder, Quantiser) else DriftScorer(encoder)
 
 
 def _span_of(encoder: Encoder) -> np.ndarray | None:
@@ -144,10 +144,10 @@ def _two_nearest(points: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _for_fresh_rows(limit: float, n_learned: int, n_rows: int) -> float:
-    """Widen a limit for the favour that `n_learned` vectors show the rows that they were fitted to.
+    """Widen a limit that was measured on training rows, so that it holds for fresh rows.
 
-    They lower those rows' error by a share of about `n_learned / n_rows`, and raise that of others by as much. That
-    training also chooses which rows each vector serves adds to this, so the share is doubled.
+    Fitting `n_learned` vectors lowers the training rows' error by a share of about `n_learned / n_rows`, and raises the
+    error of other rows by as much. Training also chooses which rows each vector serves, so the share is doubled.
     """
     share = 2 * n_learned / n_rows
     return min(limit * (1 + share) / (1 - share), _NO_LIMIT) if share < 0.5 else _NO_LIMIT

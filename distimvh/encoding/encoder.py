@@ -30,7 +30,7 @@ def check_dim(source: Source, dim: int) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Prepare, take features, map linearly, and set a bit where the value is positive.
+    """A hash function: prepare a row, take features, map linearly, and set a bit where the value is positive.
 
     Prepare: the signed square root if `root`, unit length if `unit`, subtract `mean`, multiply by `projection`.
     Features: the prepared row itself ("none"); the `n_neighbors` nearest `anchors`, weighted by exp(−γd²) and summing
@@ -73,7 +73,7 @@ class Encoder:
         self._check()
 
     def _check(self) -> None:
-        """The kernel checks no bounds, and these arrays may come from a file."""
+        """Check every array's shape and values. The arrays may come from a file, and the kernel checks no bounds."""
         if self.features not in FEATURES or (self.features == "none") != (self.anchors is None):
             raise InputError(f"features {self.features!r} do not go with these arrays")
         width = whole_number("the dimension", self.mean.size, 1, MAX_DIM)
@@ -121,12 +121,12 @@ class Encoder:
 
     @property
     def n_cells(self) -> int:
-        """The number of anchors that rows are grouped by; 0 if they are not."""
+        """The number of anchors that rows are grouped by, for imh-cells; 0 for every other method."""
         return len(self.anchors) if self.anchors is not None and self.features == "cells" else 0
 
     @property
     def codes_compare(self) -> bool:
-        """Whether the Hamming distance between any two of its codes means something."""
+        """Whether the Hamming distance between any two codes of this encoder means something."""
         return self.features != "cells"
 
     @property
@@ -136,6 +136,7 @@ class Encoder:
 
     @cached_property
     def program(self) -> Program:
+        """This encoder's arrays, packed for the encoding kernel on this CPU."""
         anchors = NO_PANELS
         if self.anchors is not None and self.features == "cosine":
             anchors = pack_panels(self.anchors.T, self.phases)
@@ -173,9 +174,9 @@ class Encoder:
     def fill(
         self, source: Source, start: int, out: np.ndarray, hashes: np.ndarray = NO_HASHES
     ) -> dict[str, np.ndarray]:
-        """Fill `out` from row `start` on, with codes if it is uint8 and else with real values; and any `hashes`.
+        """Encode the rows of `source` from `start` on into `out`: codes if `out` is uint8, and else real values.
 
-        Returns whatever else an index keeps for each row.
+        `hashes`, if given, gets each row's hash. Returns the other columns that an index keeps for each row, by name.
         """
         self.check_dim(source)
         is_large = len(out) >= _INTEGERS_FROM and len(source) >= _INTEGERS_FROM_SOURCE

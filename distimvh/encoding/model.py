@@ -1,4 +1,4 @@
-"""A set of named views, each with an encoder, in one Hamming space; and its file, which holds arrays and JSON."""
+"""A model, which is an encoder for each named view, and the model's file of arrays and JSON."""
 
 import hashlib
 import io
@@ -27,20 +27,20 @@ from distimvh.sources.vectors import as_array, as_queries, as_vectors
 NEWEST_FORMAT = 3
 ONLY_VIEW = "default"
 ONLY_WITHIN_CELLS = (
-    "the codes of nearest and imh-cells hash a row's offset from its anchor, and compare only within one cell"
+    "the codes of nearest and imh-cells encode a row's residual from its centroid, and compare only within one cell"
 )
 HEADER = "distimvh_model"
 _KINDS: dict[str, Any] = dict.fromkeys(FEATURES, Encoder) | {"offsets": Quantiser}  # By a view's features.
 
 
 class Model:
-    """A trained hash function, as `load_model` returns it. It gives a row the same code in any batch, on any CPU.
+    """A trained hash function, as `load_model` returns it. A row gets the same code in any batch, on any CPU.
 
     Attributes
     ----------
     method : str
     params : dict
-        The settings that it was trained with.
+        The settings that the model was trained with.
     n_bits : int
     views : tuple of str
     """
@@ -59,15 +59,15 @@ class Model:
         return f"<Model {self.method}, {self.n_bits} bits, dimensions {{{views}}}>"
 
     def encode(self, X: Any, view: str | None = None) -> Any:
-        """Packed codes: uint8, (n, ceil(n_bits / 8)), in `numpy.packbits` order. A Dask array gives a lazy one."""
+        """Return packed codes: uint8, (n, ceil(n_bits / 8)), in `numpy.packbits` order. Lazy for a Dask array."""
         return self._apply("encode", X, view)
 
     def embed(self, X: Any, view: str | None = None) -> Any:
-        """The real values whose signs are the bits: float32, (n, n_bits)."""
+        """Return the real values whose signs are the bits of the codes: float32, (n, n_bits)."""
         return self._apply("embed", X, view)
 
     def transform(self, X: Any, view: str | None = None) -> Any:
-        """One 0/1 column per bit: uint8, (n, n_bits)."""
+        """Return the codes with one 0/1 column per bit: uint8, (n, n_bits)."""
         return (self.embed(X, view) > 0).astype(np.uint8)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -92,7 +92,7 @@ class Model:
         return self._encoders[self._view(view)]
 
     def _matched(self, source: Source, view: str | None) -> Source:
-        """A table with its dimensions in the order that this model was trained on."""
+        """Return `source` with its named dimensions in the order that this model was trained on."""
         return matched(source, self._dimensions.get(self._view(view), ()), self._encoder(view).dim)
 
     def _apply(self, what: str, X: Any, view: str | None) -> Any:
@@ -132,7 +132,7 @@ class Model:
 
 
 def names_to_record(views: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, ...]]:
-    """The names of each view's dimensions. Numbered ones in their order need no record: every table is read so."""
+    """Return the dimension names to store, by view. Names that are numbered in order need no record."""
     return {view: tuple(names) for view, names in views.items() if names and not are_numbered_in_order(names)}
 
 
@@ -147,7 +147,7 @@ def _apply_to_block(block: np.ndarray, encoder: Encoder, what: str, block_info: 
 
 
 def _unknown_content(header: dict[str, Any]) -> str | None:
-    """What a later release has put in a model's header. Without it the model would give other codes."""
+    """Describe what a model's header holds that this release does not know, and so cannot apply; or None."""
     if header["format"] not in range(1, NEWEST_FORMAT + 1):
         return f"model format {header['format']!r}"
     unknown = header.keys() - {"format", "method", "params", "recipe", "views", "arrays", "dimensions"}
@@ -193,7 +193,7 @@ def load_model(path: PathLike) -> Model:
 
 
 def as_model(model: Any) -> Model:
-    """From a model, a fitted hasher or a path."""
+    """Return the `Model` of a fitted hasher or of a model file. A `Model` is returned as it is."""
     if is_path(model):
         return load_model(model)
     found = getattr(model, "model_", model)

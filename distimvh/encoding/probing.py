@@ -1,4 +1,4 @@
-"""The query's side of a model with cells: which cells it visits, and its rotation."""
+"""The query's side of imh-cells: which cells a query probes, and the query's rotation."""
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from distimvh.sources.memory import ArraySource
 
 
 class Prober:
+    """Rotates queries, and chooses their cells, for one encoder of imh-cells."""
+
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
         weights = np.pad(encoder.weights, ((0, 0), (0, round_up(encoder.n_bits, 64) - encoder.n_bits)))
@@ -20,10 +22,11 @@ class Prober:
     def rotate(self, vectors: np.ndarray) -> Rotated:
         return Rotated(self._rotation.embed(ArraySource(vectors, "the queries")), self._anchors, self.encoder.n_bits)
 
-    def visits(self, vectors: np.ndarray, counts: np.ndarray, probes: int, wanted: int) -> Visits:
-        """Each query's `probes` nearest cells that have eligible rows, and more until those hold `wanted` rows.
+    def probe(self, vectors: np.ndarray, counts: np.ndarray, probes: int, wanted: int) -> Visits:
+        """Choose each query's `probes` nearest cells with eligible rows, and more until they hold `wanted` rows.
 
-        Everyone's nearest cell comes first, since it gives a tight bound for the rest.
+        `counts` gives each cell's eligible rows. Every query's nearest cell is listed first, since scanning that cell
+        gives a tight bound for the other cells.
         """
         anchors, occupied = self.encoder.program.anchors, int(np.count_nonzero(counts))
         bias = anchors.bias.copy()

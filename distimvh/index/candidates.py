@@ -17,9 +17,9 @@ def _part(values: np.ndarray | None, which: Any) -> Any:
 
 @dataclass(frozen=True)
 class Queries:
-    """A batch of `size` queries, the first of which is number `first` of the source called `name`.
+    """A batch of `size` queries, which starts at query number `first` of the source called `name`.
 
-    Vectors get their codes when a searcher prepares them. Stored rows come with `own_rows`.
+    `Searcher.prepare` adds `codes` if the scan needs them. Queries that are stored rows have row numbers in `own_rows`.
     """
 
     name: str
@@ -33,7 +33,7 @@ class Queries:
         return self.size
 
     def spans(self, step: int) -> list[tuple[int, int]]:
-        """Ranges of at most `step` queries, and at least one query each. An empty batch has one empty range."""
+        """Cut the batch into ranges of at most `step` queries, and at least one. An empty batch has one empty range."""
         return [(0, self.size)] if step >= self.size else in_steps(0, self.size, max(1, step))
 
     def between(self, start: int, stop: int) -> "Queries":
@@ -43,7 +43,7 @@ class Queries:
         return Queries(self.name, self.first + start, stop - start, *arrays)
 
     def chosen(self, numbers: np.ndarray) -> "Queries":
-        """Some of these queries, once they have been prepared: they lose their numbers in the source."""
+        """Return the queries at `numbers`. They lose their numbers in the source, so prepare the batch first."""
         arrays = (_part(values, numbers) for values in (self.vectors, self.codes, self.own_rows))
         return Queries(self.name, self.first, len(numbers), *arrays)
 
@@ -53,11 +53,11 @@ class Queries:
 
 @dataclass(frozen=True)
 class Candidates:
-    """Query i has `rows[offsets[i]:offsets[i + 1]]`, best first.
+    """The rows found for a batch of queries. Query i has `rows[offsets[i]:offsets[i + 1]]`, best first.
 
-    `scores` are the searcher's own int32, where smaller is nearer. `distances` are set once rows have been measured.
-    A scan for the best groups also gives each row's group, as in `rows.groups`, for the stages that come next.
-    Where scores are estimates, `errors` may give each query's standard error.
+    `scores` are the searcher's own int32, where smaller is nearer. `distances` are set once the rows have been measured
+    or estimated. A scan for the best groups also sets each row's group, as `index.rows.groups` defines it. Where scores
+    are estimates, `errors` may give each query's standard error.
     """
 
     rows: np.ndarray
@@ -73,7 +73,7 @@ class Candidates:
 
     @classmethod
     def of_keys(cls, keys: np.ndarray, errors: np.ndarray | None = None) -> Self:
-        """From a line of sorted keys for each query, which may end in NO_HIT. `keys` may be overwritten."""
+        """Make candidates from a line of sorted keys per query, padded with NO_HIT. `keys` may be overwritten."""
         n_queries, width = keys.shape
         if width and keys[:, -1].max() == NO_HIT:
             filled = keys != NO_HIT
@@ -86,13 +86,13 @@ class Candidates:
 
     @classmethod
     def of_pool(cls, pool: Pool) -> Self:
-        """The hits that a pool of groups holds."""
+        """Make candidates from the hits in a pool of groups."""
         keys, groups, counts = sorted_hits(pool)
         return cls(keys & ROW_MASK, (keys >> ROW_BITS).astype(np.int32), offsets_of(counts), groups=groups)
 
     @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:
-        """The queries of all the parts, one part after another."""
+        """Join the candidates of consecutive ranges of queries."""
         if len(parts) == 1:
             return parts[0]
         measured = [part.distances for part in parts if part.distances is not None]
@@ -136,17 +136,18 @@ class Candidates:
         return Candidates(self.rows[positions], self.scores[positions], offsets, _part(self.distances, positions))
 
     def where(self, keep: np.ndarray) -> "Candidates":
+        """Return the candidates where the mask `keep` is true, without their groups."""
         positions = np.flatnonzero(keep)
         return replace(self.taken(positions, positions.searchsorted(self.offsets)), errors=self.errors)
 
     def replaced(self, numbers: np.ndarray, others: "Candidates") -> "Candidates":
-        """These candidates, but with `others` for the queries of these `numbers`."""
+        """Return these candidates, with `others` in place of the candidates of the queries `numbers`."""
         picks = np.arange(len(self))
         picks[numbers] = len(self) + np.arange(len(others))
         return Candidates.stacked([self, others]).chosen(picks)
 
     def best(self, k: int) -> "Candidates":
-        """At most the first k of each query."""
+        """Return at most the first k candidates of each query."""
         counts = self.counts
         if counts.max(initial=0) <= k:
             return self
@@ -156,7 +157,7 @@ class Candidates:
         return self.where(np.arange(len(self.rows)) - np.repeat(self.offsets[:-1], counts) < k)
 
     def grid(self, values: np.ndarray, padding: Any) -> np.ndarray:
-        """A value per candidate, as a matrix with a line per query. It is a view if no line needs padding."""
+        """Arrange a value per candidate as a matrix with a line per query: a view, if no line needs `padding`."""
         counts = self.counts
         width = int(counts.max(initial=0))
         if len(values) == width * len(self):
@@ -167,6 +168,7 @@ class Candidates:
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
+    """Return where each of consecutive runs with these `counts` starts, and then where the last run ends."""
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets

@@ -1,4 +1,4 @@
-"""What every operation on an open index works with."""
+"""An open index, as every operation gets it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ from distimvh.storage.snapshot import Snapshot
 
 @dataclass
 class Handle:
+    """An open index: the snapshot of one version, the runner for its tasks, and what is cached for the version."""
+
     snapshot: Snapshot
     runner: Runner
     originals: Originals = field(default_factory=Originals)
@@ -54,7 +56,7 @@ class Handle:
         return self._parts
 
     def searcher(self, parameters: SearchParameters, parts: Sequence[ShardPart]) -> TopSearcher:
-        """The kind's searcher for the nearest of these rows. Without a filter, the last one serves a like search."""
+        """Return the kind's searcher for the nearest rows in `parts`. The last unfiltered searcher is reused."""
         if parts is not self.parts:
             return self.kind.nearest(self.snapshot, parts, self.runner, parameters)
         if (last := self._last_searcher) is None or last[0] != parameters:
@@ -62,18 +64,21 @@ class Handle:
         return last[1]
 
     def vectors(self) -> StoredVectors:
+        """Return the source vectors behind the rows, for this handle's runner to read."""
         return self.originals.vectors(self.snapshot, self.kind, self.runner)
 
     def unchecked_vectors(self) -> StoredVectors:
-        """The same, for a search that may never read them: no source is opened to see that the workers reach it."""
+        """Return `vectors()` without opening a source to check the workers, for a search that may read none."""
         return self.originals.vectors(self.snapshot, self.kind, IN_THIS_THREAD)
 
     def warn_once(self, message: str) -> None:
+        """Log a warning, unless this handle has logged the same message before."""
         if message not in self._warnings:
             self._warnings.add(message)
             log.warning("%s: %s", self.root, message)
 
     def move_to(self, manifest: Manifest) -> None:
+        """Point this handle at the version of `manifest`, and forget what was cached for the old version."""
         if manifest.commit != self.manifest.commit:
             if manifest.settings != self.manifest.settings:
                 self._kind = None
@@ -83,7 +88,7 @@ class Handle:
         self.move_to(read_newest(self.root))
 
     def follow(self) -> None:
-        """Move to the newest version, unless a build has replaced the index. A write will then refuse."""
+        """Move to the newest version, unless a build has replaced the index, in which case a write will refuse."""
         if (newest := read_newest(self.root)).lineage == self.manifest.lineage:
             self.move_to(newest)
 

@@ -1,4 +1,4 @@
-"""Work in rounds. A search says which scans it needs next, and `run_rounds` alone sends them to the workers.
+"""Work in rounds. A search says which scans it needs next, and `run_rounds` alone sends scans to the workers.
 
 A search is a generator. It yields a round of scans, is sent their results, and at last returns what it has found:
 
@@ -33,7 +33,7 @@ Rounds = Generator[list[Scan], list[Any], T]
 
 
 def run_rounds(rounds: Rounds[T], runner: Runner | None = None) -> T:
-    """Run each round's scans on `runner`, and return the result of the search. A search with no seats needs none."""
+    """Run each round's scans on `runner`, and return the search's result. A search with no seats needs no runner."""
     results: Any = None
     while True:
         try:
@@ -56,7 +56,7 @@ def no_rounds(result: T) -> Rounds[T]:
 
 
 def share_out(parts: Sequence[Any], n_shares: int) -> list[Sequence[Any]]:
-    """Neighbouring parts in at most `n_shares` shares of about equal `nbytes`."""
+    """Split `parts`, in order, into at most `n_shares` shares of about equal `nbytes`."""
     if n_shares <= 1 or len(parts) <= 1:
         return [parts]
     sizes = np.array([part.nbytes for part in parts])

@@ -29,12 +29,13 @@ def make_graph(
     width = max(0, min(whole_number("k", k), n_rows - 1))
     if output is None or not is_folder(output):
         check_result_size(n_rows, width)
-    pieces = pieces_of_rows(replace(plan, form=HitsForm(width, n_numbers=snapshot.manifest.next_row)), groups)
+    pieces = pieces_of_rows(replace(plan, form=HitsForm(width, is_graph=True)), groups)
     record = {"command": "graph", **options, "k": k, "where": where, "parts": len(pieces)}
     return run_job(Job(handle, runner_of(plan), record, pieces, _in_row_order), output, overwrite)
 
 
 def _in_row_order(results: list[Hits]) -> Hits:
+    """Join the hits of all pieces, and sort their lines by the query's row number."""
     hits: Any = join([result for result in results if len(result)] or results[:1])
     order, k = np.argsort(hits.query_rows), hits.rows.shape[1]
     arrays = {name: getattr(hits, name) for name in ("rows", "hamming", "distances", "query_rows", "query_ids")}

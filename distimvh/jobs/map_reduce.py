@@ -1,6 +1,7 @@
-"""The one map and reduce. A job is pieces of work, a task for each, and a function that reduces what they give.
+"""The one map and reduce. A job is pieces of work, a task for each piece, and a function that reduces the results.
 
-Its sink is a folder, whose parts the tasks write and a rerun resumes; or the reduced result, in a file or in memory.
+A job's sink is a folder, whose parts the tasks write and a rerun resumes; or the reduced result, in a file or in
+memory.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,9 +22,10 @@ from distimvh.sources.base import Source
 
 
 class Piece(NamedTuple):
-    """One task, which advances the progress by `size`.
+    """The work of one task, which advances the progress by `size`.
 
-    `work` is pickled to a worker. If it finds there that it needs arrays of the driver's, `work_here` takes its place.
+    `work` is pickled to a worker. If `work` raises `HeldByDriverError` there, `work_here` runs on the driver instead. A
+    runner that shares the driver's memory runs `work_here` from the start.
     """
 
     work: Callable[..., Any]
@@ -31,16 +33,18 @@ class Piece(NamedTuple):
     work_here: Callable[..., Any] | None = None
 
     def within(self, outer: Callable[..., Any], *arguments: Any) -> "Piece":
-        """The piece that calls `outer(work, *arguments)`."""
+        """Return a piece that wraps this piece's work, by calling `outer(work, *arguments)`."""
         here = self.work_here and partial(outer, self.work_here, *arguments)
         return Piece(partial(outer, self.work, *arguments), self.size, here)
 
 
 @dataclass(frozen=True)
 class Job:
-    """Each piece's work yields results that have `to_table()`. `reduce` makes one result of them all.
+    """A map and reduce over one version of an index.
 
-    `record` names all that the results depend on beside the index's version. `source` is one that the tasks read.
+    Each piece's work yields results that have `to_table()`, and `reduce` makes one result of all those results.
+    `record` names all that the results depend on beside the index's version. `source` is any source that the tasks
+    read.
     """
 
     handle: Handle
@@ -67,7 +71,7 @@ def run_job(job: Job, output: PathLike | None, overwrite: bool) -> Any:
 
 
 def claim_folder(handle: Handle, record: dict[str, Any], output: PathLike, overwrite: bool) -> PartsFolder:
-    """The folder of a job on this version of the index. Another job's needs `overwrite`."""
+    """Take the folder `output` for a job on this version of the index. Another job's folder needs `overwrite`."""
     version = {"index version": handle.manifest.version, "index": handle.manifest.commit}
     return PartsFolder.claim(output, {"command": record["command"]} | version | record, overwrite)
 
@@ -90,7 +94,7 @@ def _unchanged(source: Source | None) -> Iterator[None]:
 
 
 def map_pieces(handle: Handle, runner: Runner, pieces: Sequence[Piece], advance: Advance) -> list[Any]:
-    """Run each piece in a task, and return their results in order. Their warnings are given here, once each."""
+    """Run each piece in a task, and return the results in order. Each distinct warning is logged once, here."""
     works = [piece.work_here if runner.shares_memory and piece.work_here else piece.work for piece in pieces]
     done: list[Any] = runner.run(_do, [(work,) for work in works], done=lambda number, _: advance(pieces[number].size))
     returned = [number for number, outcome in enumerate(done) if outcome is None]
@@ -104,7 +108,7 @@ def map_pieces(handle: Handle, runner: Runner, pieces: Sequence[Piece], advance:
 
 
 def _do(work: Callable[[], Any]) -> tuple[Any, list[str]] | None:
-    """A piece's result and its warnings; or None if it must run on the driver."""
+    """Run a piece's work, and return its result and warnings; or None if the work must run on the driver."""
     try:
         with listening(None), collecting_warnings() as warnings:
             return work(), warnings

@@ -47,18 +47,22 @@ def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], outp
 
 
 def pieces_of_rows(plan: Plan[Any], groups: Sequence[RowGroup]) -> list[Piece]:
-    """A piece for each group of stored rows, which are its queries. There is one piece even for no rows."""
+    """Return a piece for each group of stored rows, with the rows as queries. No groups give one empty piece."""
     return [_piece(plan, group, group.size) for group in groups] or [_piece(plan, None, 0)]
 
 
 def runner_of(plan: Plan[Any]) -> Runner:
-    """Where a plan's pieces can run. Arrays that only this process holds keep the work on its threads."""
+    """Return the runner for a plan's pieces: the plan's own, or threads if only this process holds the vectors."""
     can_travel = plan.batches.can_travel and all(refiner.can_travel for refiner in plan.refiners)
     return plan.runner if can_travel else plan.runner.in_process()
 
 
 def _piece(plan: Plan[Any], rows: RowGroup | None, size: int) -> Piece:
-    """Close calls seldom need the source, so one that the driver holds stays there until a task asks for it."""
+    """Return the piece that runs `plan`, with the group `rows` as its queries if one is given.
+
+    Close calls seldom need the source. So vectors that only the driver holds are not sent, and a task that does need
+    the vectors runs again on the driver.
+    """
     here = there = replace(plan, runner=IN_THIS_THREAD, where=None, warn=warn)
     if (close_calls := plan.close_calls) and close_calls.vectors and not close_calls.vectors.is_stored:
         there = replace(here, close_calls=replace(close_calls, vectors=None))

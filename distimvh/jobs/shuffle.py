@@ -12,18 +12,19 @@ from distimvh.runners import Runner
 
 
 def write_slices(file: Location, slices: Sequence[Sequence[np.ndarray]]) -> None:
-    """Each slice is some arrays, one after another."""
+    """Write a file of slices behind a table of their byte offsets. A slice is the bytes of its arrays, joined."""
     offsets = 8 * (len(slices) + 1) + np.cumsum([0, *(sum(array.nbytes for array in arrays) for arrays in slices)])
     file.write(offsets.astype("<i8").tobytes(), *(array.tobytes() for arrays in slices for array in arrays))
 
 
 def read_slice(file: Location, number: int) -> bytes:
+    """Return one slice of a file that `write_slices` wrote."""
     start, stop = np.frombuffer(file.read(8 * number, 8 * number + 16), "<i8").tolist()
     return file.read(start, stop) if start < stop else b""
 
 
 def run_stage(handle: Handle, runner: Runner, name: str, folder: Location, pieces: Sequence[Piece]) -> list[Location]:
-    """Have each piece write the file that its `work` is given, unless an earlier run did. Returns all the files."""
+    """Call each piece's `work` with a file to write, unless an earlier run wrote that file. Returns all the files."""
     files, done = [folder / str(number) for number in range(len(pieces))], set(folder.children())
     pending = [piece.within(_write, file) for piece, file in zip(pieces, files, strict=True) if file.name not in done]
     with phase(name, len(pending), "parts") as advance:

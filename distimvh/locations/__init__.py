@@ -21,7 +21,7 @@ def _holds_credentials(address: str) -> bool:
 
 
 def locate(path: PathLike) -> Location:
-    """An absolute location, which means the same on a worker with another working folder."""
+    """Return `path` as an absolute location, which means the same on a worker with another working folder."""
     if isinstance(path, Location):
         return path
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):

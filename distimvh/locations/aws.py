@@ -12,7 +12,7 @@ _CREDENTIALS_LAST = timedelta(minutes=10)
 
 
 def aws_options(url: str) -> dict[str, Any]:
-    """What obstore needs for this bucket besides the environment: nothing if that has keys, or asks not to sign."""
+    """Return obstore's options for an S3 bucket: none if the environment has keys, or asks not to sign."""
     if os.environ.get("AWS_ACCESS_KEY_ID") or os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in _TRUE:
         return {}
     from botocore import exceptions

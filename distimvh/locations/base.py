@@ -19,7 +19,7 @@ from distimvh.errors import (
     UnsupportedStorageError,
 )
 
-_can_commit: set[Hashable] = set()  # The places that have passed the probe in this process.
+_can_commit: set[Hashable] = set()  # The places that have passed `check_commits` in this process.
 
 
 class Stat(NamedTuple):
@@ -40,9 +40,9 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Location(ABC):
-    """A file or a folder.
+    """A file or a folder, on a disk or in an object store.
 
-    Every write appears whole or not at all, a passing fault is retried, and every failure is a `DistimvhError`.
+    Every write appears whole or not at all, a transient fault is retried, and every failure is a `DistimvhError`.
     """
 
     url: str
@@ -68,14 +68,14 @@ class Location(ABC):
 
     @abstractmethod
     def stat(self) -> Stat:
-        """Describe a file. A folder is not found."""
+        """Describe this file. Raises `NotFoundError` for a folder too."""
 
     @abstractmethod
     def children(self) -> list[str]:
-        """The names directly inside a folder; none if this is not one."""
+        """Return the names directly inside this folder; an empty list if this is no folder."""
 
     def entries(self) -> dict[str, Entry]:
-        """What lies directly inside a folder, by name. A file comes pinned."""
+        """Return what lies directly inside this folder, by name. Each file is `pinned` to its listed version."""
         return {name: Entry(self / name, (self / name).is_file()) for name in self.children()}
 
     @abstractmethod
@@ -87,7 +87,7 @@ class Location(ABC):
 
     @abstractmethod
     def view(self, start: int, stop: int, scattered: bool = False) -> np.ndarray:
-        """A range of bytes, mapped if possible. `scattered` says that only parts of it will be touched."""
+        """Return a range of bytes, mapped if possible. `scattered` says that only parts of it will be read."""
 
     @abstractmethod
     def open(self) -> AbstractContextManager[IO[bytes]]:
@@ -95,27 +95,27 @@ class Location(ABC):
 
     @abstractmethod
     def write(self, *parts: Any, durable: bool = True, in_batch: bool = False) -> None:
-        """Store the buffers, one after another, in place of any file.
+        """Store the concatenated buffers as this file, replacing any file of this name.
 
-        With `in_batch`, the file's name survives a power cut only after `flush_names` of a folder above it.
+        With `in_batch`, the file's name survives a power cut only after `flush_names` of a folder above the file.
         """
 
     def flush_names(self) -> None:  # noqa: B027
         """Finish the writes `in_batch` below this folder. One flush for many files is much quicker than one each."""
 
     def fingerprint(self) -> Hashable:
-        """Changes when `stat` does, and is quicker."""
+        """Return a value that changes whenever `stat` does, and that may be quicker to get."""
         return self.stat()
 
     @abstractmethod
     def create(self, data: bytes) -> bool:
-        """Store `data` unless the file exists, and say whether the file holds it.
+        """Store `data` unless this file exists, and return whether the file now holds `data`.
 
         Of several racing writers with different data, one gets True, even if the answer to its first try was lost.
         """
 
     @abstractmethod
-    def _probe_commits(self) -> None:
+    def _try_commit(self) -> None:
         """Raise `UnsupportedStorageError` unless `create` works in this folder. Leaves nothing behind."""
 
     @abstractmethod
@@ -124,21 +124,21 @@ class Location(ABC):
 
     @abstractmethod
     def _staging(self) -> AbstractContextManager[Path]:
-        """A local file to write, removed afterwards."""
+        """Yield a local file to write, which is removed afterwards."""
 
     @abstractmethod
     def _publish(self, staged: Path) -> None: ...
 
     def _place(self) -> Hashable:
-        """All that decides which storage this is."""
+        """Return a key that identifies this folder's storage, for `check_commits` to remember."""
         return self.url
 
     def check_commits(self) -> None:
-        """Fail now, and not after the work, if this folder cannot take commits. A place that passes is probed once."""
+        """Fail now, and not after the work, if this folder cannot take commits. A pass is remembered."""
         if (place := self._place()) in _can_commit:
             return
         try:
-            self._probe_commits()
+            self._try_commit()
         except (UnsupportedStorageError, StorageTimeoutError):
             raise
         except (StorageError, NotFoundError):
@@ -146,9 +146,10 @@ class Location(ABC):
         _can_commit.add(place)
 
     def pinned(self, seen: Stat | None = None) -> Self:
-        """This file at the version `seen`, or as it is now. A disk has no versions, so a path is returned as it is.
+        """Return this file, fixed at the version `seen` or else at its present version.
 
-        Once an object is replaced or deleted, reading the result or its `stat` raises `SourceChangedError`.
+        Once the object is replaced or deleted, reading the result or its `stat` raises `SourceChangedError`. A disk has
+        no versions, so a local path is returned unchanged.
         """
         return self
 
@@ -181,7 +182,7 @@ class Location(ABC):
 
     @contextmanager
     def writing(self, overwrite: bool) -> Iterator[Path]:
-        """Yield a local path, and publish it if the block succeeds. A different file is kept unless `overwrite`."""
+        """Yield a local path that becomes this file if the block succeeds. A different file needs `overwrite`."""
         if self.children():
             raise ExistsError(f"{self} is a folder; choose another name")
         with self._staging() as staged:

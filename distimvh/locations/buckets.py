@@ -54,16 +54,16 @@ def _first_user() -> int:
 
 @lru_cache(maxsize=16)
 def _connect(url: str, environment: Environment) -> Bucket:
-    """`environment` is only part of the cache's key, so that new credentials take effect."""
+    """Make a bucket's client. `environment` is only part of the cache's key, so that new credentials take effect."""
     options = aws_options(url) if url.startswith("s3:") else {}
     return Bucket(obstore.store.from_url(url, retry_config=_RETRIES, **options))
 
 
 def open_bucket(url: str) -> Bucket:
-    """The client for a bucket's URL.
+    """Return this process's client for a bucket's URL.
 
-    obstore starts one runtime per process, and cannot start another. A fork copies it without its threads, so a child's
-    request hangs. It shares the parent's event queue too, so that request can even crash the parent.
+    obstore starts one runtime per process, and cannot start another. A fork copies the runtime without its threads, so
+    a child's request hangs. The child also shares the parent's event queue, so its request can even crash the parent.
     """
     if _first_user() != os.getpid():
         raise StorageError(
@@ -94,7 +94,7 @@ def has_passing_code(error: Exception) -> bool:
 
 
 def failure(error: Exception, attempt: str, *, has_answered: bool) -> StorageError:
-    """Our error for one of obstore's. Its class says whether another try may help, and it begins with `attempt`."""
+    """Translate an error of obstore's into ours, whose class says whether another try may help."""
     message, text, status = f"{attempt}: {_cause(error)}", str(error), status_of(error)
     if status in (401, 403) or isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError):
         return StorageError(f"{message}; check the credentials")

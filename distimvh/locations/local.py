@@ -61,7 +61,7 @@ def _make_folder(path: str) -> None:
 
 
 def _remove_folder(path: str) -> None:
-    """Remove what can be removed. Only a passing fault, or a parent that forbids it, is an error."""
+    """Remove as much of a folder as possible. Only a transient fault, or a read-only parent, is an error."""
     for _ in range(2):  # A task that has outlived its job may still be writing here.
         shutil.rmtree(path, ignore_errors=True)
     try:
@@ -71,7 +71,7 @@ def _remove_folder(path: str) -> None:
             raise
 
 
-class _Reader(RangeReader):
+class _FileReader(RangeReader):
     """A file that is opened again after a fault, since a stale handle stays stale."""
 
     _file: IO[bytes] | None = None
@@ -179,10 +179,10 @@ class LocalPath(Location):
             return file, _describe(os.fstat(file.fileno()))
 
     def open(self) -> AbstractContextManager[IO[bytes]]:
-        return buffered(_Reader(self), io.DEFAULT_BUFFER_SIZE)
+        return buffered(_FileReader(self), io.DEFAULT_BUFFER_SIZE)
 
     def partial(self, mark: str) -> "LocalPath":
-        """A hidden neighbour, to be renamed to this when it is complete."""
+        """Return a hidden file in the same folder, to be renamed to this file when it is complete."""
         return self.parent / f".{self.name}.{mark}.partial"
 
     @retried
@@ -205,10 +205,10 @@ class LocalPath(Location):
 
     @contextmanager
     def writing(self, overwrite: bool) -> Iterator[Path]:
-        """Yield a locked neighbour to publish. Those that killed writers of this file have left are removed first."""
+        """Yield a locked partial file to publish, after removing any that killed writers of this file have left."""
         for left in Path(self.parent.url).glob(f".{glob.escape(self.name)}.{'[0-9a-f]' * 12}.partial"):
             with suppress(OSError), left.open("r+b") as file:
-                if os.fstat(file.fileno()).st_size:  # An empty one may not have been locked yet.
+                if os.fstat(file.fileno()).st_size:  # An empty file may not have been locked yet.
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     left.unlink()
         with ExitStack() as held, super().writing(overwrite) as staged:
@@ -259,7 +259,7 @@ class LocalPath(Location):
         try:
             result = os.stat(self.url)
         except OSError:
-            self.stat()  # Which retries, or explains.
+            self.stat()  # Retries a transient fault, or raises our own error.
             return self.fingerprint()
         return result.st_size, result.st_mtime_ns, result.st_ino, result.st_ctime_ns
 
@@ -287,7 +287,7 @@ class LocalPath(Location):
             raise
 
     @retried
-    def _probe_commits(self) -> None:
+    def _try_commit(self) -> None:
         folder = self
         while not os.path.isdir(folder.url):  # A folder that is yet to be made will lie on its parent's file system.
             folder = folder.parent

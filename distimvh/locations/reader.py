@@ -47,7 +47,7 @@ class RangeReader(io.RawIOBase):
         return n_bytes
 
     def readall(self) -> bytes:
-        """The rest in one read, where the base class would make one for every 8 KiB."""
+        """Return the rest of the file in one read. The base class would make a read for every 8 KiB."""
         blocks = []
         while block := self.read(max(1, self._size - self._position)):
             blocks.append(block)
@@ -56,7 +56,7 @@ class RangeReader(io.RawIOBase):
 
 @contextmanager
 def buffered(reader: RangeReader, buffer_bytes: int) -> Iterator[IO[bytes]]:
-    """Lend out a reader. If a read fails, the block ends in that failure, whatever a parser has made of it."""
+    """Yield `reader` as a buffered file. If a read fails, raise that failure, whatever a parser has made of it."""
     with io.BufferedReader(reader, buffer_bytes) as file:
         try:
             yield file

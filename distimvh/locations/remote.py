@@ -3,7 +3,7 @@
 A request has 30 s, body included, so a large object moves in parts.
 
 Some tools mark a folder with an empty object: `name/`, `name_$folder$`, or just `name`, as on Azure. obstore drops a
-final slash, so all of them are listed like empty files. Here they are never files, and never deleted.
+final slash, so every such marker is listed like an empty file. Here a marker is never a file, and never deleted.
 """
 
 import os
@@ -34,7 +34,7 @@ T = TypeVar("T")
 _OTHER_VERSION = (404, 412, 416)  # The object has gone, has another ETag, or has become shorter.
 _DOWNLOAD_PART_BYTES = 16 << 20
 _UPLOAD_PART_BYTES = 5 << 20  # The least that S3 takes.
-_UPLOAD_PARTS_AT_ONCE = 4  # They share the link, so each takes that many times as long.
+_UPLOAD_PARTS_AT_ONCE = 4  # The parts share the bandwidth, so each takes that many times as long.
 _MAX_UPLOAD_PARTS = 10_000  # S3's limit.
 
 
@@ -52,7 +52,7 @@ def _is_hadoop_marker(meta: Any) -> bool:
     return not meta["size"] and meta["path"].endswith("_$folder$")
 
 
-class _Reader(RangeReader):
+class _ObjectReader(RangeReader):
     """A file over one version of an object.
 
     `obstore.open_reader` does not serve: NumPy and Arrow refuse it as a file, and it raises a plain OSError both for a
@@ -79,7 +79,7 @@ class ObjectUrl(Location):
 
     @retried
     def _request(self, action: str, send: Callable[[Any, str], T]) -> T:
-        """`send(obstore client, key)`, which must be safe to repeat. Every request goes through here."""
+        """Call `send(obstore client, key)`, which must be safe to repeat. Every request goes through here."""
         scheme, _, rest = self.url.partition("://")
         name, _, key = rest.partition("/")
         bucket = None
@@ -100,7 +100,7 @@ class ObjectUrl(Location):
         return self if self.version else replace(self, version=seen or self.stat())
 
     def _checked(self, meta: Any) -> Stat:
-        """What an answer says of the object, which must be our version. Some stores ignore `If-Match`."""
+        """Return the `Stat` in an answer, or fail if it is not of the pinned version. Some stores ignore `If-Match`."""
         found = _describe(meta)
         if self.version and (found.size, found.tag) != (self.version.size, self.version.tag):
             raise self.changed()
@@ -166,7 +166,7 @@ class ObjectUrl(Location):
 
     @retried
     def _fetch_in_parts(self, start: int, stop: int | None) -> bytes:
-        """All parts come from one version."""
+        """Fetch a range of bytes in several requests, all from one version of the object."""
         file = self.pinned()
         end = file.size() if stop is None else min(stop, file.size())
         firsts = range(start, end, _DOWNLOAD_PART_BYTES)
@@ -178,7 +178,7 @@ class ObjectUrl(Location):
             raise TransientStorageError(f"{self}: cannot read: it was replaced between two requests") from None
 
     def _fetch_part(self, start: int, stop: int | None) -> Any:
-        """A range in one request. None if, having no `stop`, it turns out too large for that."""
+        """Fetch a range in one request. Returns None if `stop` is None and the rest is too large for one request."""
         if stop is not None and stop <= start:
             return b""
         options: Any = {}
@@ -211,10 +211,10 @@ class ObjectUrl(Location):
         return data
 
     def open(self) -> AbstractContextManager[IO[bytes]]:
-        return buffered(_Reader(self.pinned()), 1 << 16)
+        return buffered(_ObjectReader(self.pinned()), 1 << 16)
 
     def _upload(self, content: bytes | Path, size: int) -> None:
-        """The object appears when its last part has arrived."""
+        """Upload `content`, in parts if it is large. The object appears when the last part has arrived."""
         part_bytes = max(_UPLOAD_PART_BYTES, -(-size // _MAX_UPLOAD_PARTS))
 
         def put(client: Any, key: str) -> None:
@@ -242,7 +242,7 @@ class ObjectUrl(Location):
     def _place(self) -> Hashable:
         return self.url, buckets.environment()
 
-    def _probe_commits(self) -> None:
+    def _try_commit(self) -> None:
         try:
             is_safe = self._refuses_second_create() or self._refuses_second_create()  # A vacuum may take one probe.
         except UnsupportedStorageError:

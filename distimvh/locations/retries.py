@@ -1,7 +1,7 @@
-"""The one place that tries a request again, whether it went to a disk or to an object store.
+"""The one place that tries a request again, whether to a disk or to an object store.
 
-A caller sets the deadline once, with `retrying_for`, and it holds for every request below. Threads do not inherit it,
-so a runner hands its `RetryBudget` to each task.
+A caller sets the deadline once, with `retrying_for`, for every request inside that block. Threads do not inherit the
+deadline, so a runner hands its `RetryBudget` to each task.
 """
 
 import random
@@ -38,15 +38,15 @@ class RetryBudget:
         return self.has_ended or (self.outer is not None and self.outer.is_abandoned)
 
     def call(self, function: Callable[..., T], *args: object) -> T:
-        """Call `function` with this patience, on any thread."""
-        token = _patience.set(self)
+        """Call `function` under this retry budget, on any thread."""
+        token = _budget.set(self)
         try:
             return function(*args)
         finally:
-            _patience.reset(token)
+            _budget.reset(token)
 
 
-_patience: ContextVar[RetryBudget | None] = ContextVar("patience", default=None)
+_budget: ContextVar[RetryBudget | None] = ContextVar("budget", default=None)
 
 
 def checked_deadline(deadline: object) -> float:
@@ -56,23 +56,23 @@ def checked_deadline(deadline: object) -> float:
 
 
 def _current() -> RetryBudget:
-    return _patience.get() or RetryBudget(DEFAULT_DEADLINE)
+    return _budget.get() or RetryBudget(DEFAULT_DEADLINE)
 
 
 @contextmanager
 def retrying_for(deadline: float | None = None) -> Iterator[RetryBudget]:
-    """Retry each request in the block for up to `deadline` seconds; by default, for as long as outside it.
+    """Retry each request in the block for up to `deadline` seconds. None keeps the enclosing block's deadline.
 
-    Threads that the block leaves behind, as after Ctrl-C, stop retrying when it ends.
+    Threads that the block leaves behind, as after Ctrl-C, stop retrying when the block ends.
     """
     outer = _current()
-    patience = RetryBudget(outer.seconds, outer) if deadline is None else RetryBudget(checked_deadline(deadline))
-    token = _patience.set(patience)
+    budget = RetryBudget(outer.seconds, outer) if deadline is None else RetryBudget(checked_deadline(deadline))
+    token = _budget.set(budget)
     try:
-        yield patience
+        yield budget
     finally:
-        patience.has_ended = True
-        _patience.reset(token)
+        budget.has_ended = True
+        _budget.reset(token)
 
 
 def retried(request: Callable[P, T]) -> Callable[P, T]:
@@ -97,11 +97,11 @@ def retried(request: Callable[P, T]) -> Callable[P, T]:
 
 
 def _time_left(error: TransientStorageError, waited: float) -> float:
-    """The seconds for which to go on trying. With none left, raises an error that nothing retries."""
-    patience = _current()
-    limit, remedy = patience.seconds, "run the command again when the storage is back, or raise --deadline (deadline=)"
+    """Return the seconds left for retries. With none left, raise `StorageTimeoutError`, which nothing retries."""
+    budget = _current()
+    limit, remedy = budget.seconds, "run the command again when the storage is back, or raise --deadline (deadline=)"
     if isinstance(error, UnreachableStoreError):
         limit, remedy = min(limit, FIRST_CONTACT_SECONDS), "check the endpoint, the credentials and the network"
-    if waited >= limit or patience.is_abandoned:
+    if waited >= limit or budget.is_abandoned:
         raise StorageTimeoutError(f"{error} (tried for {waited:.1f} s); {remedy}") from error
     return limit - waited

@@ -30,7 +30,7 @@ def _remove_abandoned(parent: Path) -> None:
 
 
 def _lock(folder: Path) -> IO[bytes]:
-    """The lock file gets its name only once it is held, so that no other run takes a new folder for abandoned."""
+    """Lock a new folder. The lock file gets its name only once held, so the folder never looks abandoned."""
     lock = (folder / f"{_LOCK}.new").open("wb")
     with suppress(OSError):  # On a file system without locks, the folder is never taken for abandoned.
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -40,7 +40,7 @@ def _lock(folder: Path) -> IO[bytes]:
 
 @contextmanager
 def private_folder(parent: Location | None = None) -> Iterator[Location]:
-    """A new folder in `parent`, by default the system's temporary folder, which is removed at the end.
+    """Yield a new folder in `parent`, by default the system's temporary folder, and remove it at the end.
 
     An object store has neither permissions nor locks, so there the folder is only removed at the end.
     """

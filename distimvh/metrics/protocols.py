@@ -10,6 +10,8 @@ from distimvh.errors import InputError
 
 @dataclass(frozen=True)
 class Split:
+    """The row numbers of a protocol's queries, training rows and database."""
+
     queries: np.ndarray
     training: np.ndarray
     database: np.ndarray

@@ -41,7 +41,7 @@ def answerable(counts: np.ndarray) -> np.ndarray:
 
 
 def counts_by_distance(distances: np.ndarray, relevant: np.ndarray) -> np.ndarray:
-    """One query's counts, with each distinct real distance as a level. Rows past the last relevant one share one."""
+    """One query's counts, with a level for each distinct distance, and one for all past the last relevant row."""
     near = distances <= distances[relevant].max(initial=-np.inf)
     values, levels = np.unique(distances[near], return_inverse=True)
     counts = np.bincount(2 * levels + relevant[near], minlength=2 * len(values))
@@ -49,6 +49,6 @@ def counts_by_distance(distances: np.ndarray, relevant: np.ndarray) -> np.ndarra
 
 
 def average_precisions_by_distance(distances: np.ndarray, relevant: np.ndarray) -> list[float]:
-    """Of the queries that have a relevant row. Both arrays are (n_queries, n_rows)."""
+    """Return the AP of each query that has a relevant row. Both arrays are (n_queries, n_rows)."""
     useful = np.flatnonzero(relevant.any(axis=1))
     return [float(average_precision(counts_by_distance(distances[i], relevant[i]))[0]) for i in useful]

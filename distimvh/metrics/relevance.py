@@ -8,14 +8,17 @@ from distimvh.kernels.hamming.histogram import count_by_distance
 from distimvh.metrics.ranking import answerable, average_precision
 from distimvh.sources.tables.labels import Labels
 
-_TABLE_CELLS = 1 << 22
+_MAX_TABLE_SIZE = 1 << 22
 
 
 def label_counts(codes: np.ndarray, labels: Labels, query_codes: np.ndarray, query_labels: Labels) -> np.ndarray:
-    """Both sets of labels must number their classes alike. Relevance is worked out per distinct label set."""
+    """Count rows by [query, Hamming distance, whether the row shares a label with the query].
+
+    Both sets of labels must number their classes alike. Relevance is worked out once per distinct set of labels.
+    """
     groups, sets = labels.distinct()
     members, asked = sets.matrix().T.tocsr(), query_labels.matrix()
-    step = max(1, _TABLE_CELLS // max(len(sets), 1))
+    step = max(1, _MAX_TABLE_SIZE // max(len(sets), 1))
     return np.concatenate(
         [
             count_by_distance(codes, groups, query_codes[i : i + step], (asked[i : i + step] @ members).toarray() > 0)
@@ -25,7 +28,7 @@ def label_counts(codes: np.ndarray, labels: Labels, query_codes: np.ndarray, que
 
 
 def total_counts(codes: np.ndarray, query_codes: np.ndarray) -> np.ndarray:
-    """Counts in which no row is relevant yet."""
+    """Count rows by [query, Hamming distance, relevance], with every row still counted as irrelevant."""
     return count_by_distance(codes, np.zeros(len(codes), np.uint32), query_codes, np.zeros((len(query_codes), 1), bool))
 
 
@@ -42,14 +45,14 @@ def mean_average_precision(counts: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class SharedLabel:
-    """A row is relevant to a query that shares a label with it. `labels` start at `first_row`."""
+    """Relevance by labels: a row is relevant to a query if they share a label. `labels` start at `first_row`."""
 
     labels: Labels
     query_labels: Labels
     first_row: int = 0
 
     def narrowed(self, queries: slice, start: int, stop: int) -> "SharedLabel":
-        """Only what some queries need to know about a range of rows."""
+        """Return this relevance for a slice of the queries and the rows `start` to `stop`, to send to a task."""
         asked = self.query_labels.take(np.arange(len(self.query_labels))[queries])
         return SharedLabel(self.labels.take(np.arange(start, stop) - self.first_row), asked, start)
 
@@ -63,18 +66,18 @@ class SharedLabel:
         return sharing @ np.bincount(groups, minlength=len(sets))
 
     def table(self, rows: np.ndarray, queries: slice) -> np.ndarray:
-        """Which of the same rows are relevant to each of some queries."""
+        """Return a mask [query, row] of which `rows` are relevant to each of a slice of the queries."""
         return (self.query_labels.matrix()[queries] @ self.labels.take(rows - self.first_row).matrix().T).toarray() > 0
 
     def holds(self, rows: np.ndarray, first_query: int) -> np.ndarray:
-        """Which of each query's hits are relevant."""
+        """Return a mask of the relevant hits. Line i of `rows` holds the hits of query `first_query + i`."""
         asked = self.query_labels.take(first_query + np.arange(len(rows)).repeat(rows.shape[1]))
         return (self.labels.take(rows.ravel()).matrix() * asked.matrix()).sum(axis=1).reshape(rows.shape) > 0
 
 
 @dataclass(frozen=True)
 class Listed:
-    """The relevant rows of each query are listed, without repeats; −1 lists nothing."""
+    """Relevance by a list: `rows` has a line of distinct relevant rows for each query, padded with −1."""
 
     rows: np.ndarray
 

@@ -22,7 +22,7 @@ class Scores:
     protocol : str
         What counted as relevant, and what was ranked.
     n_queries, n_without_relevant : int
-        All the queries, and those that were left out of the means.
+        How many queries there were, and how many had no relevant row and so were left out of the means.
     map : float
         Mean average precision of the Hamming ranking of every row.
     precision_at, recall_at : dict from k to float
@@ -51,12 +51,12 @@ class Scores:
     reranked_map: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """The same, as JSON can hold it."""
+        """Return the scores as a dict that JSON can hold."""
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
 
 
 def within_depth(ks: Sequence[int], rerank: int | None) -> list[int]:
-    """Those of `ks` that a search with so many candidates can fill."""
+    """Return the values of `ks` that a search with `rerank` candidates can fill."""
     return [k for k in ks if rerank is None or k <= rerank]
 
 
@@ -75,7 +75,7 @@ def at_k(
 def score_counts(
     batches: Iterable[np.ndarray], n_bits: int, ks: Sequence[int], protocol: str
 ) -> tuple[Scores, np.ndarray]:
-    """From histograms, a batch of queries at a time. Also returns each query's number of relevant rows."""
+    """Return the scores, and each query's number of relevant rows, from the histograms of batches of queries."""
     precisions, found, totals, curves, n_rows = [], [], [], np.zeros((3, n_bits + 1)), 0
     for counts in batches:
         counts, n_rows = counts[:, : n_bits + 1], int(counts[0].sum())

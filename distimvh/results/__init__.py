@@ -1,1 +1,1 @@
-"""What searches return, and writing it."""
+"""The results of searches, and their writers."""

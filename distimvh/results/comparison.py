@@ -25,7 +25,7 @@ def _across_views(runs: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _over_seeds(runs: list[dict[str, Any]], has_partners: bool) -> dict[str, Any]:
-    """What some runs that differ only in their seeds have in common, and the means of their scores."""
+    """Summarise runs that differ only in their seeds: the shared settings, and the mean of each score."""
     maps = [run["map"] for run in runs]
     group = {name: runs[0][name] for name in ("method", "bits", "params")}
     group |= {"seeds": len(runs), "map": _mean(maps)}
@@ -42,7 +42,10 @@ def _over_seeds(runs: list[dict[str, Any]], has_partners: bool) -> dict[str, Any
 
 @dataclass(frozen=True)
 class Comparison:
-    """`runs` holds a dict for each method, bit length, setting and seed: its scores by direction, or its "error"."""
+    """The scores of several methods on one data set, as `compare` returns them.
+
+    `runs` holds a dict for each method, bit length, setting and seed: the run's scores by direction, or its "error".
+    """
 
     protocol: str
     runs: list[dict[str, Any]]

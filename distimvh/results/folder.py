@@ -13,17 +13,22 @@ _MARKER, _FINISHED = "_distimvh.json", "_SUCCESS"
 
 
 def is_folder(output: PathLike) -> bool:
-    """It is written with a final slash. A `Path` drops that, so for one it is enough to have no extension."""
+    """Whether `output` names a folder: text that ends in "/", or a `Path` (which drops that) with no extension."""
     return output.endswith("/") if isinstance(output, str) else not locate(output).suffix
 
 
 @dataclass(frozen=True)
 class PartsFolder:
+    """The output folder of one job: numbered Parquet parts, the job's record, and a mark once all is written."""
+
     location: Location
 
     @classmethod
     def claim(cls, output: PathLike, job: dict[str, Any], overwrite: bool) -> "PartsFolder":
-        """`job` names all that the parts depend on. The same job resumes, and another needs `overwrite`."""
+        """Take the folder `output` for a job. The same job resumes there, and another job needs `overwrite`.
+
+        `job` must name all that the parts depend on.
+        """
         folder, job = cls(locate(output)), json.loads(json.dumps(job, default=str))
         try:
             earlier = json.loads(folder.marker.read())
@@ -51,7 +56,7 @@ class PartsFolder:
 
     @property
     def work(self) -> Location:
-        """For what the job's stages pass to each other."""
+        """The subfolder for the files that the job's stages pass to each other."""
         return self.location / "_work"
 
     def make_work_private(self) -> None:
@@ -68,7 +73,7 @@ class PartsFolder:
         return self.location / f"part-{number:06d}.parquet"
 
     def missing(self, n_parts: int) -> list[int]:
-        """The numbers of the parts that have yet to be written. With any, the folder is no longer finished."""
+        """Return the numbers of the parts yet to be written. If there are any, remove the folder's finished mark."""
         names = set(self.location.children())
         numbers = [number for number in range(n_parts) if self.part(number).name not in names]
         if numbers and _FINISHED in names:

@@ -16,6 +16,8 @@ ESTIMATED = {"distances": "estimates"}  # The metadata of a table whose distance
 
 
 class WithItems:
+    """The base of results that have row numbers and, if the index has items, a table of items for those rows."""
+
     rows: np.ndarray
     items: "pa.Table | None"
 
@@ -25,9 +27,9 @@ class WithItems:
         return None if self.items is None else self.items["id"].to_numpy().reshape(self.rows.shape)
 
     def _table(self, before: dict[str, Any], after: dict[str, Any]) -> "pa.Table":
-        """These columns around the row and the id, then the other items.
+        """Return a table of the columns `before`, the row, the id, the columns `after`, and then the other items.
 
-        A name that is taken gets "item_" before it.
+        An item column whose name is taken gets the prefix "item_".
         """
         import pyarrow as pa
 
@@ -50,9 +52,9 @@ class Hits(WithItems):
     ----------
     rows : int64, (n_queries, min(k, eligible rows))
     hamming : int32, the same shape, or None
-        An index of `nearest` has none.
+        Hamming distances. None for an index of `nearest`.
     distances : float64, the same shape, or None
-        Distances between the source vectors, after re-ranking. Otherwise `nearest` gives estimates of them.
+        Distances between the source vectors, after re-ranking. Otherwise `nearest` gives estimated distances.
         Across views, re-ranking gives the negated inner product of the two views' real values.
     ids : strings, the same shape, or None
     items : pyarrow.Table or None
@@ -60,7 +62,7 @@ class Hits(WithItems):
     query_rows : int64, (n_queries,), or None
         The stored rows that served as the queries.
     query_ids : strings, (n_queries,), or None
-        From `query_items`, or a graph's own.
+        The ids from `query_items` or, in a graph, the ids of `query_rows`.
     """
 
     rows: np.ndarray
@@ -70,7 +72,7 @@ class Hits(WithItems):
     _first_query: int = field(default=0, repr=False)
     query_rows: np.ndarray | None = field(default=None, kw_only=True)
     query_ids: np.ndarray | None = field(default=None, kw_only=True, repr=False)
-    _n_numbers: int | None = field(default=None, kw_only=True, repr=False)
+    _is_graph: bool = field(default=False, kw_only=True, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -93,7 +95,7 @@ class Hits(WithItems):
         from scipy.sparse import csr_matrix
 
         values = self.hamming if self.distances is None else self.distances
-        if self._n_numbers is None or self.query_rows is None or values is None:
+        if not self._is_graph or self.query_rows is None or values is None:
             raise InputError("only the hits of a graph make a square matrix; use Index.graph, or to_table")
         if (values[:, 1:] < values[:, :-1]).any():
             raise InputError("the codes of imh-cells give no distances between rows; make the graph with rerank=")
@@ -108,7 +110,7 @@ class Matches(WithItems):
     """The rows within a radius. Query i has `rows[offsets[i]:offsets[i + 1]]`, ordered by (distance, row).
 
     The other attributes are as in `Hits`, but flat. A lookup by distance has `distances` in place of `hamming`, and
-    `are_estimates` says if no source was there to measure them.
+    `are_estimates` is true if the source was not there to give exact distances.
     """
 
     rows: np.ndarray
@@ -118,7 +120,7 @@ class Matches(WithItems):
     _first_query: int = field(default=0, repr=False)
     query_rows: np.ndarray | None = field(default=None, kw_only=True)
     query_ids: np.ndarray | None = field(default=None, kw_only=True, repr=False)
-    _n_numbers: int | None = field(default=None, kw_only=True, repr=False)
+    _is_graph: bool = field(default=False, kw_only=True, repr=False)
     distances: np.ndarray | None = field(default=None, kw_only=True)
     are_estimates: bool = field(default=False, kw_only=True)
 
@@ -130,7 +132,7 @@ class Matches(WithItems):
         return np.diff(self.offsets)
 
     def to_table(self) -> "pa.Table":
-        """One row per match: query, rank, row, id, hamming and chosen columns, as far as they apply."""
+        """One row per match: query, rank, row, id, hamming, distance and chosen columns, as far as they apply."""
         return _hit_table(self)
 
 
@@ -139,7 +141,7 @@ Result = TypeVar("Result", Hits, Matches)
 
 def _hit_table(result: Hits | Matches) -> "pa.Table":
     counts = result._counts
-    numbers = np.arange(len(counts)) + result._first_query if result._n_numbers is None else result.query_rows
+    numbers = result.query_rows if result._is_graph else np.arange(len(counts)) + result._first_query
     assert numbers is not None
     queries = np.repeat(numbers, counts)
     ranks = np.arange(len(queries)) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -157,7 +159,7 @@ def _hit_table(result: Hits | Matches) -> "pa.Table":
 
 
 def join(parts: Sequence[Result]) -> Result:
-    """The results of consecutive batches of queries, as one."""
+    """Join the results of consecutive batches of queries into one result."""
     first = parts[0]
     if len(parts) == 1:
         return first

@@ -10,9 +10,10 @@ from distimvh.results.hits import WithItems
 
 @dataclass(frozen=True, eq=False)
 class Records(WithItems):
-    """Row numbers (int64), packed `codes` (uint8), and the `ids` and `items` table if the index has them.
+    """Stored rows: numbers (int64), packed `codes` (uint8), and `ids` and `items` if the index has items.
 
-    For nearest and imh-cells, also each row's anchor in `cells`, and its distance from it in `norms`.
+    For nearest, `cells` holds each row's inverted list, and `norms` the length of its residual from that list's
+    centroid. For imh-cells, the same of the row's cell and anchor.
     """
 
     rows: np.ndarray
@@ -25,7 +26,7 @@ class Records(WithItems):
         return len(self.rows)
 
     def to_table(self) -> pa.Table:
-        """row, id, code (a list of bytes) and the other item columns."""
+        """One line per row: row, id, code (a list of bytes), any cell and norm, and the other item columns."""
         extras = {} if self.cells is None else {"cell": self.cells, "norm": self.norms}
         codes = pa.FixedSizeListArray.from_arrays(self.codes.ravel(), self.codes.shape[1])
         return self._table({}, {"code": codes} | extras)

@@ -10,7 +10,7 @@ from distimvh.results.writers import WRITERS, json_rows
 
 
 class JsonReplies:
-    """A line for each query: an object with its number, and its `hits` or an `error`."""
+    """Writes a line for each query: a JSON object with the query's number, and its `hits` or an `error`."""
 
     def __init__(self, out: IO[bytes]) -> None:
         self._out = out
@@ -30,7 +30,7 @@ class JsonReplies:
 
 
 class CsvReplies:
-    """A table for each query, with its own header, and then an empty line. An error's columns are query and error."""
+    """Writes a CSV table and an empty line for each query. An error's table has the columns query and error."""
 
     def __init__(self, out: IO[bytes]) -> None:
         self._out = out

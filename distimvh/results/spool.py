@@ -11,6 +11,8 @@ from numpy.lib import format as npy_format
 
 
 class Spool:
+    """A context that collects the parts of an array, and then writes the whole as one .npy file."""
+
     def __enter__(self) -> Self:
         self._file = tempfile.TemporaryFile()
         self._parts: list[tuple[tuple[int, ...], np.dtype]] = []

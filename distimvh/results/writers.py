@@ -39,7 +39,7 @@ def _write_jsonl(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
 
 
 def json_rows(table: "pa.Table | pa.RecordBatch") -> Iterator[dict[str, Any]]:
-    """Each row by column name, for JSON."""
+    """Yield each row of a table as a dict by column name, with None in place of NaN and infinity."""
     from distimvh.sources.tables.values import python_values
 
     names = table.schema.names
@@ -49,7 +49,7 @@ def json_rows(table: "pa.Table | pa.RecordBatch") -> Iterator[dict[str, Any]]:
 
 
 def _finite(value: Any) -> Any:
-    """With None in place of NaN and infinity, which JSON lacks."""
+    """Return `value` with None in place of NaN and infinity, which JSON lacks."""
     if isinstance(value, float):
         return value if isfinite(value) else None
     if isinstance(value, dict):
@@ -80,7 +80,7 @@ def _write_npz(batches: Batches, out: IO[bytes]) -> None:
         for batch in batches:
             _no_columns(batch, ".npz")
             arrays = {name: getattr(batch, name) for name in ("rows", "hamming", "distances", "ids", "query_ids")}
-            arrays["query_rows"] = None if batch._n_numbers is None else batch.query_rows
+            arrays["query_rows"] = batch.query_rows if batch._is_graph else None
             if isinstance(batch, Matches):
                 arrays["offsets"] = n_matches + batch.offsets[bool(spools) :]
                 n_matches += len(batch.rows)
@@ -120,7 +120,7 @@ def table_writer(location: Location) -> Callable[[Iterable["pa.Table"], IO[bytes
 
 
 def write_table_file(tables: Iterable["pa.Table"], location: Location, overwrite: bool) -> None:
-    """In the format of its extension, whole or not at all."""
+    """Write `tables` to one file, in the format of the file's extension, whole or not at all."""
     with location.writing(overwrite) as staged, staged.open("wb") as out:
         table_writer(location)(tables, out)
 

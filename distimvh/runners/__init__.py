@@ -13,7 +13,7 @@ IN_THIS_THREAD = ThreadRunner(1)  # For work within a task.
 
 
 def make_runner(client: Any = None, n_threads: int | None = None, deadline: float | None = None) -> Runner:
-    """A runner on the cluster of `client` or, without one, on threads."""
+    """Return a runner on the Dask cluster of `client` or, if `client` is None, on threads."""
     if client is None:
         return ThreadRunner(n_threads, deadline)
     if n_threads is not None:

@@ -11,10 +11,10 @@ T = TypeVar("T")
 
 
 class Runner(ABC):
-    """Runs module-level functions. A task may run twice, so it must write the same bytes each time."""
+    """Runs module-level functions as tasks. A task may run twice, so it must write the same bytes each time."""
 
-    shares_memory = True  # Whether its tasks run in this process, and so cost nothing to send.
-    deadline: float | None  # For how long tasks retry a passing fault of the storage. None is as long as the caller.
+    shares_memory = True  # Whether tasks run in this process, and so cost nothing to send.
+    deadline: float | None  # Seconds for which tasks retry a transient storage fault. None inherits the caller's.
 
     @property
     @abstractmethod
@@ -32,26 +32,27 @@ class Runner(ABC):
     ) -> list[T]:
         """Call `function(*task)` for each task, and return the results in order.
 
-        `done` gets each finished task's number and result. With `sticky`, task i prefers the same worker in every call,
-        to find its data cached; a list gives each task's i.
-        An argument that is a Dask `Delayed` is computed first. If a task fails, those that
-        have started are awaited before its error is raised.
+        `done` gets each finished task's number and result. An argument that is a Dask `Delayed` is computed first. If a
+        task fails, the tasks that have started are awaited before the error is raised.
+
+        With `sticky=True`, task i prefers slot i in every call, so that it finds its data in that worker's cache.
+        `sticky` may also list a slot for each task.
         """
 
     @property
     def n_caches(self) -> int:
-        """Among how many caches an index can be shared out: one for each worker's slot, or this process's own."""
+        """How many caches can each hold a share of an index: one per slot on a cluster, and one on threads."""
         return 1
 
     def check_reach(self, files: Sequence[Location] = (), source: Source | None = None) -> None:  # noqa: B027
-        """Fail, naming the worker, unless every worker sees these files, and the source's, as this process does."""
+        """Fail, naming the worker, unless every worker sees `files` and the source's files as this process does."""
 
     def in_process(self) -> "Runner":
-        """The runner for tasks that need what only this process holds: itself, or else this process's threads."""
+        """Return a runner whose tasks can use this process's memory: this runner, or else one on threads."""
         return self
 
     def portion(self, source: Source, start: int, stop: int) -> Any:
-        """The argument by which a task gets a source of which it reads only these rows."""
+        """Return the task argument that stands for `source` in a task that reads only rows `start` to `stop`."""
         return source
 
 

@@ -17,7 +17,7 @@ from distimvh.sources.base import Source
 
 
 class DaskRunner(Runner):
-    """Runs tasks on a Dask cluster, and gives up when none has finished for `deadline` seconds."""
+    """Runs tasks on a Dask cluster, and gives up when no task has finished for `deadline` seconds."""
 
     shares_memory = False
 
@@ -47,16 +47,16 @@ class DaskRunner(Runner):
         sized, versions = [(file, file.stat().size) for file in files], worker.versions()
 
         async def off_loop() -> str | None:  # Sent by value, so that it can report a missing package.
-            def probe() -> str | None:
+            def check() -> str | None:
                 function, args = pickle.loads(payload)
                 return function(*args)
 
             try:
-                return await asyncio.to_thread(probe)
+                return await asyncio.to_thread(check)
             except Exception as error:
                 return f"cannot run this version of distimvh ({error}); install it there"
 
-        payload = pickle.dumps((worker.probe, (versions, self.deadline, sized)))
+        payload = pickle.dumps((worker.find_problem, (versions, self.deadline, sized)))
 
         def ask(address: str) -> Any:
             return self._cluster.start(
@@ -64,7 +64,7 @@ class DaskRunner(Runner):
             )
 
         replies = [ask(address) for address in dict.fromkeys(self._cluster.seats())]
-        answered, silent = concurrent.futures.wait(replies, self._cluster.patience)
+        answered, silent = concurrent.futures.wait(replies, self._cluster.max_silence)
         for reply in silent:
             reply.cancel()
         for reply in answered:

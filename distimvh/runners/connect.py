@@ -16,7 +16,7 @@ from distimvh.resources import allowed_cores, allowed_memory
 def local_cluster(
     n_workers: int, memory_limit: str | None = None, threads_per_worker: int | None = None
 ) -> Iterator[Client]:
-    """Worker processes that listen on loopback only, and share the allowed cores and memory."""
+    """Yield the client of a new local cluster. Its workers listen on loopback, and share our cores and memory."""
     settings = {
         "distributed.worker.profile.enabled": False,
         "distributed.logging.distributed": "critical",
@@ -34,7 +34,7 @@ def local_cluster(
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
-            preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],  # On Ctrl-C we stop them.
+            preload=["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],  # We handle Ctrl-C.
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
@@ -49,11 +49,11 @@ class _Client(Client):
 
 @contextmanager
 def connect(scheduler: str, timeout: float) -> Iterator[Client]:
-    """Connect to an address, or to the one in a scheduler file. TLS comes from Dask's own configuration."""
+    """Yield a client of `scheduler`, an address or a scheduler file. TLS comes from Dask's own configuration."""
     is_file = os.path.exists(scheduler) or ":" not in scheduler
     if is_file and not os.path.isfile(scheduler):
         raise ClusterError(f"{scheduler}: no such scheduler file; give its path, or an address such as tcp://host:8786")
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Its tracebacks say less than our errors do.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Dask's tracebacks say less than our errors do.
     try:
         target = {"scheduler_file" if is_file else "address": scheduler}
         client = _Client(**target, timeout=timeout, set_as_default=False)

@@ -1,4 +1,4 @@
-"""Holding the driver's own reads and writes to the deadline that the user gave. A runner does so for its tasks."""
+"""Applying the user's deadline to the driver's own reads and writes. A runner applies it to the tasks."""
 
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -12,7 +12,7 @@ _END: Any = object()
 
 
 def obeys_deadline(function: Callable[P, T]) -> Callable[P, T]:
-    """For a public function with a keyword argument `deadline`."""
+    """Make a function retry storage faults for as long as its keyword argument `deadline` says."""
 
     @wraps(function)
     def call(*args: P.args, **options: P.kwargs) -> T:
@@ -24,7 +24,7 @@ def obeys_deadline(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def obeys_own_deadline(method: Callable[P, T]) -> Callable[P, T]:
-    """For a public method of an object with a `_deadline`. If it returns an iterator, each step obeys it too."""
+    """Make a method, and any iterator that it returns, retry storage faults for `self._deadline` seconds."""
 
     @wraps(method)
     def call(*args: P.args, **options: P.kwargs) -> Any:
@@ -37,7 +37,7 @@ def obeys_own_deadline(method: Callable[P, T]) -> Callable[P, T]:
 
 
 def _steps(iterator: Iterator[T], deadline: float | None) -> Iterator[T]:
-    """The caller's code runs between the steps, and keeps its own deadline."""
+    """Yield from `iterator`, applying `deadline` to each step but not to the caller's code between the steps."""
     while True:
         with retrying_for(deadline):
             item = next(iterator, _END)

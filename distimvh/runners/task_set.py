@@ -36,10 +36,10 @@ class _Attempt:
 
     number: int
     future: Any
-    workers: frozenset[str] | None  # The only ones that may take it. None is any.
+    workers: frozenset[str] | None  # The only workers that may take the task. None allows any.
 
     def may_be_stuck(self, answering: set[str], silent: set[str]) -> bool:
-        """Whether a silent worker may hold it, or all that may take it have left. Dask moves it off one that leaves."""
+        """Whether a silent worker may hold this attempt, or no worker that may take the attempt still answers."""
         if self.workers is None:
             return bool(silent)
         return bool(self.workers & silent) or not self.workers & answering
@@ -68,19 +68,15 @@ class TaskSet:
         *,
         sticky: bool | Sequence[int],
     ) -> None:
-        self.cluster, self.function, self.tasks, self.sticky = (
-            cluster,
-            function,
-            tasks,
-            range(len(tasks)) if sticky is True else sticky,
-        )
+        self.cluster, self.function, self.tasks = cluster, function, tasks
+        self.sticky = range(len(tasks)) if sticky is True else sticky
         self.waiting = deque(range(len(tasks)))
         self.attempts: dict[concurrent.futures.Future[Any], _Attempt] = {}
         self.results: dict[int, Any] = {}
         self.failures: dict[int, BaseException] = {}
 
     def submit(self, number: int, seats: list[str], *, again: bool = False) -> None:
-        """Send one task to the scheduler. With `again`, only the workers in `seats` may take it."""
+        """Send one task to the scheduler. With `again`, only the workers in `seats` may take the task."""
         client, task = self.cluster.client, self.tasks[number]
         delayed = tuple(position for position, value in enumerate(task) if is_delayed(value))
         values = list(task)
@@ -107,7 +103,7 @@ class TaskSet:
         self.attempts[reply] = _Attempt(number, future, frozenset(seats) if again else None)
 
     def collect(self, reply: "concurrent.futures.Future[Any]") -> int | None:
-        """Record a reply, and return its task's number if it succeeded."""
+        """Record a reply. Return the task's number if the task succeeded, and else None."""
         number = self.attempts.pop(reply).number
         try:
             result = reply.result()
@@ -135,7 +131,7 @@ class TaskSet:
         return number
 
     def move_from_silent(self, seats: list[str]) -> None:
-        """Run again, on workers that answer, whatever a silent one may be holding."""
+        """Submit again, to workers that answer, every task that a silent worker may be holding."""
         answering, silent = set(seats), self.cluster.silent
         safe = {attempt.number for attempt in self.attempts.values() if not attempt.may_be_stuck(answering, silent)}
         if stuck := {attempt.number for attempt in self.attempts.values()} - safe:
@@ -156,13 +152,13 @@ class TaskSet:
                 progressed = time.monotonic()
                 if reply in self.attempts and (number := self.collect(reply)) is not None:
                     done(number, self.results[number])
-            if time.monotonic() - progressed > cluster.deadline and not self.failures:
+            if time.monotonic() - progressed > cluster.deadline:
+                if self.failures:
+                    break
                 raise ClusterError(
                     f"no task has finished in {cluster.deadline:g} s; "
                     "check the workers and their storage, or raise --deadline (deadline=)"
                 )
-            if time.monotonic() - progressed > cluster.deadline:
-                break
         if self.failures:
             raise self.failures[min(self.failures)]
         return [self.results[number] for number in range(len(self.tasks))]

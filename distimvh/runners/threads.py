@@ -38,9 +38,9 @@ class ThreadRunner(Runner):
         sticky: bool | Sequence[int] = False,
     ) -> list[T]:
         done = done or (lambda number, result: None)
-        with retrying_for(self.deadline) as patience:
+        with retrying_for(self.deadline) as budget:
             if self.slots > 1 and len(tasks) > 1:
-                return self._run_in_pool(function, tasks, done, patience)
+                return self._run_in_pool(function, tasks, done, budget)
             results = []
             for number, task in enumerate(tasks):
                 results.append(_call(function, task))
@@ -52,11 +52,11 @@ class ThreadRunner(Runner):
         function: Callable[..., T],
         tasks: Sequence[tuple[Any, ...]],
         done: Callable[[int, T], None],
-        patience: RetryBudget,
+        budget: RetryBudget,
     ) -> list[T]:
         pool, interrupted = ThreadPoolExecutor(self.slots, "distimvh"), False
         try:
-            futures = {pool.submit(patience.call, _call, function, task): number for number, task in enumerate(tasks)}
+            futures = {pool.submit(budget.call, _call, function, task): number for number, task in enumerate(tasks)}
             for future in as_completed(futures):
                 if future.exception():
                     break

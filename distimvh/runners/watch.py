@@ -1,6 +1,6 @@
 """Calling a Dask scheduler with a deadline, and knowing which workers still answer.
 
-Dask waits for ever when it has no workers, and for five minutes on a frozen one. So nothing here blocks on it:
+Dask waits for ever when it has no workers, and for five minutes on a frozen worker. So nothing here blocks on Dask:
 every call runs on the client's event loop, and this thread watches the clock and the workers' heartbeats.
 """
 
@@ -27,14 +27,14 @@ _LEAVING = "closing", "closing_gracefully"
 
 
 class WatchedCluster:
-    """A client whose calls give up after `deadline` seconds, and the workers that it has heard from."""
+    """A Dask client whose calls give up after `deadline` seconds, and a record of which workers answer."""
 
     def __init__(self, client: Any, deadline: float) -> None:
         if not isinstance(client, Client) or client.asynchronous:
             raise InputError(f"client= takes a blocking distributed.Client, not {type(client).__name__}")
         self.client: Any = client
         self.deadline: float = checked_deadline(deadline)
-        self.patience: float = min(max(self.deadline / 4, _SILENT_SECONDS[0]), _SILENT_SECONDS[1])
+        self.max_silence: float = min(max(self.deadline / 4, _SILENT_SECONDS[0]), _SILENT_SECONDS[1])
         self.silent: set[str] = set()  # Workers that do not answer, though the scheduler may still choose them.
         self._seats: list[str] = []
         self._reports: dict[str, concurrent.futures.Future[dict[str, Any]]] = {}  # Of each worker's versions.
@@ -52,7 +52,7 @@ class WatchedCluster:
         return asyncio.run_coroutine_threadsafe(on_loop(), self.client.loop.asyncio_loop)
 
     def seats(self) -> list[str]:
-        """One address per thread of the workers that answer. If there are none, asks for one and waits."""
+        """Return an address for each thread of the workers that answer. With no such worker, ask for one and wait."""
         give_up = time.monotonic() + self.deadline
         if time.monotonic() - self._looked > POLL_SECONDS or not self._seats:
             self._look()
@@ -71,8 +71,8 @@ class WatchedCluster:
     async def _demand_a_worker(self) -> None:
         """Submit an empty task, and hold its result until the cluster is no longer being used.
 
-        An adaptive cluster starts a worker only for a task. It keeps one that holds a result, so the pauses between a
-        job's steps do not send it back to a queue.
+        An adaptive cluster starts a worker only for a task, and keeps a worker that holds a result. So the pauses
+        between a job's steps do not send the worker back to a batch queue.
         """
         task = self.client.submit(os.getpid, key=f"distimvh-needs-a-worker-{os.urandom(16).hex()}")
         while time.monotonic() - self._looked < _HOLD_SECONDS:
@@ -80,13 +80,13 @@ class WatchedCluster:
         task.release()
 
     def _look(self) -> None:
-        """Sort the scheduler's workers into those that answer and those that are silent, less any that are leaving."""
+        """Update `_seats` and `silent` from the scheduler's list. A worker that is leaving is in neither."""
         if not self._looked:
             _check_python("the scheduler", self._ask(lambda: self.client.scheduler.versions()))
         workers = self._ask(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]
         # The scheduler's clock may differ from ours, so silence is measured against the latest heartbeat.
         now = max((state["last_seen"] for state in workers.values()), default=0)
-        heard = {address for address, state in workers.items() if now - state["last_seen"] < self.patience}
+        heard = {address for address, state in workers.items() if now - state["last_seen"] < self.max_silence}
         leaving = {address for address in heard if workers[address]["status"] in _LEAVING}
         answering = self._with_our_python(heard - leaving)
         self._seats = [address for address in sorted(answering) for _ in range(workers[address]["nthreads"])]
@@ -102,17 +102,17 @@ class WatchedCluster:
             raise ClusterError(LOST) from error
 
     def _with_our_python(self, addresses: set[str]) -> set[str]:
-        """Those of the workers that have reported the driver's Python. Any other Python is an error."""
+        """Return the `addresses` whose workers have reported the driver's Python. Any other Python is an error."""
         newcomers = addresses - self._reports.keys()
         for address in newcomers:
             self._reports[address] = self.start(partial(self._report_of, address))
-        concurrent.futures.wait([self._reports[address] for address in newcomers], self.patience)
+        concurrent.futures.wait([self._reports[address] for address in newcomers], self.max_silence)
         checked = set()
         for address in sorted(addresses):
             if not (reply := self._reports[address]).done():
                 continue
             if reply.cancelled() or reply.exception():
-                del self._reports[address]  # It is asked again at the next look.
+                del self._reports[address]  # The worker is asked again at the next look.
                 continue
             _check_python(f"worker {address}", reply.result())
             checked.add(address)
@@ -125,7 +125,7 @@ class WatchedCluster:
 
 
 def _check_python(who: str, report: dict[str, Any]) -> None:
-    """Refuse another Python than the driver's. A function that is sent as bytecode would crash it."""
+    """Refuse a process whose Python differs from the driver's, since our bytecode would crash that process."""
     found = ".".join(report["host"]["python"].split(".")[:2])
     if problem := worker.mismatch({"Python": found}, {"Python": worker.PYTHON}):
         raise ClusterError(f"{who} {problem}")

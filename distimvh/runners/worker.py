@@ -16,7 +16,7 @@ from distimvh.version import __version__
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # Dask only warns about its own versions, and does not look at these. The number is how many parts must agree.
 _PACKAGES = {"numpy": 1, "numba": 2, "zarr": 1, "pyarrow": 1, "distributed": 2}
-_RETRY_SHARE = 0.9  # Of the deadline, so that the driver can hear why a task fails before it gives up on it.
+_RETRY_SHARE = 0.9  # Of the deadline, so that a task reports its storage fault before the driver gives up.
 
 
 @cache
@@ -27,13 +27,13 @@ def versions() -> dict[str, str]:
 
 
 def mismatch(found: dict[str, str], expected: dict[str, str]) -> str | None:
-    """How a process's versions differ from those that the driver expects, if they do."""
+    """Describe how a process's versions differ from the driver's. None if the versions agree."""
     different = [f"{key} {found.get(key)} (the driver has {v})" for key, v in expected.items() if found.get(key) != v]
     return f"has {', '.join(different)}; install the same versions everywhere" if different else None
 
 
-def probe(expected: dict[str, str], deadline: float, files: Sequence[tuple[Location, int]]) -> str | None:
-    """What stops this worker from doing the job, if anything."""
+def find_problem(expected: dict[str, str], deadline: float, files: Sequence[tuple[Location, int]]) -> str | None:
+    """Describe what stops this worker from doing a job: other versions, or files that differ. None if nothing does."""
     if problem := mismatch(versions(), expected):
         return problem
     remedy = "use storage that every worker can reach, and give the workers their own credentials"

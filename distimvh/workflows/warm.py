@@ -93,7 +93,7 @@ def _hamming_lookups() -> None:
 
 def _cells() -> None:
     prober = Prober(Encoder(np.zeros(_DIM), _WEIGHTS, unit=True, features="cells", anchors=_VECTORS))
-    rotated, probes = prober.rotate(_VECTORS), prober.visits(_VECTORS, np.ones(_N, np.int64), 1, 1)
+    rotated, probes = prober.rotate(_VECTORS), prober.probe(_VECTORS, np.ones(_N, np.int64), 1, 1)
     block, _ = cell_scan.make_block([(_CODES, _NUMBERS, np.ones(_N), _NUMBERS)], _N)
     cell_scan.CellTopK(rotated, probes, 1).feed(block)
     cell_scan.CellTopGroups(rotated, probes, _pool()).feed(block, _one_group(len(block.rows)))

@@ -19,7 +19,7 @@ _ROWS_PER_ANCHOR = 16
 
 
 class IMHCells(SingleViewHasher):
-    """`imh-cells`: a row's cell is its nearest anchor, and its code hashes its offset from that anchor.
+    """`imh-cells`: a row's cell is its nearest anchor, and its code hashes its residual from that anchor.
 
     The codes compare only within a cell, so they are searched through an `Index`.
 

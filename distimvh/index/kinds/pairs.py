@@ -1,4 +1,4 @@
-"""Pairs of a stored row and an earlier one that may lie near it."""
+"""Pairs of a stored row and an earlier row that may lie near it, as `duplicates` needs them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -19,18 +19,19 @@ def make_pairs(rows: np.ndarray, others: np.ndarray, distances: np.ndarray) -> n
 
 
 def joined(pieces: Sequence[np.ndarray]) -> np.ndarray:
+    """Concatenate any number of arrays of pairs."""
     return np.concatenate([np.empty(0, PAIR), *pieces])
 
 
 class Proposals(NamedTuple):
-    """Pairs, and the rows that may have more pairs than these."""
+    """Candidate pairs, and the `incomplete` rows, which may have more pairs than these."""
 
     pairs: np.ndarray
     incomplete: np.ndarray = np.empty(0, np.int64)
 
     @classmethod
     def joined(cls, pieces: Sequence["Proposals"]) -> "Proposals":
-        """One or more pieces together."""
+        """Concatenate the proposals of one or more pieces."""
         return cls(joined([each.pairs for each in pieces]), np.concatenate([each.incomplete for each in pieces]))
 
 
@@ -38,14 +39,14 @@ PairSource = Callable[[], Proposals]  # A task calls it for its share of the pai
 
 
 class PairFinder(ABC):
-    """A finder is pickled into tasks. What it finds for one row must not depend on the others."""
+    """Proposes pairs, inside tasks. The pairs of one row must not depend on which other rows are asked for."""
 
     @abstractmethod
     def pairs(self, rows: np.ndarray) -> Proposals:
         """The pairs of these eligible rows with earlier eligible rows."""
 
     def by_group(self, groups: Sequence[RowGroup], since: int) -> list[PairSource]:
-        """Only rows from `since` on get pairs."""
+        """Return a source of pairs for each group of rows. Only rows from `since` on get pairs."""
         return [partial(self._of_group, group, since) for group in groups]
 
     def _of_group(self, group: RowGroup, since: int) -> Proposals:
@@ -56,12 +57,12 @@ class PairFinder(ABC):
 class DistancePairs(PairFinder):
     """Proposes a few pairs for each row by estimated distances, and can search again among the kept rows.
 
-    `not_kept` has a bit for every row number, and `vectors` are those of the ascending `rows`.
+    In each method, `not_kept` is a bitmap over all row numbers, `rows` ascend, and `vectors` has a line for each row.
     """
 
     @abstractmethod
     def decoded(self, rows: np.ndarray) -> np.ndarray:
-        """About the vectors of stored rows, from their codes."""
+        """Return approximate vectors of stored rows, decoded from their codes."""
 
     @abstractmethod
     def kept_pairs(self, rows: np.ndarray, vectors: np.ndarray, not_kept: np.ndarray) -> Proposals:
@@ -71,4 +72,7 @@ class DistancePairs(PairFinder):
     def kept_lists(
         self, rows: np.ndarray, vectors: np.ndarray, not_kept: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each inverted list that some of `rows` probe: their places in `rows`, and its kept rows, ascending."""
+        """For each inverted list that `rows` probe, yield the probing rows' places in `rows`, and the list's kept rows.
+
+        The kept rows are ascending.
+        """

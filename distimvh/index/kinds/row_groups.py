@@ -13,7 +13,9 @@ GROUP_ROWS = 1 << 15
 
 @dataclass(frozen=True)
 class RowGroup(ABC):
-    size: int  # About how many rows it has.
+    """Rows to search together as queries. A task calls the group to get the row numbers."""
+
+    size: int  # About how many rows the group has.
 
     @abstractmethod
     def __call__(self) -> np.ndarray: ...
@@ -30,6 +32,7 @@ class _ShardStretch(RowGroup):
 
 
 def in_row_order(parts: Sequence[ShardPart], since: int) -> list[RowGroup]:
+    """Cut the eligible rows into groups of consecutive rows. Shards that end before row `since` are left out."""
     return [
         _ShardStretch(min(GROUP_ROWS, part.n_live - start), part, start)
         for part in parts

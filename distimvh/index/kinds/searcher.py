@@ -27,7 +27,7 @@ class Route(NamedTuple):
 
 
 class Retry(NamedTuple):
-    """The numbers of a batch's queries that must be searched again, and the searcher for that."""
+    """The numbers of a batch's queries that must be searched again, and the searcher to use."""
 
     numbers: np.ndarray
     searcher: "Searcher"
@@ -35,7 +35,7 @@ class Retry(NamedTuple):
 
 @dataclass(frozen=True)
 class CloseCallTest(ABC):
-    """Tells which queries' first k hits cannot be ordered by their estimates. It needs `depth` candidates a query."""
+    """Finds the queries whose first k hits cannot be ordered by their estimates, given `depth` candidates each."""
 
     k: int
     depth: int
@@ -50,12 +50,12 @@ class CloseCallTest(ABC):
 
 
 class Searcher(ABC):
-    """One search of one version. It is pickled into tasks, so it holds no rows."""
+    """One search of one version of an index. A searcher is pickled into tasks, so it holds no rows."""
 
-    reads_vectors = False  # Whether its scans need the queries' vectors, and not only their codes.
+    reads_vectors = False  # Whether the scans need the queries' vectors, and not only their codes.
 
     def prepare(self, queries: Queries) -> Queries:
-        """Check the queries' values, and add what the scans need. This runs on the driver."""
+        """Check the queries' values, and add what the scans need. This runs once per batch, before any scan."""
         return queries
 
     @abstractmethod
@@ -64,22 +64,22 @@ class Searcher(ABC):
 
     @abstractmethod
     def search(self, queries: Queries, seats: int) -> Rounds[Candidates]:
-        """Each query's candidates in the whole index, by (score, row)."""
+        """Find each query's candidates in the whole index, by (score, row). With no `seats`, scan in this process."""
 
     def retry(self, found: Candidates) -> Retry | None:
-        """Say what to search again, given the refined candidates."""
+        """Return the queries to search again, given the refined candidates; None if every query is done."""
         return None
 
     def count(self, queries: Queries, seats: int) -> Rounds[int]:
-        """A number of matches that a lookup is sure to reach; 0 unless counting costs far less than collecting."""
+        """Return a lower bound on a lookup's number of matches; 0 unless counting costs far less than collecting."""
         return no_rounds(0)
 
     def estimated(self, found: Candidates, queries: Queries) -> Candidates:
-        """The hits with estimates of their distances, if the scores give those and the hits were not measured."""
+        """Return `found` with estimated distances, if the scores give estimates and the hits were not measured."""
         return found
 
     def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> Rounds[np.ndarray | None]:
-        """The Hamming distance of each final hit, if it has one."""
+        """Return the Hamming distance of each final hit, or None if this kind has no Hamming distances."""
         return no_rounds(found.scores)
 
 
@@ -90,9 +90,12 @@ class TopSearcher(Searcher):
     close_call_test: CloseCallTest | None = None  # For scores that are estimates, where the search aims for a recall.
 
     def deepened(self, depth: int) -> "TopSearcher":
-        """The same search, with room for more candidates. Searchers are dataclasses."""
+        """Return this searcher with room for `depth` candidates a query. A subclass must be a dataclass."""
         return replace(self, depth=depth)  # type: ignore[type-var]
 
     @abstractmethod
     def grouped(self, grouping: "Grouping", quota: Quota, n_needed: int) -> Searcher:
-        """The same search for each query's `quota` of groups, without its own row. The index has `n_needed` groups."""
+        """Return a searcher for each query's `quota` of best groups, which leaves out a stored query's own row.
+
+        The index has at least `n_needed` groups, so a query that finds fewer groups must look further.
+        """

@@ -27,23 +27,23 @@ _MIN_TASK_QUERIES = 32
 
 @dataclass(frozen=True)
 class ShardSearcher(Searcher):
-    """`parts` are in row order. Each gives its size as `nbytes`, and a task can load it for itself."""
+    """A searcher that scans `parts` in one round. Parts are in row order, have `nbytes`, and load in a task."""
 
     parts: Sequence[Any]
 
     @abstractmethod
     def scan(self, queries: Queries) -> Candidates:
-        """The candidates in `parts`, by (score, row)."""
+        """Return each query's candidates in `parts`, by (score, row)."""
 
     @abstractmethod
     def merge(self, found: Sequence[Candidates]) -> Candidates:
-        """What one scan would have found, from scans of the same queries in different parts."""
+        """Merge scans of the same queries in different parts into what one scan of all the parts would find."""
 
     def route(self, queries: Queries, runner: Runner) -> Route:
         return Route(len(queries), runner.slots if min(runner.slots, len(self.parts)) > 1 else 0)
 
     def search(self, queries: Queries, seats: int) -> Rounds[Candidates]:
-        """With fewer shares of the parts than seats, the queries are split too."""
+        """Scan a share of the parts in each seat, and merge. With fewer shares than seats, split the queries too."""
         if not seats:
             return self.scan(queries)
         shares, queries = self.split(seats), queries if self.reads_vectors else queries.without_vectors()
@@ -53,23 +53,23 @@ class ShardSearcher(Searcher):
         return Candidates.stacked([self.merge(found[low:high]) for low, high in in_steps(0, len(found), len(shares))])
 
     def split(self, n_shares: int) -> list[Self]:
-        """The same search of each share of the parts."""
+        """Return a copy of this searcher for each of at most `n_shares` shares of the parts."""
         return [replace(self, parts=share) for share in share_out(self.parts, n_shares)]
 
 
 @dataclass(frozen=True)
 class ShardTopSearcher(ShardSearcher, TopSearcher):
-    """Keeps each query's `depth` best rows of codes that have `n_bytes`."""
+    """A one-round searcher for each query's `depth` best rows, among codes of `n_bytes` bytes."""
 
     depth: int
     n_bytes: int
 
     @abstractmethod
     def best_keys(self, queries: Queries) -> np.ndarray:
-        """Sorted keys, [query, depth], ending in NO_HIT where there are fewer rows."""
+        """Return each query's best (score, row) keys, sorted: [query, depth], padded with NO_HIT."""
 
     def fill(self, pool: Pool, queries: Queries, grouping: "Grouping") -> None:
-        """Add to a pool of groups the key of every row that `best_keys` would consider, or that passes its cut."""
+        """Offer `pool` the key and the group of each row that `best_keys` would consider. The pool keeps the best."""
         raise NotImplementedError
 
     @property
@@ -78,7 +78,7 @@ class ShardTopSearcher(ShardSearcher, TopSearcher):
         return 32 * self.n_bytes
 
     def widened(self) -> Self | None:
-        """A searcher that considers more rows; None if this one considers them all."""
+        """Return a searcher that considers more rows; None if this searcher considers every row."""
         return None
 
     def route(self, queries: Queries, runner: Runner) -> Route:
@@ -114,7 +114,7 @@ class ShardTopSearcher(ShardSearcher, TopSearcher):
 
 @dataclass(frozen=True)
 class _GroupSearcher(ShardSearcher):
-    """Keeps each query's `quota` of the groups of the rows that `rows` ranks.
+    """Keeps each query's `quota` of best groups, among the rows that the searcher `rows` ranks.
 
     A query that ends with fewer than `n_needed` groups is searched again, for as long as `rows` can be widened.
     """

@@ -1,1 +1,1 @@
-"""Which rows count, and their ids, items and columns."""
+"""Which rows are eligible for a search, and the ids, items and columns of rows."""

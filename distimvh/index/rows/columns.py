@@ -10,7 +10,7 @@ from distimvh.storage.snapshot import Snapshot
 
 
 def by_shard(snapshot: Snapshot, rows: np.ndarray) -> Iterator[tuple[StoredShard, np.ndarray]]:
-    """Each shard whose range holds some of `rows`, and where those are in `rows`."""
+    """Yield each shard whose range holds some of `rows`, with the places in `rows` of those row numbers."""
     numbers = snapshot.starts.searchsorted(rows, "right") - 1
     order = np.argsort(numbers.astype(np.int16) if len(snapshot.shards) < 2**15 else numbers, kind="stable")
     for group in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
@@ -19,7 +19,7 @@ def by_shard(snapshot: Snapshot, rows: np.ndarray) -> Iterator[tuple[StoredShard
 
 
 def is_stored(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
-    """Which of `rows` a segment holds, deleted or not."""
+    """Return a mask of the `rows` that a shard holds, deleted or not."""
     stored = np.zeros(len(rows), bool)
     for shard, group in by_shard(snapshot, rows):
         stored[group] = shard.positions(rows[group]) >= 0
@@ -31,6 +31,7 @@ def is_live(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
 
 
 def fetch_column(snapshot: Snapshot, rows: np.ndarray, kind: str) -> np.ndarray:
+    """Return the values of the stored column `kind`, such as "codes", for `rows`."""
     shape = (len(rows), snapshot.manifest.settings.n_bytes) if kind == "codes" else (len(rows),)
     values = np.empty(shape, COLUMNS[kind])
     for shard, group in by_shard(snapshot, rows):
@@ -39,13 +40,13 @@ def fetch_column(snapshot: Snapshot, rows: np.ndarray, kind: str) -> np.ndarray:
 
 
 def shards_between(snapshot: Snapshot, start: int, stop: int) -> list[StoredShard]:
-    """Those whose ranges overlap this one."""
+    """Return the shards that overlap the rows `start` to `stop`."""
     touched = pieces_touched(snapshot.starts, start, stop)
     return [shard for shard in snapshot.shards[max(0, touched.start) : touched.stop] if shard.stop > start]
 
 
 def _stored_between(shard: StoredShard, start: int, stop: int) -> tuple[slice, np.ndarray]:
-    """The positions of a shard's rows in a range, and those rows."""
+    """Return the positions and the numbers of a shard's stored rows from `start` to `stop`."""
     low, high, offsets = max(start - shard.start, 0), min(stop, shard.stop) - shard.start, shard.offsets()
     if offsets is None:
         return slice(low, high), np.arange(shard.start + low, shard.start + high)

@@ -1,4 +1,4 @@
-"""The rows of a shard that a search may return: those that are not deleted, and pass its filter."""
+"""Eligible rows, which a search may return: the rows that are not deleted, and that pass the search's filter."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ShardPart:
-    """A shard, and all that a task needs to tell which of its rows count."""
+    """A shard, and all that a task needs to tell which of the shard's rows are eligible."""
 
     shard: StoredShard
     tombstones: tuple[Tombstones, ...] = ()
-    deletions: str | None = None  # A digest of this shard's own deleted rows, by which caches outlast other deletes.
+    deletions: str | None = None  # A digest of this shard's deleted rows, so that caches outlast deletes elsewhere.
     where: "Filter | None" = None
     n_deleted: int = 0
     since: int = 0
@@ -39,7 +39,7 @@ class ShardPart:
         return self.shard.record.n_rows - self.n_deleted
 
     def from_row(self, row: int) -> "ShardPart":
-        """Without the rows before `row`, as if they were deleted. It must have no filter."""
+        """Return this part without the rows before `row`, as if they were deleted. The part must have no filter."""
         if row <= self.shard.start:
             return self
         n_deleted = self.shard.record.n_rows - int(np.count_nonzero(self.rows() >= row))
@@ -53,7 +53,7 @@ class ShardPart:
         return mask
 
     def eligible(self) -> np.ndarray | None:
-        """A mask over the shard's positions; None if all count."""
+        """Return a mask of the shard's eligible positions; None if every position is eligible."""
         live = None
         if self.deletions:
             live = CACHE.get(("live", self.shard.key), self._live, version=self.deletions)
@@ -74,7 +74,7 @@ class ShardPart:
 
 
 def shard_parts(snapshot: Snapshot, shards: Sequence[StoredShard] | None = None) -> list[ShardPart]:
-    """The live rows of some of a version's shards, or of all."""
+    """Return a part with the live rows of each of `shards`, by default all of the version's shards."""
     by_span = {piece.span: piece for piece in snapshot.manifest.tombstones}
 
     def part(shard: StoredShard) -> ShardPart:
@@ -87,7 +87,7 @@ def shard_parts(snapshot: Snapshot, shards: Sequence[StoredShard] | None = None)
 
 
 def filtered(snapshot: Snapshot, parts: Sequence[ShardPart], where: Any) -> Sequence[ShardPart]:
-    """The same parts, less the rows that fail a user's filter, if there is one."""
+    """Return `parts` with the user's filter `where` applied; `parts` itself if there is no filter."""
     if where is None or (isinstance(where, list | tuple) and not where):
         return parts
     from distimvh.index.rows.filters import make_filter
@@ -97,14 +97,14 @@ def filtered(snapshot: Snapshot, parts: Sequence[ShardPart], where: Any) -> Sequ
 
 
 def nth_rows(parts: Sequence[ShardPart], numbers: np.ndarray) -> np.ndarray:
-    """The live rows that have these ascending places among all. There must be one or more."""
+    """Return the n-th live row for each n in `numbers`, which must be ascending and not empty."""
     starts = np.cumsum([0, *(part.n_live for part in parts)])
     groups = zip(parts, starts, np.split(numbers, numbers.searchsorted(starts[1:-1])), strict=False)
     return np.concatenate([part.rows()[group - start] for part, start, group in groups if len(group)])
 
 
 def count_eligible(parts: Sequence[ShardPart], runner: Runner, but_one_of: np.ndarray | None = None) -> int:
-    """How many rows are eligible; less one if any of `but_one_of` is, since a stored row is no hit of its own."""
+    """Count the eligible rows; one fewer if any row of `but_one_of` is eligible, since no row finds itself."""
     if but_one_of is None and not (parts and parts[0].where):
         return sum(part.n_live for part in parts)
     rows = np.empty(0, np.int64) if but_one_of is None else np.sort(but_one_of)

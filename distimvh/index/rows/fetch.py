@@ -20,7 +20,7 @@ def item_schema(snapshot: Snapshot) -> pa.Schema:
 
 
 def _find_fields(schema: pa.Schema, names: Sequence[str]) -> list[pa.Field]:
-    """By name in any letter case."""
+    """Return the fields with these `names`, in any letter case. An unknown name is an error."""
     numbers = {name.casefold(): number for number, name in enumerate(schema.names)}
     for name in names:
         if str(name).casefold() not in numbers:
@@ -33,12 +33,13 @@ def find_field(schema: pa.Schema, name: str) -> pa.Field:
 
 
 def chosen_fields(snapshot: Snapshot, columns: str | Sequence[str] | None) -> list[pa.Field]:
-    """The id, then these columns."""
+    """Return the field of the id, and then the fields of `columns`, each once."""
     schema, names = item_schema(snapshot), [columns] if isinstance(columns, str) else columns or []
     return list({field.name: field for field in _find_fields(schema, ["id", *names])}.values())
 
 
 def fetch_items(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field]) -> pa.Table:
+    """Return a table of the item columns `fields` for stored `rows`, in the order given."""
     groups = list(by_shard(snapshot, rows))
     if not groups:
         return pa.schema(fields).empty_table()
@@ -57,6 +58,6 @@ def item_bytes(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field])
 
 
 def fetch_records(snapshot: Snapshot, rows: np.ndarray, columns: dict[str, np.ndarray]) -> Records:
-    """These rows' items, beside the `columns` of their space."""
+    """Return the records of `rows`: their items, and the `columns` that the index's kind has fetched."""
     items = fetch_items(snapshot, rows, list(item_schema(snapshot))) if snapshot.manifest.schema else None
     return Records(rows, items=items, **columns)

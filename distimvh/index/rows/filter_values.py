@@ -23,7 +23,7 @@ def column_of(field: pa.Field) -> compute.Expression:
 
 
 def scalar_of(field: pa.Field, value: str) -> pa.Scalar:
-    """A value in the column's type, or in a finer one if it needs that. One of another sort is Arrow's error."""
+    """Parse `value` in the column's type, or in a finer type if needed. Unfit text raises Arrow's own error."""
     kind = field.type
     if is_uuid(kind):
         try:
@@ -42,14 +42,14 @@ def scalar_of(field: pa.Field, value: str) -> pa.Scalar:
 
 
 def instant_of(value: str) -> pa.Scalar | None:
-    """None unless the text is a time with a zone."""
+    """Parse `value` as a time with a zone; None if the text is anything else."""
     with suppress(pa.ArrowInvalid):
         return pa.scalar(value).cast(pa.timestamp("ns", "UTC"))
     return None
 
 
 def _time(field: pa.Field, value: str) -> pa.Scalar:
-    """A time without a zone is in the column's own."""
+    """Parse `value` for a column of timestamps. A time without a zone is taken to be in the column's zone."""
     zone, has_zone = field.type.tz, bool(_HAS_ZONE.search(value))
     if has_zone and not zone:
         raise InputError(f"column {field.name!r} holds times without a zone, and {value!r} has one; leave it out")
@@ -66,7 +66,7 @@ def _time(field: pa.Field, value: str) -> pa.Scalar:
 
 
 def _parsed(value: str, coarsest: str, zone: str | None) -> pa.Scalar:
-    """In the first unit from `coarsest` on that holds all its digits."""
+    """Parse a timestamp, in the first unit from `coarsest` on that holds all its digits."""
     for unit in _UNITS[_UNITS.index(coarsest) : -1]:
         with suppress(pa.ArrowInvalid):
             return pa.scalar(value).cast(pa.timestamp(unit, zone))

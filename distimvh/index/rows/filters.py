@@ -35,7 +35,7 @@ _LARGEST_ID = 10**38 - 1
 
 @dataclass(frozen=True, eq=False)
 class _Test:
-    """One condition. It has an expression for the columns as they are, or one for ids as numbers, or both."""
+    """One condition of a filter: an expression on the stored columns, or on the ids as numbers, or both."""
 
     fields: tuple[pa.Field, ...]
     expression: compute.Expression | None
@@ -66,6 +66,8 @@ class _Test:
 
 @dataclass(frozen=True, eq=False)
 class Filter:
+    """A user's filter: conditions that a row's items must all pass."""
+
     tests: tuple[_Test, ...]
 
     def mask(self, shard: StoredShard) -> np.ndarray:
@@ -90,9 +92,10 @@ def _evaluate(expression: compute.Expression, table: pa.Table) -> pa.ChunkedArra
 
 
 def _with_ids_as_numbers(expression: compute.Expression, items: pa.Table) -> pa.ChunkedArray:
-    """In the first type that holds both the ids and the numbers that they meet.
+    """Evaluate `expression` with the ids cast to the first numeric type in which Arrow can compare them.
 
-    Arrow compares neither uint64 nor decimals with a small int64. Floats come last for that: they are exact near it.
+    Arrow compares neither uint64 nor decimals with a small int64. Floats come last for that case, being exact near such
+    a number.
     """
 
     def evaluate(kind: pa.DataType) -> pa.ChunkedArray:
@@ -141,14 +144,14 @@ def _from_text(text: Any, schema: pa.Schema) -> _Test:
 
 
 def _id_comparison(operator: str, value: Decimal) -> compute.Expression:
-    """With a whole number that the same ids pass, so that none is rounded to a float."""
+    """Compare the ids with a whole number in place of `value`. The same ids pass, and none is rounded to a float."""
     bound = ceil(value) if operator in ("<", ">=") else floor(value)
     bound = max(-_LARGEST_ID, min(bound, _LARGEST_ID))
     return OPERATORS[operator](compute.field("id"), pa.scalar(bound, pa.decimal128(38)))
 
 
 def _from_expression(expression: compute.Expression, schema: pa.Schema) -> _Test:
-    """An expression does not list its columns. It needs those without which it does not bind."""
+    """Make the test of a pyarrow expression. Arrow lists no columns, so we find which it cannot bind without."""
     printed = str(expression)
     named = [field for field in schema if field.name in printed]
     for fields in (named, list(schema)):
@@ -185,7 +188,7 @@ def _checked(test: _Test) -> _Test:
 
 
 def make_filter(snapshot: Snapshot, where: Any) -> Filter:
-    """From a pyarrow expression, a condition as text, or a list of them that must all hold."""
+    """Make a filter from a pyarrow expression, a condition as text, or a list of either that must all hold."""
     schema, tests = item_schema(snapshot), []
     for part in where if isinstance(where, list | tuple) else [where]:
         read = _from_expression if isinstance(part, compute.Expression) else _from_text

@@ -1,4 +1,4 @@
-"""A row's fingerprint: 64 bits that stay the same as long as its vector and its items do. Indexes store some."""
+"""A row's fingerprint: 64 bits that stay the same as long as the row's vector and items do."""
 
 from typing import TYPE_CHECKING
 
@@ -48,7 +48,10 @@ def _spelled(name: str, column: "pa.ChunkedArray") -> list[str]:
 
 
 def _with_times_as_counts(kind: "pa.DataType") -> "pa.DataType":
-    """Python's own times have a narrower range than Arrow's, and a spelling that depends on what is installed."""
+    """Return the type `kind` with integers in place of times.
+
+    Python's own times have a narrower range than Arrow's, and a spelling that depends on what is installed.
+    """
     import pyarrow as pa
 
     from distimvh.sources.tables.kinds import with_members

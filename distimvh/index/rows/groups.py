@@ -28,7 +28,7 @@ class Grouping:
     field: pa.Field
 
     def key(self, shard: StoredShard) -> tuple[object, ...]:
-        """Names a shard's groups in a cache."""
+        """Return the cache key of a shard's groups."""
         return "groups", self.field.name, shard.key, items_key(shard)
 
     def of(self, shard: StoredShard) -> np.ndarray:
@@ -62,7 +62,7 @@ def _groups(column: pa.Array, rows: np.ndarray) -> np.ndarray:
 
 
 def _bits(column: pa.Array) -> np.ndarray:
-    """An int64 for each number, truth value or time, which is equal where they are."""
+    """Return an int64 for each number, truth value or time. Equal values, and no others, give equal integers."""
     if pa.types.is_floating(column.type):
         values = column.to_numpy(zero_copy_only=False).astype(np.float64)
         return np.where(values == 0, 0, values.view(np.int64))  # −0.0 has other bits than 0.0.

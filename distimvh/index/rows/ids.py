@@ -15,7 +15,7 @@ from distimvh.storage.snapshot import Snapshot
 
 
 class Ids:
-    """Ids to look up. They are hashed once, however many versions they are looked up in."""
+    """Ids to look up. Each id is hashed once, however many versions it is looked up in."""
 
     def __init__(self, values: pa.Array) -> None:
         self.values = values
@@ -26,7 +26,7 @@ class Ids:
         return np.ascontiguousarray(entries["hash"]), entries["row"]
 
     def find(self, snapshot: Snapshot, since: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of those that a live row from `since` on has, and those rows."""
+        """Find the ids among the live rows from `since` on. Returns their places in `values`, and their rows."""
         fields, (hashes, order) = chosen_fields(snapshot, None), self._by_hash
         positions, rows = [order[:0]], [order[:0]]
         wanted = sorted((ref for ref in snapshot.segments if ref.stop_row > since), key=_placement)
@@ -48,5 +48,5 @@ class Ids:
 
 
 def _placement(ref: SegmentRef) -> tuple[str, int]:
-    """References that agree in this share one id table."""
+    """Return a key that is equal for the segment references that share one id table."""
     return ref.name, ref.segment_row

@@ -29,7 +29,7 @@ class Named:
         self._rows = numbers.astype(np.int64)
 
     def resolve(self, snapshot: Snapshot, remedy: str = "") -> np.ndarray:
-        """Their rows, in the order given. All must be live."""
+        """Return the numbers of the named rows, in the order given. An unknown or deleted row is an error."""
         if self._ids is None:
             rows, live = self._rows, is_live(snapshot, self._rows)
         else:
@@ -43,7 +43,7 @@ class Named:
         return rows
 
     def find(self, snapshot: Snapshot, since: int) -> RowSet:
-        """Those of their rows from `since` on that are live."""
+        """Return the named rows that are live, from row `since` on."""
         if self._ids is not None:
             return RowSet.of(self._ids.find(snapshot, since)[1])
         rows = self._rows[self._rows >= since]
@@ -59,10 +59,11 @@ class Passing:
         self._where, self._runner = where, runner
 
     def resolve(self, snapshot: Snapshot) -> np.ndarray:
-        """Their rows, ascending."""
+        """Return the numbers of the live rows that pass, ascending."""
         return self.find(snapshot, 0).between(0, snapshot.manifest.next_row)
 
     def find(self, snapshot: Snapshot, since: int) -> RowSet:
+        """Return the live rows that pass, from row `since` on."""
         shards = [shard for shard in snapshot.shards if shard.stop > since]
         parts = filtered(snapshot, shard_parts(snapshot, shards), self._where)
         tasks = [(parts[first : first + _TASK_SHARDS], since) for first in range(0, len(parts), _TASK_SHARDS)]

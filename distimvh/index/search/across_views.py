@@ -1,7 +1,7 @@
-"""Ordering candidates for queries of another view, whose vectors have no distance to the stored ones.
+"""Ordering candidates for queries of another view, whose vectors have no distance to the stored vectors.
 
 The model maps both views to real values, whose signs are the bits. The inner product of those values keeps what the
-threshold discards. It is negated, so that smaller is nearer.
+signs discard. The product is negated, so that smaller is nearer.
 """
 
 from dataclasses import dataclass
@@ -22,12 +22,12 @@ _PIECE_VALUES = 1 << 22  # Of the stored vectors that are embedded at a time, or
 
 @dataclass(frozen=True)
 class ViewReranker(Reranker):
-    """Keeps the best `k` by (−embed(query, view) · embed(stored vector), row)."""
+    """Re-ranks across views: keeps the best `k` by (−embed(query, view) · embed(stored vector), row)."""
 
     view: str
 
     def fits_in_tasks(self, runner: Runner) -> bool:
-        """Scanning tasks share out the queries, so each of them would embed the same rows."""
+        """Never refine inside the scanning tasks: they split the queries, so each would embed the same rows."""
         return False
 
     def distances(self, grid: np.ndarray, rows: np.ndarray, queries: Queries, runner: Runner) -> np.ndarray:
@@ -39,7 +39,10 @@ class ViewReranker(Reranker):
 def negated_products(
     vectors: StoredVectors, grid: np.ndarray, rows: np.ndarray, query_values: np.ndarray
 ) -> np.ndarray:
-    """Of a line of candidates for each query, and infinity for their padding. Each distinct row is embedded once."""
+    """Return the negated product of each query with each candidate in its line of `grid`; infinity for padding.
+
+    `rows` lists the candidates. Each distinct row is embedded once.
+    """
     encoder, distinct = vectors.kind.encoder(), np.unique(rows)
     places = distinct.searchsorted(grid)  # Padding falls past the end, and so into no piece.
     piece_rows = max(1, _PIECE_VALUES // max(encoder.dim, encoder.n_bits))

@@ -20,16 +20,18 @@ _BATCH_VALUES = 1 << 22
 
 
 def batch_size(depth: int, dim: int, kind: Kind) -> int:
-    """As many queries as keep both their values and their candidates within a few tens of MB."""
+    """Return how many queries keep both a batch's vectors and its candidates within a few tens of MB."""
     return max(1, min(MAX_QUERIES * kind.batch_factor, _BATCH_VALUES // max(depth, dim // kind.batch_factor, 1)))
 
 
 @dataclass(frozen=True)
 class SourceBatches:
+    """The vectors or codes of a source, as batches of at most `size` queries."""
+
     source: Source
     size: int
     n_bytes: int
-    first: int = 0  # The number of its first query.
+    first: int = 0  # The number of the source's first query, within the whole search.
 
     can_travel = True  # A task gets only its own queries.
 
@@ -37,7 +39,7 @@ class SourceBatches:
         return len(self.source)
 
     def between(self, start: int, stop: int) -> "SourceBatches":
-        """Some of the queries, for a task. They keep their numbers."""
+        """Return the batches of the queries `start` to `stop`, for a task. The queries keep their numbers."""
         some = row_range(self.source, start, stop)
         if isinstance(self.source, CodeSource):
             some = CodeSource(some, self.source.n_bits)
@@ -59,7 +61,7 @@ class SourceBatches:
             first_of_file += len(file)
 
     def _unchanged_rows(self, file: Source) -> Iterator[tuple[int, np.ndarray]]:
-        """A file's rows are copied, and then it must still be at the version that it had at first."""
+        """Yield each batch of a file as (first row, values). Fails if the file changes while it is being read."""
         version = file.version() if file.origin else None
 
         def check() -> None:
@@ -77,7 +79,7 @@ class SourceBatches:
 
 @dataclass(frozen=True)
 class RowBatches:
-    """Live rows with their codes and, if there are `vectors` to read them from, their vectors."""
+    """Live rows as batches of queries: what the kind stores for each row, and its vector if `vectors` is given."""
 
     snapshot: Snapshot
     kind: Kind

@@ -1,4 +1,4 @@
-"""Counting the groups of eligible rows, as far as a search needs to know: it stops once it has seen enough."""
+"""Counting the groups of eligible rows, up to the number that a search needs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,15 @@ from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.rows.groups import Grouping
 from distimvh.runners import Runner
 
-_FIRST_ROWS = 4096  # Which usually hold enough groups. Each later look takes four times as many.
+_FIRST_ROWS = 4096  # So many rows usually hold enough groups. Each further piece ends four times as far in.
 
 
 @dataclass(frozen=True)
 class Census:
-    """`n_groups` is exact unless it has reached the limit. Below that, `lone_rows` are alone in their groups."""
+    """A count of groups, up to a limit.
+
+    Below the limit, `n_groups` is exact and `lone_rows` lists the rows that are alone in their groups.
+    """
 
     n_groups: int
     lone_rows: np.ndarray
@@ -27,11 +30,13 @@ class Census:
         return self.lone_rows.nbytes
 
     def fewest_for(self, own_rows: np.ndarray) -> int:
-        """The groups that are left to every one of these stored rows, when each leaves itself out."""
+        """Return the fewest groups that any of the stored rows `own_rows` can find, when each leaves itself out."""
         return self.n_groups - bool(np.isin(self.lone_rows, own_rows).any())
 
 
 def take_census(parts: Sequence[ShardPart], runner: Runner, grouping: Grouping, limit: int) -> Census:
+    """Count the groups of the eligible rows in `parts`, up to `limit`. An unfiltered count is cached."""
+
     def take() -> Census:
         tasks = [(share, grouping, limit) for share in share_out(parts, runner.slots)]
         tally = _combined(runner.run(_tally_groups, tasks, sticky=True))
@@ -78,7 +83,7 @@ def _tally(groups: np.ndarray, rows: np.ndarray) -> pa.Table:
 
 
 def _combined(tallies: Sequence[pa.Table]) -> pa.Table:
-    """One line for each group."""
+    """Merge tallies into one tally with a line for each group."""
     by_group = pa.concat_tables(tallies).group_by(["low", "high"], use_threads=False)
     combined = by_group.aggregate([("first", "min"), ("last", "max")])
     return combined.select(["low", "high", "first_min", "last_max"]).rename_columns(tallies[0].column_names)

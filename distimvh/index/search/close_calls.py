@@ -1,4 +1,7 @@
-"""Re-ranking, unasked, the queries whose estimates are too close to order. No other query reads the source."""
+"""Close calls: queries whose best hits have estimated distances too close together to order.
+
+A search re-ranks these queries even without `rerank`. No other query reads the source.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -26,7 +29,7 @@ Warn = Callable[[str], None]
 _DEEPENING = 8
 _MOST_RIVALS, _MOST_RIVALS_PER_HIT = 4096, 16  # Whichever is more. Past that, a crowd would cost its square.
 _HITS_AT_ONCE = 1 << 21
-_NOTABLE_SHARE = 0.02  # Of a batch's queries. Fewer doubtful ones cannot spoil its recall.
+_NOTABLE_SHARE = 0.02  # Of a batch's queries. Fewer close calls cannot spoil the batch's recall.
 
 
 class HeldByDriverError(Exception):
@@ -35,24 +38,27 @@ class HeldByDriverError(Exception):
 
 @dataclass(frozen=True)
 class CloseCalls(ABC):
-    """The last stage of a search by estimates. `vectors` is None in a task that cannot have them."""
+    """The stage that re-ranks close calls. `vectors` is None in a task if only the driver holds the source."""
 
     test: CloseCallTest
     vectors: StoredVectors | None
     searcher: TopSearcher
 
     def settle(self, found: Candidates, queries: Queries, runner: Runner, warn: Warn) -> Candidates:
-        """`found`, but with each doubtful query's true best k and their exact distances."""
+        """Return `found`, with the true best k rows and their exact distances for each query that is a close call.
+
+        If the source has changed or gone, `found` is returned as it is.
+        """
         if not len(numbers := self.test.doubtful(found)):
             return found
         if self.vectors is None:
             raise HeldByDriverError
         try:
-            doubtful = queries.chosen(numbers)
-            if doubtful.own_rows is not None:
-                doubtful = replace(doubtful, vectors=self.vectors.take(doubtful.own_rows))
+            close = queries.chosen(numbers)
+            if close.own_rows is not None:
+                close = replace(close, vectors=self.vectors.take(close.own_rows))
             reranker = Reranker(self.vectors, self.test.k)
-            settled = self._rerank(reranker, found.chosen(numbers), doubtful, runner, warn)
+            settled = self._rerank(reranker, found.chosen(numbers), close, runner, warn)
             return self.searcher.estimated(found, queries).replaced(numbers, settled)
         except SourceChangedError as error:
             if len(numbers) > _NOTABLE_SHARE * len(queries):
@@ -63,12 +69,15 @@ class CloseCalls(ABC):
     def _rerank(
         self, reranker: Reranker, found: Candidates, queries: Queries, runner: Runner, warn: Warn
     ) -> Candidates:
-        """The true best k of each of the doubtful queries, given what the first search `found` for them."""
+        """Return the true best k rows of each of `queries`, given the candidates that the first search `found`."""
 
 
 @dataclass(frozen=True)
 class CloseRows(CloseCalls):
-    """Measures the rivals of the k-th hit. A query whose every candidate is a rival is first scanned for more."""
+    """Settles close calls by measuring the rivals: the candidates that may be among the true first k.
+
+    A query whose last candidate is still a rival is first scanned for more candidates.
+    """
 
     def _rerank(
         self, reranker: Reranker, found: Candidates, queries: Queries, runner: Runner, warn: Warn
@@ -94,7 +103,7 @@ class CloseRows(CloseCalls):
         return best.replaced(numbers, Candidates.stacked(results))
 
     def _are_cut_short(self, found: Candidates, is_rival: np.ndarray, depth: int) -> np.ndarray:
-        """Whether each query may have rivals beyond its candidates. Not so if those end in k copies of one row."""
+        """Return a mask of the queries that may have more rivals. A query that ends in k equal scores has none."""
         last = found.offsets[1:] - 1
         run_start = np.maximum(last - max(self.test.k, 4), found.offsets[:-1])
         return (found.counts >= depth) & is_rival[last] & (found.scores[last] != found.scores[run_start])
@@ -102,7 +111,7 @@ class CloseRows(CloseCalls):
 
 @dataclass(frozen=True)
 class CloseGroups(CloseCalls):
-    """Searches again as `--per` does with `--rerank`."""
+    """Settles close calls among groups, by searching again as `per` does with `rerank`."""
 
     grouping: "Grouping"
 

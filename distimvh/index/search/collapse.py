@@ -1,4 +1,4 @@
-"""One row for each group: what the scan keeps of the best groups, and the stage that picks a row by its distance."""
+"""One row for each group: how many rows the scan keeps, and the stage that picks each group's nearest row."""
 
 from dataclasses import dataclass
 
@@ -12,14 +12,14 @@ _FEWEST_EXTRA_ROWS, _MOST_EXTRA_ROWS = 1 << 12, 1 << 20
 
 
 def rerank_quota(n_groups: int, n_rows: int) -> Quota:
-    """The candidates for re-ranking `n_groups` groups. One more group marks where their rows end."""
+    """Return how many groups and rows a scan keeps to re-rank `n_groups` groups. One more group bounds the rows."""
     n_extra = min(max(_EXTRA_ROWS_PER_GROUP * n_groups, _FEWEST_EXTRA_ROWS), _MOST_EXTRA_ROWS)
     return Quota(n_groups + 1, min(n_extra, n_rows))
 
 
 @dataclass(frozen=True)
 class Collapse(MeasuringRefiner):
-    """Measures the candidates, and keeps the nearest of each of the first `n_groups` groups, by (distance, row)."""
+    """Measures the candidates, and keeps the nearest row of each of the first `n_groups` groups."""
 
     n_groups: int
 

@@ -31,7 +31,7 @@ def _unit_rows(rows: np.ndarray, norms: np.ndarray) -> np.ndarray:
 
 
 def _estimates(X: np.ndarray, Q: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    """Distances (squared, for l2), and a bound on their error for each query."""
+    """Return float32 distances [query, row], squared for l2, and each query's bound on their rounding error."""
     x_norms, q_norms = (np.sqrt(np.einsum("ij,ij->i", A, A, dtype=np.float64)) for A in (X, Q))
     rounding = (X.shape[1] + 8) * 2.0**-23
     if metric == "cosine":
@@ -50,6 +50,7 @@ def _nearest(rows: np.ndarray, distances: np.ndarray, k: int) -> Found:
 
 
 def _improve(best: Found, X: np.ndarray, rows: np.ndarray, Q: np.ndarray, metric: str) -> Found:
+    """Return `best`, updated with any nearer rows of the tile `X`, whose row numbers are `rows`."""
     k = best[0].shape[1]
     estimates, error = _estimates(X, Q, metric)
     bounds = best[1][:, -1] ** (2 if metric == "l2" else 1)
@@ -92,7 +93,7 @@ def _scan_shard(vectors: StoredVectors, part: ShardPart, queries: np.ndarray, k:
 def _best_of(
     runner: Runner, scan: Callable[..., Found], tasks: list[tuple[Any, ...]], sizes: list[int], k: int
 ) -> Found:
-    """Run a few tasks at a time, so that the driver holds few of their results."""
+    """Run the scans and merge their k nearest rows, a few tasks at a time so that the driver holds few results."""
     best: list[Found] = []
     with phase("true neighbours", sum(sizes)) as advance:
         wave = 4 * runner.slots
@@ -106,7 +107,7 @@ def _best_of(
 def exact_neighbors(
     runner: Runner, spans: list[tuple[Source, int, np.ndarray]], queries: np.ndarray, k: int, metric: str
 ) -> Found:
-    """The k nearest by (distance, row). Each span is a source, its first row, and the ascending rows that count."""
+    """Return each query's k nearest rows. A span is a source, its first row, and the ascending rows that count."""
     if not runner.shares_memory and not all(source.origin for source, _, _ in spans):
         runner = ThreadRunner()
     tasks = [

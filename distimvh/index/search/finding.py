@@ -1,4 +1,4 @@
-"""Finding one batch's candidates: the searcher's rounds, wherever its route puts them, and then the refiners."""
+"""Finding one batch's candidates: the searcher's rounds, run where its `Route` says, and then the refiners."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The two forms of a result: equally many hits for each query, or however many matches it has."""
+"""The two forms of a result: `Hits`, with equally many rows for each query, and `Matches`, with any number."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -12,12 +12,14 @@ from distimvh.results.hits import Hits, Matches
 Made = TypeVar("Made", covariant=True)
 
 
-class Form(Protocol[Made]):
+class ResultForm(Protocol[Made]):
+    """The stage that turns candidates into the result that the user gets."""
+
     def trim(self, found: Candidates) -> Candidates:
-        """The candidates that will be returned."""
+        """Return the candidates that go into the result."""
 
     def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> Made:
-        """`hamming` and `queries` are those of the piece's whole batch."""
+        """Make the result of one piece of a batch. `hamming` and `queries` cover the whole batch."""
 
 
 def _shared(piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> tuple[Any, dict[str, Any]]:
@@ -29,10 +31,10 @@ def _shared(piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) 
 
 @dataclass(frozen=True)
 class HitsForm:
-    """Arrays are never padded, so they have the width of the query with the fewest hits, and at most `k`."""
+    """Makes `Hits`. Arrays are never padded, so each query keeps as many hits as the query with fewest, up to `k`."""
 
     k: int
-    n_numbers: int | None = None  # For a graph: how many row numbers the index has given out.
+    is_graph: bool = False  # Whether each query is named by its row number.
 
     def trim(self, found: Candidates) -> Candidates:
         return found.best(int(found.counts.min(initial=self.k)))
@@ -45,13 +47,15 @@ class HitsForm:
             found.rows.reshape(shape),
             None if hamming is None else hamming.reshape(shape),
             distances,
-            _n_numbers=self.n_numbers,
+            _is_graph=self.is_graph,
             **fields,
         )
 
 
 @dataclass(frozen=True)
 class MatchesForm:
+    """Makes `Matches`, which keep every candidate."""
+
     are_estimates: bool = False
 
     def trim(self, found: Candidates) -> Candidates:

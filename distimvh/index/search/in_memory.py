@@ -18,7 +18,7 @@ from distimvh.runners import ThreadRunner
 
 @dataclass(frozen=True)
 class _ArraySearcher(ShardTopSearcher):
-    """Its parts are slices of one array of codes."""
+    """A Hamming searcher whose parts are slices of one array of codes."""
 
     def best_keys(self, queries: Queries) -> np.ndarray:
         assert queries.codes is not None

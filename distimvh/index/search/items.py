@@ -16,7 +16,7 @@ _PIECE_BYTES = 16 << 20
 
 
 class HitsWithItems(NamedTuple):
-    """The hits of a batch's queries from number `first_query` on, which begin at its hit `first_hit`."""
+    """A piece of a batch's hits, with items. The piece starts at the batch's `first_query` and `first_hit`."""
 
     found: Candidates
     items: "pa.Table | None"
@@ -35,7 +35,7 @@ class ItemReader:
             self._fields = chosen_fields(snapshot, columns)
 
     def attach(self, found: Candidates) -> Iterator[HitsWithItems]:
-        """The hits with their items, in pieces of whole queries whose columns take about `_PIECE_BYTES`."""
+        """Yield the hits with their items, in pieces of whole queries whose columns take about `_PIECE_BYTES`."""
         if not self._fields:
             yield HitsWithItems(found, None)
             return

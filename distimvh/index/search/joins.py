@@ -1,4 +1,4 @@
-"""Every row within a distance of each query, and the stage that confirms them."""
+"""The search for every row within a distance of each query, and the stage that confirms the distances."""
 
 from dataclasses import dataclass, replace
 
@@ -18,19 +18,19 @@ from distimvh.progress import log
 from distimvh.results.hits import Matches
 from distimvh.runners import Runner
 
-_GRID_CELLS = 1 << 22
+_MAX_GRID_SIZE = 1 << 22
 
 
 @dataclass(frozen=True)
 class _Confirm(MeasuringRefiner):
-    """Measures the candidates, and keeps those within the distance, by (distance, row)."""
+    """Measures the candidates, and keeps the rows within `max_distance`, ordered by (distance, row)."""
 
     max_distance: float
 
     def refine(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
         if not len(found.rows):
             return replace(found, distances=np.empty(0))
-        if len(found) > 1 and len(found) * found.counts.max() > _GRID_CELLS:  # A few queries have most of the hits.
+        if len(found) > 1 and len(found) * found.counts.max() > _MAX_GRID_SIZE:  # A few queries have most of the hits.
             halves = (0, len(found) // 2), (len(found) // 2, len(found))
             return Candidates.stacked([self.refine(found.between(*h), queries.between(*h), runner) for h in halves])
         found = self.reranker.measured(found, queries, runner)
@@ -50,7 +50,7 @@ def vectors_if_at_hand(handle: Handle) -> StoredVectors | None:
 def plan_near(
     handle: Handle, request: Request, max_distance: float, recall: float | None, max_matches: int
 ) -> Plan[Matches]:
-    """A search for every row within a distance. `max_matches` holds for each batch of queries."""
+    """Plan a search for every row within a distance. `max_matches` holds for each batch of queries."""
     snapshot, kind, max_matches = handle.snapshot, handle.kind, whole_number("max_matches", max_matches)
     kind.allow_distances()
     max_distance = distance_limit(max_distance, kind.settings.metric)

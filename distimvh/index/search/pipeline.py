@@ -19,7 +19,7 @@ _SAMPLED_QUERIES, _COUNTED_AT_ONCE = 64, 2048
 
 
 def run(plan: Plan[Result]) -> Iterator[Result]:
-    """Answer a batch of queries at a time. There is always one result, even for no queries."""
+    """Yield the results of a plan, a batch of queries at a time. Even no queries give one result."""
     searcher, runner = plan.searcher, plan.runner
     with plan.snapshot.reading(), phase("search", len(plan.batches), "queries") as advance:
         for number, batch in enumerate(plan.batches):
@@ -37,14 +37,14 @@ def run(plan: Plan[Result]) -> Iterator[Result]:
 
 
 def gather(plan: Plan[Hits]) -> Hits:
-    """The hits of all batches as one result, if that is within the limit for memory."""
+    """Return the hits of all batches as one result. Fails first if the result would be too large for memory."""
     assert isinstance(plan.form, HitsForm)
     check_result_size(len(plan.batches), plan.form.k)
     return join(list(run(plan)))
 
 
 def gather_matches(plan: Plan[Matches], max_matches: int) -> Matches:
-    """The matches of all batches as one result, if there are at most `max_matches`."""
+    """Return the matches of all batches as one result. More than `max_matches` in all is an error."""
     if len(plan.batches) > plan.batches.size:
         with plan.snapshot.reading():
             _refuse_early(plan, max_matches)
@@ -58,7 +58,7 @@ def gather_matches(plan: Plan[Matches], max_matches: int) -> Matches:
 
 
 def _refuse_early(plan: Plan[Matches], max_matches: int) -> None:
-    """If a sample of the queries suggests too many matches in all, count them before any is collected."""
+    """If a sample of the queries suggests too many matches, count all matches, and fail before collecting any."""
 
     def count(queries: Queries) -> int:
         seats = plan.searcher.route(queries, plan.runner).seats
@@ -79,7 +79,7 @@ def _refuse_early(plan: Plan[Matches], max_matches: int) -> None:
 def _with_query_ids(plan: Plan[Result], result: Result) -> Result:
     if plan.query_ids:
         return replace(result, query_ids=plan.query_ids.of(result._first_query, len(result)))
-    if result._n_numbers is not None and result.query_rows is not None:  # A graph, whose queries are its rows.
+    if result._is_graph and result.query_rows is not None:
         return replace(result, query_ids=plan.items.ids_of(result.query_rows))
     return result
 

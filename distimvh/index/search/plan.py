@@ -16,7 +16,7 @@ from distimvh.index.search.across_views import ViewReranker
 from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size
 from distimvh.index.search.close_calls import CloseCalls, CloseGroups, CloseRows, Warn
 from distimvh.index.search.collapse import Collapse, rerank_quota
-from distimvh.index.search.forms import Form, HitsForm, MatchesForm
+from distimvh.index.search.forms import HitsForm, MatchesForm, ResultForm
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.query_ids import QueryIds
 from distimvh.index.search.refiners import Refiner, WithoutOwnRow
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Request:
-    """What a search and a radius lookup have in common. `queries` is a source, or live row numbers."""
+    """The arguments that every search and lookup takes. `queries` is a source, or live row numbers."""
 
     queries: Source | np.ndarray
     view: str | None = None
@@ -47,7 +47,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Plan(Generic[Result]):
-    """The stages of one search of one version, in the order in which they run."""
+    """The stages of one search of one version of an index, for `pipeline.run`."""
 
     snapshot: Snapshot
     runner: Runner
@@ -55,7 +55,7 @@ class Plan(Generic[Result]):
     searcher: Searcher
     refiners: Sequence[Refiner]
     items: ItemReader
-    form: Form[Result]
+    form: ResultForm[Result]
     where: Any = None  # The filter as it was given, to explain an empty result.
     query_ids: QueryIds | None = None
     close_calls: CloseCalls | None = None
@@ -72,7 +72,7 @@ def plan_nearest(
     per: str | None = None,
     recall: float | None = None,
 ) -> Plan[Hits]:
-    """A search for each query's k nearest rows. The options are those of `Index.search`."""
+    """Plan a search for each query's k nearest rows. The options are as in `Index.search`."""
     snapshot, n_rows, k = handle.snapshot, handle.manifest.n_rows, whole_number("k", k)
     depth = k if rerank is None else whole_number("rerank", rerank)
     k, depth = min(k, n_rows), min(depth, n_rows)
@@ -102,7 +102,7 @@ def plan_nearest(
             vectors = stored_vectors(handle, request)
         batches = make_batches(handle, request, depth, vectors)
         if isinstance(batches, RowBatches) and len(batches) > batches.size:
-            k = min(k, count_eligible(parts, handle.runner, but_one_of=batches.rows))  # So that batches are alike.
+            k = min(k, count_eligible(parts, handle.runner, but_one_of=batches.rows))  # One width for all batches.
     stages = batches, searcher, refiners, items, HitsForm(k)
     return Plan(snapshot, handle.runner, *stages, request.where, request.query_ids, close_calls, handle.warn_once)
 
@@ -110,7 +110,10 @@ def plan_nearest(
 def _plan_groups(
     handle: Handle, request: Request, grouping: "Grouping", parameters: SearchParameters, *, rerank: int | None
 ) -> Plan[Hits]:
-    """The best row of each of the k best groups. Knowing how few groups there are spares a search for more."""
+    """Plan a search for the best row of each of the k best groups.
+
+    The groups are counted first, so that no query is searched again for groups that do not exist.
+    """
     from distimvh.index.search.census import take_census
 
     snapshot, runner, k, depth = handle.snapshot, handle.runner, parameters.k, parameters.depth
@@ -135,7 +138,7 @@ def _plan_groups(
 
 
 def plan_within(handle: Handle, request: Request, radius: int, max_matches: int) -> Plan[Matches]:
-    """A search for every row within a Hamming radius. `max_matches` holds for each batch of queries."""
+    """Plan a search for every row within a Hamming radius. `max_matches` holds for each batch of queries."""
     snapshot = handle.snapshot
     radius, max_matches = whole_number("radius", radius, 0), whole_number("max_matches", max_matches)
     with snapshot.reading():
@@ -151,7 +154,7 @@ def plan_within(handle: Handle, request: Request, radius: int, max_matches: int)
 
 
 def stored_vectors(handle: Handle, request: Request) -> StoredVectors:
-    """The vectors behind the index, if these queries can be measured against them."""
+    """Return the vectors behind the index. Fails if the request's queries cannot be measured against them."""
     settings = handle.manifest.settings
     if isinstance(request.queries, CodeSource) or settings.model is None:
         raise InputError("codes have no vectors to measure, so they cannot be re-ranked; leave out --rerank (rerank=)")
@@ -169,12 +172,14 @@ def _reranker(vectors: StoredVectors, view: str | None, k: int) -> Reranker:
 
 
 def _needs_source(handle: Handle, parameters: SearchParameters, searcher: Searcher) -> bool:
+    """Whether the queries are stored rows whose vectors the scan needs, and only the source can give."""
     return parameters.has_own_rows and searcher.reads_vectors and not handle.kind.decodes_rows
 
 
 def make_batches(
     handle: Handle, request: Request, depth: int, vectors: StoredVectors | None
 ) -> SourceBatches | RowBatches:
+    """Return the request's queries in batches that are sized for `depth` candidates a query."""
     queries, n_bytes = request.queries, handle.manifest.settings.n_bytes
     if isinstance(queries, np.ndarray):
         dim = handle.kind.encoder().dim if vectors or handle.kind.decodes_rows else n_bytes

@@ -1,4 +1,4 @@
-"""The queries' own ids, for the results of a join."""
+"""The ids that a user gives the queries, for the results to carry."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class QueryIds:
-    """Those of the queries from number `first` on."""
+    """The ids of the queries from number `first` on."""
 
     ids: "pa.Array"
     first: int = 0
@@ -31,7 +31,7 @@ class QueryIds:
         return cls(ids)
 
     def between(self, start: int, stop: int) -> "QueryIds":
-        return QueryIds(self.ids.take(np.arange(start, stop) - self.first), start)  # A copy, which travels alone.
+        return QueryIds(self.ids.take(np.arange(start, stop) - self.first), start)  # A slice would pickle every id.
 
     def of(self, first: int, n: int) -> np.ndarray:
         return self.ids.slice(first - self.first, n).to_numpy(zero_copy_only=False)

@@ -10,14 +10,17 @@ from distimvh.runners import Runner
 
 
 class Refiner(ABC):
-    """What it does for one query must not depend on the others. It is pickled into tasks, so it holds no data."""
+    """A stage that changes each query's candidates after the scan.
+
+    One query's result must not depend on the other queries. A refiner is pickled into tasks, so it holds no data.
+    """
 
     @abstractmethod
     def refine(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates: ...
 
     @property
     def can_travel(self) -> bool:
-        """Whether it works in another process, which it does not if it reads arrays that only this one holds."""
+        """Whether this refiner works in another process: false if it reads arrays that only this process holds."""
         return True
 
     def fits_in_tasks(self, runner: Runner) -> bool:
@@ -27,7 +30,7 @@ class Refiner(ABC):
 
 @dataclass(frozen=True)
 class WithoutOwnRow(Refiner):
-    """Leaves a stored row out of its own candidates, and keeps at most `depth` of the others."""
+    """Leaves a stored row out of its own candidates, and keeps at most `depth` of the other candidates."""
 
     depth: int | None
 

@@ -1,4 +1,4 @@
-"""Ordering candidates by their distances in the source space."""
+"""Ordering candidates by the exact distances between their source vectors and the queries."""
 
 from dataclasses import dataclass, replace
 
@@ -24,7 +24,7 @@ class Reranker(Refiner):
         return self.vectors.is_stored
 
     def fits_in_tasks(self, runner: Runner) -> bool:
-        """Every task would read every block, which is cheap only where they are mapped."""
+        """Refine inside the scanning tasks only if the source is mapped, since every task reads every block."""
         main = self.vectors.main_source()
         return bool(main and main.source.is_mapped) and (self.can_travel or runner.shares_memory)
 
@@ -40,19 +40,22 @@ class Reranker(Refiner):
         return Candidates(best.rows, best.scores, best.offsets, np.take_along_axis(distances, ranks, axis=1)[real])
 
     def measured(self, found: Candidates, queries: Queries, runner: Runner) -> Candidates:
-        """The same candidates in the same order, with their distances."""
+        """Return the same candidates in the same order, with their exact distances."""
         grid = found.grid(found.rows, NO_ROW)
         return replace(found, distances=self.distances(grid, found.rows, queries, runner)[grid != NO_ROW])
 
     def distances(self, grid: np.ndarray, rows: np.ndarray, queries: Queries, runner: Runner) -> np.ndarray:
-        """Of a line of candidates for each query, and infinity for their padding. `rows` lists the candidates."""
+        """Return the distance from each query to each candidate in its line of `grid`; infinity for padding.
+
+        `rows` lists the same candidates without padding.
+        """
         assert queries.vectors is not None
         return Exact(self.vectors, runner).distances(grid, rows, queries.vectors)
 
 
 @dataclass(frozen=True)
 class MeasuringRefiner(Refiner):
-    """A stage that has `reranker` measure its candidates, and so runs wherever that can."""
+    """A refiner that has `reranker` measure the candidates, and so can run wherever `reranker` can."""
 
     reranker: Reranker
 

@@ -31,7 +31,11 @@ _LARGEST_GROUPS = 5
 
 @dataclass(frozen=True)
 class Duplicates:
-    """`table` is None if it went to an output. `groups` are the kept rows that stand for most, with their counts."""
+    """The result of `find_duplicates`.
+
+    `table` is None if the table went to an output. `groups` has (kept row, number of duplicates) for the kept rows with
+    the most duplicates.
+    """
 
     table: pa.Table | None
     n_dropped: int
@@ -62,13 +66,13 @@ def _criterion(handle: Handle, max_distance: Any, radius: Any, where: Any, since
 
 @contextmanager
 def _temporary_folder(handle: Handle) -> Iterator[PartsFolder]:
-    """A folder for a job without one. On a cluster it lies in the index, since workers may share no other disk."""
+    """Yield a folder for a job without its own. On a cluster it lies in the index, which every worker sees."""
     with private_folder(None if handle.runner.shares_memory else handle.root / "staging") as location:
         yield PartsFolder.claim(location, {}, overwrite=False)
 
 
-class _Groups:
-    """What the parts hold, in a bit for each row and a count for each group."""
+class _Tally:
+    """A tally of the parts read so far: the dropped rows, and each kept row's number of duplicates."""
 
     def __init__(self) -> None:
         self.dropped, self._kept, self._counts = RowSet(), np.empty(0, np.int64), np.empty(0, np.int64)
@@ -88,8 +92,8 @@ class _Groups:
         return list(zip(self._kept[chosen].tolist(), self._counts[chosen].tolist(), strict=True))
 
 
-def _delete(handle: Handle, groups: _Groups) -> Outcome:
-    """In one commit, and only while every row that stands for others lives."""
+def _delete(handle: Handle, groups: _Tally) -> Outcome:
+    """Delete the dropped rows in one commit. Fails if another writer has deleted a row that stands for duplicates."""
     searched, kept, n_deleted = handle.snapshot, groups.kept, 0
 
     def attempt(transaction: Update) -> bool:
@@ -118,7 +122,7 @@ def find_duplicates(
     output: PathLike | None,
     overwrite: bool,
 ) -> Duplicates:
-    """The options are those of `Index.duplicates`."""
+    """Find an index's duplicates, and write or delete them if asked. The options are as in `Index.duplicates`."""
     criterion = _criterion(handle, max_distance, radius, where, since)
     share("max_drop", max_drop)
     to_folder = output is not None and is_folder(output)
@@ -128,7 +132,7 @@ def find_duplicates(
     search = DuplicateSearch(handle, criterion, None if radius is not None else vectors_if_at_hand(handle))
     if delete and search.are_estimates:
         raise InputError(f"--delete needs exact distances, and so the source of {handle.root}; restore or relink it")
-    groups, table = _Groups(), None
+    groups, table = _Tally(), None
     if output is not None and to_folder:
         settings = vars(replace(criterion, where=str(where))) | {"ranges": search.edges.tolist()}
         record = {"command": "duplicates", **settings, "estimates": search.are_estimates, "algorithm": 2}

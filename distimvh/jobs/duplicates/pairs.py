@@ -1,7 +1,8 @@
-"""Finding candidate pairs and measuring them, in tasks that pass their results through files.
+"""Finding candidate pairs and measuring their distances, in tasks that pass results through files.
 
 Rows are cut into ranges of whole source blocks. One task for each range reads the vectors of the pairs' earlier rows,
-and sends them to the range of the later row, whose task reads its own and measures. So a block is read twice at most.
+and sends each vector to the range of the later row. That range's task reads its own vectors, and measures the pairs. So
+a block is read twice at most.
 """
 
 from collections.abc import Sequence
@@ -42,7 +43,7 @@ def read_pairs(files: Sequence[Location], number: int) -> np.ndarray:
 
 
 def find_pairs(source: PairSource, side: str, edges: np.ndarray, file: Location) -> None:
-    """Write some of the pairs, sliced by the range of one side; and then the incomplete rows, sliced by range."""
+    """Write the pairs of `source`, sliced by the range of their field `side`; then the incomplete rows, by range."""
     pairs, incomplete = source()
     incomplete = np.sort(incomplete).astype("<i8")
     slices = [*_by_range(pairs, side, edges), *np.split(incomplete, incomplete.searchsorted(edges[1:-1]))]
@@ -51,7 +52,7 @@ def find_pairs(source: PairSource, side: str, edges: np.ndarray, file: Location)
 
 @dataclass(frozen=True)
 class RangeFiles:
-    """Where the stages left the pairs of one range of rows. `measured` is None if the pairs were not measured."""
+    """The files that hold the pairs of one range of rows. `measured` is None if the pairs were not measured."""
 
     found: Sequence[Location]
     measured: Location | None
@@ -59,7 +60,7 @@ class RangeFiles:
     n_ranges: int
 
     def read(self) -> Proposals:
-        """The range's pairs within the limit, and its rows that may have more."""
+        """Return the range's pairs within the limit, and the range's rows that may have more pairs."""
         pairs = read_pairs(self.found, self.number) if self.measured is None else read_pairs([self.measured], 0)
         incomplete = b"".join(read_slice(file, self.n_ranges + self.number) for file in self.found)
         return Proposals(pairs, np.frombuffer(incomplete, "<i8"))
@@ -68,7 +69,10 @@ class RangeFiles:
 def send_vectors(
     vectors: StoredVectors, found: Sequence[Location], number: int, edges: np.ndarray, file: Location
 ) -> None:
-    """For each range of later rows: how many pairs it has with this range, those, and their earlier rows' vectors."""
+    """Send the pairs whose earlier row is in range `number`, with that row's vector, to the later row's range.
+
+    The slice for each range holds the number of pairs, the pairs, and the vectors of their distinct earlier rows.
+    """
     pairs = read_pairs(found, number)
     others, slices = np.unique(pairs["other"]), []
     matrix = vectors.take(others) if len(others) else np.empty(0)
@@ -79,7 +83,7 @@ def send_vectors(
 
 
 def measure(pairs: np.ndarray, rows: np.ndarray, vectors: np.ndarray, others: np.ndarray, metric: str) -> np.ndarray:
-    """The distances of pairs that are sorted by row.
+    """Return the exact distances of `pairs`, which are sorted by row.
 
     `vectors` belong to the ascending `rows`, and `others` to the pairs' distinct earlier rows, ascending.
     """
@@ -98,7 +102,7 @@ def measure(pairs: np.ndarray, rows: np.ndarray, vectors: np.ndarray, others: np
 def measure_pairs(
     vectors: StoredVectors, found: Sequence[Location], number: int, max_distance: float, file: Location
 ) -> None:
-    """Keep those of a range's pairs that are within the distance."""
+    """Measure the pairs that were sent to range `number`, and write the pairs within `max_distance`."""
     sent = [np.frombuffer(raw, np.uint8) for each in found if (raw := read_slice(each, number))]
     stops = [8 + PAIR.itemsize * int(data[:8].view("<i8")[0]) for data in sent]
     slices = [data[8:stop].view(PAIR).copy() for data, stop in zip(sent, stops, strict=True)]

@@ -19,7 +19,7 @@ from distimvh.storage.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class RowRange:
-    """The rows from `start` to `stop`, the files of their pairs, and the dropped rows before them."""
+    """The rows from `start` to `stop`, the files of their pairs, and the rows dropped before `start`."""
 
     start: int
     stop: int
@@ -28,7 +28,7 @@ class RowRange:
 
 
 def _dropping_pairs(rows: RowRange, search: KeptSearch | None, next_row: int) -> np.ndarray:
-    """For each row of a range that is dropped, its pair with its earliest kept row."""
+    """Return a pair for each dropped row of a range: the row, and the earliest kept row near it."""
     (pairs, incomplete), start = rows.files.read(), rows.start
     pairs = pairs[~rows.dropped.holds(pairs["other"])]
     pairs = pairs[np.lexsort((pairs["other"], pairs["row"]))]

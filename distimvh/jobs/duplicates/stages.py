@@ -1,4 +1,4 @@
-"""The stages of a search for duplicates. Each leaves files, by which a rerun resumes."""
+"""The stages of a search for duplicates. Each stage leaves files, from which a rerun resumes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ from distimvh.storage.row_set import RowSet
 
 @dataclass(frozen=True)
 class Criterion:
-    """One of `max_distance` and `radius`. Only rows from `since` on may be dropped."""
+    """What makes a row a duplicate: `max_distance` or `radius`. Only rows from number `since` on may be dropped."""
 
     max_distance: float | None
     radius: int | None
@@ -35,7 +35,7 @@ class Criterion:
 
 
 class DuplicateSearch:
-    """Without `vectors`, a search by distance gives estimates."""
+    """Runs the stages of one search for duplicates. Without `vectors`, a search by distance gives estimates."""
 
     def __init__(self, handle: Handle, criterion: Criterion, vectors: StoredVectors | None) -> None:
         self._handle, self._criterion, self._vectors = handle, criterion, vectors
@@ -43,7 +43,7 @@ class DuplicateSearch:
         self.edges = row_ranges(handle.manifest.next_row, vectors)
 
     def run(self, folder: PartsFolder) -> Iterator[pa.Table]:
-        """Write each missing part, and yield the rows and kept rows of every one."""
+        """Write each missing part. Yield the columns row and kept_row of every part, in order."""
         snapshot, runner, ranges = self._handle.snapshot, self._handle.runner, list(pairwise(self.edges.tolist()))
         missing, dropped = folder.missing(len(ranges)), RowSet()
         with snapshot.reading():
@@ -51,7 +51,7 @@ class DuplicateSearch:
             files = self._pairs(folder, sources) if missing else []
             runner = self._vectors.runner_for(runner) if self._vectors else runner
             with phase("keep or drop", len(ranges), "parts") as advance:
-                for number, span in enumerate(ranges):  # Each depends on those before.
+                for number, span in enumerate(ranges):  # Each range depends on the rows dropped before it.
                     if number in missing:
                         rows = RowRange(*span, files[number], dropped)
                         work = partial(apply_rule, folder.part(number), snapshot, rows, search, self.are_estimates)
@@ -63,7 +63,7 @@ class DuplicateSearch:
         folder.finish()
 
     def _plan(self) -> tuple[list[PairSource], KeptSearch | None]:
-        """What proposes the pairs; and the search for rows that lack some, which a Hamming radius never needs."""
+        """Return the sources of pairs, and the search for rows with incomplete pairs, which a radius never needs."""
         handle, criterion, vectors = self._handle, self._criterion, self._vectors
         snapshot, kind, runner = handle.snapshot, handle.kind, handle.runner
         parts = filtered(snapshot, handle.parts, criterion.where)
@@ -75,7 +75,7 @@ class DuplicateSearch:
         return sources, KeptSearch(finder, vectors, metric, criterion.max_distance, dim)
 
     def _pairs(self, folder: PartsFolder, sources: list[PairSource]) -> list[RangeFiles]:
-        """Find the pairs and measure them. Returns the files of each range."""
+        """Find the pairs, and measure them if there are vectors. Returns the files of each range."""
         runner, vectors, edges = self._handle.runner, self._vectors, self.edges
         numbers = range(len(edges) - 1)
         folder.make_work_private()

@@ -1,7 +1,8 @@
-"""Applying the rule to the rows that their first candidates leave undecided, since none of those is known to be kept.
+"""Applying the rule to undecided rows: rows none of whose first candidates is known to be kept.
 
-These rows are taken in order, a batch at a time. A batch is searched for among the rows that are kept so far, which
-lie apart and so give few candidates. Its rows are then compared with each other, so a chain takes no round per link.
+Undecided rows are taken in order, a batch at a time. A batch is searched for among the rows kept so far, which lie
+apart and so give few candidates. The batch's rows are then compared with each other, so that a chain of near rows does
+not need a round for each row.
 """
 
 from collections.abc import Iterator
@@ -27,7 +28,7 @@ def _bits(rows: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class KeptSearch:
-    """A search among the kept rows. Without `vectors`, the decoded rows stand in for them."""
+    """A search among the kept rows. Without `vectors`, the rows are decoded from their codes."""
 
     finder: DistancePairs
     vectors: StoredVectors | None
@@ -36,7 +37,7 @@ class KeptSearch:
     dim: int
 
     def settle(self, rows: np.ndarray, known: np.ndarray, not_kept: np.ndarray) -> np.ndarray:
-        """For each of these ascending rows that is dropped, its pair with the earliest kept row.
+        """Decide the ascending `rows`. Return a pair for each dropped row: the row, and the earliest kept row near it.
 
         `known` holds pairs within the distance, sorted by row. `not_kept` has a bit for every dropped or undecided row,
         and loses the bits of the rows that turn out to be kept.
@@ -57,6 +58,7 @@ class KeptSearch:
         return self.finder.decoded(rows) if self.vectors is None else self.vectors.gather(rows)
 
     def _keepers(self, rows: np.ndarray, known: np.ndarray, not_kept: np.ndarray) -> Keepers:
+        """Return each row's earliest kept row within the distance, or the row itself if it is kept."""
         vectors, keepers = self._read(rows), Keepers(rows.copy(), np.zeros(len(rows)))
         _take_earliest(keepers, rows, known)
         if len(asked := np.flatnonzero(keepers.rows == rows)):
@@ -72,7 +74,10 @@ class KeptSearch:
     def _compare_with_lists(
         self, rows: np.ndarray, vectors: np.ndarray, asked: np.ndarray, not_kept: np.ndarray, keepers: Keepers
     ) -> None:
-        """The codes cannot tell the `asked` rows from many kept rows, so compare them with all that they probe."""
+        """Compare the `asked` rows exactly with every kept row in the inverted lists that they probe.
+
+        The `asked` rows lie too near too many kept rows for the codes to tell which are within the distance.
+        """
         lists = self.finder.kept_lists(rows[asked], vectors[asked], not_kept)
         for group in _in_groups(lists, int(rows[asked[-1]]), max(1, _READ_VALUES // self.dim)):
             held = np.sort(np.concatenate([kept for _, kept in group]))
@@ -85,7 +90,7 @@ class KeptSearch:
 
 
 def _take_earliest(keepers: Keepers, rows: np.ndarray, pairs: np.ndarray) -> None:
-    """Give each row that has some of these pairs, which are sorted by (row, other), the other of its first."""
+    """Set each paired row's keeper to its earliest `other` in `pairs`, which are sorted by (row, other)."""
     paired, firsts = np.unique(pairs["row"], return_index=True)
     places = rows.searchsorted(paired)
     keepers.rows[places], keepers.distances[places] = pairs["other"][firsts], pairs["distance"][firsts]

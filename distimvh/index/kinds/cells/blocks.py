@@ -36,12 +36,14 @@ class _Grouped:
 
 @dataclass(frozen=True)
 class CellBlock:
+    """Neighbouring shards whose rows are scanned together, grouped by cell."""
+
     parts: Sequence[ShardPart]
     n_cells: int
     nbytes: int
 
     def counts(self) -> np.ndarray:
-        """The eligible rows in each cell."""
+        """Return the number of eligible rows in each cell."""
         total = np.zeros(self.n_cells, np.int64)
         for part in self.parts:
             count = partial(self._count, part)
@@ -105,7 +107,7 @@ class CellBlock:
 
 
 def cell_blocks(parts: Sequence[ShardPart], n_cells: int) -> list[CellBlock]:
-    """Blocks are filled from the first shard on, so that no later change moves the earlier ones."""
+    """Pack `parts` into blocks from the first shard on, so that an add changes no block but the last."""
     blocks, start, size = [], 0, 0
     for number, part in enumerate(parts):
         size += part.nbytes

@@ -1,6 +1,6 @@
-"""The kind of imh-cells: a code hashes a row's offset from its anchor, and a search visits the nearest cells.
+"""The kind of imh-cells: a code hashes a row's residual from its anchor, and a query probes the nearest cells.
 
-The cells that a query visits follow from the whole index's counts, so every task picks the same ones.
+The cells that a query probes follow from the whole index's counts, so every task picks the same cells.
 """
 
 from collections.abc import Sequence
@@ -33,18 +33,18 @@ if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
 
 _CELLS_PER_PROBE, _MIN_PROBES = 64, 8
-_VISIT_BYTES = 64
+_PROBE_BYTES = 64
 
 
 @dataclass(frozen=True)
 class _CellSearcher(ShardTopSearcher):
-    """Its parts are `CellBlock`s. A score is the top 26 bits of the estimated squared distance."""
+    """Scans the probed cells of `CellBlock`s. A score is the top 26 bits of the estimated squared distance."""
 
     kind: Kind
     counts: np.ndarray
     probes: int
 
-    reads_vectors = True  # A query has another code in each cell that it visits.
+    reads_vectors = True  # A query has another code in each cell that it probes.
 
     @property
     def prober(self) -> Prober:
@@ -75,7 +75,7 @@ class _CellSearcher(ShardTopSearcher):
 
     @property
     def query_bytes(self) -> int:
-        return super().query_bytes + _VISIT_BYTES * min(self.probes, len(self.counts))
+        return super().query_bytes + _PROBE_BYTES * min(self.probes, len(self.counts))
 
     def widened(self) -> Self | None:
         return replace(self, probes=4 * self.probes) if self.probes < np.count_nonzero(self.counts) else None
@@ -83,10 +83,10 @@ class _CellSearcher(ShardTopSearcher):
     def _probe(self, queries: Queries) -> tuple[Rotated, Visits]:
         prober, vectors = self.prober, queries.vectors
         assert vectors is not None
-        return prober.rotate(vectors), prober.visits(vectors, self.counts, self.probes, self.depth)
+        return prober.rotate(vectors), prober.probe(vectors, self.counts, self.probes, self.depth)
 
     def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> Rounds[np.ndarray | None]:
-        """A key has no room for the Hamming distance, so that is found afterwards, for the final hits alone."""
+        """Compute the final hits' Hamming distances in a further round, since a scan's keys have no room for them."""
         if not len(found.rows):
             return found.scores
         hits = queries.vectors, found.grid(found.rows, -1)
@@ -112,6 +112,8 @@ def _count_cells(blocks: Sequence[CellBlock], n_cells: int) -> np.ndarray:
 
 
 class CellsKind(PartitionedKind):
+    """An index of imh-cells. Each row has a cell, the length of its residual, and the residual's Hamming code."""
+
     columns = ("codes", "cells", "norms")
     ranks_by_l2 = True
 

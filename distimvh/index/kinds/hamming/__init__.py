@@ -1,1 +1,1 @@
-"""One Hamming space: any two codes compare, and a search scans them all."""
+"""The Hamming kind of index: any two codes compare, and a search scans every code."""

@@ -1,4 +1,8 @@
-"""The pairs within a small Hamming radius, when most rows need theirs. Each task sorts some buckets of one block."""
+"""The pairs within a small Hamming radius, for many rows at once.
+
+Codes are cut into radius + 1 blocks of bits, so two codes within the radius agree on a whole block. Each task takes one
+block and a share of its values, and compares the codes that agree there.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,13 +22,15 @@ _LOOKED_UP_BELOW = 0.02  # A smaller share of new rows is looked up in the shard
 
 
 def is_worth_sorting(snapshot: Snapshot, n_bits: int, radius: int, since: int) -> bool:
-    """A block must rule out far more pairs than the other blocks add, and enough rows must be new."""
+    """Whether sorting by blocks beats a lookup per row: the blocks must be long, and enough rows must be new."""
     next_row = snapshot.manifest.next_row
     return 1 << n_bits // (radius + 1) >= 8 * (radius + 1) and next_row - since >= _LOOKED_UP_BELOW * next_row
 
 
 @dataclass(frozen=True)
 class _BlockShare:
+    """One task's source of pairs: the codes whose bits in `block` hash to `share`, out of `n_shares`."""
+
     snapshot: Snapshot
     parts: Sequence[ShardPart]
     masks: np.ndarray

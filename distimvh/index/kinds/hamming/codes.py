@@ -1,4 +1,4 @@
-"""The codes on both sides of a scan of one Hamming space: the queries', and a shard's."""
+"""The codes on both sides of a Hamming scan: the queries' codes, and a shard's."""
 
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ _GATHER_BELOW = 0.4  # Under this share of eligible rows, copying them out beats
 
 
 def with_codes(queries: Queries, kind: Kind, view: str | None) -> Queries:
+    """Return `queries` with codes, encoding their vectors if they have none."""
     if queries.codes is not None:
         return queries
     assert queries.vectors is not None
@@ -27,7 +28,10 @@ def with_codes(queries: Queries, kind: Kind, view: str | None) -> Queries:
 
 
 def eligible_codes(part: ShardPart) -> ScanInput:
-    """A shard's own codes with a mask or, if few count, a copy of those. Only the copy is cached here."""
+    """Return a shard's codes with a mask of the eligible rows or, if few rows are eligible, a copy of their codes.
+
+    A copy is cached unless it depends on a filter.
+    """
     shard, mask = part.shard, part.eligible()
     if mask is None or np.count_nonzero(mask) >= _GATHER_BELOW * len(mask):
         return scan_input(shard.column("codes"), shard.start, shard.offsets(), mask)
@@ -41,7 +45,7 @@ def eligible_codes(part: ShardPart) -> ScanInput:
 
 
 def eligible_codes_and_groups(part: ShardPart, grouping: "Grouping") -> tuple[ScanInput, np.ndarray]:
-    """`eligible_codes`, and the group of each of them."""
+    """Return `eligible_codes(part)`, and the group of each of those codes."""
     shard, scanned, groups = part.shard, eligible_codes(part), grouping.of(part.shard)
     if len(scanned.codes) == len(groups):
         return scanned, groups

@@ -14,7 +14,7 @@ _BATCH_COUNTERS = 1 << 19
 
 
 def _count_parts(parts: Sequence[ShardPart], query_codes: np.ndarray, relevance: Relevance) -> np.ndarray:
-    """The eligible rows by [query, distance, relevant or not]."""
+    """Count the eligible rows of `parts` by [query, distance, relevant or not]."""
     counts = np.zeros((len(query_codes), 8 * query_codes.shape[1] + 1, 2), np.int64)
     for part in parts:
         if len(at := part.positions()):
@@ -25,7 +25,7 @@ def _count_parts(parts: Sequence[ShardPart], query_codes: np.ndarray, relevance:
 def histograms(
     parts: Sequence[ShardPart], runner: Runner, query_codes: np.ndarray, relevance: Relevance
 ) -> Iterator[np.ndarray]:
-    """The counts of the whole index, a batch of queries at a time."""
+    """Yield the whole index's counts by [query, distance, relevant or not], a batch of queries at a time."""
     step, groups = _BATCH_COUNTERS // (8 * query_codes.shape[1] + 128), share_out(parts, runner.slots)
     with phase("score", len(query_codes), "queries") as advance:
         for start in range(0, len(query_codes), step):

@@ -1,4 +1,4 @@
-"""One Hamming space: any two codes compare, and a search scans them all."""
+"""The Hamming kind of index, and its searcher for the nearest codes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ _MATCHES_AT_ONCE = 1 << 23
 
 @dataclass(frozen=True)
 class _HammingSearcher(ShardTopSearcher):
-    """A score is the Hamming distance. Parts are visited in row order, carrying each query's bound along."""
+    """Ranks rows by Hamming distance. Parts are scanned in row order, carrying each query's k-th distance along."""
 
     kind: Kind
     view: str | None
@@ -58,10 +58,12 @@ class _HammingSearcher(ShardTopSearcher):
 
 
 class HammingKind(Kind):
+    """An index in which any two codes compare, so that a search scans every code."""
+
     columns = ("codes",)
 
     def allow_bare_codes(self, use: str) -> None:
-        """Codes are all that there is."""
+        """Allow every use of bare codes: this kind compares rows by their codes alone."""
 
     def nearest(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters

@@ -1,4 +1,4 @@
-"""Radius lookup in one Hamming space. A shard uses its tables where they beat a scan; the answers are the same."""
+"""Hamming radius lookup. A shard uses its substring tables where they beat a scan; the answers are the same."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _MAX_TABLES = 8
 
 @dataclass(frozen=True)
 class RadiusSearcher(ShardSearcher):
-    """A score is the Hamming distance. More than `max_matches` for one batch of queries is an error."""
+    """Finds every row within a Hamming `radius`. More than `max_matches` for one batch of queries is an error."""
 
     kind: Kind
     view: str | None

@@ -16,9 +16,10 @@ from distimvh.storage.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class RadiusPairs(PairFinder):
-    """Every pair within a Hamming radius, except those whose earlier row has the code of a still earlier one.
+    """Finds every pair within a Hamming radius, unless a still earlier row has the same code as the pair's earlier row.
 
-    Such a row is never the earliest kept. So many copies of one code cost one lookup for each batch, and few pairs.
+    Such an earlier row is never the earliest kept row. So many copies of one code cost one lookup for each batch, and
+    few pairs.
     """
 
     snapshot: Snapshot
@@ -44,7 +45,7 @@ class RadiusPairs(PairFinder):
         return pairs[pairs["other"] < pairs["row"]]
 
     def _earliest_of_each_code(self, found: Candidates) -> Candidates:
-        """Equal codes are equally far from a query, and so come in row order."""
+        """Keep each query's earliest match of each code. Equal codes are equally far, and so come in row order."""
         codes = np.unique(_as_scalars(fetch_column(self.snapshot, found.rows, "codes")), return_inverse=True)[1]
         query_and_code = np.repeat(np.arange(len(found)), found.counts) * len(codes) + codes
         is_first = np.zeros(len(codes), bool)
