@@ -4,12 +4,14 @@ A job's sink is a folder, whose parts the tasks write and a rerun resumes; or th
 memory.
 """
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from distimvh.digests import digest_bytes
 from distimvh.errors import SourceChangedError
 from distimvh.index.handle import Handle
 from distimvh.index.search.close_calls import HeldByDriverError
@@ -73,7 +75,18 @@ def run_job(job: Job, output: PathLike | None, overwrite: bool) -> Any:
 def claim_folder(handle: Handle, record: dict[str, Any], output: PathLike, overwrite: bool) -> PartsFolder:
     """Take the folder `output` for a job on this version of the index. Another job's folder needs `overwrite`."""
     version = {"index version": handle.manifest.version, "index": handle.manifest.commit}
+    record = record | {"where": describe_filter(record.get("where"))}
     return PartsFolder.claim(output, {"command": record["command"]} | version | record, overwrite)
+
+
+def describe_filter(where: Any) -> Any:
+    """Return a user's filter in the form that a job's record holds.
+
+    A pyarrow expression becomes a digest of its bytes, since its text leaves out the middle of a long list of values.
+    """
+    if isinstance(where, list | tuple):
+        return type(where)(map(describe_filter, where))
+    return where if where is None or isinstance(where, str) else digest_bytes(pickle.dumps(where))
 
 
 def _write_folder(job: Job, folder: PartsFolder) -> None:

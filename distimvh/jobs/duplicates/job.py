@@ -15,7 +15,7 @@ from distimvh.index.search.joins import vectors_if_at_hand
 from distimvh.index.write.rebase import rows_lost
 from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.jobs.duplicates.stages import Criterion, DuplicateSearch, read_part
-from distimvh.jobs.map_reduce import claim_folder
+from distimvh.jobs.map_reduce import claim_folder, describe_filter
 from distimvh.limits import distance_limit, share, whole_number
 from distimvh.locations import PathLike, locate
 from distimvh.locations.temporary import private_folder
@@ -134,7 +134,7 @@ def find_duplicates(
         raise InputError(f"--delete needs exact distances, and so the source of {handle.root}; restore or relink it")
     groups, table = _Tally(), None
     if output is not None and to_folder:
-        settings = vars(replace(criterion, where=str(where))) | {"ranges": search.edges.tolist()}
+        settings = vars(replace(criterion, where=str(describe_filter(where)))) | {"ranges": search.edges.tolist()}
         record = {"command": "duplicates", **settings, "estimates": search.are_estimates, "algorithm": 2}
         for part in search.run(claim_folder(handle, record, output, overwrite)):
             groups.add(part)

@@ -1,6 +1,9 @@
 """The graph and joins, in memory and as folders of parts."""
 
+from functools import partial
+
 import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from helpers import blobs, brute_force, run, summary, true_distances
@@ -89,6 +92,19 @@ def test_a_folder_resumes_and_belongs_to_one_version(nearest, path, tmp_path, co
     assert 3 not in pq.read_table(folder)["query"].to_pylist()
     with pytest.raises(ExistsError, match="no folder of results"):
         index.graph(output=f"{tmp_path}/", overwrite=True)
+
+
+@pytest.mark.parametrize(
+    "job, options", [("graph", {"k": 2}), ("search", {"rows": [0]}), ("duplicates", {"radius": 0})]
+)
+def test_a_folder_tells_apart_filters_that_arrow_prints_alike(X, hasher, path, tmp_path, job, options):
+    index = Index.build(X[:60], path, hasher, items={"id": IDS[:60]})
+    first, same, other = (pc.field("id").isin([*IDS[:20], middle, *IDS[40:60]]) for middle in ("r30", "r30", "r31"))
+    write = partial(getattr(index, job), **options, output=f"{tmp_path}/results/")
+    write(where=first)
+    write(where=same)
+    with pytest.raises(ExistsError, match="where differs"):
+        write(where=other)
 
 
 @pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
