@@ -36,16 +36,9 @@ class Training:
     def n_rows(self) -> int:
         return len(next(iter(self.views.values())))
 
-    @property
+    @cached_property
     def recipe(self) -> str:
         """A digest of all that decides the model."""
-        if self.hasher._metric in self.hasher._metrics_of_its_own:
-            return digest_json(self.plain_recipe, self.hasher._metric)
-        return self.plain_recipe
-
-    @cached_property
-    def plain_recipe(self) -> str:
-        """That of a model which takes the rows at their own lengths."""
         arrays = [*self.views.values(), *((self.labels.offsets, self.labels.classes) if self.labels else ())]
         settings: tuple[Any, ...] = (
             type(self.hasher).__name__,
@@ -53,7 +46,9 @@ class Training:
             list(self.views),
         )
         settings += (self.dimensions,) if self.dimensions else ()
-        return digest_json(settings, [(array.shape, digest_bytes(array.ravel())) for array in arrays])
+        recipe = digest_json(settings, [(array.shape, digest_bytes(array.ravel())) for array in arrays])
+        metric = self.hasher._metric
+        return digest_json(recipe, metric) if metric in self.hasher._metrics_of_its_own else recipe
 
     def fit(self) -> Model:
         sources = {name: ArraySource(X, "the sample") for name, X in self.views.items()}
@@ -147,11 +142,9 @@ def train_for_index(training: Training, root: Location, overwrite: bool) -> Mode
     base = existing(root)
     if base is None or overwrite:
         return find_model(root, training.recipe) or training.fit()
-    # A finished cosine index may have a model that heeds length. It is still the result of this very command.
-    for recipe in (training.recipe, training.plain_recipe):
-        model = find_model(root, recipe)
-        if model and model._digest == base.settings.model:
-            return model
+    model = find_model(root, training.recipe)
+    if model and model._digest == base.settings.model:
+        return model
     raise root.in_the_way()
 
 

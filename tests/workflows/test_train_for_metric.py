@@ -108,14 +108,12 @@ def test_a_model_file_is_reused_only_for_its_metric(tmp_path, base):
         train(base, "itq", metric="angular")
 
 
-def test_a_finished_cosine_build_whose_model_heeds_length_is_already_built(base, path):
+def test_a_cosine_build_replaces_one_whose_model_heeds_length_only_when_told_to(base, path):
     with pytest.warns(LengthWarning):
-        old = Index.build(base, path, train(base, "itq"), metric="cosine")  # As the first release built by method.
-    command = "build", base, path, "--method", "itq", "--metric", "cosine"
-    with pytest.warns(LengthWarning, match="distimvh retrain"):
-        assert Index.build(base, path, method="itq", metric="cosine").version == old.version
+        Index.build(base, path, train(base, "itq"), metric="cosine")
     with pytest.raises(ExistsError):
-        Index.build(base, path, method="itq", metric="cosine", seed=1)
+        Index.build(base, path, method="itq", metric="cosine")
+    command = "build", base, path, "--method", "itq", "--metric", "cosine"
     assert "version 2" in run(*command, "--overwrite").stdout
     assert Index.open(path).model._encoder(None).unit
     assert "already built" in run(*command).stdout
