@@ -11,8 +11,8 @@ from distimvh.locations import locate
 from distimvh.storage.checked_json import plain
 
 
-def _write(file, body):
-    body = body | {"format": 1}
+def _write(file, body, number=1):
+    body = body | {"format": number}
     data = json.dumps(body | {"checksum": digest_json(body)}).encode()
     file.write_bytes(data)
     return digest_bytes(data)
@@ -66,3 +66,22 @@ def in_format(number, path, **options):
         (path / "manifests").mkdir()
         _write(path / "manifests/00000001.json", body)
     return Index.open(path, **options)
+
+
+def _without_later_options(record):
+    if source := record["source"]:
+        kept = "allow_missing_chunks", "by_column", "header", "format", "skip_columns", "first_release"
+        source["options"] = {name: value for name, value in source["options"].items() if name in kept}
+
+
+def as_format_2(path):
+    """Rewrite the newest manifest of an index of Hamming codes as the release of format 2 would have written it."""
+    snapshot = Index.open(path)._handle.snapshot
+    body = plain(snapshot.manifest) | {"batch_pages": [], "latest_batches": plain(tuple(snapshot.batches))}
+    body["curve"] = body.pop("calibration")
+    del body["dropped"], body["row_length"]
+    for batch in body["latest_batches"]:
+        del batch["reading"]
+        for record in (batch, *batch["parts"]):
+            _without_later_options(record)
+    _write(path / f"manifests/{body['version']:08d}.json", body, 2)

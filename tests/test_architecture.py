@@ -19,7 +19,6 @@ LAYERS = {
         jobs
         index hashers
         storage
-        migrate
         results runners encoding metrics
         sources
         kernels cache
@@ -37,6 +36,17 @@ LAYERS = {
         rounds
     """,
 }
+# Each module of migrate/ lies at the height of the part that it serves.
+MIGRATE = {
+    "__init__": "storage",
+    "manifests": "storage",
+    "readings": "storage",
+    "proof": "index.originals",
+    "parts": "index.originals",
+    "originals": "index.originals",
+    "folders": "index.write",
+    "baseline": "index.write",
+}
 ROOT = Path(distimvh.__file__).parent
 FILES = {".".join(file.relative_to(ROOT.parent).with_suffix("").parts): file for file in ROOT.rglob("*.py")}
 
@@ -53,7 +63,10 @@ def imports(module):
 @pytest.mark.parametrize("package", LAYERS)
 def test_imports_point_down(package):
     depth = {name: number for number, line in enumerate(LAYERS[package].split("\n")) for name in line.split()}
-    part = {name: name[len(package) + 1 :].split(".")[0] for name in FILES if name.startswith(f"{package}.")}
+    places = {name: name for name in FILES}
+    places |= {f"distimvh.migrate.{name}": f"distimvh.{served}" for name, served in MIGRATE.items()}
+    inside = {name: place for name, place in places.items() if place.startswith(f"{package}.")}
+    part = {name: place.removeprefix(f"{package}.").split(".")[0] for name, place in inside.items()}
     for module, own in part.items():
         for other in imports(module):
             assert part.get(other, own) == own or depth[part[other]] > depth[own], f"{module} imports {other}"

@@ -57,7 +57,7 @@ def parse(kind: type[T], data: bytes, location: object, upgrade: Callable[[Any],
             raise UnknownContentError(f"index format {body['format']!r}")
         if "format" not in _hints(kind):
             del body["format"]
-        return _typed(kind, upgrade(body))
+        return from_plain(kind, upgrade(body))
 
 
 def dump_line(record: Any) -> bytes:
@@ -67,7 +67,7 @@ def dump_line(record: Any) -> bytes:
 
 def parse_line(kind: type[T], line: bytes, location: object) -> T:
     with _interpreting(location):
-        return _typed(kind, json.loads(line))
+        return from_plain(kind, json.loads(line))
 
 
 @contextmanager
@@ -85,23 +85,26 @@ _is_record: Any = cache(is_dataclass)
 _names_by_key: Any = cache(lambda record: {_key(field): field.name for field in fields(record)})
 
 
-def _typed(kind: Any, value: Any) -> Any:
+def from_plain(kind: Any, value: Any) -> Any:
+    """Return a value of type `kind` from its JSON form, checked. This is the inverse of `plain`."""
     if kind in (int, str, bool, float):
         if type(value) is not kind or (kind is int and not 0 <= value < 2**63):
             raise TypeError(f"{value!r:.40} is not a valid {kind.__name__}")
         return value
     if _is_record(kind):
+        if isinstance(value, kind):  # An upgrade has made it.
+            return value
         if hasattr(kind, "upgraded"):  # It takes the fields that any release wrote to today's.
             value = kind.upgraded(value)
         names = _names_by_key(kind)
         if unknown := value.keys() - names.keys():
             raise UnknownContentError(f"a field {min(unknown)!r}")
-        return kind(**{names[key]: _typed(_hints(kind)[names[key]], item) for key, item in value.items()})
+        return kind(**{names[key]: from_plain(_hints(kind)[names[key]], item) for key, item in value.items()})
     if kind is Any:
         return value
     inner = get_args(kind)
     if isinstance(kind, UnionType):
-        return None if value is None else _typed(inner[0], value)
+        return None if value is None else from_plain(inner[0], value)
     if get_origin(kind) is tuple:
-        return tuple(_typed(inner[0], item) for item in value)
-    return {name: _typed(inner[1], item) for name, item in value.items()}
+        return tuple(from_plain(inner[0], item) for item in value)
+    return {name: from_plain(inner[1], item) for name, item in value.items()}

@@ -10,8 +10,8 @@ from typing import Any
 
 from distimvh.errors import ConflictError, DamagedError, InputError, NotFoundError, StorageError
 from distimvh.locations import Location
+from distimvh.migrate.manifests import upgraded_manifest
 from distimvh.storage import checked_json
-from distimvh.storage.format_1 import upgraded_fields
 from distimvh.storage.manifest import Manifest
 
 FOLDERS = {
@@ -50,7 +50,7 @@ def top_path(path: str) -> str:
 def read_manifest(root: Location, version: int) -> Manifest:
     location = manifest_file(root, version)
     try:
-        manifest = checked_json.parse(Manifest, location.read(), location, upgraded_fields)
+        manifest = checked_json.parse(Manifest, location.read(), location, upgraded_manifest)
     except NotFoundError:
         raise checked_json.damaged(location, "is missing") from None
     if manifest.version != version:

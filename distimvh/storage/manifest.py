@@ -1,13 +1,18 @@
 """What one version of an index consists of."""
 
 import re
+import zlib
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from distimvh.kernels.rerank import METRICS
 from distimvh.limits import MAX_NEAREST_BITS, MAX_ROWS
 from distimvh.migrate.readings import upgraded_batch
 from distimvh.sources.base import Options, Origin
 from distimvh.storage.checked_json import NEWEST_FORMAT, UnknownContentError
+from distimvh.storage.row_set import RowSet
 
 KIND_FOLDER = "cells"  # Where a kind keeps its sidecars and its calibration.
 _NAME = re.compile(r"[0-9a-f-]+")
@@ -77,8 +82,8 @@ class Batch:
     content: str  # Of all its parts as one array.
     items: str | None
     source: Origin | None  # As the user named it: perhaps a folder or a pattern.
-    parts: tuple[Part, ...] = ()  # In row order. Format 1 did not record them, and has `stamp` for the whole.
-    stamp: str | None = None
+    parts: tuple[Part, ...] = ()  # In row order. Where none were recorded, `migrate` finds them.
+    stamp: str | None = None  # Only `migrate` uses this.
     key: str | None = None  # The user's own name for it.
     fit: Fit | None = None
     reading: Options | None = None  # In an index's first batch: how to read queries and new rows to match it.
@@ -144,7 +149,8 @@ class CalibrationRef:
     digest: str
     next_row: int
     n_rows: int
-    has_thresholds: bool = True  # False for a file of format 2, which was measured for another probe policy.
+
+    is_provisional = False  # Whether the next add or compaction must calibrate, however few rows have changed.
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -152,6 +158,10 @@ class CalibrationRef:
     @property
     def path(self) -> str:
         return f"{KIND_FOLDER}/{self.name}/recall"
+
+    def decode(self, calibration_class: Any, data: np.ndarray) -> Any:
+        """Return the calibration, given the stored bytes and the class that the index's kind has for it."""
+        return calibration_class.parse(data)
 
 
 @dataclass(frozen=True)
@@ -168,20 +178,30 @@ class Page:
 
 @dataclass(frozen=True)
 class Tombstones:
-    """The deleted rows that segments still hold in one span of row numbers: a range of the file `name`.
-
-    Format 1 has a single file for all rows, and no span.
-    """
+    """The deleted rows that segments still hold in one span of row numbers: a range of bytes of the file `name`."""
 
     name: str
     digest: str
     n_rows: int
-    span: int | None = None
-    start: int = 0
-    stop: int = 0
+    span: int
+    start: int
+    stop: int
+
+    is_reusable = True  # Whether the next version may go on referring to these bytes.
 
     def __post_init__(self) -> None:
         check_name(self.name)
+        if self.start >= self.stop:
+            raise ValueError("its tombstones are impossible")
+
+    @property
+    def spans(self) -> range:
+        """The spans that `decode` gives a bitmap for."""
+        return range(self.span, self.span + 1)
+
+    def decode(self, data: np.ndarray) -> RowSet:
+        """Return the deleted rows, given the stored bytes."""
+        return RowSet({self.span: np.frombuffer(zlib.decompress(data.data), np.uint8)})
 
 
 @dataclass(frozen=True)
@@ -219,7 +239,7 @@ class Manifest:
     stored_rows: int = 0  # In its segments, deleted or not.
     next_row: int = 0
     settled_row: int = 0  # The shards before it were sized by a build, so compaction does not merge them.
-    digests_from: int = 0  # The rows before it come from format 1, and have no digests.
+    digests_from: int = 0  # Only `migrate` uses this.
     baseline: Baseline | None = None  # Set by a build or a retraining.
     row_length: float | None = None  # Likewise, if the codes serve the metric only among rows of this one length.
     epoch: int = 0  # Raised by each vacuum, and part of every new file's name.
@@ -234,8 +254,6 @@ class Manifest:
     def __post_init__(self) -> None:
         if not self.n_deleted <= self.stored_rows <= self.next_row < MAX_ROWS:
             raise ValueError("its row counts are impossible")
-        if self.format > 1 and any(piece.span is None or piece.start >= piece.stop for piece in self.tombstones):
-            raise ValueError("its tombstones are impossible")
 
     @property
     def pages(self) -> tuple[Page, ...]:

@@ -12,7 +12,7 @@ from distimvh.cache import CACHE
 from distimvh.digests import digest_bytes
 from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location
-from distimvh.storage.files import identity, mismatch, missing, read_checked
+from distimvh.storage.files import identity, mismatch, missing
 from distimvh.storage.manifest import Tombstones
 from distimvh.storage.row_set import RowSet, count_bits, spans_of
 
@@ -22,10 +22,8 @@ def tombstone_path(tombstones: Tombstones) -> str:
 
 
 def read_stored(root: Location, tombstones: Tombstones) -> np.ndarray:
-    """The bytes that `tombstones` refers to, checked."""
+    """Return the bytes that `tombstones` refers to, checked."""
     location = root / tombstone_path(tombstones)
-    if tombstones.span is None:
-        return read_checked(location, tombstones.digest)
     try:
         data = location.view(tombstones.start, tombstones.stop)
     except NotFoundError:
@@ -39,20 +37,17 @@ def read_stored(root: Location, tombstones: Tombstones) -> np.ndarray:
 
 def _load(root: Location, tombstones: Tombstones) -> RowSet:
     def load() -> RowSet:
-        data = read_stored(root, tombstones)
-        if tombstones.span is None:
-            return RowSet.of(data.view("<i8"))
-        return RowSet({tombstones.span: np.frombuffer(zlib.decompress(data.data), np.uint8)})
+        return tombstones.decode(read_stored(root, tombstones))
 
     version = identity(root / tombstone_path(tombstones), tombstones.digest)
     return CACHE.get(("tombstones", root.url, tombstones.span), load, version=version)
 
 
 class _Bitmaps(Mapping[int, np.ndarray]):
-    """Reads each span when it is first needed."""
+    """The bitmaps of some tombstones by span, each read when it is first needed."""
 
     def __init__(self, root: Location, tombstones: Sequence[Tombstones]) -> None:
-        self._root, self._stored = root, {piece.span: piece for piece in tombstones if piece.span is not None}
+        self._root, self._stored = root, tombstones_by_span(tombstones)
         self._loaded: dict[int, np.ndarray] = {}
 
     def __getitem__(self, span: int) -> np.ndarray:
@@ -71,18 +66,21 @@ class _Bitmaps(Mapping[int, np.ndarray]):
 
 
 def read_tombstones(root: Location, tombstones: Sequence[Tombstones]) -> RowSet:
-    if tombstones and tombstones[0].span is None:
-        return _load(root, tombstones[0])
+    """Return the rows that these tombstones delete. Each span is read when it is first needed."""
     return RowSet(_Bitmaps(root, tombstones))
 
 
-def covering(by_span: Mapping[int | None, Tombstones], start: int, stop: int) -> tuple[Tombstones, ...]:
-    """Those that tell which rows of a range are deleted."""
-    return tuple(by_span[span] for span in (None, *spans_of(start, stop)) if span in by_span)
+def tombstones_by_span(tombstones: Sequence[Tombstones]) -> dict[int, Tombstones]:
+    return {span: piece for piece in tombstones for span in piece.spans}
+
+
+def covering(by_span: Mapping[int, Tombstones], start: int, stop: int) -> tuple[Tombstones, ...]:
+    """Return the tombstones that tell which rows of a range are deleted."""
+    return tuple(by_span[span] for span in spans_of(start, stop) if span in by_span)
 
 
 class TombstoneWriter:
-    """It remembers what it has stored, so that a change which lost a race writes only what the winner touched."""
+    """Stores bitmaps and remembers them, so that a change which lost a race writes only what the winner touched."""
 
     def __init__(self, root: Location, written: set[str]) -> None:
         self._root, self._written = root, written
@@ -91,13 +89,13 @@ class TombstoneWriter:
     def changed(
         self, epoch: int, old: Sequence[Tombstones], *, added: RowSet, removed: RowSet
     ) -> tuple[Tombstones, ...]:
-        """`old` with some rows more and some fewer. The one file of format 1 becomes spans."""
+        """Return the tombstones of `old` with the rows `added` and without those `removed`, storing what changed."""
         before = read_tombstones(self._root, old).bitmaps
         touched = {*added.bitmaps, *removed.bitmaps}
-        kept = [piece for piece in old if piece.span is not None and piece.span not in touched]
+        kept = [piece for piece in old if piece.is_reusable and piece.span not in touched]
         spans = before.keys() - {piece.span for piece in kept}
         after = (RowSet({span: before[span] for span in spans}) | added) - removed
-        return tuple(sorted([*kept, *self._store(epoch, after)], key=lambda piece: piece.span or 0))
+        return tuple(sorted([*kept, *self._store(epoch, after)], key=lambda piece: piece.span))
 
     def _store(self, epoch: int, rows: RowSet) -> list[Tombstones]:
         bitmaps = {(span, digest_bytes(bitmap)): bitmap for span, bitmap in rows.bitmaps.items()}

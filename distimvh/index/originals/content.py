@@ -19,12 +19,14 @@ _TASK_BLOCKS = 8
 
 
 class Contents(NamedTuple):
+    """The content of a source and of each of its files. A content is a shape and a checksum of the values."""
+
     whole: str
-    files: list[str]  # What each of the source's `files` would have as a source of its own.
+    files: list[str]  # Each file's content as a source of its own.
 
 
 class Stretch(NamedTuple):
-    """A range of a source's rows, with the number of the first file that it touches, and where each of those begins."""
+    """A range of a source's rows, with the number of the first file in the range and the first row of each file."""
 
     start: int
     stop: int
@@ -32,7 +34,7 @@ class Stretch(NamedTuple):
     file_starts: tuple[int, ...]
 
     def checksums(self, hashes: np.ndarray) -> tuple[int, ...]:
-        """Its share of the whole source's checksum, and then of each file's."""
+        """From the hashes of the stretch's rows, return its share of the source's checksum, then of each file's."""
         whole = checksum_of(hashes, self.start)
         if self.file_starts == (0,):
             return whole, whole
@@ -43,12 +45,17 @@ class Stretch(NamedTuple):
         return tuple(shares)
 
     def read_checksums(self, source: Source) -> tuple[int, ...]:
-        hashes = [source.check_block(first, block) for first, block in source.blocks(self.start, self.stop)]
-        return self.checksums(np.concatenate(hashes))
+        """Read the stretch's rows, and return its `checksums`."""
+        return self.checksums(read_hashes(source, self.start, self.stop))
+
+
+def read_hashes(source: Source, start: int, stop: int) -> np.ndarray:
+    """Check the values of a range of a source's rows, and return a hash of each row."""
+    return np.concatenate([source.check_block(first, block) for first, block in source.blocks(start, stop)])
 
 
 def stretches(source: Source, edges: Sequence[int]) -> list[Stretch]:
-    """One between each two neighbouring `edges`."""
+    """Cut a source into stretches at the row numbers `edges`."""
     starts = np.cumsum([0, *map(len, source.files())])
     found = []
     for start, stop in pairwise(edges):
@@ -58,7 +65,7 @@ def stretches(source: Source, edges: Sequence[int]) -> list[Stretch]:
 
 
 def add_up(source: Source, covering: Sequence[Stretch], checksums: Sequence[Sequence[int]]) -> Contents:
-    """From the `checksums` of stretches that cover the source."""
+    """Return the contents of a source, given the `checksums` of stretches that cover it."""
     files = source.files()
     totals = [0] * len(files)
     for stretch, shares in zip(covering, checksums, strict=True):
@@ -73,7 +80,7 @@ def _content(source: Source, checksum: int) -> str:
 
 
 def read_contents(source: Source, runner: Runner) -> Contents:
-    """The checksums of a source and of its files, in one pass over it."""
+    """Return the contents of a source and of its files, in one pass over the source."""
     edges = source.edges().tolist()
     covering = stretches(source, [*edges[:-1:_TASK_BLOCKS], edges[-1]] if len(source) else [])
     runner = runner if source.origin else runner.in_process()
@@ -86,16 +93,17 @@ def read_contents(source: Source, runner: Runner) -> Contents:
 
 
 def read_content(source: Source, runner: Runner) -> str:
+    """Read a source, and return its content as a whole."""
     return read_contents(source, runner).whole
 
 
 def unread_part(file: Source) -> Part:
-    """The record of a file, but for its content and items. Make it before reading, so that a change shows."""
+    """Return a file's part without its content and items. Call this before reading, so that a change shows."""
     if file.origin is None:
         return Part(len(file), None)
     return Part(len(file), None, None, file.origin, file.stamp(), file.version())
 
 
 def open_like(settings: Settings, data: Any) -> Source:
-    """As vectors or as codes, whichever the index is made from. There may be no rows."""
+    """Open `data` as vectors or as codes, whichever an index with these settings takes. It may have no rows."""
     return as_vectors(data, allow_empty=True) if settings.model else as_codes(data, settings.n_bits)

@@ -14,10 +14,12 @@ from distimvh.runners import Runner
 
 NO_ROW = ROW_MASK  # Pads a grid of candidates. It lies in no block, and sorts last.
 
-Measure = Callable[[StoredVectors, np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # Of a grid, its rows and queries.
+# A function with the arguments and the result of `_measure_grid`.
+Measure = Callable[[StoredVectors, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def _measure_grid(vectors: StoredVectors, grid: np.ndarray, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """Return the distance from query i to each candidate in `grid[i]`. `rows` lists all the candidates."""
     metric = str(vectors.kind.settings.metric)
 
     def measure_all() -> np.ndarray:
@@ -29,14 +31,13 @@ def _measure_grid(vectors: StoredVectors, grid: np.ndarray, rows: np.ndarray, qu
             if block.takes_singly(pairs[:, 2]):
                 lone.append(pairs)
                 continue
-            matrix, digests = vectors.load(block, pairs[:, 2], seen)
+            matrix, digests = vectors.load(block, seen)
             if (bad := measurer.measure(matrix, block.start, pairs, digests)) >= 0:
                 raise block.changed(bad)
         if lone:
             pairs = np.vstack(lone)
             distinct, pairs[:, 2] = np.unique(pairs[:, 2], return_inverse=True)
             measurer.measure(vectors.fetch(distinct), 0, pairs)
-        vectors.check_maps(seen)
         return out
 
     return vectors.checked(measure_all)
@@ -44,28 +45,28 @@ def _measure_grid(vectors: StoredVectors, grid: np.ndarray, rows: np.ndarray, qu
 
 @dataclass(frozen=True)
 class Exact:
-    """Measures stored rows on a runner, by default in the index's metric."""
+    """Computes exact distances to stored rows on a runner, by default in the index's metric."""
 
     vectors: StoredVectors
     runner: Runner
     measure: Measure = _measure_grid
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """The vectors of one or more ascending rows. The tasks that will measure their blocks read them."""
+        """Return the vectors of one or more ascending rows, read by the tasks that will measure the same blocks."""
         runner = self.vectors.runner_for(self.runner)
         shares = np.split(rows, rows.searchsorted(self._cuts(rows, runner)[1:-1]))
         return np.vstack(runner.run(_gather_share, [(self.vectors, share) for share in shares], sticky=True))
 
     def _cuts(self, rows: np.ndarray, runner: Runner) -> np.ndarray:
-        """Even shares of the row numbers in whole blocks, so that a worker meets the same blocks in every search."""
+        """Cut the row numbers into even shares of whole blocks, so that a worker meets the same blocks each time."""
         edges = self.vectors.blocks(rows).edges
         even = np.linspace(0, self.vectors.snapshot.manifest.next_row, runner.slots + 1)
         return edges[np.minimum(edges.searchsorted(even), len(edges) - 1)]
 
     def distances(self, grid: np.ndarray, rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
-        """Of a line of candidates for each query, and infinity for their padding. `rows` lists the candidates.
+        """Return the distance from query i to each candidate in `grid[i]`, and infinity for the padding `NO_ROW`.
 
-        Tasks share the source's blocks, so that each block is read once for all queries.
+        `rows` lists all the candidates. Tasks share the source's blocks, so each block is read once for all queries.
         """
         vectors, runner = self.vectors, self.vectors.runner_for(self.runner)
         if runner.slots == 1 and runner.shares_memory:
@@ -85,7 +86,7 @@ def _gather_share(vectors: StoredVectors, rows: np.ndarray) -> np.ndarray:
 def _measure_share(
     measure: Measure, vectors: StoredVectors, rows: np.ndarray, counts: np.ndarray, queries: np.ndarray
 ) -> np.ndarray:
-    """The distances of one task's candidates, which alone travel to it: `counts[i]` of `rows` for query i."""
+    """Return the distances of one task's candidates. `rows` holds `counts[i]` of them for each query i in turn."""
     if not len(rows):
         return np.empty(0)
     used = np.arange(counts.max()) < counts[:, None]

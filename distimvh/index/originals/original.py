@@ -1,8 +1,6 @@
-"""Where the vectors of a range of rows are."""
+"""An original: the file or array that holds the vectors of a range of an index's rows."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,33 +8,37 @@ import numpy as np
 
 from distimvh.cache import CACHE
 from distimvh.errors import InputError, SourceChangedError
-from distimvh.index.originals.content import open_like, read_content, read_contents
+from distimvh.index.originals.content import open_like
+from distimvh.index.rows.columns import digests_between, fetch_column
 from distimvh.locations import locate
-from distimvh.runners import ThreadRunner
 from distimvh.sources.advice import opening_again
 from distimvh.sources.base import Origin, Source
 from distimvh.sources.files import open_file
-from distimvh.sources.parts import PartsSource
-from distimvh.storage.manifest import Batch, Settings
+from distimvh.storage.manifest import Settings
+from distimvh.storage.snapshot import Snapshot
 
 _REMEDY = "if the same vectors are elsewhere, use `distimvh relink` or Index.open(..., sources=)"
 
 
 @dataclass(frozen=True, eq=False)
 class Opened:
-    """One opening of a source. What was read through it is cached only as long as it is."""
+    """One opening of a source. Cached blocks belong to an opening, so a source that is opened again is read again."""
 
     source: Source
     fetched: Counter[int] = field(default_factory=Counter)  # By a block's first row: its rows fetched one by one.
 
     @cached_property
     def edges(self) -> np.ndarray:
+        """The first row of each of the source's blocks, and the number of its rows."""
         return self.source.edges()
 
 
 @dataclass(frozen=True)
 class Original:
-    """To a file's `origin`, or to a source that this process has `held`. With neither, `problem` says why."""
+    """The source of `n_rows` rows from `first_row` on: a file at `origin`, or an array `held` by this process.
+
+    With neither, the rows' vectors are not at hand, and `problem` may say why.
+    """
 
     first_row: int
     n_rows: int
@@ -44,12 +46,12 @@ class Original:
     origin: Origin | None = None
     held: Opened | None = None
     problem: str | None = None
-    proved: str | None = None  # For rows without digests: the file's version when it was found to hold them.
-    batch: Batch | None = None  # For those rows too, with its parts, since it may be all that tells their content.
+    may_return: bool = False  # Whether looking for the source again may end the `problem`.
 
     @cached_property
     def key(self) -> tuple[str, ...]:
-        return "opened", repr(self.origin), str(self.content), str(self.proved), str(self.n_rows)
+        """The key of the opened file in the cache."""
+        return "opened", repr(self.origin), str(self.content), str(self.n_rows)
 
     @cached_property
     def is_remote(self) -> bool:
@@ -60,6 +62,7 @@ class Original:
         return self.key in CACHE
 
     def open(self, settings: Settings) -> Opened:
+        """Return the opened source. A file is opened once, and then kept in the cache."""
         if self.held:
             return self.held
         if self.origin is None:
@@ -71,6 +74,7 @@ class Original:
         CACHE.forget(self.key)
 
     def read_header(self, settings: Settings) -> Source:
+        """Open the file afresh, and check that it has the shape that was indexed."""
         assert self.origin
         source = reopen(self.origin, settings)
         has_width = self.content is None or self.content.startswith(f"{len(source)}x{source.dim}-")
@@ -78,40 +82,16 @@ class Original:
             raise InputError(f"{source.name} now has shape {source.shape}")
         return source
 
-    def indexed_content(self, settings: Settings) -> str | None:
-        """Format 1 recorded only a whole folder's content. It gives each file's, as long as none has changed."""
-        if self.content or not (batch := self.batch):
-            return self.content
+    def digests_of(self, snapshot: Snapshot, source: Source, rows: np.ndarray) -> np.ndarray:
+        """Return the digests that ascending stored rows had when they were indexed. `source` is the opened source."""
+        return fetch_column(snapshot, rows, "digests")
 
-        def by_row() -> dict[int, str]:
-            files = PartsSource([reopen(part.source, settings) for part in batch.parts if part.source])
-            contents = read_contents(files, ThreadRunner(1))
-            if contents.whole != batch.content:
-                raise InputError(f"files in {batch.source} have changed since it was indexed")
-            return {row: content for (row, _), content in zip(batch.placed_parts(), contents.files, strict=True)}
-
-        return CACHE.get(("contents", batch), by_row).get(self.first_row)
-
-    @contextmanager
-    def proving(self, opened: Opened, settings: Settings) -> Iterator[None]:
-        """Around a read of rows without digests: their file must hold what was indexed, from start to end."""
-        if not self.proved:
-            yield
-            return
-        source, version = opened.source, opened.source.version()
-        changed = InputError(f"{source.name} has changed since it was indexed")
-
-        def prove_again() -> None:
-            if read_content(source, ThreadRunner(1)) != self.indexed_content(settings):
-                raise changed
-
-        if version != self.proved:
-            CACHE.get(("proved", self.key, self.first_row), prove_again, version=(opened, version))
-        yield
-        if source.version() != version:
-            raise changed
+    def digests_between(self, snapshot: Snapshot, source: Source, start: int, stop: int) -> np.ndarray:
+        """Return a read-only array like that of `digests_of`, for every row number of a range."""
+        return digests_between(snapshot, start, stop)
 
     def unusable(self, cause: object = None) -> SourceChangedError:
+        """Return the error that tells the user why these rows' vectors cannot be read, and what to do."""
         rows = f"rows {self.first_row:,} to {self.first_row + self.n_rows - 1:,}"
         if cause := cause or self.problem:
             summary = str(cause).partition(";")[0]
@@ -123,5 +103,6 @@ class Original:
 
 
 def reopen(origin: Origin, settings: Settings) -> Source:
+    """Open a recorded file or folder with its recorded options, as vectors or as codes."""
     with opening_again():
         return open_like(settings, open_file(locate(origin.url), origin.key, origin.options))

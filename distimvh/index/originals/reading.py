@@ -13,19 +13,19 @@ from distimvh.storage.snapshot import Snapshot
 
 
 def options_for(snapshot: Snapshot, given: Options | None = None) -> Options:
-    """The user's reading options, and those that the index passes on to every source."""
+    """Return the user's reading options, with those that the index passes on to every source."""
     reading = snapshot.reading_options
     return replace(given or Options(), by_position=reading.by_position, as_stored=reading.as_stored)
 
 
 def index_dimensions(snapshot: Snapshot) -> tuple[str, ...]:
-    """The names of the dimensions of an index with a model: those that the model records, or else its first source."""
+    """Return the names of an index's dimensions, as its model records them, or else its first source."""
     recorded = snapshot.model._dimensions.get(str(snapshot.manifest.settings.view), ())
     return recorded or snapshot.reading_options.dimensions
 
 
 def vectors_for(snapshot: Snapshot, data: Any, view: str | None = None, name: str = "the array") -> Source:
-    """Vectors of a view, by default the index's own, with their dimensions in its order. They are not yet checked."""
+    """Open `data` as unchecked vectors of a view, by default the index's own, with dimensions in the view's order."""
     if type(data) is np.ndarray or isinstance(data, CodeSource) or snapshot.manifest.settings.model is None:
         return as_array(data, name)
     options, model, own_view = options_for(snapshot), snapshot.model, snapshot.manifest.settings.view
@@ -39,11 +39,11 @@ def vectors_for(snapshot: Snapshot, data: Any, view: str | None = None, name: st
 
 
 def codes_for(snapshot: Snapshot, data: Any, given: Options | None = None) -> CodeSource:
-    """Codes of the index's length."""
+    """Open `data` as codes of the index's length."""
     options = None if isinstance(data, np.ndarray | CodeSource) else options_for(snapshot, given)
     return as_codes(data, snapshot.manifest.settings.n_bits, options)
 
 
 def rows_for(snapshot: Snapshot, data: Any) -> Source:
-    """Vectors or codes, whichever the index is made from."""
+    """Open `data` as vectors or as codes, whichever the index is made from."""
     return vectors_for(snapshot, data) if snapshot.manifest.settings.model else codes_for(snapshot, data)

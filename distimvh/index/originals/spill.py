@@ -14,7 +14,7 @@ from distimvh.sources.base import MAPPED_TYPES, Source
 
 
 class Spill:
-    """One temporary file without a name, which goes when nothing refers to it or the process ends."""
+    """A nameless temporary file of copied arrays, which is freed when nothing refers to it or the process ends."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -23,9 +23,11 @@ class Spill:
 
     @staticmethod
     def has_room(source: Source) -> bool:
+        """Return whether a copy of the source would take under a quarter of the free temporary space."""
         return 4 * len(source) * source.row_bytes < shutil.disk_usage(tempfile.gettempdir()).free
 
     def copy(self, source: Source) -> Source:
+        """Append a source's rows to the file, and return a source that reads them from there."""
         with self._lock:
             offset = self._file.seek(self._file.tell() + -self._file.tell() % 64)
             for _, block in source.blocks():
@@ -34,6 +36,7 @@ class Spill:
         return _Copy(self, offset, source)
 
     def view(self, start: int, stop: int) -> np.ndarray:
+        """Return a range of the file's bytes, mapped if the range is large."""
         if stop - start < MAP_FROM:
             return np.frombuffer(os.pread(self._file.fileno(), stop - start, start), np.uint8)
         skip = start % mmap.ALLOCATIONGRANULARITY
@@ -42,6 +45,8 @@ class Spill:
 
 
 class _Copy(Source):
+    """The rows of a source, as a `Spill` holds them from byte `offset` on."""
+
     def __init__(self, spill: Spill, offset: int, original: Source) -> None:
         self._spill, self._offset = spill, offset
         self.name, self.shape, self.dtype = original.name, original.shape, original.dtype

@@ -1,8 +1,4 @@
-"""Reading the vectors behind an index's rows. Each must be the one that was indexed, or the read fails.
-
-A row is checked against its digest whenever it is used. Rows from format 1 have none, so their file is proved again
-whenever its version changes, and some of them are encoded again and compared with their codes.
-"""
+"""Reading the vectors behind an index's rows. A vector is checked against its row's digest whenever it is used."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +12,7 @@ from distimvh.cache import CACHE
 from distimvh.errors import InputError, NotFoundError, SourceChangedError
 from distimvh.index.kinds import Kind
 from distimvh.index.originals.original import Opened, Original
-from distimvh.index.rows.columns import count_live, digests_between, fetch_column
+from distimvh.index.rows.columns import count_live
 from distimvh.kernels.rows import digests_of, hash_rows
 from distimvh.locations import Location, Stat, locate
 from distimvh.runners import Runner
@@ -26,11 +22,10 @@ from distimvh.sources.memory import ArraySource
 from distimvh.storage.snapshot import Snapshot
 
 T = TypeVar("T")
-_ENCODED_AGAIN = 64  # Rows of a block, each time that it is loaded.
 
 
 class _Unusable(SourceChangedError):
-    """A link failed in a way that opening its file again may mend."""
+    """Reading an original failed in a way that opening its file again may mend."""
 
     def __init__(self, original: Original, cause: object) -> None:
         super().__init__(str(cause))
@@ -38,7 +33,7 @@ class _Unusable(SourceChangedError):
 
 
 class SourceBlock(NamedTuple):
-    """The rows from `start` to `stop`, which one read of a source gives."""
+    """The index's rows from `start` to `stop`, which one read of their source gives."""
 
     original: Original
     opened: Opened
@@ -46,13 +41,14 @@ class SourceBlock(NamedTuple):
     stop: int
 
     def takes_singly(self, rows: np.ndarray) -> bool:
-        """Decide whether to fetch these rows one by one. Once that has cost as much as the block, the block is kept."""
+        """Decide whether to fetch these rows one by one. Once fetching has cost as much as the block, read it whole."""
         if not self.opened.source.fetches_rows:
             return False
         self.opened.fetched[self.start] += len(np.unique(rows))
         return is_worth_fetching(self.opened.fetched[self.start], self.stop - self.start)
 
     def changed(self, row: int) -> SourceChangedError:
+        """Return the error for a row of the index whose vector disagrees with its digest."""
         name = self.opened.source.name
         return _Unusable(
             self.original, f"{name}: row {row - self.original.first_row:,} has changed since it was indexed"
@@ -60,7 +56,7 @@ class SourceBlock(NamedTuple):
 
 
 class SourceBlocks:
-    """The blocks of some links. Block i lies between `edges[i]` and `edges[i + 1]`, unless that is a gap."""
+    """The blocks of some originals. Block i lies between `edges[i]` and `edges[i + 1]`, unless that is a gap."""
 
     def __init__(self, opened: list[tuple[Original, Opened]]) -> None:
         self._opened = opened
@@ -74,7 +70,10 @@ class SourceBlocks:
 
 @dataclass(frozen=True)
 class StoredVectors:
-    """`originals` are in row order, and cover every live row. A file is opened only when one of its rows is needed."""
+    """Reads the checked vectors of one version of an index.
+
+    `originals` are in row order, and cover every live row. A file is opened only when one of its rows is needed.
+    """
 
     snapshot: Snapshot
     kind: Kind
@@ -86,15 +85,16 @@ class StoredVectors:
         return not any(original.held for original in self.originals)
 
     def runner_for(self, runner: Runner) -> Runner:
-        """Where tasks that read these vectors can run: on `runner`, or else on this process's threads."""
+        """Return the runner for tasks that read these vectors: `runner`, or threads if only this process has them."""
         return runner if self.is_stored else runner.in_process()
 
     @cached_property
     def firsts(self) -> np.ndarray:
+        """The first row of each original."""
         return np.array([original.first_row for original in self.originals])
 
     def main_source(self) -> Opened | None:
-        """That of the most rows, to stand for all. None if it cannot be opened, which may not matter."""
+        """Open the source with the most rows, to stand for all. Return None if that source cannot be opened."""
         try:
             return self._open(self._largest) if self.originals else None
         except SourceChangedError:
@@ -105,6 +105,7 @@ class StoredVectors:
         return max(self.originals, key=lambda original: original.n_rows)
 
     def live_originals(self) -> list[Original]:
+        """Return the originals that hold at least one live row."""
         return [
             original
             for original in self.originals
@@ -112,7 +113,7 @@ class StoredVectors:
         ]
 
     def first_problem(self) -> SourceChangedError | None:
-        """Why some live row's source cannot be opened, if that is so."""
+        """Return the error of the first source of live rows that cannot be opened, or None if all can."""
         for original in self.live_originals():
             try:
                 if original.origin and not locate(original.origin.url).exists():
@@ -123,7 +124,7 @@ class StoredVectors:
         return None
 
     def checked(self, read: Callable[[], T]) -> T:
-        """Call `read`. A file that fails it is opened afresh, once: it may have been replaced by an equal one."""
+        """Return `read()`. A file that makes it fail is opened afresh, once, in case a copy has taken its place."""
         reopened = set()
         while True:
             try:
@@ -135,7 +136,7 @@ class StoredVectors:
                 failure.original.close()
 
     def blocks(self, rows: np.ndarray) -> SourceBlocks:
-        """Of the links that hold some of `rows`. There must be one or more."""
+        """Open the originals that hold one or more `rows`, and return their blocks."""
         touched = self.originals
         if len(touched) > 1:
             counts = np.bincount(self.firsts.searchsorted(rows, "right") - 1)
@@ -150,65 +151,48 @@ class StoredVectors:
         except (NotFoundError, InputError) as error:
             raise original.unusable(error) from error
 
-    def load(self, block: SourceBlock, wanted: np.ndarray, seen: dict[Location, Stat]) -> tuple[np.ndarray, np.ndarray]:
-        """A block's vectors, cached, and their digests, which the caller must check. Call it within `checked`.
+    def load(self, block: SourceBlock, seen: dict[Location, Stat]) -> tuple[np.ndarray, np.ndarray]:
+        """Return a block's cached vectors, and the digests that the caller must check them against.
 
-        `seen` spares a second look at a file during one pass over the blocks.
+        Call this within `checked`. `seen` spares a second look at a file during one pass over the blocks.
         """
         original, opened, start, stop = block
-        low, high = start - original.first_row, stop - original.first_row
-
-        lacks_digests = start < self.snapshot.manifest.digests_from
-
-        def read() -> np.ndarray:
-            with original.proving(opened, self.kind.settings):
-                matrix = opened.source.read_scattered(low, high)
-            if lacks_digests:
-                some = wanted[:: -(-len(wanted) // _ENCODED_AGAIN)]
-                self._check_codes(block, some, matrix[some - start])
-            return matrix
-
+        source, low, high = opened.source, start - original.first_row, stop - original.first_row
         try:
-            if original.held and isinstance(opened.source, ArraySource):
-                matrix = read()
+            if original.held and isinstance(source, ArraySource):
+                matrix = source.read_scattered(low, high)
             else:
                 # A map of a file that has been cut short would kill the process, so a changed file is mapped again.
-                if (file := opened.source.mapped_file(low)) and file not in seen:
+                if (file := source.mapped_file(low)) and file not in seen:
                     seen[file] = file.stat()
                 matrix = CACHE.get(
-                    (original.key, start, stop, lacks_digests), read, version=(opened, file and seen[file])
+                    (original.key, start, stop),
+                    lambda: source.read_scattered(low, high),
+                    version=(opened, file and seen[file]),
                 )
+            digests = CACHE.get(
+                ("digests", self.snapshot.root.url, start, stop),
+                lambda: original.digests_between(self.snapshot, source, start, stop),
+                version=self.snapshot.manifest.commit,
+            )
         except (NotFoundError, InputError, SourceChangedError) as error:
             raise _Unusable(original, error) from error
-        key, commit = ("digests", self.snapshot.root.url, start, stop), self.snapshot.manifest.commit
-        return matrix, CACHE.get(key, lambda: digests_between(self.snapshot, start, stop), version=commit)
-
-    def check_maps(self, seen: dict[Location, Stat]) -> None:
-        """After a pass. A map shows what is written to its file, and rows without digests would not tell."""
-        for file, before in seen.items() if self.snapshot.manifest.digests_from else ():
-            if file.stat() != before:
-                raise SourceChangedError(f"{file} changed while it was being read; search again when it is complete")
-
-    def _check_codes(self, block: SourceBlock, rows: np.ndarray, matrix: np.ndarray) -> None:
-        source = block.opened.source
-        columns = self.kind.encode(ArraySource(matrix, source.name), 0, len(matrix)).columns
-        if len(wrong := np.flatnonzero((columns["codes"] != fetch_column(self.snapshot, rows, "codes")).any(axis=1))):
-            raise block.changed(int(rows[wrong[0]]))
+        return matrix, digests
 
     def in_blocks(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Ascending live rows and their float32 vectors, each one checked, about a block of a source at a time."""
+        """Yield ascending live `rows` with their checked float32 vectors, about a block of a source at a time."""
         if not len(rows):
             return
         for low, high in pairwise(np.unique(rows.searchsorted(self.blocks(rows).edges)).tolist()):
             yield rows[low:high], self.checked(lambda some=rows[low:high]: self._take(some))  # type: ignore[misc]
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
-        """The checked vectors of a few ascending rows, from all their files at once. Call it within `checked`."""
+        """Return the checked vectors of a few ascending rows, from all files at once. Call this within `checked`."""
         by_original = np.split(rows, rows.searchsorted(self.firsts))
         return np.vstack(overlapped(self._take, [some for some in by_original if len(some)]))
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
-        """The checked float32 vectors of one or more ascending rows. Their blocks stay cached for later searches."""
+        """Return the checked float32 vectors of one or more ascending rows, and cache their blocks for searches."""
         return self.checked(lambda: self._gather(rows))
 
     def _gather(self, rows: np.ndarray) -> np.ndarray:
@@ -223,39 +207,35 @@ class StoredVectors:
                 out[span] = self._from_cache(block, rows[span], seen)
         if is_lone.any():
             out[is_lone] = self.fetch(rows[is_lone])
-        self.check_maps(seen)
         return out
 
     def _from_cache(self, block: SourceBlock, rows: np.ndarray, seen: dict[Location, Stat]) -> np.ndarray:
-        """A checked copy of some rows of a block."""
-        matrix, digests = self.load(block, rows, seen)
+        """Return a checked copy of some rows of a block."""
+        matrix, digests = self.load(block, seen)
         copied, expected = matrix[rows - block.start], digests[rows - block.start]
         unusable, hashes = hash_rows(copied)
         if unusable >= 0:
             raise block.changed(int(rows[unusable]))
-        if len(wrong := np.flatnonzero((expected != 0) & (expected != digests_of(hashes)))):
+        if len(wrong := np.flatnonzero(expected != digests_of(hashes))):
             raise block.changed(int(rows[wrong[0]]))
         return copied
 
     def _take(self, rows: np.ndarray) -> np.ndarray:
-        """Of rows that lie in one link."""
+        """Return the checked vectors of ascending rows that lie in one original, without caching them."""
         original = self.originals[self.firsts.searchsorted(rows[0], "right") - 1]
         block = SourceBlock(original, self._open(original), int(rows[0]), int(rows[-1]) + 1)
+        source = block.opened.source
         try:
-            with original.proving(block.opened, self.kind.settings):
-                matrix = block.opened.source.take(rows - original.first_row)
+            matrix = source.take(rows - original.first_row)
+            expected = original.digests_of(self.snapshot, source, rows)
         except (NotFoundError, InputError, SourceChangedError) as error:
             raise _Unusable(original, error) from error
-        if block.start < self.snapshot.manifest.digests_from:
-            self._check_codes(block, rows, matrix)
-            return matrix
-        found = digests_of(hash_rows(matrix)[1])
-        if len(wrong := np.flatnonzero(found != fetch_column(self.snapshot, rows, "digests"))):
+        if len(wrong := np.flatnonzero(expected != digests_of(hash_rows(matrix)[1]))):
             raise block.changed(int(rows[wrong[0]]))
         return matrix
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """The checked float32 vectors of one or more live rows, in any order."""
+        """Return the checked float32 vectors of one or more live rows, which may come in any order."""
         check_fits(f"{len(rows):,} stored rows", 12 * len(rows) * self.kind.encoder().dim, "take a smaller sample")
         distinct, inverse = np.unique(rows, return_inverse=True)
         return np.vstack([matrix for _, matrix in self.in_blocks(distinct)])[inverse]

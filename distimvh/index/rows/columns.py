@@ -72,11 +72,10 @@ def count_live(snapshot: Snapshot, start: int, stop: int) -> int:
 
 
 def digests_between(snapshot: Snapshot, start: int, stop: int) -> np.ndarray:
-    """A read-only digest for each row of a range: 0 for those that are not stored, or come from format 1."""
+    """A read-only digest for each row of a range: 0 for a row that is not stored."""
     digests = np.zeros(stop - start, np.uint32)
     for shard in shards_between(snapshot, start, stop):
-        if "digests" in shard.record.files:
-            positions, rows = _stored_between(shard, start, stop)
-            digests[rows - start] = shard.column("digests")[positions]
+        positions, rows = _stored_between(shard, start, stop)
+        digests[rows - start] = shard.column("digests")[positions]
     digests.flags.writeable = False
     return digests

@@ -13,7 +13,7 @@ from distimvh.runners import Runner
 from distimvh.storage.manifest import Tombstones
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
-from distimvh.storage.tombstones import covering, read_tombstones
+from distimvh.storage.tombstones import covering, read_tombstones, tombstones_by_span
 
 if TYPE_CHECKING:
     from distimvh.index.rows.filters import Filter
@@ -75,7 +75,7 @@ class ShardPart:
 
 def shard_parts(snapshot: Snapshot, shards: Sequence[StoredShard] | None = None) -> list[ShardPart]:
     """Return a part with the live rows of each of `shards`, by default all of the version's shards."""
-    by_span = {piece.span: piece for piece in snapshot.manifest.tombstones}
+    by_span = tombstones_by_span(snapshot.manifest.tombstones)
 
     def part(shard: StoredShard) -> ShardPart:
         dead = snapshot.deleted.between(shard.start, shard.stop) if by_span else ()

@@ -7,6 +7,7 @@ from xxhash import xxh3_64_intdigest
 
 from distimvh.index.rows.columns import fetch_column
 from distimvh.kernels.rows import hash_rows
+from distimvh.migrate.manifests import lacks_digests
 from distimvh.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 def has_digests(snapshot: Snapshot, row: int) -> bool:
     """Whether the index has a digest of this row's vector. If not, the row's code stands for the vector."""
-    return snapshot.manifest.settings.model is not None and row >= snapshot.manifest.digests_from
+    return snapshot.manifest.settings.model is not None and not lacks_digests(snapshot.manifest, row)
 
 
 def fingerprints(vectors: np.ndarray, items: "pa.Table | None") -> np.ndarray:

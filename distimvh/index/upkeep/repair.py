@@ -12,7 +12,9 @@ from distimvh.index.kinds.storage import OTHER_CODES
 from distimvh.index.originals.original import Original
 from distimvh.index.originals.vectors import StoredVectors
 from distimvh.locations import Location
+from distimvh.migrate.manifests import lacks_digests
 from distimvh.progress import phase
+from distimvh.storage.manifest import Manifest
 from distimvh.storage.segment import COLUMNS, StoredShard, chunk_bytes, write_metadata
 
 
@@ -27,7 +29,7 @@ def _encode_again(kind: Kind, rows: np.ndarray, originals: Sequence[Original]) -
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
-def _repair_shard(kind: Kind, shard: StoredShard, originals: Sequence[Original], digests_from: int) -> str | None:
+def _repair_shard(kind: Kind, shard: StoredShard, originals: Sequence[Original], manifest: Manifest) -> str | None:
     """Encode a shard again from the sources of its rows. Returns why it could not be done."""
     try:
         rows = shard.rows() if shard.record.n_rows < shard.stop - shard.start else np.arange(shard.start, shard.stop)
@@ -35,7 +37,7 @@ def _repair_shard(kind: Kind, shard: StoredShard, originals: Sequence[Original],
     except (DamagedError, InputError, NotFoundError, SourceChangedError) as error:
         return str(error)
     if "digests" in columns:
-        columns["digests"][rows < digests_from] = 0
+        columns["digests"][lacks_digests(manifest, rows)] = 0
     names = columns.keys() & shard.record.files.keys()
     chunks = {shard.file(name): chunk_bytes(shard.layout, name, columns[name]) for name in names}
     if any(digest_bytes(*parts) != digest for (_, digest), parts in chunks.items()):
@@ -59,7 +61,7 @@ def _repair_segments(handle: Handle, damaged: set[Location]) -> dict[Location, s
         for shard in snapshot.shards_of(ref):
             if files := damaged & {shard.file(name)[0] for name in COLUMNS.keys() & shard.record.files.keys()}:
                 shards.append((shard, files))
-    originals = list(handle.originals.find(snapshot, handle.runner, prove=False)) if shards else []
+    originals = list(handle.originals.find(snapshot, handle.runner, for_repair=True)) if shards else []
     tasks = []
     for shard, _ in shards:
         own = [
@@ -67,7 +69,7 @@ def _repair_segments(handle: Handle, damaged: set[Location]) -> dict[Location, s
             for original in originals
             if original.first_row < shard.stop and shard.start < original.first_row + original.n_rows
         ]
-        tasks.append((handle.kind, shard, own, snapshot.manifest.digests_from))
+        tasks.append((handle.kind, shard, own, snapshot.manifest))
     runner = handle.runner.in_process() if any(original.held for original in originals) else handle.runner
     with phase("repair", len(tasks), "shards") as advance:
         outcomes = runner.run(_repair_shard, tasks, done=lambda number, _: advance(1))
@@ -84,6 +86,7 @@ def repair_files(handle: Handle, damaged: set[Location]) -> dict[Location, str]:
         return reasons
 
     def find_vectors() -> StoredVectors:
-        return StoredVectors(snapshot, handle.kind, tuple(handle.originals.find(snapshot, handle.runner, prove=False)))
+        originals = handle.originals.find(snapshot, handle.runner, for_repair=True)
+        return StoredVectors(snapshot, handle.kind, tuple(originals))
 
     return reasons | storage_of(snapshot).repair(snapshot, damaged, handle.runner, find_vectors)

@@ -13,7 +13,7 @@ from distimvh.index.originals.content import Contents, open_like, read_content, 
 from distimvh.index.originals.reading import options_for, rows_for
 from distimvh.index.rows.columns import count_live, live_between
 from distimvh.index.write.calibration import Recalibration
-from distimvh.index.write.drift import Added, Drift, count_fit, find_drift, recover_baseline
+from distimvh.index.write.drift import Added, Drift, count_fit, find_drift
 from distimvh.index.write.drift_scores import ADDED_ROWS, drift_scores_of
 from distimvh.index.write.encode import EncodedRows, NewRows
 from distimvh.index.write.folders import Difference, Folder
@@ -22,6 +22,7 @@ from distimvh.index.write.rebase import Found
 from distimvh.index.write.rewrites import Rewrite
 from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.limits import share
+from distimvh.migrate.baseline import baseline_of
 from distimvh.progress import log
 from distimvh.sources.base import Source
 from distimvh.sources.files import is_path
@@ -187,7 +188,7 @@ class _Addition:
             self._learn(self.encoded.contents)
             if rows.source.origin is None and base.manifest.settings.model:
                 self.handle.originals.keep(self.encoded.contents.whole, rows.source, copy=True)
-            self.baseline = self.baseline or recover_baseline(self.handle, base)
+            self.baseline = baseline_of(self.handle, base)
         changed = self.transaction.apply("add", self._change)
         outcome = self.encoded.outcome(changed) if self.encoded else Outcome(changed)
         if not changed:

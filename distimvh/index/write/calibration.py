@@ -46,7 +46,7 @@ class Recalibration:
 
 def lacks_thresholds(manifest: Manifest) -> bool:
     """Whether searches of this version use the cautious probe policy, for want of a calibration of today's kind."""
-    return manifest.calibration is not None and not manifest.calibration.has_thresholds
+    return manifest.calibration is not None and manifest.calibration.is_provisional
 
 
 def _is_outdated(manifest: Manifest) -> bool:

@@ -6,18 +6,14 @@ many of its own rows pass them. Drift is a run of adds in which far more do, and
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from math import log
 
 import numpy as np
 
 from distimvh.encoding.drift_scores import FEWEST_ROWS, N_MEASURES
-from distimvh.errors import DistimvhError
-from distimvh.index.handle import Handle
-from distimvh.index.kinds import Kind, kind_of
-from distimvh.index.originals.vectors import StoredVectors
-from distimvh.index.rows.columns import count_live, is_live
-from distimvh.index.write.drift_scores import BASELINE_ROWS, scorer_of, spread_rows
+from distimvh.index.kinds import Kind
+from distimvh.index.rows.columns import count_live
+from distimvh.index.write.drift_scores import scorer_of
 from distimvh.locations import Location
 from distimvh.storage.manifest import Baseline, Fit
 from distimvh.storage.snapshot import Snapshot
@@ -26,7 +22,6 @@ from distimvh.storage.snapshot import Snapshot
 _USUAL_SHARE, _DRIFTED_SHARE = 0.15, 0.42
 _FOR, _AGAINST = log(_DRIFTED_SHARE / _USUAL_SHARE), log((1 - _DRIFTED_SHARE) / (1 - _USUAL_SHARE))
 _CONVINCING = 20.0  # It takes twenty rows at the least.
-_RUNS = 32  # In which rows are read from a source that decodes or fetches whole blocks.
 
 
 @dataclass(frozen=True)
@@ -42,28 +37,6 @@ class Drift:
 def make_baseline(kind: Kind, misfits: np.ndarray, n_rows: int, stop_row: int) -> Baseline | None:
     """From the misfits of a sample of `n_rows` rows. None if they are too few."""
     return Baseline(scorer_of(kind).limits(misfits, n_rows), stop_row) if len(misfits) >= FEWEST_ROWS else None
-
-
-def recover_baseline(handle: Handle, snapshot: Snapshot) -> Baseline | None:
-    """For an index of format 1, which recorded none: from the source of its build. None if that is not at hand."""
-    if not (snapshot.manifest.digests_from and snapshot.manifest.settings.model):
-        return None
-    kind, n_rows = kind_of(snapshot), snapshot.batches.first().n_rows
-    try:
-        originals = handle.originals.find(snapshot, handle.runner, prove=False)
-        vectors = StoredVectors(
-            snapshot, kind, tuple(takewhile(lambda original: original.first_row < n_rows, originals))
-        )
-        if (main := vectors.main_source()) is None:
-            return None
-        rows = spread_rows(0, n_rows, BASELINE_ROWS / n_rows)
-        if not main.source.is_mapped and n_rows > _RUNS * main.source.block_rows:
-            runs = spread_rows(0, n_rows, _RUNS / n_rows)
-            rows = np.unique(runs[:, None] + np.arange(BASELINE_ROWS // _RUNS))
-        rows = rows[(rows < n_rows) & is_live(snapshot, rows)]
-        return make_baseline(kind, scorer_of(kind).misfits(vectors.take(rows)), n_rows, n_rows) if len(rows) else None
-    except (DistimvhError, OSError):
-        return None
 
 
 def count_fit(misfits: np.ndarray, baseline: Baseline | None) -> Fit | None:

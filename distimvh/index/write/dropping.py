@@ -11,6 +11,7 @@ from distimvh.digests import digest_bytes
 from distimvh.index.rows.fingerprints import stored_fingerprints
 from distimvh.index.write.folders import latest_versions
 from distimvh.index.write.transaction import Transaction
+from distimvh.migrate.manifests import lacks_digests
 from distimvh.storage.dropped import read_dropped, write_dropped
 from distimvh.storage.manifest import DroppedRows, Manifest
 from distimvh.storage.row_set import RowSet
@@ -42,7 +43,8 @@ def _needed_ranges(snapshot: Snapshot) -> np.ndarray:
     """Return the first row and the end of each range of rows whose fingerprints are kept, ascending."""
     placed = (each for batch in snapshot.batches for each in batch.placed_parts())
     ranges = sorted((row, row + part.n_rows) for row, part in latest_versions(placed).values())
-    return np.array([each for each in ranges if each[0] >= snapshot.manifest.digests_from], np.int64).ravel()
+    # A fingerprint that is made from a code, for want of a digest, would not outlast a retraining.
+    return np.array([each for each in ranges if not lacks_digests(snapshot.manifest, each[0])], np.int64).ravel()
 
 
 def _store_span(

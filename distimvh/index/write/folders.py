@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from distimvh.index.originals.content import read_contents, unread_part
 from distimvh.index.rows.columns import count_live
 from distimvh.index.write.encode import file_ranges
-from distimvh.index.write.older_folders import OlderFolders
 from distimvh.locations import locate
+from distimvh.migrate.folders import BatchSplitter
 from distimvh.runners import Runner
 from distimvh.sources.base import Origin, Source
 from distimvh.sources.parts import fixed_prefix, for_each_file
@@ -68,7 +68,7 @@ class Folder:
         unread = for_each_file(unread_part, self._files)
         self._parts = [replace(part, items=own) for part, own in zip(unread, digests, strict=True)]
         self._listed = {_place(part.source) for part in self._parts}
-        self._older = OlderFolders(source, self._parts, items, runner)
+        self._splitter = BatchSplitter(source, self._parts, items, runner)
 
     def learn(self, numbers: Collection[int], contents: Collection[str]) -> None:
         for number, content in zip(numbers, contents, strict=True):
@@ -78,7 +78,7 @@ class Folder:
         return tuple(self._parts[number] for number in numbers)
 
     def compare(self, snapshot: Snapshot) -> Difference:
-        difference = Difference([], self._older.split(snapshot))
+        difference = Difference([], self._splitter.split(snapshot))
         related = self._related(snapshot, difference)
         claimed, doubtful = self._unchanged(related, snapshot)
         self._read_if_familiar(doubtful, related)
@@ -117,8 +117,7 @@ class Folder:
         clues: list[str | None] = [fixed_prefix(self._url)] if self._sync else []
         for own in self._parts:
             clues += [own.items, own.version] if own.items else [own.stamp]
-            if not own.items or snapshot.manifest.digests_from:
-                clues.append(_place(own.source)[0])
+            clues.append(_place(own.source)[0])
         return self._recorded(snapshot, difference, clues)
 
     def _unchanged(self, related: list[_Recorded], snapshot: Snapshot) -> tuple[set[int], list[int]]:

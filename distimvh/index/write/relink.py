@@ -7,8 +7,8 @@ from dataclasses import replace
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.originals.content import read_contents, unread_part
-from distimvh.index.originals.older_batches import parts_by_content
 from distimvh.index.write.transaction import Outcome, update
+from distimvh.migrate.parts import parts_in_folder
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
 from distimvh.storage.manifest import Batch, Manifest, Part
@@ -49,10 +49,10 @@ class _Offer:
         return result, n_rows
 
     def _holding_all(self, batch: Batch) -> tuple[Part, ...] | None:
-        """The parts of a batch whose rows are split among files in another way, or in none that it recorded."""
+        """Return new parts for a batch if this source holds all its rows, though not in the recorded files."""
         if batch.content == self._content:
             return (replace(self._parts[0], items=batch.items),) if len(self._parts) == 1 else self._parts
-        return parts_by_content(batch, self.source, self._runner) if self.source.is_folder and not batch.parts else None
+        return parts_in_folder(batch, self.source, self._runner)
 
 
 def _moved(part: Part, files: list[Part]) -> Part:

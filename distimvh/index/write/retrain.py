@@ -23,6 +23,7 @@ from distimvh.index.write.dropping import DroppedRowKeeper
 from distimvh.index.write.producer import WrittenSegment, choose_layout
 from distimvh.index.write.rebase import rows_lost
 from distimvh.index.write.transaction import Outcome, Update, update
+from distimvh.migrate.manifests import lacks_digests, with_all_digests
 from distimvh.sources.base import Source
 from distimvh.storage.manifest import Manifest, SegmentRef, Settings
 from distimvh.storage.models import store_model
@@ -64,7 +65,7 @@ class _Retraining:
         self.keeper = DroppedRowKeeper(transaction)
 
     def change(self, now: Snapshot) -> Manifest | None:
-        if now.manifest.settings == self.kind.settings and not now.manifest.digests_from:
+        if now.manifest.settings == self.kind.settings and not lacks_digests(now.manifest, 0):
             return None
         if self.seen:
             self.lost |= rows_lost(self.seen, now)
@@ -74,7 +75,7 @@ class _Retraining:
         refs = tuple(ref for ref, _ in self.written)
         n_rows, drift_scores = sum(ref.n_rows for ref in refs), drift_scores_of(segment for _, segment in self.written)
         manifest = replace(
-            self.keeper.applied_to(now.manifest, now, now.deleted),
+            with_all_digests(self.keeper.applied_to(now.manifest, now, now.deleted)),
             settings=self.kind.settings,
             segment_pages=(),
             latest_segments=refs,
@@ -88,7 +89,6 @@ class _Retraining:
             baseline=make_baseline(self.kind, drift_scores, n_rows, now.manifest.next_row),
             row_length=self.row_length,
             settled_row=refs[0].stop_row if refs else 0,
-            digests_from=0,
         )
         return self.calibration.applied_to(self.transaction.with_tombstones(manifest, added=self.lost))
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from distimvh.index.kinds import Kind
+from distimvh.index.originals.content import read_hashes
 from distimvh.index.rows.columns import count_live, is_stored
 from distimvh.index.rows.fingerprints import fingerprints, has_digests, stored_fingerprints
 from distimvh.index.write.encode import NewRows, file_ranges
@@ -94,11 +95,10 @@ class Rewrite:
 
     def _may_agree_by_chance(self, pairs: np.ndarray) -> bool:
         """Whether a changed row may have a deleted row's fingerprint. Without items, that is a digest or a code."""
-        manifest = self._snapshot.manifest
-        if manifest.settings.model is None:
+        if self._snapshot.manifest.settings.model is None:
             return False  # The code is the whole row.
         n_comparisons = int(np.count_nonzero(pairs == UNPAIRED)) * int(np.count_nonzero(~self._old.is_live))
-        return min(self._ranges)[0] < manifest.digests_from or n_comparisons > _SAFE_COMPARISONS
+        return not has_digests(self._snapshot, min(self._ranges)[0]) or n_comparisons > _SAFE_COMPARISONS
 
     def _pair_unknown(self, pairs: np.ndarray, files: Sequence[tuple[int, int]]) -> None:
         is_known = self._old.is_known
@@ -106,9 +106,8 @@ class Rewrite:
         n_placed = pair_by_place(pairs, np.array([0, *(stop for _, stop in files)]), ~is_known, edges)
         if n_placed or (pairs == UNPAIRED).any():
             log.warning(
-                "%s has no fingerprints of %s rows that were deleted from the files it replaces, as after a compaction "
-                "by an earlier release; %s stay deleted by their place between unchanged rows, and any others that the "
-                "files still hold are added again",
+                "%s has no fingerprints of %s rows that were deleted from the files it replaces; %s stay deleted by "
+                "their place between unchanged rows, and any others that the files still hold are added again",
                 self._snapshot.root,
                 f"{np.count_nonzero(~is_known):,}",
                 f"{n_placed:,}",
@@ -146,8 +145,5 @@ def _read_old_rows(snapshot: Snapshot, start: int, stop: int) -> _OldRows:
 
 def _read_new_rows(kind: Kind | None, source: Source, items: "ItemTable | None", start: int, stop: int) -> np.ndarray:
     """Return the fingerprints of a range of a source's rows: by their codes in `kind`, or else by their digests."""
-    if kind:
-        vectors = kind.encode(source, start, stop)[0]["codes"]
-    else:
-        vectors = digests_of(np.concatenate([source.check_block(*block) for block in source.blocks(start, stop)]))
+    vectors = kind.encode(source, start, stop)[0]["codes"] if kind else digests_of(read_hashes(source, start, stop))
     return fingerprints(vectors, None if items is None else items.read())

@@ -12,7 +12,8 @@ from distimvh.index.kinds.storage import Storage, Workspace
 from distimvh.index.write.drift import Drift
 from distimvh.index.write.producer import Producer, SegmentPlan, WrittenSegment, write_shard
 from distimvh.locations import Location
-from distimvh.progress import log, phase
+from distimvh.migrate.manifests import warn_of_upgrade
+from distimvh.progress import phase
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
 from distimvh.storage.checked_json import NEWEST_FORMAT
@@ -105,11 +106,12 @@ class Transaction:
 
         It returns None if there is nothing left to do, and this then returns False.
         """
-        upgrades, flushed = False, set[str]()
+        replaced: Manifest | None = None
+        flushed = set[str]()
 
         def stored(base: Manifest | None) -> Manifest | None:
-            nonlocal upgrades
-            upgrades = base is not None and base.format < NEWEST_FORMAT
+            nonlocal replaced
+            replaced = base
             self.newest_epoch = base.epoch if base else 0
             proposed = change(base)
             if proposed is None:
@@ -125,8 +127,8 @@ class Transaction:
         with suppress(StorageError):  # A vacuum will free them.
             for path in self._spent:
                 (self.root / path).delete()
-        if changed and upgrades:
-            log.warning("%s now has format %d; all who read it must upgrade distimvh", self.root, NEWEST_FORMAT)
+        if changed:
+            warn_of_upgrade(self.root, replaced)
         return changed
 
     def _in_newest_format(self, manifest: Manifest) -> Manifest:

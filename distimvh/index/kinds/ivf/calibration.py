@@ -1,11 +1,11 @@
 """What an index of `nearest` has measured of itself: how far to probe for a recall, and how well its codes rank."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
+from functools import partial
 
 import numpy as np
 
 from distimvh.storage.files import load_checked
-from distimvh.storage.format_1 import code_recalls_of_curve
 from distimvh.storage.snapshot import Snapshot
 
 FIRST_PROBES = (1, 2, 4, 8)
@@ -65,7 +65,7 @@ class Calibration:
 
     @property
     def has_thresholds(self) -> bool:
-        """False for a small index, and for one that only an earlier release has measured."""
+        """Whether the probe thresholds were measured. A small index has none, nor has a provisional calibration."""
         return bool(self.first_recalls.any())
 
     def code_recall(self, k: int) -> float:
@@ -76,8 +76,4 @@ class Calibration:
 def load_calibration(snapshot: Snapshot) -> Calibration | None:
     if (ref := snapshot.manifest.calibration) is None:
         return None
-    return load_checked(snapshot.root / ref.path, ref.digest, Calibration.parse if ref.has_thresholds else _of_curve)
-
-
-def _of_curve(data: np.ndarray) -> Calibration:
-    return replace(Calibration.blank(np.empty(0)), code_recalls=code_recalls_of_curve(data))
+    return load_checked(snapshot.root / ref.path, ref.digest, partial(ref.decode, Calibration))

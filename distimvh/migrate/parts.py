@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from distimvh.errors import InputError
 from distimvh.index.kinds import Kind
-from distimvh.index.originals.content import read_content, read_contents, unread_part
+from distimvh.index.originals.content import read_content, unread_part
 from distimvh.index.rows.columns import by_shard
+from distimvh.migrate.proof import read_folder
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
 from distimvh.storage.manifest import Batch, Part
@@ -23,6 +23,7 @@ _PROBES = 16
 
 
 def _likely_subsets(batch: Batch, folder: Source) -> Iterator[Source]:
+    """Yield the oldest files of a folder, and then the first by name, if they have as many rows as the batch."""
     files = folder.files()
     by_name = list(range(len(files)))
     by_age = sorted(by_name, key=lambda number: max(stat.modified for stat in files[number].listing().values()))
@@ -34,30 +35,33 @@ def _likely_subsets(batch: Batch, folder: Source) -> Iterator[Source]:
             yield folder.only(chosen)
 
 
-def parts_by_content(batch: Batch, folder: Source, runner: Runner) -> tuple[Part, ...] | None:
-    """The batch's files in a folder, found by reading them. None unless all of them are there."""
+def whole_part(batch: Batch) -> Part:
+    """Return the one part of a batch that came from a single file or array."""
+    return Part(batch.n_rows, batch.content, batch.items, batch.source, batch.stamp)
+
+
+def parts_in_folder(batch: Batch, folder: Source, runner: Runner) -> tuple[Part, ...] | None:
+    """For a batch that recorded no parts, read a folder to find its files. Return None unless all of them are there."""
+    if batch.parts or not folder.is_folder:
+        return None
     for subset in _likely_subsets(batch, folder):
         parts = [unread_part(file) for file in subset.files()]
-        contents = read_contents(subset, runner)
+        contents = read_folder(subset, runner)
         if contents.whole == batch.content:
             return tuple(replace(part, content=content) for part, content in zip(parts, contents.files, strict=True))
     return None
 
 
-def parts_by_stamp(batch: Batch, source: Source, runner: Runner) -> tuple[Part, ...]:
-    """The batch's files, for a search: they are read only if their sizes and times do not tell."""
-    if not source.is_folder:
-        return (Part(batch.n_rows, batch.content, batch.items, batch.source, batch.stamp),)
-    for subset in _likely_subsets(batch, source):
+def parts_by_stamp(batch: Batch, folder: Source) -> tuple[Part, ...] | None:
+    """Return the batch's files, without their contents, if they still have the recorded sizes and times."""
+    for subset in _likely_subsets(batch, folder):
         if subset.stamp() == batch.stamp:
             return tuple(map(unread_part, subset.files()))
-    if parts := parts_by_content(batch, source, runner):
-        return parts
-    raise InputError(f"files in {source.name} have changed since it was indexed")
+    return None
 
 
 def parts_by_codes(batch: Batch, folder: Source, snapshot: Snapshot, kind: Kind, runner: Runner) -> tuple[Part, ...]:
-    """The files whose codes the batch holds, and a part without a source for each stretch of rows between them."""
+    """Return the files whose codes the batch holds, and a part without a source for the rows between them."""
     stored, codes = _stored_codes(batch, snapshot)
     is_free, found, following = np.ones(batch.n_rows, bool), {}, 0
 

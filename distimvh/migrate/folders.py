@@ -1,6 +1,5 @@
 """Giving parts to the batches of format 1 that an added folder may share files with."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -8,25 +7,25 @@ import numpy as np
 
 from distimvh.errors import InputError, NotFoundError
 from distimvh.index.kinds import kind_of
-from distimvh.index.originals.older_batches import parts_by_codes, parts_by_content
 from distimvh.index.originals.original import reopen
 from distimvh.index.rows.columns import live_between
 from distimvh.index.write.encode import file_ranges
+from distimvh.migrate.parts import parts_by_codes, parts_in_folder, whole_part
 from distimvh.runners import Runner
 from distimvh.sources.base import Origin, Source
 from distimvh.sources.parts import fixed_prefix
-from distimvh.storage.format_1 import WITHOUT_PARTS
 from distimvh.storage.manifest import Batch, Part
 from distimvh.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from distimvh.index.write.new_items import NewItems
 
+_WITHOUT_PARTS = '"parts":[]'  # In the JSON of a batch of format 1, until its parts are found.
 _COMPARED_ITEMS = 1 << 16  # Of each part. Format 1 has one digest for a whole folder's.
 
 
-class OlderFolders:
-    """`offered` describes each file of the folder that is being added."""
+class BatchSplitter:
+    """Splits batches into parts, to compare them with an added folder. `offered` has a part for each of its files."""
 
     def __init__(self, source: Source, offered: list[Part], items: "NewItems | None", runner: Runner) -> None:
         assert source.origin
@@ -36,9 +35,9 @@ class OlderFolders:
         self._done: dict[Batch, Batch] = {}
 
     def split(self, snapshot: Snapshot) -> dict[int, Batch]:
-        """The older batches that may share files with the folder, each with its parts, by first row."""
+        """Return, by first row, the batches without parts that may share files with the folder, now with parts."""
         found = {}
-        for batch in snapshot.batches.mentioning([WITHOUT_PARTS]):
+        for batch in snapshot.batches.mentioning([_WITHOUT_PARTS]):
             if not batch.parts and batch.source and self._overlaps(batch.source):
                 if batch not in self._done:
                     self._done[batch] = replace(batch, parts=self._parts(batch, batch.source, snapshot))
@@ -50,12 +49,15 @@ class OlderFolders:
         return ours.startswith(theirs) or theirs.startswith(ours)
 
     def _parts(self, batch: Batch, origin: Origin, snapshot: Snapshot) -> tuple[Part, ...]:
-        source = self._source if origin == self._origin else None
-        with suppress(NotFoundError, InputError):
-            source = reopen(origin, snapshot.manifest.settings) if source is None else source
+        """Find a batch's files by their content, or where some have gone, by their codes."""
+        source: Source | None
+        try:
+            source = reopen(origin, snapshot.manifest.settings)  # With the options that the batch was read with.
+        except (NotFoundError, InputError):
+            source = self._source if origin == self._origin else None
         if source is None or not source.is_folder:
-            return (Part(batch.n_rows, batch.content, batch.items, origin, batch.stamp),)
-        parts = parts_by_content(batch, source, self._runner)
+            return (whole_part(batch),)
+        parts = parts_in_folder(batch, source, self._runner)
         parts = parts or parts_by_codes(batch, source, snapshot, kind_of(snapshot), self._runner)
         placed = replace(batch, parts=parts).placed_parts()
         return tuple(
@@ -63,7 +65,7 @@ class OlderFolders:
         )
 
     def _with_items(self, row: int, part: Part, snapshot: Snapshot) -> Part:
-        """It takes the digest of the items that its file has now, if those are what the index holds."""
+        """Return the part with the digest of the items that its file has now, if the index holds those items."""
         if self._items is None or part.source not in self._offered:
             return part
         from distimvh.index.rows.fetch import fetch_items, item_schema
