@@ -47,7 +47,7 @@ class DriftScorer:
         self._span = _span_of(encoder) if self._anchors is None else None
         self.nbytes = sum(array.nbytes for array in vars(encoder).values() if isinstance(array, np.ndarray))
 
-    def misfits(self, rows: np.ndarray) -> np.ndarray:
+    def score(self, rows: np.ndarray) -> np.ndarray:
         """Return the drift scores of `rows`: float32, (n, N_COLUMNS)."""
         with np.errstate(all="ignore"):
             prepared = self._prepared(np.ascontiguousarray(rows, np.float32))
@@ -112,13 +112,13 @@ class _ResidualScorer(DriftScorer):
         self._quantiser, self._encoder, self._anchors = quantiser, quantiser, quantiser.anchors  # type: ignore[assignment]
         self.nbytes = 0
 
-    def misfits(self, rows: np.ndarray) -> np.ndarray:
+    def score(self, rows: np.ndarray) -> np.ndarray:
         points, anchors = self._quantiser.points_and_anchors(*rotate(self._quantiser.frame, rows)[1:])
         losses, zeros = estimates_of(anchors.best_keys(points, 2) >> ROW_BITS), np.zeros(len(rows), np.float32)
         return np.nan_to_num(np.column_stack([_squares(points), losses[:, 0], zeros, zeros, losses[:, 1]])).clip(0)
 
 
-def make_gauge(encoder: Encoder | Quantiser) -> DriftScorer:
+def make_scorer(encoder: Encoder | Quantiser) -> DriftScorer:
     return _ResidualScorer(encoder) if isinstance(encoder, Quantiser) else DriftScorer(encoder)
 
 

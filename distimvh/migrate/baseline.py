@@ -31,6 +31,6 @@ def baseline_of(handle: Handle, snapshot: Snapshot) -> Baseline | None:
             runs = spread_rows(0, n_rows, _RUNS / n_rows)
             rows = np.unique(runs[:, None] + np.arange(BASELINE_ROWS // _RUNS))
         rows = rows[(rows < n_rows) & is_live(snapshot, rows)]
-        return make_baseline(kind, scorer_of(kind).misfits(vectors.take(rows)), n_rows, n_rows) if len(rows) else None
+        return make_baseline(kind, scorer_of(kind).score(vectors.take(rows)), n_rows, n_rows) if len(rows) else None
     except (DistimvhError, OSError):
         return None

@@ -59,7 +59,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Baseline:
-    """How the model fitted the rows before `stop_row`: a limit for each measure of `encoding.misfit`."""
+    """How the model fitted the rows before `stop_row`: a limit for each measure of `encoding.drift_scores`."""
 
     limits: tuple[float, ...]
     stop_row: int

@@ -41,7 +41,7 @@ class CloseCallTest(ABC):
     depth: int
 
     @abstractmethod
-    def doubtful(self, found: Candidates) -> np.ndarray:
+    def close_calls(self, found: Candidates) -> np.ndarray:
         """The numbers of the queries to re-rank."""
 
     @abstractmethod

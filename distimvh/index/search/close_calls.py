@@ -49,7 +49,7 @@ class CloseCalls(ABC):
 
         If the source has changed or gone, `found` is returned as it is.
         """
-        if not len(numbers := self.test.doubtful(found)):
+        if not len(numbers := self.test.close_calls(found)):
             return found
         if self.vectors is None:
             raise HeldByDriverError

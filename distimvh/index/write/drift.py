@@ -34,15 +34,15 @@ class Drift:
     advice: str
 
 
-def make_baseline(kind: Kind, misfits: np.ndarray, n_rows: int, stop_row: int) -> Baseline | None:
-    """From the misfits of a sample of `n_rows` rows. None if they are too few."""
-    return Baseline(scorer_of(kind).limits(misfits, n_rows), stop_row) if len(misfits) >= FEWEST_ROWS else None
+def make_baseline(kind: Kind, scores: np.ndarray, n_rows: int, stop_row: int) -> Baseline | None:
+    """From the drift scores of a sample of `n_rows` rows. None if they are too few."""
+    return Baseline(scorer_of(kind).limits(scores, n_rows), stop_row) if len(scores) >= FEWEST_ROWS else None
 
 
-def count_fit(misfits: np.ndarray, baseline: Baseline | None) -> Fit | None:
-    if baseline is None or not len(misfits):
+def count_fit(scores: np.ndarray, baseline: Baseline | None) -> Fit | None:
+    if baseline is None or not len(scores):
         return None
-    return Fit(len(misfits), tuple((misfits[:, :N_MEASURES] > np.array(baseline.limits)).sum(axis=0).tolist()))
+    return Fit(len(scores), tuple((scores[:, :N_MEASURES] > np.array(baseline.limits)).sum(axis=0).tolist()))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Measuring how the model fits a few rows of each shard, while they are in memory to be encoded.
 
-The misfits travel in the shards' receipts, so that no source is read for them and a resumed job has them all.
+The drift scores travel in the shards' receipts, so that no source is read for them and a resumed job has them all.
 """
 
 from base64 import b64decode, b64encode
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from distimvh.cache import CACHE
-from distimvh.encoding.drift_scores import N_COLUMNS, DriftScorer, make_gauge
+from distimvh.encoding.drift_scores import N_COLUMNS, DriftScorer, make_scorer
 from distimvh.errors import InputError
 from distimvh.index.kinds import Kind
 from distimvh.index.write.producer import WrittenSegment
@@ -19,7 +19,7 @@ BASELINE_ROWS, ADDED_ROWS = 1024, 256  # How many are measured of a build or a r
 
 
 def scorer_of(kind: Kind) -> DriftScorer:
-    return CACHE.get(("gauge", kind.settings.model, kind.settings.view), lambda: make_gauge(kind.encoder()))
+    return CACHE.get(("drift scorer", kind.settings.model, kind.settings.view), lambda: make_scorer(kind.encoder()))
 
 
 def spread_rows(start: int, stop: int, share: float) -> np.ndarray:
@@ -30,10 +30,10 @@ def spread_rows(start: int, stop: int, share: float) -> np.ndarray:
 
 
 def measure(kind: Kind, blocks: list[np.ndarray]) -> str:
-    """The misfits of some rows, as a receipt holds them."""
+    """The drift scores of some rows, as a receipt holds them."""
     if not blocks:
         return ""
-    return b64encode(scorer_of(kind).misfits(np.concatenate(blocks)).astype("<f4").tobytes()).decode()
+    return b64encode(scorer_of(kind).score(np.concatenate(blocks)).astype("<f4").tobytes()).decode()
 
 
 def drift_scores_of(segments: Iterable[WrittenSegment]) -> np.ndarray:

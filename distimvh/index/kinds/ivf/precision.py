@@ -76,7 +76,7 @@ class EstimateTest(CloseCallTest):
     is_strict: bool
     is_product: bool
 
-    def doubtful(self, found: Candidates) -> np.ndarray:
+    def close_calls(self, found: Candidates) -> np.ndarray:
         if found.errors is None or not len(has_more := np.flatnonzero(found.counts > self.k)):
             return np.empty(0, np.int64)
         estimates, errors = found.grid(estimates_of(found.scores), np.inf)[has_more], found.errors[has_more]
