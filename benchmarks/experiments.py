@@ -258,14 +258,15 @@ def controls(page: Page) -> None:
         rows.append({"bits": n_bits, "itq": recall(found[0], truth), "FAISS": recall(found[1], truth)})
     page.table(rows)
 
-    best = tune(texmex("base"), 0.9).best
+    best = tune(texmex("base"), 0.9, methods=("itq", "imh-cells")).best
     index = Index.build(
         texmex("base"), page.work / "tuned", train(texmex("base"), best.method, best.n_bits), overwrite=True
     )
     fresh = recall(index.search(queries, 10, rerank=best.rerank, probes=best.probes).rows, truth)
     settings = f"`{best.method}`, {best.n_bits} bits, probes={best.probes}, rerank={best.rerank}"
     page.say(
-        f"`tune` for a recall@10 of 0.9 on the SIFT corpus chose {settings}.\nOn fresh queries that gave {fresh:.3f}."
+        f"`tune` for a recall@10 of 0.9 on the SIFT corpus, among `itq` and `imh-cells`, chose {settings}.\n"
+        f"On fresh queries that gave {fresh:.3f}."
     )
 
 

@@ -91,13 +91,13 @@ class Index:
         model = None if model is None else as_model(model)
         vectors = first_vectors(source, items, model, view)
         if model is None:
-            from distimvh.hashers.methods import NEAREST
+            from distimvh.hashers.methods import DEFAULT_METHOD
             from distimvh.workflows.train import draw_sample, train_for_index
 
             root.check_commits()
             training = draw_sample(
                 vectors,
-                method or NEAREST,
+                method or DEFAULT_METHOD,
                 n_bits=n_bits,
                 labels=labels,
                 sample=sample,
@@ -303,15 +303,17 @@ class Index:
         return pipeline.gather(plan_nearest(self._handle, request, k, per=per))
 
     @overload
-    def within(self, queries: Any = None, radius: int = 2, *, output: None = None, **options: Any) -> Matches: ...
+    def within(
+        self, queries: Any = None, radius: int | None = None, *, output: None = None, **options: Any
+    ) -> Matches: ...
     @overload
-    def within(self, queries: Any = None, radius: int = 2, *, output: PathLike, **options: Any) -> None: ...
+    def within(self, queries: Any = None, radius: int | None = None, *, output: PathLike, **options: Any) -> None: ...
 
     @obeys_own_deadline  # type: ignore[misc]
     def within(
         self,
         queries: Any = None,
-        radius: int = 2,
+        radius: int | None = None,
         *,
         max_distance: float | None = None,
         recall: float | None = None,
@@ -326,14 +328,15 @@ class Index:
         output: PathLike | None = None,
         overwrite: bool = False,
     ) -> Matches | None:
-        """Every row at Hamming distance `radius` or less. More than `max_matches` in all is an error.
+        """Every row at Hamming distance `radius` (by default 2) or less. More than `max_matches` in all is an error.
 
-        For nearest, `max_distance` takes its place. Distances are confirmed in the source, so a row may be missed but
-        none is too far; without the source they are estimates. `recall` is the share of the pairs to find, by default
-        0.99. The other options are as in `search`. An index without a model takes `queries` as codes too. With
+        For nearest, give `max_distance` and no `radius`. Distances are confirmed in the source, so a row may be missed
+        but none is too far; without the source they are estimates. `recall` is the share of the pairs to find, by
+        default 0.99. The other options are as in `search`. An index without a model takes `queries` as codes too. With
         `output`, `max_matches` holds for each batch.
         """
         request = _request(self._lookup_queries(view, queries, ids, rows, codes), view, where, columns, query_items)
+        radius = _checked_radius(radius, max_distance)
         plan = self._plan_lookup(request, radius, max_distance, recall, max_matches)
         if output is None:
             return pipeline.gather_matches(plan, max_matches)
@@ -346,7 +349,7 @@ class Index:
     def iter_within(
         self,
         queries: Any = None,
-        radius: int = 2,
+        radius: int | None = None,
         *,
         max_distance: float | None = None,
         recall: float | None = None,
@@ -361,6 +364,7 @@ class Index:
     ) -> Iterator[Matches]:
         """Yield the matches of `within` a batch of queries at a time. `max_matches` holds for each batch."""
         request = _request(self._lookup_queries(view, queries, ids, rows, codes), view, where, columns, query_items)
+        radius = _checked_radius(radius, max_distance)
         return pipeline.run(self._plan_lookup(request, radius, max_distance, recall, max_matches))
 
     @overload
@@ -588,3 +592,12 @@ def _request(queries: Source | np.ndarray, view: str | None, where: Any, columns
 
 def _given(**arguments: Any) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _checked_radius(radius: int | None, max_distance: float | None) -> int:
+    """Return the Hamming radius of a lookup, 2 by default. Refuse one that is given beside `max_distance`."""
+    if radius is None:
+        return 2
+    if max_distance is not None:
+        raise InputError(f"give one of radius= and max_distance=, not both; got {radius!r} and {max_distance!r}")
+    return radius

@@ -7,6 +7,7 @@ import pytest
 from helpers import python
 
 import distimvh
+from distimvh.hashers.methods import METHODS
 
 # In each table, a part may import only those on later lines.
 LAYERS = {
@@ -77,11 +78,75 @@ def test_no_files_import_each_other_in_a_circle():
     assert len(list(TopologicalSorter(graph).static_order())) == len(FILES)
 
 
-def test_only_the_spaces_ask_which_kind_an_index_is():
-    users = ("distimvh.index.", "distimvh.api", "distimvh.cli.", "distimvh.storage.", "distimvh.workflows.")
-    for module, file in FILES.items():
-        if module.startswith(users) and not module.startswith("distimvh.index.kinds."):
-            assert not re.search(r'\bn_cells|CellsKind|HammingKind|== "(imh-)?cells"', file.read_text()), module
+# The kinds themselves, what upgrades their files, and the training, encoding and kernels that serve each of them.
+MAY_KNOW_A_KIND = tuple(f"distimvh.{name}." for name in ("index.kinds", "migrate", "hashers", "encoding", "kernels"))
+KIND_MODULES = re.compile(
+    r"distimvh\.(index\.kinds\.(ivf|cells|hamming|partitioned)|kernels\.(ivf|cells)"
+    r"|encoding\.(quantiser|centroids|probing)|hashers\.(nearest|imh\.cells))\b"
+)
+KIND_IDENTIFIERS = re.compile(
+    r"(?i:layer|by_cell|(cell|list)_?file|record_bytes)|(coder|quantiser)\W+(n_cells|features)|\wKind$"
+)
+KIND_FILES = re.compile(r"cells/|layer\.json|^records$")
+KIND_NAMES = {*METHODS, "ivf", "cells", "offsets"}
+
+
+def knowledge_of_kinds(file):
+    """What a file imports from a kind, the names that it has for a kind's storage, and its tests of a method's name."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        match node:
+            case ast.Import() | ast.ImportFrom():
+                package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from filter(KIND_MODULES.match, (package + name.name for name in node.names))
+            case ast.Constant(value=str(text)) if KIND_FILES.search(text):
+                yield text
+            case ast.Compare() | ast.MatchValue() if any(map(is_kind_name, compared_values(node))):
+                yield ast.unparse(node)
+            case ast.Attribute() if KIND_IDENTIFIERS.search(ast.unparse(node)):
+                yield node.attr
+        for name in (getattr(node, field, None) for field in ("id", "name", "arg")):
+            if isinstance(name, str) and KIND_IDENTIFIERS.search(name):
+                yield name
+
+
+def compared_values(node):
+    if isinstance(node, ast.MatchValue):
+        return [node.value]
+    is_lookup = isinstance(node.ops[0], ast.In | ast.NotIn) and not hasattr(node.comparators[0], "elts")
+    operands = [] if is_lookup else [node.left, *node.comparators]  # Such as a column's name among a shard's files.
+    return [value for operand in operands for value in getattr(operand, "elts", [operand])]
+
+
+def is_kind_name(node):
+    if isinstance(node, ast.Constant):
+        return node.value in KIND_NAMES
+    return ast.unparse(node).rpartition(".")[2] in ("DEFAULT_METHOD", "NEAREST")
+
+
+def test_only_the_kinds_know_how_a_kind_is_stored():
+    outside = {module: file for module, file in FILES.items() if not module.startswith(MAY_KNOW_A_KIND)}
+    knowing = {module: found for module, file in outside.items() if (found := set(knowledge_of_kinds(file)))}
+    assert not knowing, f"{len(knowing)} files: {knowing}"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from distimvh.index.kinds.ivf.storage import layers",
+        "from distimvh.index.kinds import cells",
+        "isinstance(kind, IvfKind)",
+        "snapshot.layers",
+        "kind.encoder().n_cells",
+        "root / f'cells/{name}'",
+        "columns.pop('records')",
+        "model.method != DEFAULT_METHOD",
+        "method in ('itq', 'imh-cells')",
+        "match method:\n case 'nearest': pass",
+    ],
+)
+def test_knowledge_of_a_kind_is_noticed(code, tmp_path):
+    (tmp_path / "module.py").write_text(code)
+    assert list(knowledge_of_kinds(tmp_path / "module.py"))
 
 
 def test_every_public_name_resolves():

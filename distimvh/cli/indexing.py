@@ -9,7 +9,7 @@ from distimvh.cli import options
 from distimvh.cli.display import Report, outline
 from distimvh.cli.options import SHARE, Compute, Reading, TrainingOptions
 from distimvh.errors import InputError
-from distimvh.hashers.methods import METHODS, NEAREST
+from distimvh.hashers.methods import DEFAULT_METHOD, METHODS
 
 if TYPE_CHECKING:
     from distimvh.api import Index
@@ -57,7 +57,7 @@ def build(
     model, method, packed, view, metric = map(chosen.pop, ("model", "method", "packed", "view", "metric"))
     if bool(model) + bool(method) + packed > 1:
         raise click.UsageError("give only one of --model, --method and --packed")
-    trained = None if model or packed else method or NEAREST
+    trained = None if model or packed else method or DEFAULT_METHOD
     if not trained and (training.sample or training.labels or training.params or (training.bits and model)):
         raise click.UsageError("--bits, --sample, --labels and --set go with --method")
     from distimvh.api import Index

@@ -12,7 +12,7 @@ from distimvh.cli.display import Report
 @options.reported
 def warm(report: Report) -> None:
     """Compile every kernel now, so that no later command has to."""
-    from distimvh.workflows.warm import warm
+    from distimvh.index.kinds.warm import warm
 
     result = warm()
     summary = f"{result.folder}: holds all {result.kernels} kernels; compiled {result.compiled} now"

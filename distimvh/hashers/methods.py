@@ -5,7 +5,7 @@ from typing import Any
 
 from distimvh.errors import InputError
 
-NEAREST = "nearest"  # What a build uses when it is given no method.
+DEFAULT_METHOD = "nearest"  # What a build uses when it is given no method.
 
 # Name → module, class and settings. A module is imported when its method is asked for.
 METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {

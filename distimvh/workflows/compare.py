@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import product
 from typing import Any
@@ -14,7 +14,8 @@ from distimvh.digests import digest_bytes, digest_json
 from distimvh.encoding.model import ONLY_VIEW
 from distimvh.errors import InputError, NotFoundError
 from distimvh.hashers.base import MultiViewHasher, aligned_views, one_of
-from distimvh.hashers.methods import METHODS, NEAREST, make_hasher
+from distimvh.hashers.methods import METHODS, make_hasher
+from distimvh.index.kinds import kind_of_method
 from distimvh.index.originals.content import read_content
 from distimvh.index.search.exact import exact_neighbors
 from distimvh.kernels.rerank import METRICS
@@ -37,8 +38,8 @@ def listed(values: Any) -> list[Any]:
 
 
 def _suitable(experiment: Experiment) -> list[str]:
-    """`nearest` runs only when named, since its codes are far longer than the others'."""
-    hashers = {name: make_hasher(name) for name in METHODS if name != NEAREST}
+    """Return the methods that suit the data. A method with far longer codes than the rest runs only when named."""
+    hashers = {name: make_hasher(name) for name in METHODS if not kind_of_method(name).has_long_codes}
     return [
         name
         for name, hasher in hashers.items()
@@ -112,7 +113,7 @@ def _run(experiment: Experiment, trials: list[Trial], runner: Runner, output: Lo
     runner.check_reach([file for view in experiment.views.values() for file in view.some_files()])
     with (
         phase("compare", len(pending), "runs") as advance,
-        nullcontext() if not runner.shares_memory else threadpool_limits(1),
+        threadpool_limits(1),  # Runs on threads share this process's cores.
     ):
         runner.run(run_trial, [(experiment, trials[n], neighbors[trials[n].seed]) for n in pending], done=keep)
     return [runs[number] for number in range(len(trials))]

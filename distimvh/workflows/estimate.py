@@ -38,7 +38,7 @@ def estimate_build(
     existing(root)  # Refuses a folder that is not an index.
     if method:
         settings = Settings(n_bits or make_hasher(method)._default_bits(source.dim), None, None, None)
-        kind = kind_of_method(root, settings, method)
+        kind = kind_of_method(method)(root, settings)
     else:
         settings = choose_settings(source, model, view, metric)
         kind = make_kind(root, settings, model)

@@ -6,8 +6,8 @@ import numpy as np
 
 from distimvh.encoding.model import Model, as_model
 from distimvh.errors import InputError
-from distimvh.hashers.methods import NEAREST
 from distimvh.index.handle import Handle
+from distimvh.index.kinds import kind_of_method
 from distimvh.index.originals.reading import index_dimensions
 from distimvh.index.rows.eligible import nth_rows
 from distimvh.index.write.retrain import retrain
@@ -55,7 +55,7 @@ def _train(handle: Handle, given: dict[str, Any]) -> Model:
     method, labels, sample = params.pop("method", old.method), params.pop("labels", None), params.pop("sample", None)
     kept = dict(old.params) if method == old.method else {}
     kept.pop("n_bits", None)
-    old_bits = old.n_bits if (method == NEAREST) == (old.method == NEAREST) else None  # Its codes are far longer.
+    old_bits = old.n_bits if kind_of_method(method).has_long_codes == handle.kind.has_long_codes else None
     old_seed = kept.pop("random_state", None)
     n_bits, seed = params.pop("n_bits", old_bits), params.pop("seed", old_seed if type(old_seed) is int else 0)
     source = _LiveRows(handle)

@@ -12,8 +12,9 @@ import numpy as np
 from distimvh.encoding.model import ONLY_VIEW, Model
 from distimvh.errors import DistimvhError, InputError
 from distimvh.hashers.linalg import row_blocks, squared_distances, unit_rows
-from distimvh.hashers.methods import NEAREST, make_hasher
+from distimvh.hashers.methods import make_hasher
 from distimvh.index.handle import Handle
+from distimvh.index.kinds import kind_of_method
 from distimvh.index.kinds.base import GroundTruth
 from distimvh.index.rows.selection import Named
 from distimvh.index.write.build import build
@@ -108,7 +109,7 @@ def _indexed(experiment: Experiment, model: Model, split: Split, relevance: Rele
     source = experiment.views[ONLY_VIEW]
     queries = as_vectors(source.take(split.queries))
     truth = GroundTruth(queries, None, relevance, experiment.relevant, DEFAULT_KS, len(split.database))
-    metric = experiment.metric if model.method == NEAREST else "l2"  # Other codes rank alike in every metric.
+    metric = "l2" if kind_of_method(model.method).ranks_by_l2 else experiment.metric
     started = time.perf_counter()
     with _temporary_index(source, model, None, metric) as handle:
         speed = len(source) / (time.perf_counter() - started)

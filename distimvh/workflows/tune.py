@@ -12,8 +12,9 @@ import numpy as np
 from distimvh.errors import InputError
 from distimvh.hashers.base import one_of
 from distimvh.hashers.linalg import sample_rows
-from distimvh.hashers.methods import NEAREST
+from distimvh.hashers.methods import DEFAULT_METHOD
 from distimvh.index.handle import Handle
+from distimvh.index.kinds import kind_of_method
 from distimvh.index.kinds.lengths import LengthWarning
 from distimvh.index.search.exact import exact_neighbors
 from distimvh.index.search.pipeline import gather
@@ -33,7 +34,6 @@ from distimvh.workflows.compare import listed
 from distimvh.workflows.train import train
 
 _QUERIES = 1000
-_USUAL_BITS, _NEAREST_BITS_PER_VALUE = (128, 256, 512), (2, 4, 8)
 _SAME_SPEED = 1.05  # Timings this close are a tie, which the smaller index wins.
 _NO_REAL_QUERIES = (
     "No real queries were given, so this recall is that of rows held out of the corpus. Queries of another kind, such "
@@ -114,10 +114,8 @@ def _candidates(index: Handle, method: str, goal: _Goal) -> Iterator[Candidate]:
         deepest = rerank if met else deepest
 
 
-def _lengths(method: str, n_bits: int | Sequence[int], dim: int) -> list[int]:
-    if n_bits is _USUAL_BITS and str(method).lower() == NEAREST:
-        return [bits * dim for bits in _NEAREST_BITS_PER_VALUE]
-    return listed(n_bits)
+def _lengths(method: str, n_bits: int | Sequence[int] | None, dim: int) -> list[int]:
+    return kind_of_method(method).usual_bits(dim) if n_bits is None else listed(n_bits)
 
 
 def _commands(source: Source, best: Candidate, k: int, metric: str, seed: int) -> tuple[str, str]:
@@ -142,8 +140,8 @@ def tune(
     *,
     k: int = 10,
     queries: Any = None,
-    methods: str | Sequence[str] = ("itq", "imh-cells"),
-    n_bits: int | Sequence[int] = _USUAL_BITS,
+    methods: str | Sequence[str] = (DEFAULT_METHOD, "itq", "imh-cells"),
+    n_bits: int | Sequence[int] | None = None,
     metric: str = "l2",
     max_rerank: int = 10_000,
     seed: int = 0,
@@ -156,7 +154,7 @@ def tune(
 
     Without `queries`, 1,000 rows serve, each held out of its own search. Trial indexes are built in `scratch`, a
     temporary folder by default, which a cluster's workers must be able to reach. Unless `n_bits` is given, "nearest"
-    is tried at 2, 4 and 8 bits per dimension.
+    is tried at 2, 4 and 8 bits per dimension, and other methods at 128, 256 and 512 bits.
     """
     corpus, runner = as_vectors(source), make_runner(client, n_threads, deadline)
     recall = recall_target(recall)

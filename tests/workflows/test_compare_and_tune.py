@@ -91,9 +91,9 @@ def test_the_commands_that_tune_prints_reach_the_target_on_fresh_queries(tmp_pat
     X = blobs(6500, 24)[0]
     np.save("my corpus.npy", X[:6000])
     np.save("q.npy", X[6000:])
-    building, searching = map(
-        shlex.split, summary("tune", "my corpus.npy", "--recall", 0.8, "--bits", "32,64")["commands"]
-    )
+    tuning = summary("tune", "my corpus.npy", "--recall", 0.8, "--bits", "32,64")
+    assert {candidate["method"] for candidate in tuning["candidates"]} == {"nearest", "itq", "imh-cells"}
+    building, searching = map(shlex.split, tuning["commands"])
     run(*building[1:])
     run(*(word.replace("QUERIES", "q.npy") for word in searching[1:]), "-o", "hits.npz")
     truth = true_distances(X[:6000], X[6000:], "l2").argsort(axis=1)[:, :10]

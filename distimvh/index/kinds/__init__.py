@@ -38,6 +38,6 @@ def storage_of(snapshot: Snapshot) -> Storage:
     return (IvfKind if has_sidecars else HammingKind)(snapshot.root, manifest.settings).storage
 
 
-def kind_of_method(root: Location, settings: Settings, method: str) -> Kind:
-    """The space that a method's model will have, before it is trained. It can only tell its sizes."""
-    return _BY_METHOD.get(method.lower(), HammingKind)(root, settings)
+def kind_of_method(method: str) -> type[Kind]:
+    """Return the kind of index that a method's models give. The hasher refuses an unknown method."""
+    return _BY_METHOD.get(str(method).lower(), HammingKind)

@@ -74,6 +74,12 @@ class Kind(ABC):
     ranks_by_l2: ClassVar[bool] = False  # Whether a scan's scores estimate the Euclidean distance.
     batch_factor: ClassVar[int] = 1  # How much larger than usual its batches of queries are.
     decodes_rows: ClassVar[bool] = False  # Whether stored rows can be queries without their source.
+    has_long_codes: ClassVar[bool] = False  # Whether a code has bits for every dimension, and so is far longer.
+
+    @classmethod
+    def usual_bits(cls, dim: int) -> list[int]:
+        """Return the code lengths that `tune` tries for rows of `dim` dimensions."""
+        return [128, 256, 512]
 
     def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}  # A task loads the model for itself.

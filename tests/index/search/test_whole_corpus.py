@@ -133,6 +133,9 @@ def test_refusals(nearest, X, tmp_path, hasher):
         nearest.within(X, max_distance=-0.1)
     with pytest.raises(InputError, match="more than 5,000 matches"):
         nearest.within(X, max_distance=1e9, max_matches=5000)
+    for lookup, radius in [(nearest.within, 2), (nearest.iter_within, 0)]:
+        with pytest.raises(InputError, match="one of radius= and max_distance=, not both"):
+            lookup(X, radius, max_distance=1)
     with pytest.raises(InputError, match="needs an index of nearest"):
         Index.build(X, tmp_path / "itq", hasher).within(X, max_distance=1)
     with pytest.raises(InputError, match="3 rows, but there are 1,500 queries"):

@@ -42,6 +42,11 @@ class IvfKind(PartitionedKind):
     columns = ("cells",)  # The number of each row's list.
     batch_factor = 4  # A batch reads each list once, and sends each worker two tasks.
     decodes_rows = True
+    has_long_codes = True
+
+    @classmethod
+    def usual_bits(cls, dim: int) -> list[int]:
+        return [2 * dim, 4 * dim, 8 * dim]
 
     @property
     def storage(self) -> ListStorage:

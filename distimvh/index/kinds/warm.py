@@ -1,4 +1,4 @@
-"""Compiling every kernel ahead of its first use.
+"""Compiling the kernels of every kind of index, and the shared kernels, ahead of their first use.
 
 Each kernel is called on a few rows with each kind of state that it takes. Nothing else makes numba compile one again,
 since its wrapper settles the type and layout of every argument.
