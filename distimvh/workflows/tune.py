@@ -4,7 +4,7 @@ import shlex
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -80,7 +80,10 @@ class _Goal:
     max_rerank: int
 
     def search(self, index: Handle, k: int, **options: Any) -> np.ndarray:
-        return gather(plan_nearest(index, Request(as_vectors(self.queries)), k, **options)).rows
+        """Return each query's k hits: in the codes' order, unless `options` ask for re-ranking."""
+        plan = plan_nearest(index, Request(as_vectors(self.queries)), k, **options)
+        # Re-ranking close calls would move true neighbours forward, and make a shallow depth look enough.
+        return gather(replace(plan, close_calls=None)).rows
 
     def depth(self, index: Handle, deepest: int, **options: Any) -> tuple[int, float, bool]:
         """The least depth whose recall, less a standard error, meets the target; that recall; and whether it does."""

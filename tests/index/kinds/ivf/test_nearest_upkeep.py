@@ -234,3 +234,10 @@ def test_tune_tries_bits_that_suit_the_dimension():
     tuning = tune(X, 0.9, queries=Q, methods="nearest", metric="cosine")
     assert tuning.best.met and {each.n_bits for each in tuning.candidates} == {40, 80, 160}
     assert "--method nearest" in tuning.commands[0]
+
+
+def test_tune_states_the_recall_that_each_setting_gives(path, source):
+    index = Index.build(source, path, n_bits=30, seed=0)
+    for each in tune(source, 0.8, queries=Q, methods="nearest", n_bits=30).candidates:
+        hits = index.search(Q, rerank=each.rerank, probes=each.probes)
+        assert recall(hits, X, Q) == pytest.approx(each.recall, abs=0.02)
