@@ -1,4 +1,4 @@
-"""The radius lookup's tables. They are made when first needed, and again if they are lost or damaged."""
+"""The radius lookup's tables. A table is made when first needed, and again if its file is lost or damaged."""
 
 from contextlib import suppress
 
@@ -12,11 +12,12 @@ from distimvh.storage.segment import StoredShard
 
 
 def substring_table(shard: StoredShard, first: int, bits: int) -> Table:
+    """Return the table of a shard's codes by their `bits` bits from `first` on."""
     location = shard.root / f"derived/{shard.folder.name}/{shard.number}-{first}-{bits}"
     n_rows, origin = shard.record.n_rows, f"{shard.record.files['codes']} {first} {bits}".encode()
 
     def load() -> np.ndarray:
-        """The file is the table, then a digest that ties it to these codes."""
+        """Read or make the table. Its file ends in a digest that ties it to the shard's codes."""
         with suppress(NotFoundError, InputError):
             stored = location.view(0, table_bytes(n_rows) + 32)
             if digest_bytes(origin, stored[:-32]).encode() == stored[-32:].tobytes():

@@ -1,6 +1,6 @@
-"""The fingerprints of deleted rows that segments no longer hold: a file for each span of rows that has any.
+"""The fingerprints of deleted rows that segments no longer hold: a file for each span that has such rows.
 
-By them, a deleted row is still recognised in a rewritten source file after a compaction.
+A fingerprint lets a sync recognise a deleted row in a rewritten source file, even after a compaction.
 """
 
 import numpy as np

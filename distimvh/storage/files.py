@@ -13,10 +13,11 @@ from distimvh.storage.checked_json import damaged
 
 T = TypeVar("T")
 _REMEDY = "run `distimvh verify --repair`, or restore it from a copy"
-_verified: set[Hashable] = set()  # Outlives the cache, so that an index larger than it is hashed only once.
+_verified: set[Hashable] = set()  # Outlives the cache, so that even a larger index is hashed only once.
 
 
 def read_checked(location: Location, digest: str, trusted: bool = False) -> np.ndarray:
+    """Return a file's bytes, after checking their digest unless the file is `trusted`."""
     try:
         data = location.view(0, location.stat().size)
     except NotFoundError:
@@ -35,7 +36,7 @@ def mismatch(location: Location) -> Exception:
 
 
 def identity(location: Location, digest: str) -> Hashable:
-    """A cache key. A map shows later changes to its file, so a local key also holds the size and the time."""
+    """Return a file's cache key. A memory map shows later changes, so a local key also holds the size and time."""
     if not location.is_local:
         return location.url, digest
     try:
@@ -45,7 +46,7 @@ def identity(location: Location, digest: str) -> Hashable:
 
 
 def load_checked(location: Location, digest: str, parse: Callable[[np.ndarray], T], aspect: Hashable = None) -> T:
-    """`parse` of the file's bytes, cached. `aspect` tells apart several uses of one file."""
+    """Return `parse` of a file's checked bytes, cached. `aspect` tells apart several uses of one file."""
     key = identity(location, digest)
 
     def load() -> T:
@@ -60,6 +61,6 @@ def load_checked(location: Location, digest: str, parse: Callable[[np.ndarray], 
 
 
 def write_file(location: Location, *parts: object) -> str:
-    """Write a file and return its digest. It is durable once the transaction has flushed its folder."""
+    """Write a file and return its digest. The file is durable once the transaction has flushed its folder."""
     location.write(*parts, in_batch=True)
     return digest_bytes(*parts)

@@ -1,7 +1,7 @@
 """A segment's (id hash, row) pairs, ordered by hash.
 
-The hash's top bits choose a piece, which one task writes, and its next bits a bucket, so that a lookup reads only a few
-pages. A table is never changed: it may name rows that have since been dropped.
+A hash's top bits choose a piece of the table, which one task writes. Its next bits choose a bucket, so that a lookup
+reads only a few pages. A table never changes, so it may name rows that have since been dropped.
 """
 
 from dataclasses import dataclass
@@ -29,14 +29,14 @@ def hash_ids(ids: pa.Array) -> np.ndarray:
 
 
 def sorted_entries(hashes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The (hash, row) pairs in the order of their hashes. Equal hashes stay in the order given."""
+    """Return the (hash, row) pairs in the order of their hashes. Equal hashes stay in the order given."""
     entries, order = np.empty(len(hashes), ENTRY), np.argsort(hashes, kind="stable")
     entries["hash"], entries["row"] = hashes[order], rows[order]
     return entries
 
 
 def cuts_by_piece(hashes: np.ndarray, n_pieces: int) -> list[int]:
-    """Where each piece begins among ascending hashes, and their end. `n_pieces` is a power of two."""
+    """Return where each piece begins among ascending hashes, and the end. `n_pieces` is a power of two."""
     if n_pieces == 1:
         return [0, len(hashes)]
     firsts = np.array([piece * 2**64 // n_pieces for piece in range(n_pieces)], np.uint64)
@@ -63,16 +63,18 @@ def write_piece(folder: Location, piece: int, n_pieces: int, entries: np.ndarray
 
 @dataclass(frozen=True)
 class IdTable:
+    """The stored id table of the segment in `folder`."""
+
     folder: Location
-    files: dict[str, str]  # The segment's.
+    files: dict[str, str]  # The segment's `files`: digests by name.
 
     def look_up(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each (position in the ascending `hashes`, row) with an equal hash. The caller must still compare the ids."""
+        """Return the positions in the ascending `hashes` that match, and the rows. The caller compares the ids."""
         n_pieces = sum(name.startswith(_NAME) for name in self.files) // 2
         cuts, found = cuts_by_piece(hashes, n_pieces), [(np.empty(0, np.int64), np.empty(0, np.int64))]
         for piece in np.flatnonzero(np.diff(cuts)).tolist():
             table, wanted = self._open(_piece_name(piece, n_pieces)), hashes[cuts[piece] : cuts[piece + 1]]
-            if 2 * len(wanted) > table.n:  # Then it is less work to look the table's hashes up among these.
+            if 2 * len(wanted) > table.n:  # Then looking the table's hashes up among the wanted is less work.
                 positions, rows = _matches(wanted, flatten(table.take())[1].view(ENTRY))
                 found.append((cuts[piece] + positions, rows))
                 continue

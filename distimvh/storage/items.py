@@ -1,4 +1,4 @@
-"""A shard's items: ids in a ragged file, so that a search reads only its hits', and other columns in Parquet."""
+"""A shard's items: ids in a ragged file, so that a search reads only its hits' ids, and other columns in Parquet."""
 
 import base64
 from collections.abc import Hashable, Sequence
@@ -27,7 +27,7 @@ def parse_schema(text: str) -> pa.Schema:
 
 
 def write_items(folder: Location, number: int, items: pa.Table) -> dict[str, str]:
-    """Store a shard's items, and return the digest of each kind of file."""
+    """Store a shard's items, and return the digest of each file by its name in `Shard.files`."""
     ids, sums = shard_file(folder, "ids", number), shard_file(folder, f"ids{SUMS}", number)
     ids_digest, sums_digest = write_ragged(ids, sums, *flatten(items["id"].combine_chunks()))
     files = {"ids": ids_digest, f"ids{SUMS}": sums_digest}
@@ -41,7 +41,7 @@ def write_items(folder: Location, number: int, items: pa.Table) -> dict[str, str
 
 
 class _StoredColumns:
-    """Some of a shard's columns, each cached by itself. Those that are not cached are decoded together."""
+    """Reads some of a shard's item columns. Each is cached by itself; uncached columns are decoded together."""
 
     def __init__(self, shard: StoredShard, fields: Sequence[pa.Field]) -> None:
         self._shard, self._fields = shard, fields
@@ -73,7 +73,7 @@ class _StoredColumns:
         return set(self._file.schema_arrow.names) if "items" in self._shard.record.files else set()
 
     def _decode(self, field: pa.Field) -> pa.Array:
-        if field.name not in self._names:  # A later table has added it.
+        if field.name not in self._names:  # The column came with a later add.
             return pa.nulls(self._shard.record.n_rows, field.type)
         if field.name not in self._decoded:
             uncached = {each.name for each in self._fields if self._key_of(each) not in CACHE} | {field.name}
@@ -84,7 +84,7 @@ class _StoredColumns:
 
 
 def items_key(shard: StoredShard) -> Hashable:
-    """Names a shard's columns in a cache."""
+    """Return the key under which a shard's item columns are cached."""
     return identity(*shard.file("items")) if "items" in shard.record.files else ("no items", shard.record.n_rows)
 
 
@@ -93,7 +93,7 @@ def read_column(shard: StoredShard, field: pa.Field, positions: np.ndarray | Non
 
 
 def item_sizes(shard: StoredShard, fields: Sequence[pa.Field], positions: np.ndarray) -> np.ndarray:
-    """The bytes of these positions' values: exact for text, and the shard's mean for other types."""
+    """Return the bytes of the items at `positions`: exact for text, and the shard's mean for other types."""
     sizes, stored = np.zeros(len(positions), np.int64), _StoredColumns(shard, fields)
     for column in (stored.read(field, None) for field in fields):
         if column.type in (pa.large_string(), pa.large_binary()):

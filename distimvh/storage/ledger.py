@@ -1,7 +1,7 @@
-"""A list that grows with every add, stored so that a commit writes little of it.
+"""A list that grows with every add, stored so that a commit writes only a little of the list.
 
-The latest entries lie in the manifest. When they outgrow a few kB they move to a page of compressed JSON lines.
-A new page takes in any page before it that is no larger, so there are few pages, and an entry is rewritten few times.
+The latest entries lie in the manifest. When they outgrow a few kB they move to a page of compressed JSON lines. A new
+page absorbs any earlier page that is no larger, so there are few pages, and an entry is rewritten few times.
 """
 
 import json
@@ -27,14 +27,16 @@ def page_path(page: Page) -> str:
 
 
 def beginning(text: str) -> str:
-    """The fragment of JSON that any string which begins with `text` has."""
+    """Return the fragment of JSON that starts every string which begins with `text`."""
     return json.dumps(text)[:-1]
 
 
 @dataclass(frozen=True)
 class Ledger(Generic[T]):
+    """The entries of one of a manifest's lists: first the entries in `pages`, and then the `latest`."""
+
     root: Location
-    kind: type[T]
+    entry_type: type[T]
     pages: tuple[Page, ...]
     latest: tuple[T, ...]
 
@@ -49,9 +51,9 @@ class Ledger(Generic[T]):
         return self._parse(self.pages[0], self._text(self.pages[0]).partition(b"\n")[0])
 
     def mentioning(self, fragments: Collection[str]) -> list[T]:
-        """In order, every entry whose JSON holds one of `fragments`, and perhaps others.
+        """Return, in order, every entry whose JSON holds one of `fragments`, and perhaps other entries.
 
-        Only those are parsed, which keeps a small add quick however many came before it.
+        The remaining entries are not parsed, which keeps a small add quick however many adds came before.
         """
         if len(fragments) > _MAX_SEARCHES:
             return list(self)
@@ -62,7 +64,10 @@ class Ledger(Generic[T]):
         return [*found, *self.latest]
 
     def paged(self, epoch: int, written: set[str], *, as_one: bool = False) -> "Ledger[T]":
-        """The same entries, with few of them left for the manifest. `as_one` also joins all the pages."""
+        """Return the same ledger with few entries left in the manifest, after writing a page if need be.
+
+        `as_one` also joins all the pages. The path of a new page is added to `written`.
+        """
         text = b"".join(dump_line(entry) + b"\n" for entry in self.latest)
         if len(text) <= _LATEST_BYTES and not (as_one and len(self.pages) > 1):
             return self
@@ -75,14 +80,14 @@ class Ledger(Generic[T]):
         if page_path(page) not in written:
             (self.root / page_path(page)).write(data)
             written.add(page_path(page))
-        return Ledger(self.root, self.kind, (*pages, page), ())
+        return Ledger(self.root, self.entry_type, (*pages, page), ())
 
     def _text(self, page: Page) -> bytes:
         location = self.root / page_path(page)
         return load_checked(location, page.digest, lambda data: Sized(zlib.decompress(data.data), page.n_bytes)).array
 
     def _parse(self, page: Page, line: bytes) -> T:
-        return parse_line(self.kind, line, self.root / page_path(page))
+        return parse_line(self.entry_type, line, self.root / page_path(page))
 
     def _entries(self, page: Page) -> list[T]:
         def parse(data: object) -> Sized:

@@ -41,7 +41,7 @@ def store_model(root: Location, model: Model) -> None:
 
 
 def find_model(root: Location, recipe: str) -> Model | None:
-    """The model that an earlier run trained from the same data and settings. Training again might give another."""
+    """Return the stored model that was trained by `recipe`, if any. Training again might give another model."""
     for name in sorted((root / "models").children()):
         try:
             model = read_model(root, name.removesuffix(".npz"))

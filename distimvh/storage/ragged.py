@@ -1,6 +1,6 @@
 """A file of numbered byte strings, of which a few can be read and checked without touching the rest.
 
-It holds little-endian int64s (the count n, then n + 1 offsets) and then the bytes. A second file holds a checksum
+The file holds little-endian int64s (the count n, then n + 1 offsets) and then the bytes. A second file holds a checksum
 for each page, and the segment records that file's digest.
 """
 
@@ -17,7 +17,7 @@ from distimvh.storage.files import identity, mismatch, read_checked, write_file
 
 _PAGE = 4096
 SUMS = "-sums"
-_FETCH_GAP = 256  # Pages; fetching this many unwanted ones costs less than another request.
+_FETCH_GAP = 256  # Pages; fetching this many unwanted pages costs less than another request.
 
 
 def _page_sums(data: np.ndarray, pages: np.ndarray) -> np.ndarray:
@@ -32,6 +32,8 @@ def write_ragged(location: Location, sums: Location, offsets: np.ndarray, payloa
 
 
 class Ragged:
+    """An open ragged file. Each page is fetched and checked when it is first needed."""
+
     def __init__(self, location: Location, sums: np.ndarray) -> None:
         self._location, self._sums, self.nbytes = location, sums, location.stat().size
         if -(-self.nbytes // _PAGE) != len(sums):
@@ -47,6 +49,7 @@ class Ragged:
         self._offsets = self._data[8 : self._start].view("<i8")
 
     def _require(self, starts: np.ndarray, stops: np.ndarray) -> None:
+        """Fetch and check the pages that hold these ranges of bytes."""
         if self._checked.all():
             return
         opened = np.bincount(starts // _PAGE, minlength=len(self._sums) + 1)
@@ -63,7 +66,7 @@ class Ragged:
         self._checked[pages] = True
 
     def take(self, numbers: np.ndarray | None = None) -> pa.LargeBinaryArray:
-        """The strings with these numbers, or all."""
+        """Return the strings with these `numbers`, or all the strings."""
         buffers = [None, pa.py_buffer(self._offsets), pa.py_buffer(self._data[self._start :])]
         if numbers is None:
             self._require(np.array([0]), np.array([self.nbytes]))
@@ -79,7 +82,7 @@ def open_ragged(file: tuple[Location, str], sums: tuple[Location, str]) -> Ragge
 
 
 def flatten(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The offsets, from 0, and the bytes of a large string or binary array."""
+    """Return the offsets, from 0, and the bytes of a large string or binary array."""
     _, offsets, payload = strings.buffers()
     offsets = np.frombuffer(offsets, np.int64)[strings.offset : strings.offset + len(strings) + 1]
     return offsets - offsets[0], np.frombuffer(payload or b"", np.uint8)[offsets[0] : offsets[-1]]

@@ -1,4 +1,4 @@
-"""A set of row numbers at one bit a row, in spans of which only those with members take memory."""
+"""A set of row numbers at one bit a row. Rows are grouped in spans, and only spans with members take memory."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
@@ -9,7 +9,7 @@ SPAN_ROWS = 1 << 19
 
 
 def spans_of(start: int, stop: int) -> range:
-    """The numbers of the spans that a range of rows touches."""
+    """Return the numbers of the spans that a range of rows touches."""
     return range(start // SPAN_ROWS, (stop - 1) // SPAN_ROWS + 1)
 
 
@@ -18,7 +18,7 @@ def count_bits(bitmap: np.ndarray) -> int:
 
 
 def _by_span(rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each span that has some of `rows`, and where those are in `rows`."""
+    """Yield each span that has some of `rows`, and the positions of those rows in `rows`."""
     spans = rows // SPAN_ROWS
     order = np.argsort(spans, kind="stable")
     cuts = np.flatnonzero(np.diff(spans[order])) + 1
@@ -27,7 +27,7 @@ def _by_span(rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
 
 
 class RowSet:
-    """`bitmaps` maps a span's number to its packed bits, lowest row first. They are never changed in place."""
+    """A set of rows. `bitmaps` maps a span's number to packed bits, lowest row first, which never change in place."""
 
     def __init__(self, bitmaps: Mapping[int, np.ndarray] | None = None) -> None:
         self.bitmaps = {} if bitmaps is None else bitmaps
@@ -65,7 +65,7 @@ class RowSet:
         return RowSet({span: bits for span, bits in left.items() if bits.any()})
 
     def holds(self, rows: np.ndarray) -> np.ndarray:
-        """Which of `rows` are members."""
+        """Return a mask of the `rows` that are members."""
         found = np.zeros(len(rows), bool)
         for span, where in _by_span(rows) if self.bitmaps else ():
             if span in self.bitmaps:
@@ -74,14 +74,14 @@ class RowSet:
         return found
 
     def bitmap(self, n_rows: int) -> np.ndarray:
-        """A new array with a bit for each of the first `n_rows` rows, among which all the members must be."""
+        """Return a new array with a bit for each of the first `n_rows` rows, which must include every member."""
         spans = np.zeros((-(-n_rows // SPAN_ROWS), SPAN_ROWS // 8), np.uint8)
         for span, bits in self.bitmaps.items():
             spans[span] = bits
         return spans.reshape(-1)[: -(-n_rows // 8)]
 
     def between(self, start: int, stop: int) -> np.ndarray:
-        """The members in a range, ascending."""
+        """Return the members from `start` to `stop`, ascending."""
         found = [np.empty(0, np.int64)]
         for span in spans_of(start, stop):
             if span in self.bitmaps:
@@ -92,10 +92,10 @@ class RowSet:
         return np.concatenate(found)
 
     def within(self, start: int, stop: int) -> "RowSet":
-        """The members in a range, listing only a span of them at a time."""
+        """Return the set of the members from `start` to `stop`. Only one span's members are listed at a time."""
         ranges = ((max(start, span * SPAN_ROWS), min(stop, (span + 1) * SPAN_ROWS)) for span in spans_of(start, stop))
         return RowSet.union(RowSet.of(self.between(*rows)) for rows in ranges)
 
     def in_pieces(self) -> Iterator[np.ndarray]:
-        """All the members, ascending, a span at a time."""
+        """Yield all the members, ascending, a span at a time."""
         return (self.between(span * SPAN_ROWS, (span + 1) * SPAN_ROWS) for span in sorted(self.bitmaps))

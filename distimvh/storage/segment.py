@@ -1,7 +1,7 @@
-"""A segment: shards of codes that never change. Each per-row array is a Zarr v3 array with one chunk per shard.
+"""A segment: shards of rows that never change. Each column is a Zarr v3 array with one chunk per shard.
 
-Row numbers here count from the segment's first row, which only the manifest knows, so a writer that loses a race
-commits the same files further along.
+Row numbers here count from the segment's first row, which only the manifest knows. So a writer that loses a race
+commits the same files at later rows.
 """
 
 import json
@@ -27,33 +27,37 @@ _SEGMENT_FILE = re.compile(rf"id-table(-[0-9]+)?(-sums)?|({'|'.join(COLUMNS)})/z
 
 @dataclass(frozen=True)
 class Shard:
-    """Holds `n_rows` of the rows from `start` to `stop`: all of them in order, unless it has a "rows" column."""
+    """Describes `n_rows` stored rows from `start` to `stop`. If the range has gaps, a column lists the rows."""
 
     n_rows: int
     start: int
     stop: int
-    files: dict[str, str]  # Kind → digest.
+    files: dict[str, str]  # The digest of each column's chunk and each file of items, by name.
 
 
 @dataclass(frozen=True)
 class Layout:
+    """The chunk size of a segment's columns: rows per shard, and bytes per code."""
+
     shard_rows: int
     n_bytes: int
 
-    def chunk_shape(self, kind: str) -> tuple[int, ...]:
-        return (self.shard_rows, self.n_bytes) if kind == "codes" else (self.shard_rows,)
+    def chunk_shape(self, name: str) -> tuple[int, ...]:
+        return (self.shard_rows, self.n_bytes) if name == "codes" else (self.shard_rows,)
 
 
 @dataclass(frozen=True)
 class Segment:
+    """The content of a segment's `segment.json`."""
+
     layout: Layout
     shards: tuple[Shard, ...]
     files: dict[str, str]  # Relative name → digest, for files that belong to no one shard.
 
     def __post_init__(self) -> None:
         bounds = [row for shard in self.shards for row in (shard.start, shard.stop)]
-        kinds = {kind for shard in self.shards for kind in shard.files}
-        if unknown := (kinds - _SHARD_FILES) | {name for name in self.files if not _SEGMENT_FILE.fullmatch(name)}:
+        names = {name for shard in self.shards for name in shard.files}
+        if unknown := (names - _SHARD_FILES) | {name for name in self.files if not _SEGMENT_FILE.fullmatch(name)}:
             raise checked_json.UnknownContentError(f"a column or file {min(unknown)!r}")
         if not bounds or bounds != sorted(bounds):
             raise ValueError("its shards are impossible")
@@ -71,11 +75,11 @@ class Segment:
 
 @dataclass(frozen=True)
 class Receipt:
-    """Written after a shard's files, to say that they are whole."""
+    """The note that a shard's files are whole. It is written after those files, and lets a rerun skip the shard."""
 
     number: int
     shard: Shard
-    checksums: tuple[str, ...] = ()  # In hexadecimal: its shares of the content of its source, and then of each file.
+    checksums: tuple[str, ...] = ()  # In hexadecimal: the shard's terms of its source's checksum, then of each file's.
     drift_scores: str = field(default="", metadata={"key": "misfits"})  # Of a few rows, as float32 in base64.
     # What the kind's storage wrote for the shard outside the segment. Only that storage interprets it.
     sidecar: dict[str, Any] | None = field(default=None, metadata={"key": "by_cell"})
@@ -85,10 +89,11 @@ class Receipt:
         return tuple(int(checksum, 16) for checksum in self.checksums)
 
 
-def shard_file(folder: Location, kind: str, number: int) -> Location:
-    if kind in COLUMNS:
-        return folder / (f"codes/c/{number}/0" if kind == "codes" else f"{kind}/c/{number}")
-    return folder / (f"items/{number}.parquet" if kind == "items" else f"{kind}/{number}")
+def shard_file(folder: Location, name: str, number: int) -> Location:
+    """Return the location of one of a shard's files, by its `name` in `Shard.files`."""
+    if name in COLUMNS:
+        return folder / (f"codes/c/{number}/0" if name == "codes" else f"{name}/c/{number}")
+    return folder / (f"items/{number}.parquet" if name == "items" else f"{name}/{number}")
 
 
 @dataclass(frozen=True)
@@ -115,35 +120,39 @@ class StoredShard:
 
     @cached_property
     def key(self) -> tuple[str, int, int, str]:
-        """Names this shard's codes and row numbers in a cache."""
+        """The key under which this shard's codes and row numbers are cached."""
         return self.folder.url, self.number, self.start, self.record.files.get("codes") or self.record.files["cells"]
 
     @cached_property
     def _files(self) -> dict[str, Location]:
-        return {kind: shard_file(self.folder, kind, self.number) for kind in self.record.files}
+        return {name: shard_file(self.folder, name, self.number) for name in self.record.files}
 
-    def file(self, kind: str) -> tuple[Location, str]:
-        return self._files[kind], self.record.files[kind]
+    def file(self, name: str) -> tuple[Location, str]:
+        """Return the location and the digest of one of the shard's files."""
+        return self._files[name], self.record.files[name]
 
-    def column(self, kind: str) -> np.ndarray:
+    def column(self, name: str) -> np.ndarray:
+        """Return one of the shard's columns, checked and cached."""
+
         def parse(data: np.ndarray) -> np.ndarray:
-            shape, dtype = self.layout.chunk_shape(kind), np.dtype(COLUMNS[kind]).newbyteorder("<")
+            shape, dtype = self.layout.chunk_shape(name), np.dtype(COLUMNS[name]).newbyteorder("<")
             if len(data) != np.prod(shape) * dtype.itemsize + 4:
-                raise checked_json.damaged(self._files[kind], f"does not hold {shape} values")
+                raise checked_json.damaged(self._files[name], f"does not hold {shape} values")
             return data[:-4].view(dtype).reshape(shape)[: self.record.n_rows]  # The padding is not rows.
 
-        return load_checked(*self.file(kind), parse)
+        return load_checked(*self.file(name), parse)
 
     def offsets(self) -> np.ndarray | None:
-        """Each position's row, counted from `start`; None where that is the position itself."""
+        """Return each position's row, counted from `start`, or None if the shard has no gaps."""
         return self.column("rows") if "rows" in self.record.files else None
 
     def rows(self) -> np.ndarray:
+        """Return the index's number of each stored row, deleted or not."""
         offsets = self.offsets()
         return self.start + (np.arange(self.record.n_rows) if offsets is None else offsets.astype(np.int64))
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
-        """Where these rows are, or −1. None of them may lie before `start`."""
+        """Return the position of each of `rows` in the shard, or −1. No row may lie before `start`."""
         offsets, wanted = self.offsets(), rows - self.start
         if offsets is None:
             return np.where(rows < self.stop, wanted, -1)
@@ -151,46 +160,48 @@ class StoredShard:
         return np.where(offsets[found] == wanted, found, -1)
 
 
-def chunk_bytes(layout: Layout, kind: str, values: np.ndarray) -> tuple[bytes, bytes]:
-    """A chunk as Zarr stores it: padded to full size, then its CRC-32C."""
-    values = values.astype(np.dtype(COLUMNS[kind]).newbyteorder("<"), copy=False)
+def chunk_bytes(layout: Layout, name: str, values: np.ndarray) -> tuple[bytes, bytes]:
+    """Return a column's chunk as Zarr stores it: the values padded to full size, and their CRC-32C."""
+    values = values.astype(np.dtype(COLUMNS[name]).newbyteorder("<"), copy=False)
     body = values.tobytes().ljust(layout.shard_rows * values[:1].nbytes, b"\0")
     return body, google_crc32c.value(body).to_bytes(4, "little")
 
 
 def write_columns(folder: Location, layout: Layout, number: int, columns: dict[str, np.ndarray]) -> dict[str, str]:
+    """Store a shard's chunk of each column, and return the digests by column."""
     return {
-        kind: write_file(shard_file(folder, kind, number), *chunk_bytes(layout, kind, values))
-        for kind, values in columns.items()
+        name: write_file(shard_file(folder, name, number), *chunk_bytes(layout, name, values))
+        for name, values in columns.items()
     }
 
 
 def write_receipt(folder: Location, receipt: Receipt) -> None:
-    """Record that a shard is whole. The receipt need not be durable: without it the shard is written again."""
+    """Record that a shard is whole. The receipt need not be durable: a shard without one is written again."""
     (folder / f"receipts/{receipt.number}.json").write(checked_json.dump(receipt), durable=False, in_batch=True)
 
 
 def finished_receipt(folder: Location, number: int) -> Receipt | None:
-    """The receipt of a shard that an earlier run finished, if its files are still whole."""
+    """Return the receipt of a shard that an earlier run finished, if its files in the segment are whole."""
     location = folder / f"receipts/{number}.json"
     try:
         receipt = checked_json.parse(Receipt, location.read(), location)
-        for kind, digest in receipt.shard.files.items():
-            read_checked(shard_file(folder, kind, number), digest)
+        for name, digest in receipt.shard.files.items():
+            read_checked(shard_file(folder, name, number), digest)
     except (NotFoundError, DamagedError):
         return None
     return receipt if receipt.number == number else None
 
 
-def write_metadata(folder: Location, layout: Layout, kind: str, n_rows: int) -> str:
-    chunks = layout.chunk_shape(kind)
-    metadata = array_metadata((n_rows, *chunks[1:]), chunks, np.dtype(COLUMNS[kind]), [{"name": "crc32c"}])
-    return write_file(folder / f"{kind}/zarr.json", json.dumps(metadata).encode())
+def write_metadata(folder: Location, layout: Layout, name: str, n_rows: int) -> str:
+    """Store a column's `zarr.json`, and return its digest."""
+    chunks = layout.chunk_shape(name)
+    metadata = array_metadata((n_rows, *chunks[1:]), chunks, np.dtype(COLUMNS[name]), [{"name": "crc32c"}])
+    return write_file(folder / f"{name}/zarr.json", json.dumps(metadata).encode())
 
 
 def finish_segment(folder: Location, layout: Layout, shards: list[Shard], files: dict[str, str]) -> str:
-    """Write what describes the shards, and return the segment's digest."""
+    """Store the columns' metadata and `segment.json`, and return the segment's digest."""
     n_rows = sum(shard.n_rows for shard in shards)
-    for kind in COLUMNS.keys() & shards[0].files.keys():
-        files = files | {f"{kind}/zarr.json": write_metadata(folder, layout, kind, n_rows)}
+    for name in COLUMNS.keys() & shards[0].files.keys():
+        files = files | {f"{name}/zarr.json": write_metadata(folder, layout, name, n_rows)}
     return write_file(folder / "segment.json", checked_json.dump(Segment(layout, tuple(shards), files)))

@@ -1,4 +1,4 @@
-"""One version of an index, read as it is needed."""
+"""One version of an index, whose files are read as they are needed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +24,8 @@ from distimvh.storage.tombstones import read_tombstones
 
 @dataclass(frozen=True)
 class Snapshot:
+    """One version of the index at `root`: its manifest, and checked access to what the manifest refers to."""
+
     root: Location
     manifest: Manifest
 
@@ -36,7 +38,7 @@ class Snapshot:
 
     @property
     def batches(self) -> Ledger[Batch]:
-        """In row order."""
+        """The builds and adds, in row order."""
         return Ledger(self.root, Batch, self.manifest.batch_pages, self.manifest.latest_batches)
 
     @property
@@ -46,11 +48,11 @@ class Snapshot:
 
     @cached_property
     def reading_options(self) -> Options:
-        """How to read queries and new rows so that they match the first source."""
+        """The options by which queries and new rows are read, so that they match the first source."""
         return self.batches.first().reading or Options()
 
     def all_batches(self) -> list[Batch]:
-        """In row order, and checked to cover every row."""
+        """Return the builds and adds in row order, after checking that they cover every row."""
         batches = list(self.batches)
         if [0, *(batch.stop_row for batch in batches)] != [*(b.first_row for b in batches), self.manifest.next_row]:
             raise checked_json.damaged(manifest_file(self.root, self.manifest.version), "has impossible batches")
@@ -58,7 +60,7 @@ class Snapshot:
 
     @cached_property
     def segments(self) -> list[SegmentRef]:
-        """In row order."""
+        """The segment references, in row order."""
         refs = list(self.segment_ledger)
         bounds = [row for ref in refs for row in (ref.first_row, ref.stop_row)] + [self.manifest.next_row]
         if bounds != sorted(bounds) or sum(ref.n_rows for ref in refs) != self.manifest.stored_rows:
@@ -89,7 +91,7 @@ class Snapshot:
 
     @cached_property
     def shards(self) -> list[StoredShard]:
-        """In row order."""
+        """Every shard that the version refers to, in row order."""
         return [shard for ref in self.segments for shard in self.shards_of(ref)]
 
     @cached_property
@@ -112,7 +114,7 @@ class Snapshot:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Tell files that a vacuum took from files that were lost."""
+        """Within the block, report files that a vacuum removed as a conflict, and not as damage."""
         try:
             yield
         except DamagedError:

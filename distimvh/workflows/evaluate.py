@@ -103,7 +103,7 @@ def score_index(
     recall: float | None = None,
     with_ties: bool = False,
 ) -> Scores:
-    """The space's own scores. Those at k come from a real search if it has none, or if settings of one are given."""
+    """Return the kind's scores. Scores at k come from a search if the kind has none, or if a search is set up."""
     handle.check_workers()
     with handle.snapshot.reading():
         scores, n_relevant = handle.kind.score(handle.parts, handle.runner, known)

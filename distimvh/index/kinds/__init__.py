@@ -1,4 +1,4 @@
-"""One object per kind of index. This is the only place that asks which kind an index is."""
+"""The kinds of index. Only this file chooses among them; other code calls the `Kind` that it returns."""
 
 from distimvh.encoding.model import Model
 from distimvh.index.kinds.base import Kind
@@ -12,12 +12,13 @@ from distimvh.storage.snapshot import Snapshot
 
 __all__ = ["Kind", "kind_of", "kind_of_method", "make_kind", "storage_of"]
 
-# Any other model, and codes that were made elsewhere, share one Hamming space.
+# Any other model, and codes that were made elsewhere, give a Hamming index.
 _BY_FEATURES: dict[str, type[Kind]] = {"cells": CellsKind, "offsets": IvfKind}
 _BY_METHOD: dict[str, type[Kind]] = {"imh-cells": CellsKind, "nearest": IvfKind}
 
 
 def make_kind(root: Location, settings: Settings, model: Model | None) -> Kind:
+    """Return the kind of the index that `model` gives, after checking that the model serves `settings`."""
     if model is None:
         return HammingKind(root, settings)
     encoder = model._encoder(settings.view)
@@ -27,6 +28,7 @@ def make_kind(root: Location, settings: Settings, model: Model | None) -> Kind:
 
 
 def kind_of(snapshot: Snapshot) -> Kind:
+    """Return the kind of a stored version. This loads the version's model."""
     settings = snapshot.manifest.settings
     return make_kind(snapshot.root, settings, snapshot.model if settings.model else None)
 

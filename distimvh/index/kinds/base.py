@@ -1,4 +1,4 @@
-"""What a kind of index must provide."""
+"""The interface of a kind of index: how it encodes rows, and where to get its storage and its searchers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -33,14 +33,17 @@ from distimvh.storage.snapshot import Snapshot
 
 
 class ProbeSetting(NamedTuple):
-    """A setting of `probes`, and the most candidates that it gives without probing more. None is no limit."""
+    """A value of `probes` for `tune` to try, and the most candidates that it gives. None means no limit."""
 
     probes: int | None
     most_candidates: int | None
 
 
 class SearchParameters(NamedTuple):
-    """A search for k hits, out of `depth` candidates. Stored rows as queries need one more, which is their own."""
+    """The settings of a search for k hits out of `depth` candidates.
+
+    With `has_own_rows` the queries are stored rows, so each needs one more candidate to make up for its own row.
+    """
 
     k: int
     depth: int
@@ -65,14 +68,17 @@ class GroundTruth:
 
 @dataclass(frozen=True)
 class Kind(ABC):
-    """How rows are coded, stored and scanned. It holds no data, so it is cheap to send to a worker."""
+    """One kind of index: how its rows are encoded, stored and searched.
+
+    A kind holds no data, so it is cheap to send to a worker.
+    """
 
     root: Location
     settings: Settings
 
-    columns: ClassVar[tuple[str, ...]]  # What it stores for each row, as named in `storage.segment.COLUMNS`.
+    columns: ClassVar[tuple[str, ...]]  # What a shard stores for each row, as named in `storage.segment.COLUMNS`.
     ranks_by_l2: ClassVar[bool] = False  # Whether a scan's scores estimate the Euclidean distance.
-    batch_factor: ClassVar[int] = 1  # How much larger than usual its batches of queries are.
+    batch_factor: ClassVar[int] = 1  # How many times the usual size a batch of queries has.
     decodes_rows: ClassVar[bool] = False  # Whether stored rows can be queries without their source.
     has_long_codes: ClassVar[bool] = False  # Whether a code has bits for every dimension, and so is far longer.
 
@@ -90,7 +96,7 @@ class Kind(ABC):
         return Storage(self.root, self.settings, self.columns)
 
     def encoder(self, view: str | None = None) -> Encoder:
-        """The hash function of a view, by default the index's own."""
+        """Return the encoder of a view, by default of the view that the index holds."""
         return self._model._encoder(self.settings.view if view is None else view)
 
     @cached_property
@@ -100,7 +106,7 @@ class Kind(ABC):
         return load_stored_model(self.root, self.settings.model)
 
     def encode(self, source: Source, start: int, stop: int) -> CodedRows:
-        """The `columns` of some source rows, with their digests if they are vectors; and the rows' hashes."""
+        """Encode the source rows from `start` to `stop`. Vectors also get the column "digests"."""
         if self.settings.model is None:
             codes = source.load(start, stop)
             return CodedRows({"codes": codes}, source.check_block(start, codes))
@@ -109,36 +115,36 @@ class Kind(ABC):
         return CodedRows({"codes": codes, "digests": digests_of(hashes)} | extras, hashes)
 
     def encode_again(self, vectors: np.ndarray) -> CodedRows:
-        """The columns of stored rows, from their vectors."""
+        """Encode stored rows again, given their source vectors."""
         return self.encode(ArraySource(vectors, "the stored rows"), 0, len(vectors))
 
     def check_model(self, encoder: Any) -> None:  # noqa: B027
-        """Refuse a hash function that cannot serve these settings."""
+        """Refuse an encoder that cannot serve the index's settings."""
 
     def fetch(self, snapshot: Snapshot, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """The `columns` of stored rows."""
+        """Return the codes of stored rows, and any other values that `get` and `export` give, by name."""
         return {name: fetch_column(snapshot, rows, name) for name in self.columns}
 
     def as_queries(self, snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """The vectors or the codes that the index itself has for stored rows."""
+        """Return (vectors, codes) by which stored rows serve as queries without their source. One is None."""
         return None, fetch_column(snapshot, rows, "codes")
 
     def describe(self, snapshot: Snapshot) -> dict[str, Any]:
-        """What `info` says of its codes."""
+        """Return the facts that `info` shows for this kind of index."""
         return {"codes": code_statistics(snapshot) if snapshot.manifest.n_rows else {}}
 
     def row_groups(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, since: int = 0
     ) -> list[RowGroup]:
-        """All eligible rows, or at least those from `since` on."""
+        """Split the eligible rows, or at least the rows from `since` on, into groups to search together."""
         return in_row_order(parts, since)
 
     def radius_pairs(self, snapshot: Snapshot, parts: Sequence[ShardPart], radius: int, since: int) -> list[PairSource]:
-        """Each row from `since` on, with the earlier rows within a Hamming radius."""
+        """Plan the pairs of each row from `since` on with the earlier rows within a Hamming radius."""
         raise InputError(f"{self.root} has no Hamming radius")
 
     def allow_distances(self) -> None:
-        """Refuse a limit on distances, unless the codes estimate them."""
+        """Refuse a search by distance, unless the codes estimate distances."""
         raise self._no_distances()
 
     def near(
@@ -152,12 +158,16 @@ class Kind(ABC):
         recall: float | None,
         is_confirmed: bool,
     ) -> Searcher:
-        """A searcher for the rows within a distance. If they will be confirmed, it adds those that may be."""
+        """Return a searcher for the rows within `max_distance`.
+
+        With `is_confirmed` the source will check each hit, so the searcher also returns rows that may be that near.
+        """
         raise self._no_distances()
 
     def near_pairs(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, max_distance: float, *, is_confirmed: bool
     ) -> DistancePairs:
+        """Return the finder of the pairs of stored rows within `max_distance`. `is_confirmed` is as in `near`."""
         raise self._no_distances()
 
     def _no_distances(self) -> InputError:
@@ -181,16 +191,19 @@ class Kind(ABC):
             self.encoder(view).check_dim(queries)
 
     def check_row_length(self, source: Source, expected: float | None = None) -> float | None:
-        """Where the codes serve the metric only among rows of one length, return that length and refuse any others."""
+        """Return the rows' common length, if the codes serve the metric only among rows of one length.
+
+        In that case, refuse rows whose lengths differ from each other or from `expected`.
+        """
         return common_length(source, expected, str(self.root)) if self.settings.metric == "ip" else None
 
     def warn_of_rows(self, source: Source) -> None:
-        """Warn, once, if the codes cannot serve the metric on rows of these lengths."""
+        """Warn, once, if the codes cannot serve the metric at the lengths of the source's rows."""
         if self.settings.model and (watch := self._watch(None)).wants_rows:
             watch.see_rows(glimpse(source))
 
     def warn_of_queries(self, vectors: np.ndarray, view: str | None) -> None:
-        """Warn, once, if the codes cannot serve the metric on queries of these lengths."""
+        """Warn, once, if the codes cannot serve the metric at the lengths of the query `vectors`."""
         if (watch := self._watch(view)).wants_queries:
             watch.see_queries(vectors)
 
@@ -199,7 +212,7 @@ class Kind(ABC):
         return {}
 
     def _watch(self, view: str | None) -> LengthWatch:
-        """What has been seen of a view, by default the index's own."""
+        """Return the watch on the lengths of a view's vectors, by default of the view that the index holds."""
         view = self.settings.view if view is None else view
         if view not in self._watches:
             metric, method = str(self.settings.metric), self._model.method
@@ -208,22 +221,22 @@ class Kind(ABC):
 
     @abstractmethod
     def allow_bare_codes(self, use: str) -> None:
-        """Refuse `use`, unless a code means something without the other columns."""
+        """Refuse the `use` of codes alone, if a code means nothing without the row's other columns."""
 
     @abstractmethod
     def nearest(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters
     ) -> TopSearcher:
-        """A searcher for each query's `depth` best rows."""
+        """Return a searcher for each query's `parameters.depth` best rows."""
 
     @abstractmethod
     def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Searcher:
-        """A searcher for every row within a Hamming radius."""
+        """Return a searcher for every row within a Hamming radius."""
 
     @abstractmethod
     def score(self, parts: Sequence[ShardPart], runner: Runner, truth: GroundTruth) -> tuple[Scores, np.ndarray]:
-        """The scores that need no search, and each query's number of relevant rows."""
+        """Return the scores that need no search, and each query's number of relevant rows."""
 
     @abstractmethod
     def probe_settings(self, n_rows: int) -> list[ProbeSetting]:
-        """The settings that `tune` tries, cheapest first."""
+        """Return the values of `probes` that `tune` tries, cheapest first."""

@@ -1,11 +1,11 @@
-"""Telling whether a model's codes can serve an index's metric on vectors of the lengths that they have.
+"""Checking that a model's codes can serve an index's metric at the lengths that the vectors have.
 
 Among vectors of one length, all three metrics give the same order, and any model trained at that length serves.
-Otherwise `cosine` needs a model that ignores length, `l2` needs one that heeds it, and no model follows `ip`, so
-rows of unequal lengths are refused there.
+Otherwise `cosine` needs a model that ignores length and `l2` a model that heeds it. No Hamming code follows `ip` then,
+so rows of unequal lengths are refused for `ip`.
 
-A model does not record the length that it was trained at. Its mean and its anchors give evidence, and a clear mismatch
-with those is reported.
+A model does not record the length of its training rows. Its mean and its anchors give evidence of that length, and
+vectors that clearly contradict the evidence get a warning.
 """
 
 import warnings
@@ -31,11 +31,11 @@ _FOR_IP = "build or retrain with --method nearest or, if the lengths mean nothin
 
 
 class LengthWarning(DistimvhWarning):
-    """The codes cannot serve the metric on vectors of these lengths."""
+    """An index's codes cannot serve its metric at the lengths of some rows or queries."""
 
 
 def glimpse(source: Source) -> np.ndarray:
-    """A few rows from all over a source, or from a few of its blocks where reading one costs much."""
+    """Return a few rows from all over a source, or from only a few blocks if a block is costly to read."""
     rows = np.unique(np.linspace(0, len(source) - 1, min(len(source), _GLIMPSED_ROWS)).astype(np.int64))
     edges = source.edges()
     if not source.is_mapped and len(edges) - 1 > _GLIMPSED_BLOCKS:
@@ -48,7 +48,7 @@ def glimpse(source: Source) -> np.ndarray:
 
 
 def _length_range(vectors: np.ndarray) -> tuple[float, float] | None:
-    """The shortest and the longest, less a twentieth at either end. Zero vectors have no length to get wrong."""
+    """Return the least and the greatest length, ignoring zero vectors and a twentieth at either end."""
     squares = sorted(filter(None, np.vecdot(vectors, vectors).tolist()))
     if not squares:
         return None
@@ -57,7 +57,10 @@ def _length_range(vectors: np.ndarray) -> tuple[float, float] | None:
 
 
 def common_length(source: Source, expected: float | None, index: str) -> float | None:
-    """Return the one length of a source's rows, or None if all are zero. Refuse several, or another than `expected`."""
+    """Return the common length of a source's rows, or None if all rows are zero.
+
+    Refuse rows whose lengths differ from each other or from `expected`.
+    """
     vectors = glimpse(source).astype(np.float64)
     if (lengths := _length_range(vectors)) is None:
         return None
@@ -79,7 +82,7 @@ def _is_unit(low: float, high: float) -> bool:
 
 
 def _trained_lengths(encoder: Encoder) -> tuple[float, float]:
-    """Bounds on the length of the training rows. No mean of rows is longer than they are."""
+    """Return bounds on the length of the training rows, from the fact that averaging never lengthens."""
     anchors = encoder.anchors if encoder.features in ("nearest", "rbf", "cells") else None
     points = (encoder.mean[None] if anchors is None else encoder.mean + anchors).astype(np.float64)
     if encoder.root:
@@ -89,14 +92,14 @@ def _trained_lengths(encoder: Encoder) -> tuple[float, float]:
 
 
 def _off_centre(vectors: np.ndarray, encoder: Encoder) -> bool:
-    """Whether vectors reach clearly further along the model's mean than its training rows did, or clearly less far."""
+    """Return whether `vectors` lie clearly further along the model's mean than its training rows, or less far."""
     if encoder.root:
         vectors = np.sign(vectors) * np.sqrt(np.abs(vectors))
     mean = encoder.mean.astype(np.float64)
     if not (expected := float(np.linalg.norm(mean))):
         return False
     along = vectors @ (mean / expected)
-    if len(vectors) < 16:  # So few say nothing of their spread, and may fall short by being untypical.
+    if len(vectors) < 16:  # So few vectors say nothing of their spread, and may fall short by being untypical.
         cosine = _SIGNED_CHANCE_COSINE if mean.min() < 0 else _CHANCE_COSINE
         chance = max(cosine, _STANDARD_ERRORS / sqrt(vectors.size)) * np.linalg.norm(vectors, axis=1).mean()
         return bool(along.mean() - chance > _OFF_CENTRE * expected)
@@ -105,9 +108,9 @@ def _off_centre(vectors: np.ndarray, encoder: Encoder) -> bool:
 
 
 class LengthWatch:
-    """Follows the lengths of one view's vectors, and warns once of the rows and once of the queries.
+    """Follows the lengths of one view's vectors, and warns at most once for rows and once for queries.
 
-    `wants_rows` and `wants_queries` say whether there is still anything to learn from them.
+    `wants_rows` and `wants_queries` say whether further rows or queries could still cause a warning.
     """
 
     def __init__(self, index: str, metric: str, method: str, encoder: Encoder, ranks_by_l2: bool) -> None:
@@ -132,7 +135,7 @@ class LengthWatch:
             self._warn("queries", problem)
 
     def _problem(self, vectors: np.ndarray) -> str | None:
-        """What is wrong with the lengths of these vectors, if anything."""
+        """Describe what is wrong with the lengths of `vectors`, or return None."""
         vectors = vectors.astype(np.float64)
         if (lengths := _length_range(vectors)) is None:
             return None
@@ -155,7 +158,7 @@ class LengthWatch:
         least, most = _trained_lengths(self._encoder)
         if _SAME_LENGTH * high < least or low > most:
             return False
-        # Unit queries may lie off the centre only because they are of another kind than the rows.
+        # Unit queries may lie off the centre only because they are of another distribution than the rows.
         return _is_unit(low, high) or not _off_centre(vectors, self._encoder)
 
     def _warn(self, what: str, problem: str) -> None:

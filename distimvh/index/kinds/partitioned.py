@@ -1,4 +1,4 @@
-"""What the spaces share whose codes mean something only with their cell."""
+"""The base of the kinds that partition their rows, into inverted lists or cells."""
 
 from collections.abc import Sequence
 
@@ -20,13 +20,15 @@ def _count_relevant(parts: Sequence[ShardPart], relevance: Relevance) -> np.ndar
 
 
 def growing_probes(n_rows: int, n_cells: int, most_probes: int) -> list[ProbeSetting]:
-    """Numbers of probes that grow by √2, each with a quarter of the rows in so many cells as its most candidates."""
+    """Return numbers of probes that grow by √2. Each allows a quarter of the probed rows as candidates."""
     powers = np.round(2 ** (np.arange(round(2 * np.log2(most_probes)) + 1) / 2))
     steps = np.unique(np.minimum(powers, n_cells)).astype(int).tolist()
     return [ProbeSetting(probes, probes * n_rows // n_cells // 4 if probes < n_cells else None) for probes in steps]
 
 
 class PartitionedKind(Kind):
+    """A kind whose codes compare only within a partition, and which so refuses every use of bare codes."""
+
     def _refusal(self, use: str) -> InputError:
         return InputError(f"{use} needs one Hamming space, but {ONLY_WITHIN_CELLS}; build with itq for that")
 
@@ -37,7 +39,7 @@ class PartitionedKind(Kind):
         raise self._refusal("a radius lookup")
 
     def score(self, parts: Sequence[ShardPart], runner: Runner, truth: GroundTruth) -> tuple[Scores, np.ndarray]:
-        """Cells have no common ranking, so every score takes a search."""
+        """Only count the relevant rows: partitions share no ranking, so every score needs a search."""
         tasks = [
             (group, truth.relevance.narrowed(slice(None), group[0].shard.start, group[-1].shard.stop))
             for group in share_out(parts, runner.slots)

@@ -12,7 +12,7 @@ _SAMPLE_SHARDS = 64
 
 
 def code_statistics(snapshot: Snapshot) -> dict[str, Any]:
-    """Of every live code or, in a large index, an even sample."""
+    """Return the share of distinct codes and the balance of the bits. A large index is sampled evenly."""
     n_bits, parts = snapshot.manifest.settings.n_bits, shard_parts(snapshot)
     if snapshot.manifest.n_rows * n_bits > _SAMPLE_BITS:
         parts = parts[:: -(-len(parts) // _SAMPLE_SHARDS)]

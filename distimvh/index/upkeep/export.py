@@ -15,6 +15,7 @@ from distimvh.results.spool import Spool
 
 
 def _records(handle: Handle) -> Iterator[Records]:
+    """Yield the live rows with their codes and items, a shard at a time."""
     snapshot, kind, none = handle.snapshot, handle.kind, np.empty(0, np.int64)
     yield fetch_records(snapshot, none, kind.fetch(snapshot, none))  # Gives the types, even if there are no rows.
     with snapshot.reading(), phase("export", snapshot.manifest.n_rows) as advance:
@@ -24,14 +25,15 @@ def _records(handle: Handle) -> Iterator[Records]:
 
 
 def _publish(spools: dict[Location, Spool], codes: Location, overwrite: bool) -> None:
-    """Write the files so that codes never stand without their own ids and rows, wherever this is stopped.
+    """Write the files so that an interruption never leaves codes beside the ids or rows of other codes.
 
-    Old codes go first and new ones come last. Codes that may not be replaced are compared before anything is written.
+    Old codes are removed first, and new codes are written last. Existing codes that may not be replaced are compared
+    before anything is written.
     """
     beside = [file for file in spools if file != codes]
     are_kept = not overwrite and codes.is_file() and codes.size() > 0
     in_order = [codes, *beside] if are_kept else [*beside, codes]
-    with ExitStack() as stack:  # It publishes them as it unwinds, in reverse.
+    with ExitStack() as stack:  # The stack publishes the files as it unwinds, in reverse.
         for file in reversed(in_order):
             with stack.enter_context(file.writing(overwrite)).open("wb") as out:
                 spools[file].write_npy(out)

@@ -19,6 +19,7 @@ from distimvh.storage.segment import COLUMNS, StoredShard, chunk_bytes, write_me
 
 
 def _encode_again(kind: Kind, rows: np.ndarray, originals: Sequence[Original]) -> dict[str, np.ndarray]:
+    """Return the columns of ascending `rows`, encoded from the source files that hold the rows."""
     pieces = []
     for original in originals:
         wanted = rows[(rows >= original.first_row) & (rows < original.first_row + original.n_rows)] - original.first_row
@@ -30,7 +31,7 @@ def _encode_again(kind: Kind, rows: np.ndarray, originals: Sequence[Original]) -
 
 
 def _repair_shard(kind: Kind, shard: StoredShard, originals: Sequence[Original], manifest: Manifest) -> str | None:
-    """Encode a shard again from the sources of its rows. Returns why it could not be done."""
+    """Encode a shard again from the sources of its rows. Return the reason if that cannot be done."""
     try:
         rows = shard.rows() if shard.record.n_rows < shard.stop - shard.start else np.arange(shard.start, shard.stop)
         columns = _encode_again(kind, rows, originals) | {"rows": rows - shard.start}

@@ -1,4 +1,4 @@
-"""What `info` says of an index."""
+"""The facts that `info` shows about an index."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime

@@ -1,10 +1,10 @@
 """Freeing the files that no kept version refers to.
 
-A vacuum first commits the list of what it will remove, and raises the epoch that new file names carry. So a writer
-that began earlier finds its own files on the list and starts again, and one that begins later uses other names.
+A vacuum first commits the list of what it will remove, and raises the epoch that new file names carry. So a writer that
+began earlier finds its own files on the list and starts again, and a writer that begins later uses other names.
 
-On a full disk there is no room for that commit. So it first removes the few files that need none, and then commits
-short lists, each of which makes room for a longer one.
+A full disk has no room for that commit. The vacuum then first removes the few files that can go without a commit, and
+goes on with short lists, each of which makes room for a longer list.
 """
 
 import time
@@ -30,7 +30,7 @@ _GROWTH = 16  # A path takes under 128 bytes of a list, and frees a block of the
 
 
 def _as_seconds(age: str | float | timedelta) -> float:
-    """An age in seconds. Text needs a unit, since a bare 7 may be meant as days."""
+    """Return an age in seconds. Text needs a unit, since a bare 7 may be meant as days."""
     from dask.utils import parse_timedelta
 
     with suppress(KeyError, ValueError, IndexError, TypeError):
@@ -43,7 +43,7 @@ def _as_seconds(age: str | float | timedelta) -> float:
 
 
 class _Kept:
-    """What the versions that were current after the cutoff refer to, and the oldest of those versions."""
+    """The files of the versions that were current after the cutoff. `oldest` is the first of those versions."""
 
     def __init__(self, newest: Snapshot, cutoff: float) -> None:
         self.paths: set[str] = set()
@@ -93,7 +93,7 @@ class _Kept:
         self.paths.update(map(top_path, paths))
 
     def garbage_of(self, name: str) -> str | None:
-        """The file or folder with which this file goes; None if it stays."""
+        """Return the path to remove in order to free the file `name`, or None if the file is kept."""
         top = top_path(name)
         if name.partition("/")[0] in _AREAS and top not in self.paths:
             return top
@@ -103,7 +103,7 @@ class _Kept:
 
 
 def _garbage(snapshot: Snapshot, kept: _Kept, cutoff: float) -> dict[str, int]:
-    """Each path to remove, and its size. Anything written since the cutoff may belong to a running job."""
+    """Return the size of each path to remove. Files newer than the cutoff stay: a running write may need them."""
     sizes: dict[str, int] = {}
     recent = set()
     for name, stat in snapshot.root.files().items():
@@ -115,7 +115,7 @@ def _garbage(snapshot: Snapshot, kept: _Kept, cutoff: float) -> dict[str, int]:
 
 
 def _remove(handle: Handle, cutoff: float, most: int | None = None) -> dict[str, int]:
-    """Commit the list of the garbage, or of its `most` largest paths, and remove those. Returns their sizes."""
+    """Commit the list of the garbage, or of its `most` largest paths, remove the paths, and return their sizes."""
     garbage: dict[str, int] = {}
 
     def change(now: Snapshot) -> Manifest | None:
@@ -135,8 +135,8 @@ def _remove(handle: Handle, cutoff: float, most: int | None = None) -> dict[str,
 def _make_room(root: Location, cutoff: float) -> int:
     """Remove the files that no version refers to and no commit can, and return their size.
 
-    These are the hint, radius tables, abandoned temporary files, and receipts. A recent job that has yet to commit
-    keeps its receipts, so that it can resume.
+    Such files are the hint `latest`, radius tables, abandoned temporary files, and receipts. A recent write that has
+    yet to commit keeps its receipts, so that it can resume.
     """
     newest = Snapshot(root, read_newest(root))
     kept = _Kept(newest, cutoff)
@@ -152,7 +152,7 @@ def _make_room(root: Location, cutoff: float) -> int:
 
 
 def vacuum(handle: Handle, older_than: str | float | timedelta) -> int:
-    """Remove what only versions that were replaced so long ago refer to, and return the bytes freed."""
+    """Remove the files that only versions replaced more than `older_than` ago use. Return the bytes freed."""
     age = _as_seconds(older_than)
     cutoff = time.time() - age if age else float("inf")  # A store's clock may run ahead of ours.
     with suppress(FullDiskError):

@@ -23,13 +23,14 @@ _NO_SOURCE = "only codes can be made again; restore it from a copy, or build the
 
 @dataclass(frozen=True)
 class Verified:
-    """How many files were checked, and the names of any that were repaired."""
+    """The result of `verify`: how many files were checked, and the names of the files that were repaired."""
 
     files: int
     repaired: tuple[str, ...] = ()
 
 
 def _problem(check: Callable[..., Any], *args: Any) -> str | None:
+    """Call `check(*args)`, and return the message of the damage that it finds, if any."""
     try:
         check(*args)
     except DamagedError as error:
@@ -38,12 +39,12 @@ def _problem(check: Callable[..., Any], *args: Any) -> str | None:
 
 
 def _check_files(files: list[tuple[Location, str]]) -> list[str | None]:
-    """What is wrong with each file, if anything. It reads every byte, whatever is cached."""
+    """Return what is wrong with each file, or None. Every byte is read, whatever is cached."""
     return [_problem(read_checked, *file) for file in files]
 
 
 def _damage(handle: Handle) -> tuple[int, dict[Location, str]]:
-    """How many files there are, and what is wrong with each that is damaged."""
+    """Return the number of a version's files, and what is wrong with each damaged file."""
     snapshot, manifest, root = handle.snapshot, handle.manifest, handle.root
     problems = {manifest_file(root, manifest.version): _problem(read_manifest, root, manifest.version)}
     if model := manifest.settings.model:
@@ -80,6 +81,7 @@ def _damage(handle: Handle) -> tuple[int, dict[Location, str]]:
 
 
 def verify(handle: Handle, repair: bool = False) -> Verified:
+    """Check every file of the handle's version, after repairing if asked. Raise an error that names any damage."""
     count, problems = _damage(handle)
     damaged = set(problems)
     with handle.snapshot.reading():

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class AddOptions:
+    """The options of `Index.add`."""
+
     upsert: bool
     key: str | None
     shard_rows: int | None
@@ -53,7 +55,7 @@ class _ColumnTakenError(Exception):
 
 
 def add(handle: Handle, data: Any, table: Any, options: AddOptions) -> Outcome:
-    """Append those rows of `data`, with their items in `table`, that the index lacks."""
+    """Append the rows of `data` that the index lacks, with their items in `table`."""
     source, schema = _open(handle, data, table), handle.manifest.schema
     while True:  # Each round settles a column for good.
         try:
@@ -96,7 +98,7 @@ def _add(handle: Handle, source: Source, items: "NewItems | None", options: AddO
 
 
 def _open(handle: Handle, data: Any, items: Any) -> Source:
-    """The rows to add, checked against the index."""
+    """Open the rows to add, and check their shape against the index."""
     settings = handle.manifest.settings
     if settings.model and is_path(items):
         data = vectors_beside(data, items, options_for(handle.snapshot))
@@ -109,7 +111,7 @@ def _open(handle: Handle, data: Any, items: Any) -> Source:
 def _prepared(
     handle: Handle, source: Source, items: Any, schema: str | None
 ) -> AbstractContextManager["NewItems | None"]:
-    """The items to add, in the index's types."""
+    """Return a context that gives the items to add, in the index's types, or None for an index without ids."""
     if items is None and (schema is None or not len(source)):
         return nullcontext()
     from distimvh.index.write.new_items import prepare_items
@@ -137,11 +139,12 @@ def _has_key(snapshot: Snapshot, key: str | None) -> bool:
 
 
 def _whole_and_parts(batch: Batch) -> list[tuple[int, Part]]:
+    """Return a batch as one part, and then each of its own parts, each after its first row."""
     return [(batch.first_row, Part(batch.n_rows, batch.content, batch.items, batch.source)), *batch.placed_parts()]
 
 
 class _Addition:
-    """One attempt: choose the rows that the index lacks, encode them, and commit."""
+    """One attempt at an add: choose the rows that the index lacks, encode those rows, and commit."""
 
     def __init__(
         self,
@@ -172,7 +175,7 @@ class _Addition:
     def run(self) -> Outcome:
         base, rows = self.base, self.rows
         leaving = self._leaving(base, self.difference)
-        self._schema(base)  # Fails before the encoding, if it must.
+        self._schema(base)  # Any refusal comes before the encoding.
         if rows and self._looks_familiar(rows):
             self._learn(read_contents(rows.source, self.transaction.runner))
         if rows and self.rewrite and not self._holder(base, leaving):
@@ -183,7 +186,7 @@ class _Addition:
             self.deleted = self.rewrite.deleted()
             rows.leave_ids_out(self.deleted)
             self.replaced = Found(rows.items.find, base) if rows.items else None
-            self._replaced(base, leaving)  # Fails before the encoding, if it must.
+            self._replaced(base, leaving)  # Any refusal comes before the encoding.
             self.encoded = rows.encode(self.transaction)
             self._learn(self.encoded.contents)
             if rows.source.origin is None and base.manifest.settings.model:
@@ -215,7 +218,7 @@ class _Addition:
         if holder := self._holder(now, leaving):
             self.encoded = None
             if self.rows and self.folder and len(holder.parts) <= 1 < len(difference.lacking):
-                parts = self.folder.parts(difference.lacking)  # The index must know them when more files come.
+                parts = self.folder.parts(difference.lacking)  # The index must know these files when more files come.
                 difference.split[holder.first_row] = replace(holder, source=self.rows.source.origin, parts=parts)
         elif self.rows and not self.encoded:
             raise StaleError(f"{now.root}: rows that this add would have repeated have been deleted")
@@ -244,7 +247,7 @@ class _Addition:
         return self.calibration.applied_to(self.transaction.with_tombstones(manifest, added=leaving))
 
     def _schema(self, snapshot: Snapshot) -> str | None:
-        """The snapshot's item schema, with any columns that the new rows add."""
+        """Return the snapshot's item schema, with any columns that the new rows add."""
         schema = snapshot.manifest.schema
         if not (schema and self.rows and self.rows.items):
             return schema
@@ -256,7 +259,7 @@ class _Addition:
         return self.folder.compare(snapshot) if self.folder else Difference([])
 
     def _leaving(self, snapshot: Snapshot, difference: Difference) -> RowSet:
-        """The rows that a sync drops. Those that it adds again unchanged do not count against `max_drop`."""
+        """Return the rows that a sync drops. Rows that come back unchanged do not count against `max_drop`."""
         ranges = [(each.row, each.row + each.part.n_rows) for each in difference.dropped]
         leaving = RowSet.union(RowSet.of(rows) for span in ranges for rows in live_between(snapshot, *span))
         n_lost, n_rows = len(leaving), snapshot.manifest.n_rows
@@ -271,7 +274,7 @@ class _Addition:
         return leaving
 
     def _looks_familiar(self, rows: NewRows) -> bool:
-        """Whether this may be a retry, which is worth a pass over the source to find out before any other work."""
+        """Return whether this add may be a retry, and so is worth a checksum of the source first."""
         origin = None if self.folder else rows.source.origin  # A folder's files have been compared already.
         clue = rows.items_digest or (origin and origin.url)
         if not clue or self.options.key:
@@ -283,7 +286,7 @@ class _Addition:
         )
 
     def _holder(self, snapshot: Snapshot, leaving: RowSet) -> Batch | None:
-        """An earlier build or add that had these very rows and items, whole or in one file, if they all live."""
+        """Return an earlier batch that has exactly these rows and items, whole or in one file, all live."""
         if self.rows is None or self.content is None or self.options.key:
             return None
         for batch in snapshot.batches.mentioning([beginning(self.content)]):
@@ -295,7 +298,7 @@ class _Addition:
         return None
 
     def _replaced(self, snapshot: Snapshot, leaving: RowSet) -> RowSet:
-        """The rows that have the new ids, and would otherwise stay."""
+        """Return the live rows that the new ids replace, besides `leaving`. Only an upsert may have any."""
         taken = self.replaced.at(snapshot) - leaving if self.replaced else RowSet()
         if len(taken) and not self.options.upsert:
             from distimvh.index.rows.fetch import chosen_fields, fetch_items

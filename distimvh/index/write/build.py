@@ -28,7 +28,7 @@ from distimvh.storage.manifest import KIND_FOLDER, Manifest, Settings
 from distimvh.storage.models import store_model
 from distimvh.storage.snapshot import Snapshot
 
-_COPY_UP_TO = 64 << 20  # Bytes. Copying a larger array would slow its build, so the handle refers to it instead.
+_COPY_UP_TO = 64 << 20  # Bytes. Copying a larger array would slow its build, so the handle only refers to one.
 
 
 def check_metric(metric: str) -> None:
@@ -37,7 +37,7 @@ def check_metric(metric: str) -> None:
 
 
 def choose_settings(source: Source, model: Model | None, view: str | None, metric: str) -> Settings:
-    """For vectors and their model, or for codes and none."""
+    """Return the settings of a new index: of vectors and their `model`, or of codes if there is no model."""
     if model is None:
         assert isinstance(source, CodeSource)
         if not len(source):
@@ -49,7 +49,7 @@ def choose_settings(source: Source, model: Model | None, view: str | None, metri
 
 
 def existing(root: Location) -> Manifest | None:
-    """The version that a build would replace. Anything but an index is never touched."""
+    """Return the version that a build would replace, if any. Refuse a path that holds anything but an index."""
     if version := newest_version(root):
         return read_manifest(root, version)
     if root.is_file() or any(name not in FOLDERS and not name.startswith(".") for name in root.children()):
@@ -106,7 +106,7 @@ def _encode(transaction: Transaction, rows: NewRows, model: Model | None) -> Enc
 
 
 def _withdraw(root: Location, folder: Location) -> None:
-    """Bad input cannot be resumed, so a first build that meets it takes its files away again."""
+    """Remove the files of a first build that met bad input, since such a build cannot be resumed."""
     if newest_version(root):
         return
     folder.delete()
@@ -122,7 +122,7 @@ def _withdraw(root: Location, folder: Location) -> None:
 
 
 def _check_rerun(base: Snapshot, rows: NewRows, runner: Runner) -> str:
-    """Accept a rerun of the build that made this index, and refuse any other. Returns the source's content."""
+    """Accept a rerun of the build that made this index, and return the source's checksum. Refuse other builds."""
     first, ours = base.batches.first(), (rows.kind.settings, len(rows.source), rows.items_digest)
     is_alike = (base.manifest.settings, first.n_rows, first.items) == ours
     if not is_alike or read_content(rows.source, runner) != first.content:
@@ -133,7 +133,7 @@ def _check_rerun(base: Snapshot, rows: NewRows, runner: Runner) -> str:
 def _built(
     encoded: EncodedRows, row_length: float | None, calibration: Recalibration, overwrite: bool, base: Manifest | None
 ) -> Manifest | None:
-    """The manifest of the new index, or None if `base` is that index already."""
+    """Return the manifest of the new index, or None if `base` is that index already."""
     kind, segment, batch = encoded.rows.kind, encoded.segment(0), encoded.batch(0)
     if names := encoded.rows.source.dimensions:
         batch = replace(batch, reading=Options(dimensions=names))

@@ -16,14 +16,14 @@ _CHANGE = 0.05  # The share of rows that must have come or gone. Measuring scans
 
 
 class Recalibration:
-    """Measures at most once, however often a commit is tried."""
+    """Renews a transaction's calibration. It measures at most once, however often the commit is tried."""
 
     def __init__(self, transaction: Transaction, originals: Originals) -> None:
         self._transaction, self._originals = transaction, originals
         self._measured: CalibrationRef | None = None
 
     def applied_to(self, manifest: Manifest) -> Manifest:
-        """A proposed manifest, with a new calibration if its space needs one and the old is out of date."""
+        """Return a proposed manifest with a new calibration, if its kind uses one and it is outdated."""
         if self._measured is None and _is_outdated(manifest):
             self._measured = self._measure(Snapshot(self._transaction.root, manifest))
             return replace(manifest, calibration=self._measured)

@@ -1,4 +1,4 @@
-"""Rewriting the shards that have deleted rows, and merging small ones. Other shards stay as they are."""
+"""Rewriting the shards that have deleted rows, and merging small shards. Other shards stay as they are."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ from distimvh.storage.snapshot import Snapshot
 def _stretches(
     snapshot: Snapshot, storage: Storage, shard_rows: int | None, min_deleted: float
 ) -> Iterator[tuple[list[ShardPart], int]]:
-    """Each stretch of neighbours that is worth rewriting, and the most rows that a new shard of it may have."""
+    """Yield each stretch of neighbouring shards that is worth rewriting, and the most rows of its new shards."""
     manifest, parts = snapshot.manifest, shard_parts(snapshot)
     largest = shard_rows or storage.largest_shard
     n_settled = 0 if shard_rows else sum(part.shard.start < manifest.settled_row for part in parts)
@@ -45,7 +45,7 @@ def _stretches(
 
 
 def _alike_in_size(parts: list[ShardPart]) -> list[list[ShardPart]]:
-    """Groups in which a shard joins only once the ones after it have grown as large, so that a row moves few times."""
+    """Group shards so that a row moves few times: a shard joins only once its followers have grown as large."""
     groups: list[list[ShardPart]] = []
     for part in parts:
         group = [part]
@@ -60,14 +60,14 @@ def _n_live(parts: Sequence[ShardPart]) -> int:
 
 
 def _run(parts: list[ShardPart], largest: int) -> Run:
-    """A stretch with the layout of its new shards. They are made equal, as Zarr pads the last."""
+    """Return a stretch with the layout of its new shards. The shards are made equal, as Zarr pads the last."""
     n_rows = _n_live(parts)
     n_shards = -(-n_rows // largest)
     return Run(parts, Layout(-(-n_rows // n_shards), parts[0].shard.layout.n_bytes))
 
 
 def _references_without(snapshot: Snapshot, keys: Collection[object]) -> Iterator[SegmentRef]:
-    """The snapshot's references, cut around the shards with these keys."""
+    """Yield the snapshot's segment references, cut so as to leave out the shards with these `keys`."""
     for ref in snapshot.segments:
         for is_gone, group in groupby(snapshot.shards_of(ref), lambda shard: shard.key in keys):
             if not is_gone:
@@ -77,7 +77,7 @@ def _references_without(snapshot: Snapshot, keys: Collection[object]) -> Iterato
 
 
 def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outcome:
-    """Rewrite the shards that are worth it, in one commit. The outcome counts the deleted rows that were dropped."""
+    """Rewrite the shards that are worth rewriting, in one commit. The outcome counts the rows that were dropped."""
     shard_rows = None if shard_rows is None else whole_number("shard_rows", shard_rows, 1, MAX_SHARD_ROWS)
     min_deleted = share("min_deleted", min_deleted)
 

@@ -1,4 +1,4 @@
-"""The producer that compaction and retraining share: it writes the live rows of old shards into new ones."""
+"""The producer that compaction and retraining share, which writes the live rows of old shards into new shards."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class RowValues(NamedTuple):
 
 @dataclass(frozen=True)
 class ShardCopier(Producer):
-    """Each of its jobs is the pieces of old shards that make a new one."""
+    """A producer that copies live rows. A task's inputs are the pieces of old shards that make one new shard."""
 
     first_row: int
     has_gaps: bool
@@ -70,7 +70,7 @@ def _values(shard: StoredShard, name: str, positions: np.ndarray) -> np.ndarray:
 
 
 class Run(NamedTuple):
-    """Neighbouring shards with at least one live row between them, and the layout of the segment that replaces them."""
+    """Neighbouring shards with at least one live row among them, and the layout of the segment that replaces them."""
 
     parts: Sequence[ShardPart]
     layout: Layout
@@ -84,6 +84,7 @@ class Run(NamedTuple):
         return self.parts[-1].shard.stop
 
     def copier(self, schema: str | None) -> ShardCopier:
+        """Return the producer of the segment that replaces these shards."""
         shards = [[part.shard.folder.name, part.shard.number, part.shard.start, part.deletions] for part in self.parts]
         column_names = {name for part in self.parts for name in part.shard.record.files} & COLUMNS.keys() - {"rows"}
         has_gaps = sum(part.n_live for part in self.parts) < self.stop_row - self.first_row
@@ -91,6 +92,7 @@ class Run(NamedTuple):
         return ShardCopier(self.layout, recipe, self.first_row, has_gaps, schema, tuple(sorted(column_names)))
 
     def tasks(self) -> list[ShardTask]:
+        """Return a task for each new shard."""
         size, n_rows = self.layout.shard_rows, sum(part.n_live for part in self.parts)
         pieces: list[list[_Piece]] = [[] for _ in range(0, n_rows, size)]
         before = 0

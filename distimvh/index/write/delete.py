@@ -12,6 +12,7 @@ _SKIP_MISSING = "; to skip those, pass --missing-ok (missing_ok=True)"
 
 
 def delete(handle: Handle, selection: Named | Passing, missing_ok: bool) -> Outcome:
+    """Give the selected live rows tombstones. Unless `missing_ok`, every named row or id must be live."""
     required = selection if isinstance(selection, Named) and not missing_ok else None
 
     def attempt(transaction: Update) -> Outcome:
@@ -22,7 +23,7 @@ def delete(handle: Handle, selection: Named | Passing, missing_ok: bool) -> Outc
         def change(now: Snapshot) -> Manifest | None:
             rows = found.at(now)
             if required and len(rows) < n_named:
-                required.resolve(now, _SKIP_MISSING)  # Says which of them another writer has deleted.
+                required.resolve(now, _SKIP_MISSING)  # Names the rows that another writer has deleted.
             return transaction.with_tombstones(now.manifest, added=rows) if len(rows) else None
 
         return Outcome(transaction.apply("delete", change), len(found.rows))

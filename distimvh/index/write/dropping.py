@@ -1,6 +1,6 @@
 """Keeping the fingerprints of the deleted rows that a compaction or a retraining drops.
 
-They are needed only for the rows of each source file's latest version, so any others are forgotten on the way.
+Only the rows of each source file's latest version need fingerprints, so other rows' are forgotten on the way.
 """
 
 from dataclasses import replace
@@ -19,7 +19,7 @@ from distimvh.storage.snapshot import Snapshot
 
 
 class DroppedRowKeeper:
-    """Remembers what it has stored, so that a change which lost a race writes only what the winner touched."""
+    """Stores dropped rows' fingerprints. After a lost race, it rewrites only the spans that have changed."""
 
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
@@ -50,7 +50,7 @@ def _needed_ranges(snapshot: Snapshot) -> np.ndarray:
 def _store_span(
     snapshot: Snapshot, leaving: RowSet, before: DroppedRows | None, bounds: np.ndarray
 ) -> DroppedRows | None:
-    """Store a span's fingerprints: those from `before` and those of the rows that are `leaving`, within `bounds`."""
+    """Store one span's fingerprints within `bounds`: the file `before`, joined by the rows that are `leaving`."""
     (rows,) = leaving.in_pieces()
     rows = rows[_is_within(rows, bounds)]
     found = stored_fingerprints(snapshot, rows) if len(rows) else np.empty(0, np.uint64)

@@ -1,4 +1,4 @@
-"""The producer that build and add share: it encodes a source."""
+"""The producer that build and add share, which encodes a source."""
 
 import os
 from dataclasses import dataclass, replace
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class SourceEncoder(Producer):
-    """Each of its jobs is a stretch, the source, and the stretch's items."""
+    """A producer that encodes source rows. A task's inputs are a stretch, the source, and the stretch's items."""
 
     kind: Kind
     measured_share: float
@@ -58,7 +58,7 @@ class SourceEncoder(Producer):
 
 
 def file_ranges(source: Source) -> list[tuple[int, int]]:
-    """The rows of each of its `files`."""
+    """Return the range of rows that each of a source's files holds."""
     ranges, row = [], 0
     for file in source.files():
         ranges.append((row, row + len(file)))
@@ -67,7 +67,7 @@ def file_ranges(source: Source) -> list[tuple[int, int]]:
 
 
 class NewRows:
-    """A source and its items, on their way into an index."""
+    """The rows and items of a build or an add, with the plan of their segment."""
 
     def __init__(
         self,
@@ -89,12 +89,13 @@ class NewRows:
         self.stretches = stretches(source, [*range(0, len(source), layout.shard_rows), len(source)])
 
     def leave_ids_out(self, deleted: np.ndarray) -> None:
-        """Let these rows, which will be added as deleted, neither replace a row nor clash with one by their ids."""
+        """Keep the ids of the rows that are added as `deleted` from replacing or clashing with other rows."""
         if self.items and len(deleted):
             self.items = replace(self.items, deleted=RowSet.of(deleted))
             self.producer = replace(self.producer, recipe=digest_json(self.producer.recipe, digest_bytes(deleted)))
 
     def encode(self, transaction: Transaction) -> "EncodedRows":
+        """Write the segment, and fail if a source file or the items changed meanwhile."""
         try:
             segment = self._write(transaction)
         except OtherContentError:  # That segment may be committed, so it is left as it is.
@@ -111,14 +112,14 @@ class NewRows:
         return EncodedRows(self, segment, add_up(self.source, self.stretches, checksums), self._digests_by_file())
 
     def _is_unchanged(self, file: Source, part: Part) -> bool:
-        """Its header is read again, as it was opened before its version was taken."""
+        """Return whether a file is as `part` records. Its header predates that record, so is read again."""
         assert file.origin
         now = reopen(file.origin, self.kind.settings)
         return (now.shape, now.dtype, now.version()) == (file.shape, file.dtype, part.version)
 
     def _write(self, transaction: Transaction) -> WrittenSegment:
         folder = transaction.start_segment(self.producer, self.source)
-        id_table = self.items.write_id_table(folder) if self.items else {}  # First, since it finds repeated ids.
+        id_table = self.items.write_id_table(folder) if self.items else {}  # First, so that repeated ids fail early.
         shards = [self._task(stretch, transaction.runner) for stretch in self.stretches]
         return transaction.write_segments(self.kind.storage, [SegmentPlan(self.producer, shards, id_table)])[0]
 
@@ -135,10 +136,12 @@ class NewRows:
 
 @dataclass(frozen=True)
 class EncodedRows:
+    """New rows whose segment is stored but not committed, with the checksums of their source."""
+
     rows: NewRows
     written: WrittenSegment
     contents: Contents
-    item_digests: list[str | None]  # Of each file's items.
+    item_digests: list[str | None]  # The digest of each source file's items.
 
     def segment(self, first_row: int) -> SegmentRef:
         return self.written.at(first_row, first_row + self.written.n_rows)

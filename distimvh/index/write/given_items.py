@@ -1,4 +1,4 @@
-"""The items that a user gives, or that a table of vectors holds. Only if there are any is pyarrow imported."""
+"""The items that a user gives, or that a table of vectors holds. pyarrow is imported only if there are items."""
 
 import os
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def vectors_beside(data: Any, items: Any, options: Options | None = None) -> Any:
-    """The vectors of a build or an add. A column that `items` names as its ids is no dimension of them."""
+    """Open the vectors of a build or an add. A column that `items` names as its ids is not a dimension."""
     if not is_path(items):
         return as_array(data, options=options) if options else data
     from distimvh.sources.tables.own_ids import open_beside
@@ -30,13 +30,13 @@ def vectors_beside(data: Any, items: Any, options: Options | None = None) -> Any
 
 
 def first_vectors(data: Any, items: Any, model: Model | None, view: str | None) -> Source:
-    """The checked vectors of a build, with their dimensions in the order of any model that is given."""
+    """Return the checked vectors of a build, with their dimensions in the order of `model`, if one is given."""
     source = as_array(vectors_beside(data, items))
     return as_vectors(model._matched(source, view) if model else source)
 
 
 def items_in_source(source: Source) -> Any:
-    """The source as a table of items, if it is one that has ids. Else None."""
+    """Return the source's own table of items, or None unless the source is a table with ids."""
     table = source.table if isinstance(source, CodeSource) else source
     origin = next((file.origin for file in table.files()), None)
     is_in_file = origin and format_of(locate(origin.url), origin.options.format) in TABLE_FORMATS
@@ -48,7 +48,7 @@ def items_in_source(source: Source) -> Any:
 
 
 def chosen_items(source: Source, items: Any, *, no_items: bool) -> Any:
-    """The items of a build: those that the user gives, or else the source's own."""
+    """Return the items of a build: the user's `items`, or else the source's own."""
     if items is not None and no_items:
         raise InputError("give one of --items (items=) and --no-items (no_items=True), not both")
     return items_in_source(source) if items is None and not no_items else items
@@ -56,7 +56,7 @@ def chosen_items(source: Source, items: Any, *, no_items: bool) -> Any:
 
 @contextmanager
 def _offering_no_items(is_unasked: bool, errors: type[InputError]) -> Iterator[None]:
-    """If a table's own items are unusable, and nobody asked for them, say how to build without them."""
+    """Add advice on --no-items to an error in a table's own items, if the user did not ask for items."""
     try:
         yield
     except errors as error:
@@ -72,7 +72,7 @@ def _offering_no_items(is_unasked: bool, errors: type[InputError]) -> Iterator[N
 def first_items(
     items: Any, source: Source, runner: Runner, root: Location, *, is_unasked: bool = False
 ) -> Iterator["NewItems | None"]:
-    """The items of a build. If it fails, the folders that were made only for their temporary pieces go too."""
+    """Prepare the items of a build. If the build fails, remove the folders made only for temporary pieces."""
     if items is None:
         yield None
         return

@@ -22,12 +22,12 @@ from distimvh.storage.id_table import ENTRY, cuts_by_piece, hash_ids, sorted_ent
 from distimvh.storage.items import read_column
 
 PIECE_ENTRIES = 1 << 21
-_MAX_SUSPECTS = 64  # Of a piece. Distinct ids share a hash once in 2⁶⁴ pairs, so more can only be repeats.
+_MAX_SUSPECTS = 64  # For each piece. Distinct ids share a hash once in 2⁶⁴ pairs, so more can only be repeats.
 
 
 @dataclass(frozen=True)
 class TableIds:
-    """The ids of new items, the first of which will be row `first` of its segment."""
+    """The ids of new items. The first item will be row `first` of its segment."""
 
     table: ItemTable
     first: int
@@ -80,18 +80,21 @@ IdRun = TableIds | ShardIds
 
 
 class WrittenTable(NamedTuple):
+    """A stored id table: the digests of its files by name, and the rows whose ids may be repeated."""
+
     files: dict[str, str]
     suspects: list[int]  # Rows that share a hash with another, in the order of their hashes.
 
 
 def _store_run(run: IdRun, file: Location, n_pieces: int) -> list[int]:
-    """Store a run's sorted entries, and return where each piece's begin, and their end."""
+    """Store a run's sorted entries. Return the position at which each piece of the table begins, and the end."""
     entries = run.entries()
     file.write(entries.data, durable=False)
     return cuts_by_piece(entries["hash"], n_pieces)
 
 
 def _merge_piece(folder: Location, piece: int, n_pieces: int, runs: Sequence[IdRun | _StoredRun]) -> WrittenTable:
+    """Store one piece of an id table, from its entries in every run."""
     entries = np.concatenate([run.entries() for run in runs])
     if len(runs) > 1:
         entries = sorted_entries(entries["hash"], entries["row"])
@@ -101,7 +104,7 @@ def _merge_piece(folder: Location, piece: int, n_pieces: int, runs: Sequence[IdR
 
 
 def write_id_tables(runner: Runner, tables: Sequence[tuple[Location, Sequence[IdRun]]]) -> list[WrittenTable]:
-    """A table in each segment's folder, from its runs."""
+    """Write an id table in each segment's folder, from the runs of ids that come with the folder."""
     staging = tables[0][0].parent.parent / "staging"
     sizes = [sum(map(len, runs)) for _, runs in tables]
     counts = [1 << ((size - 1) // PIECE_ENTRIES).bit_length() for size in sizes]
@@ -120,7 +123,7 @@ def write_id_tables(runner: Runner, tables: Sequence[tuple[Location, Sequence[Id
 
 
 def _sort_runs(runner: Runner, runs: Sequence[IdRun], staging: Location, n_pieces: int) -> list[list[_StoredRun]]:
-    """For each piece, its share of every run."""
+    """Sort and store each run, and return for each piece of the table its range of every run."""
     files = [staging / str(number) for number in range(len(runs))]
     all_cuts = runner.run(_store_run, [(run, file, n_pieces) for run, file in zip(runs, files, strict=True)])
     return [

@@ -1,4 +1,4 @@
-"""The items of a build or an add. Tasks digest them and look their ids up, a bounded range each."""
+"""The items of a build or an add. Each task digests a bounded range of the items, or looks up their ids."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -32,16 +32,18 @@ from distimvh.storage.snapshot import Snapshot
 
 T = TypeVar("T")
 
-HELD_BYTES, HELD_ROWS = 32 << 20, 1 << 20  # A table in files past either is read by tasks.
+HELD_BYTES, HELD_ROWS = 32 << 20, 1 << 20  # A table in files that exceeds either limit is read by tasks.
 _DIGEST_ROWS = 1 << 16  # Stored digests depend on this.
 _TASK_ROWS = 8 * _DIGEST_ROWS
 
 
 @dataclass(frozen=True)
 class NewItems:
+    """A checked table of items to store, and the runner whose tasks read it."""
+
     table: ItemTable
     runner: Runner
-    files: tuple[Watched, ...] = ()  # Those that tasks read.
+    files: tuple[Watched, ...] = ()  # The files that tasks read.
     deleted: RowSet = field(default_factory=RowSet)  # Rows that are added as deleted, so that their ids do not count.
 
     @property
@@ -49,7 +51,7 @@ class NewItems:
         return dump_schema(self.table.schema)
 
     def added_to(self, schema: str) -> str | None:
-        """An index's schema with the columns that these items add. None if it has one of them in another type."""
+        """Return an index's schema with these items' new columns, or None if a column's types disagree."""
         before = parse_schema(schema)
         after = merged(before, self.table.schema)
         if after is None:
@@ -61,7 +63,7 @@ class NewItems:
         return self.digests([(0, len(self.table))])[0]
 
     def digests(self, ranges: Sequence[tuple[int, int]]) -> list[str]:
-        """What each range of rows would have as a table of its own."""
+        """Return the digest that each range of rows would have as a table of its own."""
         splits = [self._split(*span) for span in ranges]
         done = iter(self.runner.run(_digest_rows, [(table,) for split in splits for _, table in split]))
         names = ",".join(self.table.schema.names[: n_first_columns(self.table.schema)]).casefold()
@@ -71,7 +73,7 @@ class NewItems:
         return replace(self, table=self.table.only(ranges))
 
     def find(self, snapshot: Snapshot, since: int) -> RowSet:
-        """The live rows from `since` on that have one of these ids."""
+        """Return the index's live rows from `since` on that have the id of one of these items."""
         tasks = [(run, snapshot, since) for run in self._id_runs()]
         found, wave = RowSet(), 2 * self.runner.slots
         for start in range(0, len(tasks), wave):  # Each result may have a bit for every row of the index.
@@ -114,9 +116,10 @@ class NewItems:
 
 
 def _digest_rows(items: ItemTable) -> str:
-    """The digests of some items, joined.
+    """Return the joined digests of a range of items.
 
-    A later column counts only where it has values, so that rows keep their digest when the index gains one.
+    A column that was added after the build counts only where it has values, so that rows keep their digest when the
+    index gains a column.
     """
     table, n_first, digests = items.read(), n_first_columns(items.schema), []
     later = sorted(items.schema.names[n_first:], key=str.casefold)
@@ -129,7 +132,7 @@ def _digest_rows(items: ItemTable) -> str:
 
 
 def _digest(table: pa.Table) -> str:
-    """Of the values as text, since equal Arrow arrays need not have equal bytes."""
+    """Digest a table's values as text, since equal Arrow arrays need not have equal bytes."""
     from pyarrow import csv
 
     sink = pa.BufferOutputStream()
@@ -145,7 +148,7 @@ def _find_ids(run: TableIds, snapshot: Snapshot, since: int) -> RowSet:
 
 
 def _respelled_id(items: ItemTable, snapshot: Snapshot, upsert: bool) -> tuple[str, str] | None:
-    """An id that the index lacks, and the same number as the index spells it."""
+    """Return a new id that the index has under another spelling of its number, and that spelling; or None."""
     ids, twins = other_spellings(items.read_ids(), of_integers=upsert)
     if not len(ids) or not len(taken := Ids(twins).find(snapshot)[0]):
         return None
@@ -154,7 +157,7 @@ def _respelled_id(items: ItemTable, snapshot: Snapshot, upsert: bool) -> tuple[s
 
 
 class _Readers:
-    """This process for a small table. For a large one the runner's tasks, which keep temporary pieces in `staging`."""
+    """Reads a small table in this process, and a large table in tasks that keep temporary pieces in `staging`."""
 
     def __init__(self, runner: Runner, n_rows: int, staging: Location) -> None:
         self._runner, self._n_rows, self._staging = runner, n_rows, staging
@@ -178,7 +181,7 @@ class _Readers:
 def prepare_items(
     data: Any, source: Source, runner: Runner, root: Location, schema: str | None = None
 ) -> Iterator[NewItems]:
-    """The items can be read until the block ends. Any temporary pieces are kept below `root` until then."""
+    """Open and check items, which can be read until the block ends. Temporary pieces lie below `root`."""
     readers = _Readers(runner, len(source), root / "staging")
     try:
         table, files = open_items(data, source, None if schema is None else parse_schema(schema), readers)

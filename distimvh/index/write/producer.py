@@ -1,4 +1,4 @@
-"""A producer makes the columns of a new segment's shards. Storing them, and resuming, are the same for all."""
+"""A producer makes the content of a new segment's shards. Storing and resuming are the same for every producer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -20,11 +20,11 @@ _MIN_SHARD_ROWS = 1 << 14
 
 
 class OtherContentError(SourceChangedError):
-    """A finished shard was made from other values than its source has now, though nothing else showed a change."""
+    """A finished shard was made from other values than its source has now, in a file that looks unchanged."""
 
 
 class ShardTask(NamedTuple):
-    """What the producer needs for one shard."""
+    """The number of rows of one shard, and the inputs from which a producer makes the shard."""
 
     n_rows: int
     inputs: tuple[Any, ...]
@@ -42,7 +42,10 @@ class ProducedShard:
 
 @dataclass(frozen=True)
 class Producer(ABC):
-    """It is pickled into every task, so it holds no data. `recipe` is a digest of all that its shards depend on."""
+    """Makes the shards of one segment. `recipe` is a digest of all that the shards depend on.
+
+    A producer is pickled into every task, so it holds no data.
+    """
 
     layout: Layout
     recipe: str
@@ -51,10 +54,10 @@ class Producer(ABC):
 
     @abstractmethod
     def produce(self, number: int, *inputs: Any) -> ProducedShard:
-        """Shard `number`, from its job's inputs. It may run twice, and must give the same each time."""
+        """Make shard `number` from its task's inputs. A task may run twice, and must give the same each time."""
 
     def checksums(self, *inputs: Any) -> tuple[int, ...]:
-        """Those that `produce` would give now. Only inputs that can change need any."""
+        """Return the source checksums that `produce` would give now. Only inputs that can change need any."""
         return ()
 
 
@@ -81,9 +84,11 @@ class WrittenSegment:
         return sum(receipt.shard.n_rows for receipt in self.receipts)
 
     def at(self, first_row: int, stop_row: int) -> SegmentRef:
+        """Return the reference that places this segment at a range of the index's rows."""
         return SegmentRef(self.name, self.digest, first_row, stop_row, self.n_rows)
 
     def sidecars_at(self, first_row: int, stop_row: int) -> tuple[SidecarRef, ...]:
+        """Return the segment's sidecar, if it has one, placed at a range of the index's rows."""
         return (replace(self.sidecar, first_row=first_row, stop_row=stop_row),) if self.sidecar else ()
 
 
@@ -112,10 +117,10 @@ def write_shard(
 
 
 def choose_layout(n_rows: int, kind: Kind, asked: int | None, chunk_rows: int = 1) -> Layout:
-    """Shards of `asked` rows, or else sixteen, for balance, within sensible sizes and in whole source chunks.
+    """Choose shards of `asked` rows, or else sixteen shards, within sensible sizes and in whole source chunks.
 
-    They are made equal, as Zarr pads the last. The runner plays no part, so that a rerun on another cluster finds its
-    finished shards.
+    The shards are made equal, as Zarr pads the last. The runner plays no part, so that a rerun on another cluster finds
+    its finished shards.
     """
     if asked is not None:
         return Layout(min(n_rows, whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)), kind.settings.n_bytes)

@@ -10,12 +10,12 @@ from distimvh.storage.tombstones import read_tombstones
 
 
 def rows_lost(old: Snapshot, new: Snapshot) -> RowSet:
-    """The rows that live in `old` and not in `new`, a later version."""
+    """Return the rows that are live in `old` and not in `new`, a later version."""
     before, after = old.manifest, new.manifest
     unchanged = set(before.tombstones)
     lost = read_tombstones(new.root, [piece for piece in after.tombstones if piece not in unchanged]) - old.deleted
     lost -= RowSet.of(lost.between(before.next_row, after.next_row))
-    if after.next_row - after.stored_rows > before.next_row - before.stored_rows:  # Some have been dropped, too.
+    if after.next_row - after.stored_rows > before.next_row - before.stored_rows:  # Rows have been dropped, too.
         kept = {shard.key for shard in new.shards}
         for part in shard_parts(old, [shard for shard in old.shards if shard.key not in kept]):
             rows = part.rows()
@@ -24,9 +24,10 @@ def rows_lost(old: Snapshot, new: Snapshot) -> RowSet:
 
 
 class Found:
-    """The live rows that a search of the index finds, kept up to date as the index moves on.
+    """The live rows that a lookup finds, kept up to date as other writers commit.
 
-    `find(snapshot, since)` gives those from row `since` on. A row's items never change, so only new rows need a look.
+    `find(snapshot, since)` returns the matching rows from `since` on. A row's items never change, so a later version
+    needs a lookup only among its new rows.
     """
 
     def __init__(self, find: Callable[[Snapshot, int], RowSet], snapshot: Snapshot, rows: RowSet | None = None) -> None:
@@ -34,6 +35,7 @@ class Found:
         self.rows = find(snapshot, 0) if rows is None else rows
 
     def at(self, now: Snapshot) -> RowSet:
+        """Return the matching live rows of `now`, which must not be older than the last version seen."""
         before = self._snapshot
         if now.manifest.commit != before.manifest.commit:
             self.rows -= rows_lost(before, now)

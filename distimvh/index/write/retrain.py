@@ -1,6 +1,6 @@
 """Encoding the live rows again with another model. Their numbers, ids and items stay.
 
-Rows that other writers add meanwhile are encoded too before the commit, and those that they delete get tombstones.
+Rows that other writers add meanwhile are encoded too before the commit, and rows that they delete get tombstones.
 """
 
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ from distimvh.storage.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class Recoder(ShardCopier):
-    """Copies rows and items, and makes the other columns anew from the checked vectors."""
+    """A producer that copies row numbers and items, and encodes the rows again from their checked source vectors."""
 
     vectors: StoredVectors
     kind: Kind
@@ -51,7 +51,7 @@ class Recoder(ShardCopier):
 
 
 class _Retraining:
-    """One attempt. It encodes in stages, each of the rows that have come since the one before."""
+    """One attempt at a retraining. Each try at the commit first encodes the rows added since the last try."""
 
     def __init__(
         self, handle: Handle, transaction: Update, kind: Kind, shard_rows: int | None, row_length: float | None
@@ -121,6 +121,7 @@ def _settings(handle: Handle, model: Model, view: str | None) -> Settings:
 
 
 def retrain(handle: Handle, model: Model, view: str | None, shard_rows: int | None, live_rows: Source) -> Outcome:
+    """Encode the index's rows with `model`, and commit. `live_rows` gives the vectors whose lengths are checked."""
     kind = make_kind(handle.root, _settings(handle, model, view), model)
     with handle.snapshot.reading():
         row_length = kind.check_row_length(live_rows) if len(live_rows) else None

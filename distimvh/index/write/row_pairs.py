@@ -1,4 +1,4 @@
-"""Pairing the rows of a new list with those of an old one. `pairs[i]` is the old position of new row i."""
+"""Pairing the rows of a rewritten source with its old rows. `pairs[i]` is the old position of new row i."""
 
 from itertools import pairwise
 

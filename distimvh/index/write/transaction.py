@@ -31,30 +31,30 @@ _NONE = RowSet()
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a change did."""
+    """What a change to an index did, for the command line's summary."""
 
     changed: bool
     rows: int = 0
     shards_done: int = 0
     shards_reused: int = 0
-    dropped: int = 0  # Rows, by a sync.
-    drift: Drift | None = None  # Of an add's rows.
+    dropped: int = 0  # How many rows a sync dropped.
+    drift: Drift | None = None  # Set if the added rows fit the model clearly worse.
 
 
 class Transaction:
-    """One attempt at a change. It starts from `manifest`, which a first build lacks, and ends at its commit's."""
+    """One attempt at a change. `manifest` is its base, or None for a first build; after `commit`, the result."""
 
     def __init__(self, root: Location, runner: Runner, manifest: Manifest | None) -> None:
         root.check_commits()
         self.root, self.runner, self.manifest = root, runner, manifest
         self.epoch = manifest.epoch if manifest else 0
-        self.newest_epoch = self.epoch  # For new names: a vacuum that it has seen may still be deleting older ones.
+        self.newest_epoch = self.epoch  # For new names, since a vacuum may still be deleting an older epoch's.
         self.written: set[str] = set()  # The paths that the commit will refer to, and a vacuum must not have taken.
-        self._spent: set[str] = set()  # Those that only a rerun would need.
+        self._spent: set[str] = set()  # The paths that only a rerun would need.
         self._tombstones = TombstoneWriter(root, self.written)
 
     def folder(self, producer: Producer) -> Location:
-        """Named by what it will hold, so that a rerun finds its finished shards."""
+        """Return a new segment's folder. It is named by the recipe, so a rerun finds its finished shards."""
         return self.root / f"segments/{self.newest_epoch}-{producer.recipe}"
 
     @property
@@ -93,18 +93,18 @@ class Transaction:
         return segments
 
     def _marker(self, folder: Location) -> Location:
-        """A file by which a worker can tell that it sees this index."""
+        """Return a file by which a worker can tell that it sees this index."""
         return manifest_file(self.root, self.manifest.version) if self.manifest else folder / "started"
 
     def with_tombstones(self, manifest: Manifest, *, added: RowSet = _NONE, removed: RowSet = _NONE) -> Manifest:
-        """Store the deletion of live rows, or forget that of rows which have been dropped."""
+        """Return `manifest` with tombstones `added` for deleted rows and `removed` for dropped rows."""
         tombstones = self._tombstones.changed(manifest.epoch, manifest.tombstones, added=added, removed=removed)
         return replace(manifest, tombstones=tombstones)
 
     def commit(self, operation: str, change: Callable[[Any], Manifest | None]) -> bool:
-        """Commit `change(newest manifest)`. It runs again whenever another writer gets in first.
+        """Commit `change(newest manifest)`, and return whether a version was made.
 
-        It returns None if there is nothing left to do, and this then returns False.
+        `change` runs again whenever another writer gets in first. It returns None if there is nothing left to do.
         """
         replaced: Manifest | None = None
         flushed = set[str]()
@@ -124,7 +124,7 @@ class Transaction:
 
         with phase("commit"):
             self.manifest, changed = commit(self.root, self.manifest, operation, stored, self.written)
-        with suppress(StorageError):  # A vacuum will free them.
+        with suppress(StorageError):  # A vacuum will free what is left.
             for path in self._spent:
                 (self.root / path).delete()
         if changed:
@@ -132,7 +132,7 @@ class Transaction:
         return changed
 
     def _in_newest_format(self, manifest: Manifest) -> Manifest:
-        """With its ledgers' older entries in pages, and its tombstones in spans."""
+        """Return `manifest` with its ledgers' older entries in pages, and its tombstones in spans."""
         snapshot = Snapshot(self.root, manifest)
         segments = snapshot.segment_ledger.paged(manifest.epoch, self.written)
         batches = snapshot.batches.paged(manifest.epoch, self.written)
@@ -166,14 +166,14 @@ class Update(Transaction):
         return handle.snapshot if manifest.commit == handle.manifest.commit else Snapshot(handle.root, manifest)
 
     def apply(self, operation: str, change: Callable[[Snapshot], Manifest | None]) -> bool:
-        """`commit`, for a change that reads the version that it goes on top of."""
+        """Commit as `commit` does, but give `change` a snapshot of the version that it goes on top of."""
         return self.commit(operation, lambda manifest: change(self._snapshot(manifest)))
 
 
 def update(handle: Handle, attempt: Callable[[Update], T]) -> T:
     """Run `attempt` from the newest version, and move the handle to the result.
 
-    It starts again if a vacuum or a compaction takes its files.
+    The attempt starts again if a vacuum or a compaction takes away files that it needs.
     """
     for _ in range(_ATTEMPTS):
         transaction = Update(handle)
