@@ -35,11 +35,12 @@ class Drift:
 
 
 def make_baseline(kind: Kind, scores: np.ndarray, n_rows: int, stop_row: int) -> Baseline | None:
-    """From the drift scores of a sample of `n_rows` rows. None if they are too few."""
+    """Return the baseline of `n_rows` rows from the drift scores of a sample, or None if the sample is too small."""
     return Baseline(scorer_of(kind).limits(scores, n_rows), stop_row) if len(scores) >= FEWEST_ROWS else None
 
 
 def count_fit(scores: np.ndarray, baseline: Baseline | None) -> Fit | None:
+    """Count the rows whose drift scores pass each limit of the baseline. Return None without rows or a baseline."""
     if baseline is None or not len(scores):
         return None
     return Fit(len(scores), tuple((scores[:, :N_MEASURES] > np.array(baseline.limits)).sum(axis=0).tolist()))
@@ -47,7 +48,7 @@ def count_fit(scores: np.ndarray, baseline: Baseline | None) -> Fit | None:
 
 @dataclass(frozen=True)
 class Added:
-    """An add, of whose rows `n_live` are left. They count for `weight` of its fit."""
+    """An add of which `n_live` rows are left. Its `fit` counts with `weight`, which deletions lower."""
 
     first_row: int
     n_live: int
@@ -55,12 +56,13 @@ class Added:
     weight: float = 1.0
 
     def evidence(self, measure: int) -> float:
+        """Return the log-likelihood ratio for drift in this add, by one measure."""
         worse = self.fit.n_worse[measure]
         return self.weight * (worse * _FOR + (self.fit.n_rows - worse) * _AGAINST)
 
 
 def find_drift(adds: Sequence[Added], root: Location) -> Drift | None:
-    """The run of adds with the most evidence of drift by any one measure, if that is convincing."""
+    """Return the run of adds with the most evidence of drift by any one measure, if that is convincing."""
     most, found = _CONVINCING, None
     for measure in range(N_MEASURES):
         start, evidence = 0, 0.0
@@ -83,7 +85,7 @@ def find_drift(adds: Sequence[Added], root: Location) -> Drift | None:
 
 
 def index_drift(snapshot: Snapshot) -> Drift | None:
-    """Among the live rows that have been added since the baseline was set."""
+    """Return any drift among the live rows that have been added since the baseline was set."""
     if (baseline := snapshot.manifest.baseline) is None:
         return None
     adds = []

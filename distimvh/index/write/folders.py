@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class _Recorded(NamedTuple):
+    """A part that the index has recorded, and its first row."""
+
     row: int
     part: Part
 
@@ -45,7 +47,7 @@ class Difference:
     gone: list[_Recorded] = field(default_factory=list)  # The last versions of the other files that a sync drops.
 
     def recorded_in(self, manifest: Manifest, snapshot: Snapshot) -> Manifest:
-        """`manifest`, with the snapshot's batches brought up to date."""
+        """Return `manifest` with the snapshot's batches, after recording the split batches and revised parts."""
         if not self.split and not self.revised:
             return manifest
         batches = [self.split.get(batch.first_row, batch) for batch in snapshot.batches]
@@ -57,7 +59,7 @@ class Difference:
 
 
 class Folder:
-    """It remembers what it has read, so that comparing again after a lost race is quick."""
+    """A folder that is being added. Its files' contents are kept, so comparing again after a lost race is quick."""
 
     def __init__(self, source: Source, items: "NewItems | None", runner: Runner, *, upsert: bool, sync: bool) -> None:
         assert source.origin
@@ -71,6 +73,7 @@ class Folder:
         self._splitter = BatchSplitter(source, self._parts, items, runner)
 
     def learn(self, numbers: Collection[int], contents: Collection[str]) -> None:
+        """Keep the contents of the files with these numbers."""
         for number, content in zip(numbers, contents, strict=True):
             self._parts[number] = replace(self._parts[number], content=content)
 
@@ -78,6 +81,7 @@ class Folder:
         return tuple(self._parts[number] for number in numbers)
 
     def compare(self, snapshot: Snapshot) -> Difference:
+        """Return which files a version of the index lacks, and which of its parts have moved or gone."""
         difference = Difference([], self._splitter.split(snapshot))
         related = self._related(snapshot, difference)
         claimed, doubtful = self._unchanged(related, snapshot)
@@ -113,7 +117,7 @@ class Folder:
         difference.gone = [each for place, each in latest_versions(difference.dropped).items() if place not in places]
 
     def _related(self, snapshot: Snapshot, difference: Difference) -> list[_Recorded]:
-        """The parts that a file may be, as far as can be told without reading it; for a sync, all of the folder's."""
+        """Return the recorded parts that may match a file, judged without reading; for a sync, all of the folder's."""
         clues: list[str | None] = [fixed_prefix(self._url)] if self._sync else []
         for own in self._parts:
             clues += [own.items, own.version] if own.items else [own.stamp]
@@ -121,7 +125,7 @@ class Folder:
         return self._recorded(snapshot, difference, clues)
 
     def _unchanged(self, related: list[_Recorded], snapshot: Snapshot) -> tuple[set[int], list[int]]:
-        """The first rows of the parts whose files are as they were recorded, and the numbers of the other files.
+        """Return the first rows of the parts whose files are as recorded, and the numbers of the other files.
 
         If a file has been added with other items since, the rows that it gave with these must all live.
         """
@@ -140,7 +144,7 @@ class Folder:
         return claimed, doubtful
 
     def _twins(self, numbers: list[int], snapshot: Snapshot, difference: Difference) -> dict[int, list[_Recorded]]:
-        """For each of these files, the parts that have its content and items."""
+        """Return, for each of these files, the recorded parts that have its content and items."""
         files, by_content = dict(zip(numbers, self.parts(numbers), strict=True)), defaultdict(list)
         for each in self._recorded(snapshot, difference, [own.content for own in files.values()]):
             by_content[each.part.content].append(each)
@@ -154,7 +158,7 @@ class Folder:
         return [_Recorded(*placed) for _, batch in sorted(batches.items()) for placed in batch.placed_parts()]
 
     def _read_if_familiar(self, numbers: list[int], related: list[_Recorded]) -> None:
-        """Learn the content of files that look like a recorded one. That of others comes free with their encoding."""
+        """Learn the content of files that look like a recorded one. Encoding gives the content of the rest."""
         familiar = {(each.part.n_rows, clue) for each in related for clue in _clues(each.part)}
         unread = [
             number
@@ -166,7 +170,7 @@ class Folder:
             self.learn(unread, read_contents(self._source.only(unread), self._runner).files)
 
     def _in_place(self, own: Part, twins: list[_Recorded], snapshot: Snapshot) -> list[int]:
-        """The rows of a file that has only been touched. If it was another file in between, they must all live."""
+        """Return the first rows of a touched file's parts. If it had other content in between, all rows must live."""
         here = [each for each in twins if _place(each.part.source) == _place(own.source)]
         if not here or here[-1].is_whole(snapshot):
             return [each.row for each in here]
@@ -175,7 +179,7 @@ class Folder:
         return [] if any(_place(part.source) == _place(own.source) for part in later) else [each.row for each in here]
 
     def _moved(self, own: Part, twins: list[_Recorded], snapshot: Snapshot) -> list[int]:
-        """The rows of a file that has been renamed. An upsert that was written anew may be meant to undo others."""
+        """Return the first row of a renamed file's part. An upsert written anew may be meant to undo others."""
         for each in twins:
             old = each.part.source
             if old is None or _place(old) == _place(own.source):
@@ -211,5 +215,5 @@ def _clues(part: Part) -> list[object]:
 
 
 def _same(own: Part, recorded: Part) -> bool:
-    """A relink into other files leaves their items unknown."""
+    """Return whether a file has a recorded part's content and items. Items that a relink left unknown match any."""
     return own.content is not None and own.content == recorded.content and recorded.items in (own.items, None)

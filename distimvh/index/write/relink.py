@@ -27,7 +27,7 @@ class _Offer:
         self._parts = tuple(replace(part, content=own) for part, own in zip(unread, contents.files, strict=True))
 
     def linked(self, batches: Sequence[Batch]) -> tuple[list[Batch], int]:
-        """The batches, pointing at this source wherever it has their content; and how many rows that is."""
+        """Return the batches, pointing at this source wherever it has their content, and how many rows now do."""
         files = defaultdict(list)
         for part in self._parts:
             files[part.content].append(part)
@@ -56,7 +56,7 @@ class _Offer:
 
 
 def _moved(part: Part, files: list[Part]) -> Part:
-    """Equal parts take equal files in turn."""
+    """Return a part that points at the next of `files`, so that equal parts take equal files in turn."""
     files.append(files.pop(0))
     return replace(files[-1], items=part.items)
 
