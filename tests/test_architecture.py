@@ -48,6 +48,19 @@ MIGRATE = {
     "folders": "index.write",
     "baseline": "index.write",
 }
+MIGRATE_ENTRY_POINTS = {
+    "manifests": {"upgraded_manifest", "warn_of_upgrade", "lacks_digests", "with_all_digests"},
+    "readings": {"upgraded_batch"},
+    "parts": {"parts_in_folder"},
+    "originals": {"Recovery"},
+    "folders": {"BatchSplitter"},
+    "baseline": {"baseline_of"},
+}
+OLD_FORMAT_WORDS = re.compile(
+    r"formats?[ _-][12]\b|(first|earlier|last)[ _]release|older[ _]?(format|batch|folder|part|reading)"
+    r"|\.digests_from|digests_from=|batch\.stamp|(manifest|base|self)\.format *[<>=!]=? *[\dN]|_of_curve",
+    re.IGNORECASE,
+)
 ROOT = Path(distimvh.__file__).parent
 FILES = {".".join(file.relative_to(ROOT.parent).with_suffix("").parts): file for file in ROOT.rglob("*.py")}
 
@@ -147,6 +160,27 @@ def test_only_the_kinds_know_how_a_kind_is_stored():
 def test_knowledge_of_a_kind_is_noticed(code, tmp_path):
     (tmp_path / "module.py").write_text(code)
     assert list(knowledge_of_kinds(tmp_path / "module.py"))
+
+
+def knowledge_of_old_formats(file):
+    """The words by which a file speaks of an old format, and what it imports from migrate/ beyond the entry points."""
+    text = file.read_text()
+    found = [match[0] for match in OLD_FORMAT_WORDS.finditer(text)]
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Import):
+            found += [name.name for name in node.names if name.name.startswith("distimvh.migrate")]
+        elif isinstance(node, ast.ImportFrom):
+            for name in node.names:
+                if f"{node.module}.{name.name}".startswith("distimvh.migrate"):
+                    allowed = MIGRATE_ENTRY_POINTS.get(node.module.removeprefix("distimvh.migrate."), ())
+                    found += [] if name.name in allowed else [name.name]
+    return found
+
+
+def test_only_migrate_knows_an_older_format():
+    outside = {module: file for module, file in FILES.items() if not module.startswith("distimvh.migrate.")}
+    knowing = {module: found for module, file in outside.items() if (found := knowledge_of_old_formats(file))}
+    assert not knowing, f"{len(knowing)} files: {knowing}"
 
 
 def test_every_public_name_resolves():
