@@ -241,3 +241,16 @@ def test_tune_states_the_recall_that_each_setting_gives(path, source):
     for each in tune(source, 0.8, queries=Q, methods="nearest", n_bits=30).candidates:
         hits = index.search(Q, rerank=each.rerank, probes=each.probes)
         assert recall(hits, X, Q) == pytest.approx(each.recall, abs=0.02)
+
+
+def test_upkeep_finds_the_list_files_without_the_model(index, path):
+    in_use, (model_file,) = files_in_use(index), path.glob("models/*")
+    model_file.unlink()
+    flip_bit(damaged := path / min(in_use))
+    CACHE.clear()
+    index = Index.open(path)
+    index.vacuum(0)
+    assert files_stored(path) == in_use
+    with pytest.raises(DamagedError) as caught:
+        index.verify()
+    assert str(model_file) in str(caught.value) and str(damaged) in str(caught.value)
