@@ -10,20 +10,28 @@ AZURITE := $(DISTIMVH_SERVICES)/azurite/node_modules/.bin/azurite-blob
 # The tests start many interpreters. They share bytecode, made on first import rather than for all that is installed.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-services test-text install
+.PHONY: demo test test-services test-text lint kernels install
 
 demo: $(VENV)/runtime
 	$(BIN)/distimvh demo
 
 test: install
+	$(MAKE) --no-print-directory -j 2 lint kernels
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+# Otherwise each process of the tests would compile the same kernels at the same time.
+kernels: install
+	$(BIN)/distimvh warm
 
 # Real services on loopback. A program that cannot be installed stops nothing: its tests skip, and say why.
 test-services: $(VENV)/services $(MINIO) $(AZURITE)
 	$(BIN)/pytest tests/services
+	$(BIN)/pytest -m more_cpus
 
 $(MINIO):
 	-micromamba create --quiet --yes --prefix $(DISTIMVH_SERVICES)/minio --channel conda-forge minio-server

@@ -1,25 +1,55 @@
 import os
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import blobs
+from index_kinds import fit
 
-from distimvh import ITQ, Index
+from distimvh import Index
+
+# Dask's defaults wake every process 50 times a second, which costs an idle cluster a tenth of a core.
+QUIET_CLUSTER = {
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.worker.memory.monitor-interval": "5s",
+    "distributed.scheduler.active-memory-manager.interval": "30s",
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def unsynced_writes():
+    """No test cuts the power, and waiting for the disk takes half the time of a small write."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)  # It too refuses a closed descriptor.
+        yield
 
 
 @pytest.fixture(scope="session")
 def client():
+    import dask
+
     from distimvh.runners.connect import local_cluster
 
-    with local_cluster(2) as client:
+    with ExitStack() as stack:
+        with dask.config.set(QUIET_CLUSTER):
+            client = stack.enter_context(local_cluster(2))
         yield client
+
+
+@pytest.fixture
+def owned_lists(monkeypatch):
+    """Makes each worker of a cluster own a range of the inverted lists, as it does for a large index."""
+    monkeypatch.setattr("distimvh.index.kinds.ivf.searcher._SMALL_INDEX_BYTES", 0)
 
 
 @pytest.fixture(params=["one thread", "three threads", "dask"])
 def compute(request):
     """The arguments that pick each runner."""
     if request.param == "dask":
+        request.getfixturevalue("owned_lists")
         return {"client": request.getfixturevalue("client")}
     return {"n_threads": 1 if request.param == "one thread" else 3}
 
@@ -45,8 +75,15 @@ def Q():
 
 
 @pytest.fixture(scope="session")
-def hasher(X):
-    return ITQ(20, random_state=0).fit(X)
+def fitted(X):
+    """`fitted(kind, fewer_bits=0)` gives a hasher for X, which is trained once."""
+    return cache(lambda kind, fewer_bits=0: fit(kind, X, fewer_bits))
+
+
+@pytest.fixture(scope="session")
+def hasher(request, fitted):
+    """ITQ, whose answers brute force can repeat, unless a mark of index_kinds.py names the kind."""
+    return fitted(getattr(request, "param", "itq"))
 
 
 @pytest.fixture

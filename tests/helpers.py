@@ -1,6 +1,7 @@
 """Slow, obvious twins of the fast paths, and small data."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -73,6 +74,12 @@ def python(code, *args, env=None):
     result = subprocess.run([sys.executable, "-c", code, *map(str, args)], env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def on_cpu(cpu):
+    """The environment in which kernels are compiled for "haswell", which has AVX2, or for "generic", which has not."""
+    features = {"haswell": "+avx2,+fma,+popcnt,+bmi,+bmi2", "generic": ""}[cpu]
+    return os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
 
 
 def recall(hits, X, Q, metric="l2", live=None):

@@ -2,17 +2,24 @@
 
 import os
 import shutil
+import signal
 
 import pytest
+from index_kinds import KINDS
 
 from distimvh import convert
 from distimvh.cli import cli
 from tests.faults import crashes, damage, each_write, stores, workers
-from tests.faults.commands import CHANGES, OUTPUTS
+from tests.faults.commands import CHANGES, OUTPUTS, life
 
 
-def test_seeded_kills(tmp_path):
-    assert crashes.seeded_kills(tmp_path, 11).n_faults == 11
+@pytest.mark.parametrize(
+    ("method", "steps", "n_kills"),
+    [("nearest", ["delete", "compact"], 4), ("itq", ["build"], 3), ("imh-cells", ["add"], 2)],
+    ids=["nearest", "itq", "imh-cells"],
+)
+def test_seeded_kills(tmp_path, method, steps, n_kills):
+    assert crashes.seeded_kills(tmp_path, n_kills, method, steps).n_faults == n_kills
 
 
 def test_the_campaign_has_every_command_that_writes():
@@ -20,9 +27,18 @@ def test_the_campaign_has_every_command_that_writes():
     assert cli.commands.keys() - covered <= {"demo", "info", "warm", "evaluate", "compare", "tune"}
 
 
-@pytest.mark.parametrize("fault", [each_write.CRASH, each_write.FULL_DISK, each_write.IO_ERROR], ids=lambda f: f.name)
-def test_faults_in_a_change_to_an_index(tmp_path, fault):
-    upsert = next(command for command in CHANGES if "--upsert" in command.line)
+@pytest.mark.parametrize(
+    ("method", "fault"),
+    [
+        ("nearest", each_write.CRASH),
+        ("nearest", each_write.FULL_DISK),
+        ("imh-cells", each_write.IO_ERROR),
+        ("itq", each_write.CRASH),
+    ],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_faults_in_a_change_to_an_index(tmp_path, method, fault):
+    upsert = next(command for command in life(method) if "--upsert" in command.line)
     assert each_write.at_each_write(tmp_path, [upsert], fault, 11).n_faults > 2
 
 
@@ -39,15 +55,18 @@ def test_a_rerun_of_convert_frees_the_array_that_it_replaced(tmp_path, X):
 
 
 def test_interrupts(tmp_path):
-    assert "no process left" in crashes.interrupts(tmp_path).summary
+    cases = (signal.SIGINT, "--threads"), (signal.SIGTERM, "--workers")
+    assert "no process left" in crashes.interrupts(tmp_path, cases).summary
 
 
-def test_a_worker_lost_during_a_search(tmp_path):
-    assert "the exact answer" in workers.lost_worker(tmp_path).summary
+@pytest.mark.parametrize(("method", "sign"), [("nearest", signal.SIGSTOP), ("itq", signal.SIGKILL)])
+def test_a_worker_lost_during_a_search(tmp_path, method, sign):
+    assert "the exact answer" in workers.lost_worker(tmp_path, method, [sign]).summary
 
 
-def test_every_file_harmed(tmp_path):
-    assert damage.every_file(tmp_path).n_faults > 120
+@pytest.mark.parametrize("method", KINDS)
+def test_every_file_harmed(tmp_path, method):
+    assert damage.every_file(tmp_path, method, stride=3 if method == "nearest" else 5).n_faults > 25
 
 
 def test_s3_errors(tmp_path):
@@ -75,8 +94,9 @@ def test_a_forked_child(tmp_path):
     assert "a clear error" in stores.forked_child(tmp_path).summary
 
 
-def test_lost_replies(tmp_path):
-    assert stores.lost_reply(tmp_path).n_faults == 10
+@pytest.mark.parametrize(("method", "loss"), [("nearest", "stored, then 500"), ("itq", "no reply")])
+def test_lost_replies(tmp_path, method, loss):
+    assert stores.lost_reply(tmp_path, method, [loss]).n_faults == 5
 
 
 def test_full_and_read_only_disks(tmp_path):

@@ -19,12 +19,16 @@ from tests.faults import crashes, damage, each_write, sources, stores, workers
 from tests.faults.outcome import Outcome
 
 
-def kills_of_nearest(folder: Path) -> Outcome:
-    return crashes.seeded_kills(folder, 100, "nearest")
+def kills_of_hamming(folder: Path) -> Outcome:
+    return crashes.seeded_kills(folder, 100, "itq")
 
 
-def damage_to_nearest(folder: Path) -> Outcome:
-    return damage.every_file(folder, "nearest")
+def damage_to_hamming(folder: Path) -> Outcome:
+    return damage.every_file(folder, "itq")
+
+
+def lost_worker_of_hamming(folder: Path) -> Outcome:
+    return workers.lost_worker(folder, "itq")
 
 
 CASES: dict[str, Callable[[Path], Outcome]] = {
@@ -50,8 +54,9 @@ CASES: dict[str, Callable[[Path], Outcome]] = {
     "each file deleted, cut, flipped, swapped": damage.every_file,
     "sources rewritten, renamed, swapped, cut": sources.changing_sources,
     "1,000 searches": workers.flat_memory,
-    "nearest: kill -9": kills_of_nearest,
-    "nearest: each file harmed": damage_to_nearest,
+    "Hamming codes: kill -9": kills_of_hamming,
+    "Hamming codes: each file harmed": damage_to_hamming,
+    "Hamming codes: a worker killed or frozen": lost_worker_of_hamming,
 }
 
 

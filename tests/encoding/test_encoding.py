@@ -1,11 +1,10 @@
-import os
 import pickle
 import platform
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import flip_bit, python
+from helpers import flip_bit, on_cpu, python
 from scipy.special import softmax
 
 from distimvh import DamagedError, ExistsError, InputError, load_model
@@ -167,15 +166,14 @@ for path in sys.argv[2:]:
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
-@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma,+popcnt,+bmi,+bmi2"), ("generic", "")])
-def test_one_code_on_every_cpu(tmp_path, cpu, features):
+@pytest.mark.parametrize("cpu", ["generic", pytest.param("haswell", marks=pytest.mark.more_cpus)])
+def test_one_code_on_every_cpu(tmp_path, cpu):
     np.save(tmp_path / "X.npy", np.random.default_rng(1).normal(size=(300, 37)))
     paths = [tmp_path / f"{kind}.npz" for kind in FEATURES]
     for kind, path in zip(FEATURES, paths, strict=True):
         as_model(random_encoder(kind)).save(path)
-    held = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     arguments = ON_ANOTHER_CPU, tmp_path / "X.npy", *paths
-    assert python(*arguments, env=held) == python(*arguments)
+    assert python(*arguments, env=on_cpu(cpu)) == python(*arguments)
 
 
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity"), (1e300, "too large for float32")])

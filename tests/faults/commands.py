@@ -85,6 +85,7 @@ def _damage() -> None:
 
 
 _ITQ = "build a.npy out/index --method itq --bits 16 --items a.csv --shard-rows 200"
+_CELLS = "build a.npy out/index --method imh-cells --bits 16 --items a.csv --shard-rows 200"
 _NEAREST = "build a.npy out/index --items a.csv --shard-rows 200"
 _PACKED = "build codes.npy out/index --packed --items a.csv --shard-rows 200"
 _ADD = "add out/index b.npy --items b.csv"
@@ -95,8 +96,9 @@ _TRAIN = "train a.npy --method itq --bits 24 -o out/model.npz"
 _FOLDER = finished_by("parts/_SUCCESS")
 
 
-def _life(build: str) -> list[Command]:
+def life(method: str) -> list[Command]:
     """The changes whose files depend on the kind of index."""
+    build = {"itq": _ITQ, "imh-cells": _CELLS, "nearest": _NEAREST}[method]
     return [
         Command(build),
         Command(_ADD, (build,)),
@@ -111,8 +113,9 @@ def _life(build: str) -> list[Command]:
 
 
 CHANGES = [
-    *_life(_ITQ),
-    *_life(_NEAREST),
+    *life("itq"),
+    *life("imh-cells"),
+    *life("nearest"),
     Command(_PACKED),
     Command("build a.npy out/index --model out/model.npz --items a.csv --overwrite", (_ITQ, _TRAIN)),
     Command("add out/index more-codes.npy --packed --items b.csv", (_PACKED,)),

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from tests.faults.processes import CONTEXT, Cluster, start, wait_for
 from tests.faults.scenario import ALL_STEPS, Scenario, X, perform
 
 CLEAR_ERROR = 3
+_INTERRUPTS = tuple(itertools.product((signal.SIGINT, signal.SIGTERM), ("--workers", "--threads")))
 
 
 def _drive(step: str, folder: Path, path: Path, address: str, began: Any) -> None:
@@ -42,12 +44,15 @@ def _start_driver(scenario: Scenario, step: str, cluster: Cluster) -> Any:
     return driver
 
 
-def seeded_kills(folder: Path, n_kills: int = 200, method: str = "itq") -> Outcome:
-    scenario = Scenario(folder, steps=ALL_STEPS, method=method)
+def seeded_kills(
+    folder: Path, n_kills: int = 200, method: str = "nearest", steps: Sequence[str] = ALL_STEPS
+) -> Outcome:
+    """Kill the driver, a worker and the scheduler in turn, at a random moment of each of the `steps`."""
+    scenario = Scenario(folder, steps=ALL_STEPS[: max(map(ALL_STEPS.index, steps)) + 1], method=method)
     rng, kills, cluster = np.random.default_rng(0), Counter[str](), Cluster()
     trials = [
         (step, victim)
-        for step in ALL_STEPS
+        for step in steps
         for victim in ("driver", "worker", "scheduler")
         if victim == "driver" or step in ("build", "add", "compact", "retrain")
     ]
@@ -88,13 +93,11 @@ def _hear_ctrl_c() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background job inherits it ignored.
 
 
-def interrupts(folder: Path) -> Outcome:
+def interrupts(folder: Path, cases: Sequence[tuple[signal.Signals, str]] = _INTERRUPTS) -> Outcome:
     np.save(folder / "x.npy", corpus := np.tile(X, (100, 1)))
     (hasher := IMH(32, n_anchors=200, embedding="le", random_state=0).fit(X)).save(folder / "m.npz")
     slowest = 0.0
-    for number, (sign, where) in enumerate(
-        itertools.product((signal.SIGINT, signal.SIGTERM), ("--workers", "--threads"))
-    ):
+    for number, (sign, where) in enumerate(cases):
         path = folder / f"{number}.idx"
         command = [sys.executable, "-m", "distimvh", "build", folder / "x.npy", path, "--model", folder / "m.npz"]
         job = subprocess.Popen(

@@ -22,7 +22,8 @@ def _harmed(data: bytes, neighbor: bytes) -> dict[str, bytes | None]:
     }
 
 
-def every_file(folder: Path, method: str = "itq") -> Outcome:
+def every_file(folder: Path, method: str = "nearest", stride: int = 1) -> Outcome:
+    """Do every `stride`-th harm. Each file starts at another, so that files of one sort meet every harm."""
     scenario = Scenario(folder, 1400, method=method)
     writer = Index.open(path := scenario.path)
     writer.add(folder / "b.npy", items={"id": [f"new {n}" for n in range(1000)], "n": range(1000)}, shard_rows=500)
@@ -33,10 +34,10 @@ def every_file(folder: Path, method: str = "itq") -> Outcome:
         (file for file in path.rglob("*") if file.is_file()),
         key=lambda f: ([p for p in f.parts[len(path.parts) :] if p.isalpha()], f),
     )
-    for file, neighbor in zip(files, files[1:] + files[:1], strict=True):
+    for number, (file, neighbor) in enumerate(zip(files, files[1:] + files[:1], strict=True)):
         original, older = file.read_bytes(), file.parent.name == "manifests" and int(file.stem) < writer.version
         older |= file.name == "recall" and not (calibration and file == path / calibration.path)
-        for harm, data in _harmed(original, neighbor.read_bytes()).items():
+        for harm, data in list(_harmed(original, neighbor.read_bytes()).items())[number % stride :: stride]:
             if data == original:
                 continue
             file.unlink() if data is None else file.write_bytes(data)

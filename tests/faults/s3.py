@@ -8,6 +8,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import patch
 
@@ -79,13 +80,19 @@ class Proxy(ThreadingHTTPServer):
         self.fault: Callable[[str, str], Fault] = lambda method, path: None
 
 
-@contextmanager
-def bucket(name: str = "bucket") -> Iterator[Proxy]:
-    """An empty s3://NAME, for this process and those that it starts."""
+@cache
+def _moto_port() -> int:
+    """Start this process's server. It is never stopped, since that takes half a second."""
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     moto.start()
-    with Proxy(moto.get_host_and_port()[1]) as proxy:
+    return moto.get_host_and_port()[1]
+
+
+@contextmanager
+def bucket(name: str = "bucket") -> Iterator[Proxy]:
+    """An empty s3://NAME, for this process and those that it starts."""
+    with Proxy(_moto_port()) as proxy:
         threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
         for method, path in (("POST", "/moto-api/reset"), ("PUT", f"/{name}")):
             connection = http.client.HTTPConnection("127.0.0.1", proxy.upstream)
@@ -97,4 +104,3 @@ def bucket(name: str = "bucket") -> Iterator[Proxy]:
                 yield proxy
         finally:
             proxy.shutdown()
-            moto.stop()

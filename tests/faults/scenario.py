@@ -10,7 +10,7 @@ from distimvh import Index, NotFoundError, train
 
 STEPS = ("build", "add", "delete", "compact", "vacuum")
 ALL_STEPS = (*STEPS, "sync", "retrain")
-_BITS = {"itq": 32, "nearest": 128}
+_BITS = {"itq": 32, "imh-cells": 32, "nearest": 128}
 X = np.random.default_rng(0).standard_normal((3000, 16), np.float32)
 
 
@@ -55,7 +55,7 @@ def state(path: Any) -> Any:
 
 class Scenario:
     def __init__(
-        self, folder: Path, shard_rows: int = 250, steps: tuple[str, ...] = STEPS, method: str = "itq"
+        self, folder: Path, shard_rows: int = 250, steps: tuple[str, ...] = STEPS, method: str = "nearest"
     ) -> None:
         self.folder, self.path, self.before, self.after = folder, folder / "index", {}, {}
         np.save(folder / "a.npy", X[:2000])

@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from distimvh import ITQ, Index, InputError, NotFoundError, SourceChangedError
+from distimvh import Index, InputError, NotFoundError, SourceChangedError, train
 from distimvh.locations import locate
 from distimvh.progress import listening
 from tests.faults.outcome import Outcome
 from tests.faults.s3 import bucket
 
 _ROWS, _DIM = 12, 8
+_METHODS = ("nearest", "itq", "imh-cells")
 _CLEAR_ERRORS = (SourceChangedError, InputError, NotFoundError)
 
 
@@ -90,9 +91,9 @@ class Buffers:
 class History:
     """One random life of an index and its sources."""
 
-    def __init__(self, store: Files | Buffers, path: Path, seed: int) -> None:
+    def __init__(self, store: Files | Buffers, path: Path, seed: int, method: str) -> None:
         self.store, self.path, self.rng = store, path, np.random.default_rng(seed)
-        self.hasher = ITQ(24, random_state=0).fit(self.rng.standard_normal((200, _DIM)))
+        self.hasher = train(self.rng.standard_normal((200, _DIM)), method, 24)
         self.made: dict[bytes, np.ndarray] = {}  # Every array that a source has held, by its codes.
         self.counts, self.n_changes = Counter[str](), 0
         self.is_linked = True  # Whether no source has changed since the last build or sync.
@@ -221,20 +222,20 @@ class History:
         self.counts["right"] += 1
 
 
-def live(place: str, folder: Path, seed: int, n_steps: int) -> Counter[str]:
+def live(place: str, folder: Path, seed: int, n_steps: int, method: str) -> Counter[str]:
     """One history with its sources in "memory", on "disk" or on "s3". Counts "changes", "right" and "refused"."""
     path = folder / f"{place}-{seed}.idx"
     if place == "s3":
         with bucket():
-            return History(Files(f"s3://bucket/{seed}"), path, seed).run(n_steps)
+            return History(Files(f"s3://bucket/{seed}"), path, seed, method).run(n_steps)
     store = Buffers() if place == "memory" else Files(f"{folder}/{seed}")
-    return History(store, path, seed).run(n_steps)
+    return History(store, path, seed, method).run(n_steps)
 
 
 def changing_sources(folder: Path) -> Outcome:
     counts = Counter[str]()
     for place, n_seeds in (("memory", 5), ("disk", 12), ("s3", 1)):
         for seed in range(n_seeds):
-            counts += live(place, folder, seed, 150)
+            counts += live(place, folder, seed, 150, _METHODS[seed % len(_METHODS)])
     summary = f"{counts['right']:,} right answers and {counts['refused']:,} clear errors; nothing wrong"
     return Outcome(counts["changes"], summary)

@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from tests.faults.s3 import SECRET, Fault, bucket
 from tests.faults.scenario import STEPS, Scenario, X, perform, state
 
 DISK_CALLS = ("stat", "listdir", "scandir", "open", "pread", "preadv", "fsync", "replace", "link", "mkdir", "unlink")
+_LOSSES = ("no reply", "stored, then 500")
 _FAULTS = (503, "cut off", "reset", "no reply", 500, 429, "stored, then 500")
 
 
@@ -38,8 +39,8 @@ def _refused(words: str, call: Callable[..., Any], *args: Any, **options: Any) -
         raise AssertionError(f"no error that says {words!r}")
 
 
-def unwritable_disk(folder: Path) -> Outcome:
-    scenario, disk = Scenario(folder), folder / "disk"
+def unwritable_disk(folder: Path, method: str = "nearest") -> Outcome:
+    scenario, disk = Scenario(folder, method=method), folder / "disk"
     disk.mkdir()
 
     def remount(options: str) -> None:
@@ -85,13 +86,13 @@ class _EachInTurn:
             return "no reply" if fault == "cut off" and not has_body else fault
 
 
-def flaky_s3(folder: Path, n_rounds: int = len(_FAULTS)) -> Outcome:
+def flaky_s3(folder: Path, n_rounds: int = len(_FAULTS), method: str = "nearest") -> Outcome:
     """Each round shifts the faults by one, so that in all of them every request meets every fault."""
-    scenario, n_faults = Scenario(folder, 1000), 0
+    scenario, n_faults = Scenario(folder, 1000, method=method), 0
     for number in range(n_rounds):
         url, each_in_turn = f"s3://bucket/{number}.idx", _EachInTurn(number)
         with bucket() as proxy:
-            proxy.fault = lambda method, path: 403 if method == "PUT" and "codes/c/1" in path else None
+            proxy.fault = lambda verb, path: 403 if verb == "PUT" and "digests/c/1" in path else None
             _refused("credentials", perform, "build", folder, url, 1000)
             proxy.fault = each_in_turn
             for step in STEPS:
@@ -260,18 +261,18 @@ def forked_child(folder: Path) -> Outcome:
     return Outcome(1, "a clear error in the child; the parent went on")
 
 
-def lost_reply(folder: Path) -> Outcome:
-    scenario = Scenario(folder, 2000)
+def lost_reply(folder: Path, method: str = "nearest", kinds_of_loss: Sequence[str] = _LOSSES) -> Outcome:
+    scenario = Scenario(folder, 2000, method=method)
     with bucket() as proxy:
-        for number, loss in enumerate(("no reply", "stored, then 500")):
+        for number, loss in enumerate(kinds_of_loss):
             url = f"s3://bucket/{number}"
             for version, step in enumerate(STEPS, 1):
                 losses = itertools.chain([loss], itertools.repeat(None))
-                proxy.fault = lambda method, path, losses=losses: (
-                    next(losses) if method == "PUT" and "manifests/" in path else None
+                proxy.fault = lambda verb, path, losses=losses: (
+                    next(losses) if verb == "PUT" and "manifests/" in path else None
                 )
                 perform(step, folder, url, 2000)
                 assert (
                     next(losses) is None and Index.open(url).version == version and state(url) == scenario.after[step]
                 )
-    return Outcome(2 * len(STEPS), "each commit was applied once, and reported as a success")
+    return Outcome(len(kinds_of_loss) * len(STEPS), "each commit was applied once, and reported as a success")

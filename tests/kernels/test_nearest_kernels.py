@@ -1,11 +1,10 @@
 """The kernels of `nearest` against slow twins."""
 
-import os
 import platform
 
 import numpy as np
 import pytest
-from helpers import blobs, python
+from helpers import blobs, on_cpu, python
 
 from distimvh import train
 from distimvh.encoding.centroids import Centroids, rounded
@@ -158,12 +157,25 @@ for metric, model in zip(sys.argv[2::2], sys.argv[3::2]):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
-@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma,+popcnt,+bmi,+bmi2"), ("generic", "")])
-def test_the_same_codes_calibration_and_answers_on_every_cpu(tmp_path, cpu, features):
+@pytest.mark.parametrize("cpu", ["haswell", pytest.param("generic", marks=pytest.mark.more_cpus)])
+def test_the_same_codes_calibration_and_answers_on_every_cpu(tmp_path, cpu):
     np.save(tmp_path / "X.npy", X := blobs(3000, 37)[0])
     arguments = [ON_ANOTHER_CPU, tmp_path / "X.npy"]
     for metric, n_bits in {"l2": None, "cosine": 100, "ip": None}.items():
         train(X, "nearest", n_bits, metric=metric, output=tmp_path / f"{metric}.npz")
         arguments += metric, tmp_path / f"{metric}.npz"
-    held = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
-    assert python(*arguments, env=held) == python(*arguments)
+    assert python(*arguments, env=on_cpu(cpu)) == python(*arguments)
+
+
+RANKING = """
+import numpy as np
+from distimvh.encoding.centroids import Centroids, rounded
+rows = np.random.default_rng(0).standard_normal((333, 48), np.float32)
+print(Centroids(*rounded(rows[:300])).best_keys(rows[300:], 300).tolist())
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
+def test_the_same_integer_products_on_every_cpu():
+    """The products are the only kernel that is written in another way for a CPU without AVX2."""
+    assert python(RANKING, env=on_cpu("generic")) == python(RANKING)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from format_1 import in_format
 from helpers import run, true_distances
+from index_kinds import cases, each_kind
 
 from distimvh import ExistsError, Index, InputError, SourceChangedError, convert, open_vectors
 from distimvh.cache import CACHE
@@ -19,7 +20,7 @@ from distimvh.sources.vectors import as_vectors
 from tests.faults.s3 import bucket
 from tests.faults.sources import forge, save
 
-both_formats = pytest.mark.parametrize("number", [1, 2], ids=["format 1", "format 2"])
+kinds_and_formats = cases("hasher, number", ("itq", 1), ("imh-cells", 2), ("nearest", 2))
 
 
 def assert_measures(index, X, Q):
@@ -45,7 +46,13 @@ def small_batches(monkeypatch):
     monkeypatch.setattr(batches, "MAX_QUERIES", 10)
 
 
-@both_formats
+@cases(
+    "hasher, number, compute",
+    ("itq", 1, "dask"),
+    ("itq", 2, "three threads"),
+    ("imh-cells", 2, "one thread"),
+    ("nearest", 2, "dask"),
+)
 def test_a_file_of_the_same_size_and_time_is_not_measured(index, base, path, X, Q, number, compute):
     warm = in_format(number, path, **compute)
     assert_measures(warm, X, Q)
@@ -55,6 +62,7 @@ def test_a_file_of_the_same_size_and_time_is_not_measured(index, base, path, X, 
     assert_measures(warm, X, Q)
 
 
+@each_kind
 def test_one_changed_value_is_found_in_the_row_that_has_it(index, base, X, Q):
     changed = X.copy()
     changed[1234, 5] = np.nextafter(changed[1234, 5], 9)
@@ -65,7 +73,7 @@ def test_one_changed_value_is_found_in_the_row_that_has_it(index, base, X, Q):
     assert index.search(X[7], 1, rerank=3).rows.tolist() == [[7]]
 
 
-@both_formats
+@kinds_and_formats
 @pytest.mark.parametrize("whole_folder", [False, True])
 def test_an_add_of_the_same_size_and_time_gives_todays_rows(tmp_path, path, hasher, X, number, whole_folder):
     today = save_parts(tmp_path / "inbox", X[:100], 1) / "part-0.npy"
@@ -78,7 +86,7 @@ def test_an_add_of_the_same_size_and_time_gives_todays_rows(tmp_path, path, hash
     np.testing.assert_array_equal(index.get(rows=range(300)).codes, hasher.encode(X[:300]))
 
 
-@both_formats
+@kinds_and_formats
 def test_a_build_of_the_same_size_and_time_is_another_build(index, base, path, hasher, X, Q, number):
     in_format(number, path)
     forge(base, X[::-1])
@@ -90,6 +98,7 @@ def test_a_build_of_the_same_size_and_time_is_another_build(index, base, path, h
 
 
 @pytest.mark.parametrize("is_changed", [False, True])
+@each_kind
 def test_a_receipt_is_reused_only_for_the_same_content(base, path, hasher, X, Q, monkeypatch, is_changed):
     monkeypatch.setattr(Source, "version", Source.stamp)  # As on a file system that shows no change at all.
     with monkeypatch.context() as patch:
@@ -104,6 +113,7 @@ def test_a_receipt_is_reused_only_for_the_same_content(base, path, hasher, X, Q,
     assert_measures(index, now, Q)
 
 
+@each_kind
 def test_a_file_rewritten_during_a_build_is_not_committed(base, path, hasher, X, monkeypatch):
     produce = encode.SourceEncoder.produce
 
@@ -126,7 +136,7 @@ def test_a_file_rewritten_after_it_was_opened_is_not_read_by_its_old_header(base
         Index.build(opened, path, hasher)
 
 
-@both_formats
+@kinds_and_formats
 def test_a_renamed_part_is_never_taken_for_its_neighbour(tmp_path, path, hasher, X, Q, number):
     folder = save_parts(tmp_path / "parts", X, 3)
     for file in folder.iterdir():
@@ -139,6 +149,7 @@ def test_a_renamed_part_is_never_taken_for_its_neighbour(tmp_path, path, hasher,
     assert_measures(Index.open(path), X, Q)
 
 
+@each_kind
 def test_swapped_parts_are_refused_until_they_are_linked_again(tmp_path, path, hasher, X, Q):
     index = Index.build(folder := save_parts(tmp_path / "parts", X, 2), path, hasher)
     save_parts(folder, np.roll(X, 750, axis=0), 2)
@@ -147,7 +158,7 @@ def test_swapped_parts_are_refused_until_they_are_linked_again(tmp_path, path, h
     assert_measures(index, X, Q)
 
 
-@both_formats
+@kinds_and_formats
 def test_a_refilled_buffer_keeps_each_filling_and_is_not_pinned(base, path, hasher, X, Q, number):
     save(base, X[:500])
     Index.build(base, path, hasher)
@@ -164,13 +175,14 @@ def test_a_refilled_buffer_keeps_each_filling_and_is_not_pinned(base, path, hash
     assert_measures(index, X, Q)
 
 
+@each_kind
 def test_an_array_may_be_shuffled_after_its_build(path, hasher, X, Q):
     index = Index.build(array := X.copy(), path, hasher)
     np.random.default_rng(0).shuffle(array)
     assert_measures(index, X, Q)
 
 
-@both_formats
+@kinds_and_formats
 def test_a_shuffled_array_that_was_not_copied_is_refused_until_a_file_is_linked(base, path, hasher, X, Q, number):
     Index.build(X, path, hasher)
     index = in_format(number, path, sources=(array := X.copy()))
@@ -181,7 +193,7 @@ def test_a_shuffled_array_that_was_not_copied_is_refused_until_a_file_is_linked(
     assert_measures(index, X, Q)
 
 
-@both_formats
+@kinds_and_formats
 @pytest.mark.parametrize("change", [lambda X: X[::-1], lambda X: np.nextafter(X, 9)], ids=["reversed", "same codes"])
 def test_an_object_replaced_under_an_open_handle(path, hasher, X, Q, number, change):
     with bucket():
@@ -195,7 +207,7 @@ def test_an_object_replaced_under_an_open_handle(path, hasher, X, Q, number, cha
         assert_measures(index, X, Q)
 
 
-@both_formats
+@kinds_and_formats
 def test_the_last_of_300_parts_replaced_or_touched_under_an_open_handle(tmp_path, path, hasher, X, Q, number):
     Index.build(folder := save_parts(tmp_path / "parts", X, 300), path, hasher)
     assert_measures(index := in_format(number, path), X, Q)
@@ -207,7 +219,7 @@ def test_the_last_of_300_parts_replaced_or_touched_under_an_open_handle(tmp_path
     assert_measures(index, X, Q)
 
 
-@both_formats
+@kinds_and_formats
 @pytest.mark.parametrize(
     "harm",
     [lambda file, X: forge(file, X[::-1]), lambda file, X: os.truncate(file, 5000), lambda file, X: file.unlink()],
@@ -219,14 +231,14 @@ def test_a_mapped_file_changed_during_a_streamed_search(base, path, hasher, X, Q
     stream = in_format(number, path, n_threads=1).iter_search(Q, 3, rerank=50)
     first = next(stream)
     np.testing.assert_allclose(
-        first.distances, np.take_along_axis(true_distances(X, Q[:10], "l2"), first.rows, 1), 1e-5
+        first.distances, np.take_along_axis(true_distances(X, Q[: len(first.rows)], "l2"), first.rows, 1), 1e-5
     )
     harm(base, X)
     with pytest.raises(SourceChangedError, match=r"base\.npy"):
         list(stream)
 
 
-@both_formats
+@kinds_and_formats
 def test_a_file_touched_during_a_streamed_search_goes_on_serving(index, base, path, Q, number, small_batches):
     expected = index.search(Q, 3, rerank=50)
     stream = in_format(number, path, n_threads=1).iter_search(Q, 3, rerank=50)
@@ -246,7 +258,7 @@ def test_a_query_file_changed_during_a_streamed_search(index, tmp_path, path, Q,
         list(stream)
 
 
-@both_formats
+@kinds_and_formats
 @pytest.mark.parametrize("name", ["hits.csv", "hits.parquet"])
 def test_a_failed_search_leaves_no_output_file(index, base, path, X, Q, number, name, small_batches, monkeypatch):
     in_format(number, path)
@@ -264,7 +276,7 @@ def test_a_failed_search_leaves_no_output_file(index, base, path, X, Q, number, 
     assert "base.npy" in result.output and sorted(path.parent.iterdir()) == before
 
 
-@both_formats
+@kinds_and_formats
 @pytest.mark.parametrize("n_parts", [0, 3], ids=["file", "folder"])
 def test_a_touched_or_copied_source_simply_works(tmp_path, base, path, hasher, X, Q, number, n_parts):
     source = save_parts(tmp_path / "parts", X, n_parts) if n_parts else base
@@ -280,7 +292,7 @@ def test_a_touched_or_copied_source_simply_works(tmp_path, base, path, hasher, X
     assert_measures(index, X, Q)
 
 
-@both_formats
+@kinds_and_formats
 def test_the_same_values_in_another_type_simply_work(index, base, path, X, Q, number):
     assert_measures(index := in_format(number, path), X, Q)
     save(base, X.astype(np.float64))

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 from helpers import assert_hits, brute_force, true_distances
+from index_kinds import cases
 
 from distimvh import Index, InputError, SourceChangedError, convert
 
 
-@pytest.mark.parametrize("shard_rows", [97, 750, 5000])
+@cases("shard_rows, compute", (97, "three threads"), (97, "dask"), (750, "one thread"), (5000, "dask"))
 def test_one_answer_for_any_sharding_and_runner(base, path, X, Q, hasher, compute, shard_rows):
     index = Index.build(base, path, hasher, shard_rows=shard_rows, **compute)
     for queries, k in [(Q, 10), (Q[:3], 1), (Q[:3], 1000), (Q, 9999)]:
@@ -21,8 +22,15 @@ def test_identical_codes_and_padding(path, X, hasher, compute):
 
 @pytest.mark.usefixtures("any_lengths")
 @pytest.mark.filterwarnings("ignore::distimvh.index.kinds.lengths.LengthWarning")
-@pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
-@pytest.mark.parametrize("compress", [False, True])
+@cases(
+    "metric, compress, compute",
+    ("l2", False, "one thread"),
+    ("l2", True, "dask"),
+    ("cosine", False, "three threads"),
+    ("cosine", True, "one thread"),
+    ("ip", False, "dask"),
+    ("ip", True, "three threads"),
+)
 def test_rerank_orders_the_hamming_top_by_distance_and_row(tmp_path, path, X, Q, hasher, compute, metric, compress):
     X, Q = np.vstack([X, X[:700], np.zeros((2, 24), "f4")]), np.vstack([Q, np.zeros((1, 24), "f4")])
     convert(X, tmp_path / "x.zarr", compress=compress)

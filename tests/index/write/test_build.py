@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import zarr
 from helpers import assert_hits, brute_force, flip_bit, summary
+from index_kinds import cases, each_kind, each_kind_and_runner
 
 from distimvh import ITQ, DamagedError, ExistsError, Index, InputError, NotFoundError
 
@@ -14,7 +15,19 @@ def test_codes_open_with_plain_zarr(index, path, X, hasher):
     np.testing.assert_array_equal(zarr.open_array(codes, mode="r")[:], hasher.encode(X))
 
 
-@pytest.mark.parametrize("wrap", [np.array, lambda X: da.from_array(X, chunks=(333, 10)), zarr.array])
+def dask_array(X):
+    return da.from_array(X, chunks=(333, 10))
+
+
+@cases(
+    "wrap, hasher, compute",
+    (np.array, "nearest", "dask"),
+    (np.array, "itq", "three threads"),
+    (dask_array, "itq", "dask"),
+    (dask_array, "nearest", "three threads"),
+    (zarr.array, "imh-cells", "dask"),
+    (zarr.array, "itq", "one thread"),
+)
 def test_arrays_without_a_location_build_and_rerank(path, X, Q, hasher, compute, wrap, index):
     other = Index.build(wrap(X), path.with_name("other"), hasher, shard_rows=500, **compute)
     np.testing.assert_array_equal(other.search(Q, 5, rerank=50).distances, index.search(Q, 5, rerank=50).distances)
@@ -28,6 +41,7 @@ def test_default_shards_store_next_to_no_padding(tmp_path, path):
     assert len(sizes) == 3 and sum(sizes) < 1.01 * len(X)
 
 
+@each_kind
 def test_an_identical_build_does_nothing(index, base, path, hasher, X):
     assert Index.build(base, path, hasher, shard_rows=77).version == 1
     assert Index.build(X.astype(np.float64), path, hasher).version == 1
@@ -65,6 +79,7 @@ def test_a_rerun_keeps_its_model_and_redoes_only_unfinished_shards(base, path, X
     assert_hits(Index.open(path).search(Q), (expected.rows, expected.hamming))
 
 
+@each_kind_and_runner
 def test_bad_input_leaves_nothing(tmp_path, path, X, hasher, compute):
     bad = X.copy()
     bad[1234, 5] = np.nan
@@ -90,8 +105,7 @@ def test_damage_is_named_even_after_a_search(index, path, Q, pattern, harm):
             read()
 
 
+@each_kind
 def test_an_index_moves_as_a_folder(index, path, Q):
     expected = index.search(Q, rerank=30)
-    assert_hits(
-        Index.open(path.rename(path.with_name("moved"))).search(Q, rerank=30), (expected.rows, expected.hamming)
-    )
+    assert Index.open(path.rename(path.with_name("moved"))).search(Q, rerank=30).to_table() == expected.to_table()

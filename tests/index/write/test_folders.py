@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from format_1 import in_format
 from helpers import run, summary, true_distances
+from index_kinds import cases
 
 from distimvh import ITQ, Index, InputError, SourceChangedError
 from distimvh.index.write import encode
@@ -53,9 +54,7 @@ def inbox(tmp_path, X, hasher):
     return Inbox(tmp_path / "inbox", X, hasher)
 
 
-@pytest.fixture(params=[1, 2], ids=["format 1", "format 2"])
-def number(request):
-    return request.param
+kinds_and_formats = cases("hasher, number", ("itq", 1), ("imh-cells", 2), ("nearest", 2))
 
 
 @pytest.fixture
@@ -68,6 +67,7 @@ def ids(*pieces):
     return [str(n) for piece in pieces for n in range(SIZE * piece, SIZE * piece + SIZE)]
 
 
+@cases("hasher, number, compute", ("itq", 1, "dask"), ("imh-cells", 2, "one thread"), ("nearest", 2, "three threads"))
 def test_a_new_file_disturbs_nothing_and_is_added_alone(built, inbox, path, compute):
     inbox.put(a=3, e=4)
     inbox.assert_holds(index := Index.open(path, **compute), [0, 1, 2])
@@ -77,6 +77,7 @@ def test_a_new_file_disturbs_nothing_and_is_added_alone(built, inbox, path, comp
     inbox.assert_holds(index, [0, 1, 2, 3, 4])
 
 
+@kinds_and_formats
 def test_known_files_are_not_read_again(built, inbox, monkeypatch):
     built.add(inbox.put(g=3))
     read, checksums = [], encode.Stretch.checksums
@@ -84,6 +85,7 @@ def test_known_files_are_not_read_again(built, inbox, monkeypatch):
     assert built.add(inbox.put(h=4)) == SIZE == sum(read)
 
 
+@kinds_and_formats
 def test_a_refilled_inbox_is_appended_and_a_sync_drops_what_has_gone(built, inbox):
     inbox.remove("b")
     assert built.add(inbox.put(d=3, g=4)) == 2 * SIZE
@@ -94,6 +96,7 @@ def test_a_refilled_inbox_is_appended_and_a_sync_drops_what_has_gone(built, inbo
     inbox.assert_holds(built, [2, 3, 4])
 
 
+@kinds_and_formats
 def test_a_sync_adds_and_drops_in_one_commit_and_spares_other_sources(built, inbox, X):
     np.save(neighbour := inbox.folder.with_name("inbox-2.npy"), X[5 * SIZE : 6 * SIZE])
     built.add(neighbour)
@@ -104,6 +107,7 @@ def test_a_sync_adds_and_drops_in_one_commit_and_spares_other_sources(built, inb
     inbox.assert_holds(built, [0, 2, 5, 3], measured=False)
 
 
+@kinds_and_formats
 def test_a_sync_that_would_drop_too_much_changes_nothing(built, inbox, path):
     inbox.remove("b", "d")
     before = sorted(path.rglob("*"))
@@ -114,6 +118,7 @@ def test_a_sync_that_would_drop_too_much_changes_nothing(built, inbox, path):
     inbox.assert_holds(built, [2, 3])
 
 
+@kinds_and_formats
 def test_deleted_rows_do_not_come_back_with_their_folder(built, inbox):
     built.delete(rows=range(SIZE, 2 * SIZE))
     built.compact()
@@ -123,6 +128,7 @@ def test_deleted_rows_do_not_come_back_with_their_folder(built, inbox):
     inbox.assert_holds(built, [0, 2, 3])
 
 
+@kinds_and_formats
 def test_an_empty_inbox_has_no_new_rows(built, inbox, path, tmp_path):
     shutil.move(inbox.folder, tmp_path / "aside")
     inbox.folder.mkdir()
@@ -141,6 +147,7 @@ def test_an_empty_inbox_has_no_new_rows_for_any_index(inbox, path, hasher, X, ki
     assert "no new rows" in run("add", path, inbox.folder, "--sync").stdout
 
 
+@kinds_and_formats
 def test_a_separate_table_covers_the_whole_folder(inbox, path, hasher, number):
     Index.build(inbox.put(b=0, d=1), path, hasher, items=ids(0, 1))
     index = in_format(number, path)
@@ -151,6 +158,7 @@ def test_a_separate_table_covers_the_whole_folder(inbox, path, hasher, number):
 
 
 @pytest.mark.parametrize("changed", ["items", "vectors"])
+@kinds_and_formats
 def test_an_upsert_that_is_taken_back_takes_effect(inbox, path, hasher, number, changed):
     Index.build(inbox.put(a=0), path, hasher, items={"id": ids(0), "day": [0] * SIZE})
     index = in_format(number, path)
@@ -163,6 +171,7 @@ def test_an_upsert_that_is_taken_back_takes_effect(inbox, path, hasher, number, 
         inbox.assert_holds(index, [piece])
 
 
+@kinds_and_formats
 def test_tables_bring_their_own_items(tmp_path, path, hasher, X, number):
     def put(name, piece, first_id):
         vectors = pa.FixedSizeListArray.from_arrays(X[SIZE * piece :][:SIZE].ravel(), X.shape[1])
@@ -181,6 +190,7 @@ def test_tables_bring_their_own_items(tmp_path, path, hasher, X, number):
 
 @pytest.mark.parametrize("has_ids", [False, True])
 @pytest.mark.parametrize("is_linked", [False, True])
+@kinds_and_formats
 def test_a_folder_that_holds_an_earlier_array_goes_on_growing(inbox, path, hasher, X, number, has_ids, is_linked):
     def items(*pieces):
         return ids(*pieces) if has_ids else None
@@ -196,6 +206,7 @@ def test_a_folder_that_holds_an_earlier_array_goes_on_growing(inbox, path, hashe
     inbox.assert_holds(Index.open(path), [0, 1, 2])
 
 
+@kinds_and_formats
 def test_a_moved_folder_is_followed(built, inbox, tmp_path):
     built.add(inbox.put(g=3))
     inbox.folder = inbox.folder.rename(tmp_path / "moved")
@@ -203,6 +214,7 @@ def test_a_moved_folder_is_followed(built, inbox, tmp_path):
     inbox.assert_holds(built, [0, 1, 2, 3, 4])
 
 
+@kinds_and_formats
 def test_a_moved_folder_that_has_grown_is_linked_again(built, inbox, tmp_path):
     inbox.folder = inbox.folder.rename(tmp_path / "moved")
     built.relink(inbox.put(h=3))
@@ -210,6 +222,7 @@ def test_a_moved_folder_that_has_grown_is_linked_again(built, inbox, tmp_path):
     inbox.assert_holds(built, [0, 1, 2, 3])
 
 
+@kinds_and_formats
 def test_a_moved_folder_is_not_added_twice(built, inbox, tmp_path):
     inbox.folder = inbox.folder.rename(tmp_path / "moved")
     assert built.add(inbox.folder) == 0
@@ -217,6 +230,7 @@ def test_a_moved_folder_is_not_added_twice(built, inbox, tmp_path):
     inbox.assert_holds(built, [0, 1, 2, 3])
 
 
+@kinds_and_formats
 def test_a_folder_still_grows_after_a_retraining(built, inbox, X):
     inbox.hasher = ITQ(16, random_state=1).fit(X)
     inbox.put(a=3)
@@ -226,6 +240,7 @@ def test_a_folder_still_grows_after_a_retraining(built, inbox, X):
     inbox.assert_holds(built, [0, 1, 2, 3])
 
 
+@kinds_and_formats
 def test_the_command_line_says_what_a_sync_did(built, inbox, path):
     assert "added 20 rows and dropped 20;" in run("add", path, inbox.put(d=3), "--sync").stdout
     assert "already added" in run("add", path, inbox.folder, "--sync").stdout

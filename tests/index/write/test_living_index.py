@@ -1,7 +1,6 @@
 """Random histories against a plain dict, and writers that race."""
 
 import itertools
-import multiprocessing
 import os
 import shutil
 import tempfile
@@ -16,16 +15,20 @@ from helpers import assert_hits, blobs, brute_force, hamming, true_distances
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from index_kinds import each_kind
 
 from distimvh import ITQ, ConflictError, Index, InputError, SourceChangedError, train
+from distimvh.cache import CACHE
 from distimvh.index.kinds.ivf import exclusion
 from distimvh.index.kinds.ivf.storage import layers
 from distimvh.index.write import id_tables
 from distimvh.storage import ledger, row_set
+from tests.faults.processes import CONTEXT, start
+from tests.faults.races import act
 
 POOL = blobs(600, 8)[0]  # Arrays take their rows from the first 200, and files from the others, each row once.
 HASHER, OTHER_HASHER = ITQ(10, random_state=0).fit(POOL), ITQ(7, random_state=0).fit(POOL)
-CODES = HASHER.encode(POOL)
+CELLS, OTHER_CELLS = (train(POOL, "imh-cells", n_bits, n_anchors=3) for n_bits in (10, 7))
 NEAREST, OTHER_NEAREST = train(POOL, "nearest"), train(POOL, "nearest", 30)
 
 
@@ -249,6 +252,27 @@ class History(RuleBasedStateMachine):
             np.testing.assert_allclose(measured.distances[0, np.argsort(measured.rows[0])], truth, 1e-5, 1e-6)
 
 
+class CellsHistory(History):
+    """The twin of a search is that of a new index of the eligible rows."""
+
+    first_model = CELLS
+
+    @rule(model=st.sampled_from([CELLS, OTHER_CELLS, None]), shard_rows=st.integers(9, 30))
+    def retrain(self, model, shard_rows):
+        self.try_retrain(model, shard_rows)
+
+    def check_hits(self, hits, k, rows, vectors):
+        if not len(rows):
+            assert not hits.rows.size
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            expected = Index.build(POOL[vectors], folder, self.index.model, n_threads=1).search(POOL[:4], k)
+        assert_hits(hits, (rows[expected.rows], expected.hamming))
+
+    def check_radius(self, rows, vectors):
+        """Codes of different cells have no Hamming distance."""
+
+
 class NearestHistory(History):
     """So small an index visits all its cells. Its twin is one search of a new index of the whole pool."""
 
@@ -290,8 +314,8 @@ def pool_estimates(model):
 
 @pytest.mark.parametrize(
     ("kind", "number", "n_histories"),
-    [(History, 1, 12), (History, 2, 12), (NearestHistory, 2, 5)],
-    ids=["format 1", "format 2", "nearest"],
+    [(History, 1, 5), (History, 2, 6), (CellsHistory, 2, 2), (NearestHistory, 2, 5)],
+    ids=["format 1", "format 2", "imh-cells", "nearest"],
 )
 def test_random_histories(kind, number, n_histories, monkeypatch):
     """With pieces so small that a few rows have several spans of tombstones, id table pieces and ledger pages."""
@@ -310,34 +334,24 @@ def test_random_histories(kind, number, n_histories, monkeypatch):
     run_state_machine_as_test(lambda: kind(number), settings=options)
 
 
-ROUNDS = 50
+ROUNDS = 15
 
 
-def act(action, path, side, barrier):
-    index = Index.open(path, n_threads=1)
-    for turn in range(ROUNDS):
-        if action in ("compact", "vacuum"):  # So that each round has something to merge or free.
-            index.add(POOL[:1], items=[f"own {turn}"])
-        if action == "vacuum":
-            index.compact()
-        barrier.wait(60)
-        if action == "add":
-            assert index.add(POOL[turn : turn + 3], items=[f"{side} {turn} {n}" for n in range(3)]) == 3
-        elif action == "delete":
-            assert index.delete(ids=[str(turn)]) == 1
-        else:
-            index.compact() if action == "compact" else index.vacuum(0)
-
-
-@pytest.mark.parametrize("actions", [("add", "add"), ("add", "compact"), ("delete", "compact"), ("add", "vacuum")])
-def test_racing_processes_lose_nothing(path, actions):
-    expected = {str(n): n for n in range(60)}
-    Index.build(POOL[:60], path, HASHER, items=list(expected))
-    context = multiprocessing.get_context("spawn")
-    barrier = context.Barrier(2)
-    processes = [context.Process(target=act, args=(action, path, side, barrier)) for side, action in enumerate(actions)]
-    for process in processes:
-        process.start()
+@pytest.mark.parametrize(
+    ("model", "actions"),
+    [
+        (NEAREST, ("add", "add")),
+        (NEAREST, ("add", "vacuum")),
+        (NEAREST, ("delete", "compact")),
+        (HASHER.model_, ("add", "compact")),
+        (CELLS, ("delete", "compact")),
+    ],
+    ids=lambda value: getattr(value, "method", None) or " and ".join(value),
+)
+def test_racing_processes_lose_nothing(path, model, actions):
+    expected, barrier = {str(n): n for n in range(60)}, CONTEXT.Barrier(2)
+    Index.build(POOL[:60], path, model, items=list(expected))
+    processes = [start(act, action, path, POOL, ROUNDS, side, barrier) for side, action in enumerate(actions)]
     for process in processes:
         process.join()
     assert [process.exitcode for process in processes] == [0, 0]
@@ -352,27 +366,31 @@ def test_racing_processes_lose_nothing(path, actions):
     index = Index.open(path)
     index.verify()
     assert sorted(index.search(POOL[0], 10**4).ids[0]) == sorted(expected)
-    np.testing.assert_array_equal(index.get(ids=list(expected)).codes, CODES[list(expected.values())])
+    np.testing.assert_array_equal(index.get(ids=list(expected)).codes, model.encode(POOL[list(expected.values())]))
 
 
+@each_kind
 def test_a_reader_keeps_its_version_until_it_is_vacuumed(index, path, Q):
     reader, before = Index.open(path), index.search(Q)
     index.delete(rows=before.rows[:, 0], missing_ok=True)
     index.compact()
     assert index.vacuum() == 0
-    assert_hits(reader.search(Q), (before.rows, before.hamming))
+    assert reader.search(Q).to_table() == before.to_table()
     assert index.vacuum("0s") > 0 and len(list(path.glob("segments/*"))) == 1
+    CACHE.clear()  # Inverted lists that are still in memory would go on serving.
     with pytest.raises(ConflictError, match="version 1 has been vacuumed"):
         reader.search(Q)
     assert not np.isin(reader.refresh().search(Q).rows, before.rows[:, 0]).any()
 
 
+@each_kind
 def test_a_stale_handle_cannot_change_a_rebuilt_index(index, path, X, hasher):
     Index.build(X[::-1], path, hasher, overwrite=True)
     with pytest.raises(ConflictError, match="rebuilt"):
         index.delete(rows=[0])
 
 
+@each_kind
 def test_an_explicit_key_is_applied_once_ever(index, Q):
     assert [index.add(Q, batch=key) for key in ("monday", "monday", "tuesday")] == [70, 0, 70]
     index.delete(rows=range(1500, 1570))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from format_1 import in_format
 from helpers import true_distances
+from index_kinds import cases
 
 from distimvh import ITQ, Index, InputError
 from distimvh.index.rows import ids
@@ -36,15 +37,11 @@ def overtaken(monkeypatch):
     return by
 
 
-@pytest.fixture(scope="module")
-def other_hasher(X):
-    return ITQ(23, random_state=0).fit(X)
-
-
 class Writers:
     """Changes through handles of their own, and the dict from id to vector that they must leave."""
 
-    def __init__(self, path, X, hasher, number):
+    def __init__(self, path, X, hasher, next_hasher, number):
+        self.hasher, self.next_hasher = hasher, next_hasher
         self.path, self.X, self.expected = path, X, {str(n): n for n in range(100)}
         np.save(path.with_name("0.npy"), X[:100])
         Index.build(path.with_name("0.npy"), path, hasher, items=list(self.expected), shard_rows=30)
@@ -76,9 +73,13 @@ class Writers:
         np.testing.assert_allclose(hits.distances, np.sort(true_distances(vectors, self.X[-1:], "l2")), 1e-5)
 
 
-@pytest.fixture(params=[1, 2], ids=["format 1", "format 2"])
-def writers(request, path, X, hasher):
-    return Writers(path, X, hasher, request.param)
+@pytest.fixture(
+    params=[("itq", "itq", 1), ("itq", "imh-cells", 2), ("imh-cells", "nearest", 2), ("nearest", "nearest", 2)],
+    ids=lambda case: "{} to {} in format {}".format(*case),
+)
+def writers(request, path, X, fitted):
+    kind, next_kind, number = request.param
+    return Writers(path, X, fitted(kind), fitted(next_kind, 3), number)
 
 
 RIVALS = {
@@ -92,12 +93,12 @@ RIVALS = {
 
 
 @pytest.mark.parametrize("rivals", RIVALS)
-def test_changes_that_land_during_a_retraining_hold(writers, overtaken, other_hasher, rivals):
+def test_changes_that_land_during_a_retraining_hold(writers, overtaken, rivals):
     with overtaken(*RIVALS[rivals](writers)):
-        Index.open(writers.path).retrain(other_hasher)
-    writers.check(other_hasher)
+        Index.open(writers.path).retrain(writers.next_hasher)
+    writers.check(writers.next_hasher)
     writers.compact()
-    writers.check(other_hasher)
+    writers.check(writers.next_hasher)
 
 
 @pytest.mark.parametrize(
@@ -105,21 +106,23 @@ def test_changes_that_land_during_a_retraining_hold(writers, overtaken, other_ha
     [lambda w: w.add(100, 110, first_id=95), lambda w: w.delete(5, 60), Writers.compact],
     ids=["add", "delete", "compact"],
 )
-def test_a_change_that_a_retraining_overtakes_holds(writers, overtaken, other_hasher, change):
+def test_a_change_that_a_retraining_overtakes_holds(writers, overtaken, change):
     writers.delete(1)
-    with overtaken(lambda: Index.open(writers.path).retrain(other_hasher)):
+    with overtaken(lambda: Index.open(writers.path).retrain(writers.next_hasher)):
         change(writers)
-    writers.check(other_hasher)
+    writers.check(writers.next_hasher)
 
 
-def test_of_two_retrainings_the_later_commit_stands(writers, overtaken, other_hasher, X):
+def test_of_two_retrainings_the_later_commit_stands(writers, overtaken, X):
     last = ITQ(16, random_state=1).fit(X)
-    with overtaken(lambda: (writers.delete(2), Index.open(writers.path).retrain(other_hasher), writers.add(100, 105))):
+    with overtaken(
+        lambda: (writers.delete(2), Index.open(writers.path).retrain(writers.next_hasher), writers.add(100, 105))
+    ):
         Index.open(writers.path).retrain(last)
     writers.check(last)
 
 
-@pytest.mark.parametrize("rival_sees", [2, 3, 4])
+@cases("hasher, rival_sees", ("itq", 2), ("imh-cells", 3), ("nearest", 2), ("nearest", 4))
 @pytest.mark.parametrize("has_ids", [False, True])
 def test_two_adds_of_one_folder_take_each_file_once(tmp_path, path, hasher, X, overtaken, rival_sees, has_ids):
     def add(pattern, n_files):
@@ -153,15 +156,15 @@ def test_a_big_delete_looks_its_ids_up_once_however_many_small_ones_overtake_it(
     assert index.get(where="id!=none").rows.tolist() == list(range(1020, 1500))
 
 
-def test_a_delete_names_the_id_that_a_rival_took_first(writers, overtaken, hasher):
+def test_a_delete_names_the_id_that_a_rival_took_first(writers, overtaken):
     with overtaken(lambda: writers.delete(8)), pytest.raises(InputError, match="no id '8'"):
         Index.open(writers.path).delete(ids=["7", "8"])
-    writers.check(hasher)
+    writers.check(writers.hasher)
 
 
 @pytest.mark.parametrize("chosen", [{"ids": ["7", "8"]}, {"where": "id in 7,8"}], ids=["ids", "where"])
-def test_a_delete_takes_the_row_that_an_upsert_gave_its_id_meanwhile(writers, overtaken, hasher, chosen):
+def test_a_delete_takes_the_row_that_an_upsert_gave_its_id_meanwhile(writers, overtaken, chosen):
     with overtaken(lambda: writers.add(100, 102, first_id=8)):
         assert Index.open(writers.path).delete(**chosen) == 2
     del writers.expected["7"], writers.expected["8"]
-    writers.check(hasher)
+    writers.check(writers.hasher)
