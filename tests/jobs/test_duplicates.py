@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 from helpers import hamming, random_codes, run, summary, true_distances
+from index_kinds import cases
 
 from distimvh import ConflictError, Index, InputError, SourceChangedError
 from distimvh.index.kinds.hamming import block_pairs
@@ -167,7 +168,8 @@ def test_a_block_of_the_source_is_read_twice_at_most(rows, tmp_path, path, monke
     assert max(reads.values()) == 2
 
 
-@pytest.mark.parametrize("radius", [0, 3, 5])  # The last is too wide for sorting by blocks, and is looked up.
+# A radius of 5 is too wide for sorting by blocks, and is looked up.
+@cases("radius, compute", (0, "one thread"), (3, "three threads"), (3, "dask"), (5, "dask"))
 def test_hamming_codes_follow_the_rule_exactly(path, compute, radius):
     rng, codes = np.random.default_rng(0), random_codes(900, 24, 0)
     flips = np.packbits(rng.random((600, 24)) < 0.08, axis=1)

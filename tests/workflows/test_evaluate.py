@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from helpers import hamming, run, summary, true_distances
+from index_kinds import cases
 
 from distimvh import Index, InputError, evaluate
 from distimvh.index.search.exact import true_neighbors
@@ -56,7 +57,7 @@ def test_label_scores_in_every_form(index, path, X, Q, hasher, compute):
 
 @pytest.mark.usefixtures("any_lengths")
 @pytest.mark.filterwarnings("ignore::distimvh.index.kinds.lengths.LengthWarning")
-@pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
+@cases("metric, compute", ("l2", "dask"), ("cosine", "three threads"), ("ip", "one thread"))
 def test_true_neighbours_are_exact(tmp_path, path, X, Q, hasher, compute, metric):
     X, Q = (
         np.vstack([X, X, 2 * X, 3 * X, 0 * X[:2]]) + np.float32(300),

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 from helpers import blobs, run, true_distances
+from index_kinds import cases
 
 from distimvh import ExistsError, Index, InputError, compare, evaluate, load_model, make_hasher, train, tune
 from distimvh.hashers.base import MultiViewHasher
@@ -59,7 +60,7 @@ def test_labels_as_a_view_ignore_length_too():
     np.testing.assert_array_equal(model.encode(rescaled(X, 1)), model.encode(X))
 
 
-@pytest.mark.parametrize("method", ["itq", "imh-cells"])
+@cases("method, compute", ("itq", "dask"), ("imh-cells", "three threads"), ("nearest", "one thread"))
 def test_no_scale_changes_recall(tmp_path, X, Q, method, compute):
     rng = np.random.default_rng(0)
     rows, queries = ((V * 10 ** rng.uniform(-20, 20, (len(V), 1))).astype(np.float32) for V in (X, Q))

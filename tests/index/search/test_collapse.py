@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from helpers import random_codes, run, true_distances
+from index_kinds import cases
 
 from distimvh import Index, InputError, make_hasher
 from distimvh.index.search import batches, collapse
@@ -94,7 +95,7 @@ def test_added_rows_join_their_groups(index, Q, everywhere):
     assert_collapsed(index.search(Q, per="Doc", **everywhere), ranked, ITEMS["Doc"] + added["Doc"], 10)
 
 
-@pytest.mark.parametrize("rerank", [None, 8])
+@cases("rerank, compute", (None, "dask"), (8, "three threads"))
 def test_one_answer_with_the_default_probes(index, base, tmp_path, hasher, Q, compute, rerank):
     other = Index.build(base, tmp_path / "other.idx", hasher, items=ITEMS, shard_rows=170, **compute)
     for column, width in (("blob", 7), ("spread", 8)):
@@ -118,6 +119,7 @@ def test_reranking_measures_the_rows_before_the_next_group(index, X, Q, everywhe
         np.testing.assert_allclose(hits.distances[query], distances[query, expected], rtol=1e-6)
 
 
+@cases("compute", "one thread", "dask")
 def test_reranking_every_group_is_exact(index, path, everywhere, compute):
     rows, opened = range(700, 780), Index.open(path, **compute)
     ranked = index.search(rows=rows, k=N, rerank=N)

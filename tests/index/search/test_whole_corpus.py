@@ -145,6 +145,7 @@ def test_refusals(nearest, X, tmp_path, hasher):
 
 
 @pytest.mark.parametrize("options", [["-k", 3], ["--max-distance", 5.5]])
+@pytest.mark.usefixtures("owned_lists")
 def test_tasks_write_a_search_with_the_queries_own_ids(nearest, path, tmp_path, Q, options, client):
     np.save(tmp_path / "q.npy", Q)
     (tmp_path / "q.csv").write_text("id\n" + "".join(f"q{n}\n" for n in range(70)))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from format_1 import in_format
 from helpers import flip_bit
+from index_kinds import each_kind
 
 from distimvh import DamagedError, Index
 from distimvh.cache import CACHE
@@ -20,6 +21,7 @@ def assert_repaired(index, files):
     assert [file.read_bytes() for file in files] == originals
 
 
+@each_kind
 def test_a_damaged_digest_is_not_blamed_on_the_source(index, path, Q):
     (file,) = path.glob("segments/*/digests/c/1")
     flip_bit(file)
@@ -49,6 +51,7 @@ def test_a_retrained_index_is_repaired(index, path):
     assert_repaired(index, [*path.glob("segments/*/codes/c/*/0"), *path.glob("segments/*/digests/c/*")])
 
 
+@each_kind
 def test_a_changed_source_repairs_nothing(index, base, path, X):
     (file,) = path.glob("segments/*/digests/c/0")
     file.unlink()

@@ -25,6 +25,7 @@ def worn(request, base, path):
     return in_format(request.param, path)
 
 
+@pytest.mark.parametrize(("worn", "compute"), [(1, "dask"), (2, "one thread"), (2, "three threads")], indirect=True)
 def test_all_but_the_codes_stays(worn, path, other_hasher, X, Q, compute):
     before = worn.search(Q)
     (index := Index.open(path, **compute)).retrain(other_hasher, shard_rows=500)
