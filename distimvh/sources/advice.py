@@ -1,40 +1,14 @@
-"""What to tell a user who has given as vectors something that is not, or may not be, what they meant."""
+"""Refusing a file that can be read in two ways, unless an index has recorded one of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from distimvh.errors import InputError
 from distimvh.progress import log
-from distimvh.sources.base import RAW_BYTE, Source
-
-_FOR_TEXT = "embed texts with a model first, such as one from sentence-transformers; for codes as text, pass --packed"
-_FOR_BYTES = (
-    "if they are packed codes, pass --packed; if they are floats, decode them, as with numpy.frombuffer(cell, "
-    "'float32'), and save them as lists"
-)
-
+from distimvh.sources.base import Source
 
 _is_known = ContextVar("is_known", default=False)
-
-
-def _is_text(source: Source) -> bool:
-    return source.dtype.kind in "UST"
-
-
-def not_numbers(source: Source) -> InputError:
-    rule = "vectors must be integers or floats"
-    if _is_text(source):
-        return InputError(f"{source.name}: holds text, but {rule}; {_FOR_TEXT}")
-    if source.dtype == RAW_BYTE:
-        return InputError(f"{source.name}: holds raw bytes, but {rule}; {_FOR_BYTES}")
-    return InputError(f"{source.name}: holds {source.dtype} values; {rule}")
-
-
-def note_on_text(arrays: Sequence[Source]) -> str:
-    """A last line for a list of arrays, if it has text and no matrix."""
-    has_only_text = any(map(_is_text, arrays)) and all(len(source.shape) == 1 for source in arrays)
-    return f"\nNone of them holds vectors; {_FOR_TEXT}" if has_only_text else ""
 
 
 def warn_of_reading(message: str, *arguments: object) -> None:

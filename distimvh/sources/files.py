@@ -8,20 +8,18 @@ from importlib import import_module
 
 from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location, PathLike, locate
-from distimvh.sources.advice import note_on_text
 from distimvh.sources.axes import squeezed
 from distimvh.sources.base import Options, Origin, Source
 from distimvh.sources.fetching import for_each
 from distimvh.sources.folders import find_parts, has_matches, is_pattern, is_zarr
-from distimvh.sources.foreign import refuse_lfs_pointer, true_cause, unknown_format
-from distimvh.sources.format_names import READERS, format_of, is_compressed, is_text
+from distimvh.sources.format_names import READERS, VECS_TYPES, format_of, is_compressed, is_text
 from distimvh.sources.formats import zarr_arrays
 from distimvh.sources.formats.raw import no_rows
 from distimvh.sources.formats.refused import Refused
 from distimvh.sources.narrow_floats import widened
 from distimvh.sources.packing import unpacked
 from distimvh.sources.parts import PartsSource, for_each_file
-from distimvh.sources.signatures import VECS_TYPES
+from distimvh.sources.signatures import refuse_lfs_pointer
 
 _MAX_CHOICES = 40
 
@@ -53,22 +51,23 @@ def _in_file(location: Location, options: Options, key: str) -> dict[str, Source
     """One file's arrays by key, from the reader for its format. Of a text table, only the column that `key` names."""
     location = location.pinned()  # The sources keep it, so all their reads are of the version whose header was read.
     if (kind := format_of(location, options.format)) not in READERS:
-        raise true_cause(location, kind) or unknown_format(location)
+        raise InputError(
+            f"{location}: unknown extension; use a Zarr array, or name the format with --as (format=): "
+            f"{', '.join(READERS)}. Pickles, PyTorch files and FAISS indexes are never loaded, so write their vectors "
+            "with numpy.save"
+        )
+    if is_compressed(location) and not is_text(kind):
+        raise InputError(f"{location}: is compressed, but .{kind} files are read in place; decompress it first")
     if not location.size():
         is_headerless = kind in VECS_TYPES or (is_text(kind) and kind != "json")  # With no rows, it has no bytes.
         if is_headerless and not is_compressed(location):
             return {key: no_rows(location)}
         raise InputError(f"{location}: is empty; copy or write it again")
     module, function = READERS[kind]
-    try:
-        reader = import_module(f"distimvh.sources.formats.{module}")
-        if key and module == "text_vectors":
-            return {key: reader.named_column(location, key, options)}
-        found = getattr(reader, function)(location, options)
-    except InputError:
-        if cause := true_cause(location, kind):
-            raise cause from None
-        raise
+    reader = import_module(f"distimvh.sources.formats.{module}")
+    if key and module == "text_vectors":
+        return {key: reader.named_column(location, key, options)}
+    found = getattr(reader, function)(location, options)
     is_table_without_columns = module == "arrow" and not found
     return {"": no_rows(location)} if is_table_without_columns else found
 
@@ -130,7 +129,6 @@ def _choose(location: Location, found: dict[str, Source], key: str) -> Source:
         return main[0]
     choices = [f"\n  {source.name}  {source.shape} {source.dtype}" for source in found.values()]
     more = "\n  (`distimvh info` lists the rest)" if len(choices) > _MAX_CHOICES else ""
-    more += note_on_text(list(found.values()))
     problem = f"has no array {key!r}" if key else "holds several arrays"
     raise InputError(f"{location}: {problem}; name one of these:{''.join(choices[:_MAX_CHOICES])}{more}")
 

@@ -5,7 +5,6 @@ On an object store, each folder is listed once, the folders of one depth at the 
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
@@ -13,10 +12,10 @@ from typing import Any
 from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Entry, Location
 from distimvh.sources.fetching import for_each
-from distimvh.sources.foreign import refuse_lfs_pointer
 from distimvh.sources.format_names import READERS, extension_of, is_compressed, is_text
 from distimvh.sources.formats.zarr_arrays import MARKERS
 from distimvh.sources.saved_datasets import saved_names
+from distimvh.sources.signatures import refuse_lfs_pointer
 from distimvh.sources.table_formats import refuse_table_formats
 
 
@@ -102,21 +101,12 @@ def _named_format(part: Location) -> str:
     return extension if is_readable else ""
 
 
-def _pattern_for(parts: list[Location]) -> str:
-    """One for the likeliest parts: binary files before text, and then the commonest."""
-    named = [part for part in parts if _named_format(part)]
-    likely = [part for part in named if not is_text(_named_format(part))] or named
-    suffix = Counter(part.suffix for part in likely).most_common(1)[0][0]
-    is_nested = len({part.parent for part in parts}) > 1
-    return f"**/*{suffix}" if is_nested else f"*{suffix}"
-
-
 def _refuse_mixture(location: Location, parts: list[Location]) -> None:
     if odd := next((part for part in parts if _named_format(part) != _named_format(parts[0])), None):
         pattern = "a narrower pattern" if is_pattern(location) else "a pattern"
         raise InputError(
             f"{location}: mixes {parts[0].name} with {odd.name}; choose the parts with {pattern}, such as "
-            f"'{_pattern_for(parts)}'"
+            "'*.parquet' or '**/*.npy'"
         )
 
 

@@ -4,8 +4,10 @@ from pathlib import PurePosixPath
 
 from distimvh.errors import NotFoundError
 from distimvh.locations import Location
-from distimvh.sources.signatures import BIN_TYPES, VECS_TYPES, format_by_content
+from distimvh.sources.signatures import format_by_content
 
+VECS_TYPES = {"fvecs": "<f4", "bvecs": "u1", "ivecs": "<i4"}
+BIN_TYPES = {"fbin": "<f4", "f16bin": "<f2", "u8bin": "u1", "i8bin": "i1", "ibin": "<i4"}
 TEXT = ("csv", "tsv", "txt", "tab", "list")
 PARQUET = ("parquet", "pq")
 COLUMNAR = (*PARQUET, "arrow", "feather")
@@ -41,15 +43,20 @@ def is_compressed(location: Location) -> bool:
 
 
 def extension_of(location: Location) -> str:
-    """In lower case, without a dot, and under any extension of compression."""
+    """Return a file's extension in lower case, without a dot. For x.csv.gz it is csv."""
     name = PurePosixPath(location.name.lower())
     if is_compressed(location):
         name = name.with_suffix("")
     return name.suffix.removeprefix(".")
 
 
+def _inner_extension(location: Location) -> str | None:
+    """Return the format in a name such as big-ann's base.fbin.crop_nb_300. Its reader checks the file's size."""
+    return next((part for part in location.name.lower().split(".")[:0:-1] if part in VECS_TYPES | BIN_TYPES), None)
+
+
 def format_of(location: Location, named: str | None = None) -> str:
-    """In lower case, without a dot. It need not be a format that we read.
+    """Return a file's format in lower case, without a dot. The format need not be one that we read.
 
     The file is looked into only if its extension is not one of ours. If that settles nothing, the extension is given.
     """
@@ -59,6 +66,6 @@ def format_of(location: Location, named: str | None = None) -> str:
     if extension in READERS or is_compressed(location):
         return extension
     try:
-        return format_by_content(location) or extension
+        return format_by_content(location) or _inner_extension(location) or extension
     except NotFoundError:
         return extension

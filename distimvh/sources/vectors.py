@@ -8,8 +8,8 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.limits import MAX_DIM
-from distimvh.sources.advice import not_numbers, refuse_doubts
-from distimvh.sources.base import Options, Source
+from distimvh.sources.advice import refuse_doubts
+from distimvh.sources.base import RAW_BYTE, Options, Source
 from distimvh.sources.files import is_path, open_file, split_key
 from distimvh.sources.format_names import CODE_READINGS, READERS
 from distimvh.sources.memory import ArraySource, DaskFrameSource, DaskSource, comes_from, from_memory, is_frame
@@ -131,7 +131,11 @@ def as_vectors(data: Any, name: str = "the array", *, allow_empty: bool = False)
         source = copy(source)  # An empty list is saved without a width, and in any type.
         source.shape, source.dtype = (0, 0), np.dtype(np.float32)
     if source.dtype.kind not in "biuf":
-        raise not_numbers(source)
+        found = "text" if source.dtype.kind in "UST" else "raw bytes" if source.dtype == RAW_BYTE else source.dtype
+        raise InputError(
+            f"{source.name}: holds {found}, but vectors must be integers or floats; embed texts with a model first, "
+            "and for codes pass --packed"
+        )
     if len(source.shape) != 2:
         refuse_file_per_vector(source)
         raise InputError(f"{source.name}: has shape {source.shape}; reshape it to two dimensions, one vector per row")

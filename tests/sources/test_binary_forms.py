@@ -167,7 +167,7 @@ def test_a_format_is_told_from_the_bytes_or_named(tmp_path):
     for name in ("base.fbin.first_40", "model"):
         assert np.array_equal(as_vectors(tmp_path / name).load(), V)
     write_bin(tmp_path / "half.bin", V.astype(np.float16))
-    with pytest.raises(InputError, match=r"40 rows of 6 values.*--as f16bin"):
+    with pytest.raises(InputError, match=r"unknown extension.*f16bin"):
         as_vectors(tmp_path / "half.bin")
     assert np.array_equal(open_vectors(tmp_path / "half.bin", format="f16bin").load(), V.astype(np.float16))
     write_vecs(tmp_path / "rows.dat", V)

@@ -1,4 +1,4 @@
-"""Files that are refused, each with its true cause."""
+"""Files that are refused, each with a line on what to do."""
 
 import gzip
 import io
@@ -34,32 +34,24 @@ def torch_bytes():
     return file.getvalue()
 
 
-def faiss_bytes(kind):
-    return kind + struct.pack("<iq", 4, 10) + V.tobytes()
-
-
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("v.pkl", pickle.dumps(Trap(), 0), "is a pickle.*numpy.save"),
-        ("v.npy", pickle.dumps(Trap()), "is a pickle"),
-        ("vectors", pickle.dumps(Trap(), 2), "is a pickle"),
+        ("v.pkl", pickle.dumps(Trap(), 0), "Pickles.*numpy.save"),
+        ("v.npy", pickle.dumps(Trap()), "no .npy header"),
         ("v.npy", npy_bytes(np.array([Trap()])), "Python objects.*allow_pickle=True"),
-        ("v.bin", torch_bytes(), "PyTorch file.*torch.load"),
-        ("v.pt", torch_bytes(), "PyTorch file"),
-        ("v.index", faiss_bytes(b"IxF2"), r"FAISS index.*read_index\(.* index.reconstruct_n"),
-        ("v.bin", faiss_bytes(b"IBxF"), "read_index_binary"),
-        ("v.faiss", faiss_bytes(b"IxMp"), r"index\.index\.reconstruct_n"),
-        ("v.npy", V.tobytes(), "no .npy header.*numpy.memmap"),
+        ("v.pt", torch_bytes(), "PyTorch files"),
+        ("v.index", b"IxF2" + struct.pack("<iq", 4, 10) + V.tobytes(), "FAISS indexes"),
+        ("v.npy", V.tobytes(), "no .npy header.*numpy.save"),
         ("v.npy", b"\x93NUM", "cut off"),
-        ("v.npy.gz", gzip.compress(npy_bytes(V), mtime=0), "gzip.*decompress it first"),
-        ("v.h5", npy_bytes(V), "--as npy"),
+        ("v.npy.gz", gzip.compress(npy_bytes(V), mtime=0), "decompress it first"),
+        ("v.h5", npy_bytes(V), "HDF5"),
         ("v.fvecs", struct.pack("<i", 640) + b".", "cut off"),
         ("v.dat", V.tobytes(), "unknown extension.*--as"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_the_message_names_what_the_file_is(tmp_path, name, content, message):
+def test_a_foreign_file_is_refused_with_a_remedy(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     for place in (tmp_path / name, tmp_path):
         with pytest.raises(InputError, match=message):

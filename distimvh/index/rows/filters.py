@@ -17,7 +17,7 @@ import pyarrow as pa
 from pyarrow import acero, compute
 
 from distimvh.errors import InputError
-from distimvh.index.rows.conditions import OPERATORS, read_condition, respelled, suggestion
+from distimvh.index.rows.conditions import OPERATORS, read_condition
 from distimvh.index.rows.fetch import find_field, item_schema
 from distimvh.index.rows.filter_values import column_of, instant_of, scalar_of
 from distimvh.sources.tables.casts import ARROW_ERRORS
@@ -112,12 +112,6 @@ def _unusable(error: Exception, fields: Any) -> InputError:
     return InputError(f"the filter cannot be applied: {str(error).splitlines()[0]}; the columns are {columns}")
 
 
-def _not_a_value(text: str, value: str, field: pa.Field, schema: pa.Schema) -> InputError:
-    meant = respelled(text, schema.names)
-    remedy = suggestion(meant) if meant and meant != [read_condition(text, schema.names)] else "correct the filter"
-    return InputError(f"column {field.name!r} holds {field.type} values, and {value!r} is not one; {remedy}")
-
-
 def _from_text(text: Any, schema: pa.Schema) -> _Test:
     column, operator, values = read_condition(text, schema.names)
     field, scalars = find_field(schema, column), []
@@ -127,7 +121,9 @@ def _from_text(text: Any, schema: pa.Schema) -> _Test:
             scalar = scalar_of(field, value)
             scalars.append(scalar.cast(kind) if operator == "in" else scalar)
         except ARROW_ERRORS:
-            raise _not_a_value(text, value, field, schema) from None
+            raise InputError(
+                f"column {field.name!r} holds {field.type} values, and {value!r} is not one; correct the filter"
+            ) from None
     if operator == "in":
         return _checked(_Test((field,), column_of(field).isin(pa.array(scalars, kind))))
     (value,) = values

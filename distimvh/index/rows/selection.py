@@ -69,7 +69,7 @@ class Passing:
         tasks = [(parts[first : first + _TASK_SHARDS], since) for first in range(0, len(parts), _TASK_SHARDS)]
         found = RowSet.union(self._runner.run(_eligible_rows, tasks))
         if not since and not len(found):
-            from distimvh.index.rows.filter_hints import warn_if_unmatched
+            from distimvh.index.rows.unmatched_filter import warn_if_unmatched
 
             warn_if_unmatched(snapshot, self._where, self._runner)
         return found

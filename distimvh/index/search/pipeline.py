@@ -86,6 +86,6 @@ def _with_query_ids(plan: Plan[Result], result: Result) -> Result:
 
 def _explain_no_hits(plan: Plan[Result]) -> None:
     if plan.where is not None:
-        from distimvh.index.rows.filter_hints import warn_if_unmatched
+        from distimvh.index.rows.unmatched_filter import warn_if_unmatched
 
         warn_if_unmatched(plan.snapshot, plan.where, plan.runner)

@@ -15,7 +15,6 @@ from numpy.lib import format as npy_format
 from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources.base import Options, Source, WholeSource, checked_rows, parsing
-from distimvh.sources.foreign import NEVER_UNPICKLED
 from distimvh.sources.formats.raw import RawSource
 from distimvh.sources.formats.refused import Refused
 
@@ -74,16 +73,21 @@ def _pickled(location: Location, name: str, header: _Header) -> Source:
     if header.shape[:1] == (0,):
         return RawSource(location, header.shape, np.float32, header.offset)
     reason = (
-        f"{name}: holds Python objects, which NumPy stores as a pickle, and {NEVER_UNPICKLED}; if you trust it, load "
-        "it with allow_pickle=True, and save numpy.stack(array) for vectors or array.astype(str) for ids"
+        f"{name}: holds Python objects, which NumPy stores as a pickle, and pickles are never loaded; if you trust it, "
+        "load it with allow_pickle=True, and save numpy.stack(array) for vectors or array.astype(str) for ids"
     )
     return Refused(location, reason, header.shape, header.dtype)
 
 
 def npy_arrays(location: Location, options: Options) -> dict[str, Source]:
     """The one array of a .npy file, whose length must agree with its header."""
+    head = _header_bytes(location)
+    if not npy_format.MAGIC_PREFIX.startswith(head[:6]):
+        raise InputError(
+            f"{location}: has no .npy header; write the vectors with numpy.save, or name their format with --as"
+        )
     with parsing(location, "a .npy file"):
-        header = _read_header(io.BytesIO(_header_bytes(location)))
+        header = _read_header(io.BytesIO(head))
     if header.dtype.hasobject:
         return {"": _pickled(location, str(location), header)}
     size = location.size()

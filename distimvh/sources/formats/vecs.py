@@ -6,9 +6,8 @@ from distimvh.errors import InputError
 from distimvh.limits import MAX_DIM
 from distimvh.locations import Location
 from distimvh.sources.base import Options, Source
-from distimvh.sources.format_names import format_of
+from distimvh.sources.format_names import BIN_TYPES, VECS_TYPES, format_of
 from distimvh.sources.formats.raw import RawSource
-from distimvh.sources.signatures import BIN_TYPES, VECS_TYPES
 
 
 class _VecsSource(RawSource):

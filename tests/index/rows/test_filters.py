@@ -6,7 +6,7 @@ import pytest
 from helpers import run
 
 from distimvh import Index, InputError
-from distimvh.index.rows import filter_hints
+from distimvh.index.rows import unmatched_filter
 
 COLORS = ["red", "blue", "dark green", "a,b", "'quoted'", None]
 ITEMS = {
@@ -49,47 +49,19 @@ def test_lists_choose_and_comparisons_take_their_value_literally(shop, Q, caplog
 
 
 @pytest.mark.parametrize(
-    ("where", "hint"),
-    [
-        ("made in<>UK", "did you mean 'made in!=UK'?"),
-        ("color= red", "did you mean 'color=red'?"),
-        ("color=red ", "did you mean 'color=red'?"),
-        ("color='red'", "did you mean 'color=red'?"),
-        ('color == "red"', "did you mean 'color==red'?"),
-        ("color===red", "did you mean 'color=red'?"),
-        ("color=>red", "did you mean 'color>=red'?"),
-        ("color=RED", "did you mean 'color=red'?"),
-        ("color=dark gren", "did you mean 'color=dark green'?"),
-        ("color in Red,bleu", "did you mean 'color in red,blue'?"),
-        ("color=red and a>5", "did you mean 'color=red' and 'a>5', each as its own --where (in Python, a list)?"),
-        ("color='Red' && a in 1,2", "'color=red' and 'a in 1,2', each as its own --where (in Python, a list)?"),
-        ("color=red or color=blue", "did you mean 'color in red,blue'?"),
-        ("color=red|blue", "did you mean 'color in red,blue'?"),
-        ("color=red, blue", "did you mean 'color in red,blue'?"),
-        ("color=red or a>5", "join pyarrow expressions with |"),
-        ("color=NULL", "field('color').is_null()"),
-        ("color=xyz", "no row matches the filter 'color=xyz'"),
-        ("color=red and size>5", "no row matches the filter 'color=red and size>5'"),
-        ("a>99", "no row matches the filter 'a>99'"),
-        (pc.field("a") > 99, "no row matches the filter '(a > 99)'"),
-        (["a>5", "color=Red"], "no row matches the filter 'color=Red'; did you mean 'color=red'?"),
-        (["color=red", "color=blue"], "at once; did you mean 'color in red,blue'?"),
-        (["a>5", "a<3"], "no row matches all of the filters 'a>5', 'a<3' at once"),
-    ],
+    ("where", "shown"),
+    [("color=red ", "'color=red '"), (pc.field("a") > 99, "'(a > 99)'"), (["a>5", "a<3"], "'a>5' and 'a<3'")],
     ids=str,
 )
-def test_a_filter_that_matches_no_row_warns_with_the_likely_spelling(shop, Q, caplog, where, hint):
+def test_a_filter_that_matches_no_row_is_quoted_in_a_warning(shop, Q, caplog, where, shown):
     assert not Index.open(shop).search(Q, where=where).rows.size
-    (message,) = caplog.messages
-    assert message.endswith(hint)
+    assert caplog.messages == [f"no row matches the filter {shown}"]
 
 
 @pytest.mark.parametrize(
     ("where", "message"),
     [
-        ("a<>5", "did you mean 'a!=5'"),
-        ("a>5 and a<9", "did you mean 'a>5' and 'a<9'"),
-        ("a=1 or a=2", "did you mean 'a in 1,2'"),
+        ("a>5 and a<9", "'5 and a<9' is not one"),
         ("a in 1,two", "'two' is not one"),
         ("a in 1.5", "'1.5' is not one"),
         ("color in", "cannot read the list"),
@@ -113,10 +85,10 @@ def test_every_kind_of_search_warns_once_and_only_of_the_filter(shop, Q, caplog,
     index.within(Q, where="color=Red")
     index.search(np.tile(Q, (200, 1)), where="color=Red")
     index.search(rows=[3], where="color=Red")
-    assert caplog.messages == ["no row matches the filter 'color=Red'; did you mean 'color=red'?"] * 3
+    assert caplog.messages == ["no row matches the filter 'color=Red'"] * 3
 
 
-def test_deleted_rows_neither_match_nor_are_suggested(path, X, hasher, caplog):
+def test_deleted_rows_do_not_match(path, X, hasher, caplog):
     index = Index.build(X[:60], path, hasher, items=ITEMS)
     index.delete(rows=np.r_[0:60:6])
     index.search(X[0], where="color=red")
@@ -124,12 +96,12 @@ def test_deleted_rows_neither_match_nor_are_suggested(path, X, hasher, caplog):
     assert caplog.messages == [f"no row matches the filter 'color={value}'" for value in ("red", "Red")]
 
 
-def test_a_search_with_hits_does_not_look_for_hints(shop, Q, monkeypatch):
-    monkeypatch.delattr(filter_hints, "warn_if_unmatched")
+def test_a_search_with_hits_does_not_read_the_filter_again(shop, Q, monkeypatch):
+    monkeypatch.delattr(unmatched_filter, "warn_if_unmatched")
     assert Index.open(shop).search(Q[0], where="a=3").rows.tolist() == [[3]]
 
 
 def test_the_command_line_warns_on_standard_error(shop):
     result = run("search", shop, "--like", "3", "--where", "color='red'")
-    assert "Warning: no row matches" in result.stderr and "'color=red'" in result.stderr
+    assert "Warning: no row matches" in result.stderr
     assert len(result.stdout.splitlines()) == 1
