@@ -2,12 +2,16 @@
 
 They took every column of numbers in the file's order, and packed arrays as they are stored. Codes and digests hold
 what was read then, so a batch keeps that reading, and the first batch passes it on to queries and new rows.
+Each format also had its own rules for the top of a text file. `layout_rules` holds that format's number, until a file
+is at hand from which to work out the explicit layout.
 """
 
+from dataclasses import replace
 from typing import Any
 
-from distimvh.locations import locate
-from distimvh.sources.format_names import READERS, TABLE_FORMATS, extension_of
+from distimvh.locations import Location, locate
+from distimvh.sources.base import Options
+from distimvh.sources.format_names import READERS, TABLE_FORMATS, TEXT, extension_of, format_of
 
 _OLD_READING = {"by_position": True, "as_stored": True}
 
@@ -15,7 +19,9 @@ _OLD_READING = {"by_position": True, "as_stored": True}
 def _with_old_reading(record: dict[str, Any]) -> dict[str, Any]:
     if not (origin := record.get("source")):
         return record
-    return record | {"source": origin | {"options": origin["options"] | _OLD_READING}}
+    options = origin["options"] | _OLD_READING
+    options["layout_rules"] = 1 if options.pop("first_release", False) else 2
+    return record | {"source": origin | {"options": options}}
 
 
 def _passed_on(first_file: dict[str, Any] | None) -> dict[str, bool]:
@@ -38,3 +44,16 @@ def upgraded_batch(fields: dict[str, Any]) -> dict[str, Any]:
     parts = fields.get("parts", [])
     reading = _passed_on((parts or [fields])[0].get("source")) if fields["first_row"] == 0 else None
     return _with_old_reading(fields) | {"parts": list(map(_with_old_reading, parts)), "reading": reading}
+
+
+def with_older_layout(file: Location, options: Options) -> Options:
+    """Return recorded options, with the layout in which an older format read this file if it is a text table."""
+    if not options.layout_rules or options.layout or not file.is_file() or format_of(file, options.format) not in TEXT:
+        return options
+    from distimvh.migrate.text_layouts import older_layout
+    from distimvh.sources.formats import text_codes, text_vectors, word_vectors
+
+    holds_codes = text_vectors.wants_codes(options) and not text_codes.has_a_value_per_bit(file)
+    if options.layout_rules == 2 and (holds_codes or word_vectors.holds_words(file, options)):
+        return options
+    return replace(options, layout=older_layout(file, options.header, options.layout_rules))

@@ -42,11 +42,11 @@ def doubt_about(source: Source) -> str:
 
 
 def refuse_doubts(source: Source) -> None:
-    """Raise a source's first doubt, or log its first note: once, however many parts it has."""
+    """Raise a source's first doubt, or log its first warning: once, however many parts it has."""
     if not _is_known.get() and (doubt := doubt_about(source)):
         raise InputError(doubt)
     files = source.files()
-    if noted := next((file for file in files if file.note), None):
-        warn_of_reading("%s: %s", noted.name, noted.note)
+    if warned := next((file for file in files if file.warning), None):
+        warn_of_reading("%s: %s", warned.name, warned.warning)
     for file in files:
-        file.doubt = file.doubt_of_width = file.note = ""
+        file.doubt = file.doubt_of_width = file.warning = ""

@@ -27,6 +27,18 @@ _FETCHED_TOGETHER = 1024
 
 
 @dataclass(frozen=True)
+class TextLayout:
+    """How a text file holds its table: in rows of `width` cells, from `first_line` on."""
+
+    separator: str  # " " stands for any amount of space.
+    first_line: int  # From 1; 0 if there are no rows.
+    width: int
+    headings: tuple[str, ...] = ()  # One for each column, or none.
+    has_quotes: bool = True  # Otherwise a quote is a character like any other.
+    is_spaced: bool = False  # Whether a space follows each separator.
+
+
+@dataclass(frozen=True)
 class Options:
     """How to read a file, where the file does not say."""
 
@@ -41,7 +53,8 @@ class Options:
     by_position: bool = field(default=False, compare=False)  # Take every column of numbers, in the file's order.
     as_stored: bool = field(default=False, compare=False)  # Ignore an array's scale_factor and fill value.
     holds_codes: bool = field(default=False, compare=False)
-    first_release: bool = field(default=False, compare=False)  # Linked by format 1, and read as it was then.
+    layout: TextLayout | None = field(default=None, compare=False)  # Of one text file, in place of finding it.
+    layout_rules: int = field(default=0, compare=False)  # For whoever supplies `layout`. No reader looks at it.
 
     def flags(self) -> list[str]:
         """The same choices on the command line."""
@@ -85,7 +98,7 @@ class Source(ABC):
     packing: Mapping[str, Any] = {}  # The attributes that say how a stored array is packed.
     doubt = ""  # Why these may not be the vectors that are meant. It is an error to take them as such.
     doubt_of_width = ""  # The same about which columns count. The width that a model expects can settle that.
-    note = ""  # A warning about how it is read, for the user who has chosen it.
+    warning = ""  # About how the source is read, for the user who has chosen it.
     is_secondary = False  # Not meant when a container is named without a key.
     is_folder = False  # Whether it is a folder or a pattern, to which files may come.
     is_mapped = False  # Whether scattered rows can be read without decoding or fetching their neighbours.

@@ -11,7 +11,7 @@ from itertools import compress
 
 import numpy as np
 
-from distimvh.sources.dimensions import LONG_SERIES, Dimensions, Header
+from distimvh.sources.dimensions import LONG_SERIES, Dimensions, TableHeader
 from distimvh.sources.headings import (
     are_numbered_in_order,
     is_like_a_fact,
@@ -35,7 +35,7 @@ def _flags(flag: str, keys: Sequence[str]) -> str:
     return " ".join(f"{flag} {shlex.quote(key)}" for key in keys[:_SHOWN])
 
 
-def _question(header: Header, columns: Iterable[int], reason: str) -> str:
+def _question(header: TableHeader, columns: Iterable[int], reason: str) -> str:
     """Ask about those of these columns that the user has not vouched for."""
     keys = [header.keys[column] for column in sorted(set(columns) - header.kept)]
     if not keys:
@@ -63,7 +63,7 @@ def _values_in(cell: object) -> int:
     return int(isinstance(cell, float))
 
 
-def _may_hold_the_vectors(header: Header, column: int, instead: str) -> str:
+def _may_hold_the_vectors(header: TableHeader, column: int, instead: str) -> str:
     key = header.keys[column]
     return (
         f"column {key!r} may hold the vectors, in a form that is not read; save them as lists of numbers, or pass "
@@ -174,7 +174,7 @@ def about_dimensions(
     return _about_other_cells(dimensions, first_cells) or _about_odd_columns(dimensions, types, first_rows)
 
 
-def about_vector_column(header: Header, column: int, dim: int, numbers: Sequence[int]) -> str:
+def about_vector_column(header: TableHeader, column: int, dim: int, numbers: Sequence[int]) -> str:
     """The doubt about a table's one column of lists, which have `dim` values, beside its columns of `numbers`."""
     if header.options.by_position or is_like_a_vector(header.headings[column]):
         return ""
@@ -197,7 +197,7 @@ def about_totals(last: np.ndarray, sums: np.ndarray, n_rows: int) -> str:
     return TOTALS if is_telling and np.allclose(sums, 2 * last, 1e-3, 1e-3 * np.median(np.abs(last))) else ""
 
 
-def note_on_choice(dimensions: Dimensions, left_out: Iterable[int]) -> str:
+def warning_on_choice(dimensions: Dimensions, left_out: Iterable[int]) -> str:
     """A warning that names the columns `left_out`; or, if the file's order counts, numbered headings out of order."""
     header = dimensions.header
     if header.options.by_position:

@@ -26,7 +26,7 @@ LONG_SERIES = 8  # So many headings that count from 0 or 1 are a vector, however
 
 
 @dataclass(frozen=True)
-class Header:
+class TableHeader:
     """A table's headings, and what the reading options say of its columns. A column is known by its number."""
 
     where: str
@@ -85,7 +85,7 @@ class Header:
 class Dimensions:
     """The `columns` that make up a table's vectors, in order, out of its columns of `numbers`."""
 
-    header: Header
+    header: TableHeader
     numbers: list[int]
     columns: list[int]
     numbered: list[int]  # The series that is the vector, if one is.
@@ -103,7 +103,7 @@ def _goes_by_position(options: Options) -> bool:
     return options.by_position or options.by_column
 
 
-def _guessed(header: Header, numbers: list[int]) -> Dimensions:
+def _guessed(header: TableHeader, numbers: list[int]) -> Dimensions:
     series = next(iter(header.series(numbers)), [])
     if 2 * len(series) <= len(numbers) and not (len(series) >= LONG_SERIES and header.counts(series)):
         return Dimensions(header, numbers, numbers, [])
@@ -138,14 +138,14 @@ def _has_numbers(names: Sequence[str]) -> bool:
     return all(numbering(name)[1] for name in names)
 
 
-def is_outnumbered(header: Header, numbers: list[int], heading: str, dim: int) -> bool:
+def is_outnumbered(header: TableHeader, numbers: list[int], heading: str, dim: int) -> bool:
     """Whether a table's numbered columns are its vectors, and not the lists of `dim` values under `heading`."""
     if _goes_by_position(header.options) or is_like_a_vector(heading):
         return False
     return len(_guessed(header, numbers).numbered) > dim
 
 
-def choose_dimensions(header: Header, numeric: Iterable[int]) -> Dimensions:
+def choose_dimensions(header: TableHeader, numeric: Iterable[int]) -> Dimensions:
     """Choose among the `numeric` columns of a table."""
     numbers = [column for column in numeric if column not in header.excluded]
     if unfit := sorted(header.demanded.difference(numbers)):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
@@ -182,8 +183,17 @@ def list_arrays(location: Location, options: Options) -> dict[str, Source]:
     return joined
 
 
-def open_file(location: Location, key: str, options: Options) -> Source:
-    """The array that `key` names in a file, folder or glob. Without a key, the only main one."""
+def open_file(
+    location: Location, key: str, options: Options, adjusted: Callable[[Location, Options], Options] | None = None
+) -> Source:
+    """Open the array that `key` names in a file, folder or glob; without a key, the only main array.
+
+    `adjusted` gives each file its own options.
+    """
+
+    def open_part(part: Location) -> Source:
+        return _open_part(part, key, adjusted(part, options) if adjusted else options)
+
     if (parts := _parts(location, options)) is None:
-        return _open_part(location, key, options)
-    return _joined(for_each(lambda part: _open_part(part, key, options), parts), location, key, options)
+        return open_part(location)
+    return _joined(for_each(open_part, parts), location, key, options)

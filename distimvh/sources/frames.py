@@ -9,9 +9,9 @@ from distimvh.errors import InputError
 from distimvh.sources import dimension_doubts
 from distimvh.sources.arrow_cells import as_arrow, form_of_cells
 from distimvh.sources.base import Options
-from distimvh.sources.dimensions import Dimensions, Header, choose_dimensions, is_outnumbered
+from distimvh.sources.dimensions import Dimensions, TableHeader, choose_dimensions, is_outnumbered
 from distimvh.sources.formats import arrow_values, dimension_columns
-from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, Cells
+from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, CellKind
 from distimvh.sources.headings import folded, listed
 from distimvh.sources.memory import FrameSource, as_numpy, frame_headings
 
@@ -51,10 +51,10 @@ def _schema(frame: Any) -> pa.Schema:
 def _holds_vectors(column: Any) -> bool:
     if (sample := as_arrow(top := _top(column))) is None:
         return isinstance(next(iter(top), None), np.ndarray)  # Arrow takes no cell with several axes.
-    return form_of_cells(sample).cells is Cells.VECTOR if len(sample) else arrow_values.is_vector_type(sample.type)
+    return form_of_cells(sample).cells is CellKind.VECTOR if len(sample) else arrow_values.is_vector_type(sample.type)
 
 
-def _of_one_column(frame: Any, schema: pa.Schema, header: Header, column: int) -> FrameSource:
+def _of_one_column(frame: Any, schema: pa.Schema, header: TableHeader, column: int) -> FrameSource:
     source = FrameSource(as_numpy(_column(frame, column), header.where), header.where, frame, header.options, [column])
     source.doubt = dimension_columns.doubt_about_lists(schema, header, column, source.dim)
     return source
@@ -72,7 +72,7 @@ def _of_dimensions(frame: Any, schema: pa.Schema, chosen: Dimensions) -> FrameSo
     with np.errstate(all="ignore"):
         totals = dimension_doubts.about_totals(rows[-1], rows.sum(0, np.float64), len(rows)) if len(rows) else ""
     source.doubt = totals or dimension_doubts.about_other_series(chosen)
-    source.note = dimension_doubts.note_on_choice(chosen, set(chosen.numbers) - set(chosen.columns))
+    source.warning = dimension_doubts.warning_on_choice(chosen, set(chosen.numbers) - set(chosen.columns))
     types = [schema.field(column).type for column in chosen.columns]
     top = rows[: dimension_doubts.SAMPLE_ROWS]
     source.doubt_of_width = dimension_doubts.about_dimensions(chosen, lambda: top, first_cells, types)

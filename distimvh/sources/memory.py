@@ -74,7 +74,7 @@ class DaskFrameSource(DaskSource):
     def __init__(self, frame: Any, top: FrameSource) -> None:
         super().__init__(frame.iloc[:, top.columns].to_dask_array(lengths=True), top.name)
         self.frame, self.options, self.dimensions = frame, top.options, top.dimensions
-        self.doubt, self.doubt_of_width, self.note = top.doubt, top.doubt_of_width, top.note
+        self.doubt, self.doubt_of_width, self.warning = top.doubt, top.doubt_of_width, top.warning
 
 
 def _length(row: Any) -> int:

@@ -3,9 +3,9 @@
 import re
 import threading
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,82 +20,102 @@ _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
 @dataclass(frozen=True)
-class Block:
-    """Whole rows of text."""
+class TextBlock:
+    """Whole rows of a text file."""
 
+    location: Location
     offset: int
-    line: int  # Where it starts, from 1.
+    line: int  # Where the block starts, from 1.
     data: bytes
 
     @property
     def stop(self) -> int:
         return self.offset + len(self.data)
 
-
-class Layout(Protocol):
-    """How a file's lines hold its rows."""
-
-    @property
-    def first_line(self) -> int: ...
-
-    @property
-    def quoted_after(self) -> str:
-        """The separator after which a quote opens a cell that may hold line ends; empty if quotes are plain text."""
-
-    def parse(self, block: Block, location: Location) -> np.ndarray: ...
+    def decoded(self) -> str:
+        return text.decode(self.data, self.location, self.line)
 
 
-def _whole_rows(data: bytes, quoted_after: str) -> int:
-    """How many bytes the complete rows take. A last CR may be half of a CRLF, and so ends none."""
-    stop = len(data) - data.endswith(b"\r")
-    if not quoted_after or b'"' not in data:
-        return max(data.rfind(b"\n", 0, stop), data.rfind(b"\r", 0, stop)) + 1
-    inside_cell = rf"[^{re.escape(quoted_after)}\r\n]"
-    row = rf'(?:[^"\r\n]++|(?<={inside_cell})"|"(?:[^"]++|"")*+")*+[\r\n]'
-    rows = re.compile(f"(?:{row})*+".encode()).match(data, 0, stop)
-    return rows.end() if rows else 0
+class StrayQuoteError(InputError):
+    """A cell opens with a quote and does not end with one. pyarrow would take the rows after it for that cell."""
 
 
-def _start_of(line: int, location: Location) -> int:
-    """The offset of a line near the top, past any byte-order mark."""
-    top = text.head(location)
-    offset = 3 if top.startswith(b"\xef\xbb\xbf") else 0
-    for _ in range(line - 1):
-        end = _LINE_END.search(top, offset)
-        offset = end.end() if end else len(top)
-    return offset
+def changed_while_read(location: Location) -> InputError:
+    return InputError(f"{location}: changed while it was being read; run the command again")
 
 
-def blocks(location: Location, first_line: int, quoted_after: str = "") -> Iterator[Block]:
-    """The text from `first_line` on."""
-    offset, line, data = _start_of(first_line, location), first_line, b""
-    with text.open_text(location) as file:
-        file.read(offset)
-        while more := file.read(BLOCK_BYTES):
-            data += more
-            if cut := _whole_rows(data, quoted_after):
-                rows, data = data[:cut], data[cut:]
-                yield Block(offset, line, rows)
-                offset, line = offset + cut, line + (rows.count(b"\n") or rows.count(b"\r"))
-            elif len(data) > text.MAX_ROW_BYTES:
-                raise InputError(
-                    f"{location}: the row on line {line:,} is longer than the limit of {text.MAX_ROW_BYTES >> 20} MiB; "
-                    "check its quotes and line ends"
-                )
-    if data:
-        yield Block(offset, line, data)
+@dataclass(frozen=True)
+class TextBlocks:
+    """The blocks of a file from `first_line` on."""
+
+    location: Location
+    first_line: int = 1
+    quoted_after: str = ""  # The separator after which a quote opens a cell. Empty if quotes are plain text.
+    is_strict: bool = False  # Whether to refuse a cell such as `"Well" he said`, from which pyarrow drops the quotes.
+    max_row_bytes: ClassVar[int] = text.MAX_ROW_BYTES
+
+    def whole_rows(self, data: bytes) -> int:
+        """Return how many bytes the complete rows take. A last CR may be half of a CRLF, and so ends no row."""
+        stop = len(data) - data.endswith(b"\r")
+        if not self.quoted_after or b'"' not in data:
+            return max(data.rfind(b"\n", 0, stop), data.rfind(b"\r", 0, stop)) + 1
+        inside_cell = rf"[^{re.escape(self.quoted_after)}\r\n]"
+        quoted = rf'"(?:[^"]++|"")*+"(?= *(?!{inside_cell}))' + ("" if self.is_strict else r'|"[^"\r\n]*+"')
+        row = rf'(?:[^"\r\n]++|(?<={inside_cell})"|{quoted})*+[\r\n]'
+        rows = re.compile(f"(?:{row})*+".encode()).match(data, 0, stop)
+        return rows.end() if rows else 0
+
+    def _first_offset(self) -> int:
+        """Return the offset of `first_line`, past any byte order mark."""
+        top = text.head(self.location)
+        offset = 3 if top.startswith(b"\xef\xbb\xbf") else 0
+        for _ in range(self.first_line - 1):
+            end = _LINE_END.search(top, offset)
+            offset = end.end() if end else len(top)
+        return offset
+
+    def __iter__(self) -> Iterator[TextBlock]:
+        offset, line, data = self._first_offset(), self.first_line, b""
+        with text.open_text(self.location) as file:
+            file.read(offset)
+            while len(data) <= self.max_row_bytes and (more := file.read(BLOCK_BYTES)):
+                data += more
+                if cut := self.whole_rows(data):
+                    rows, data = data[:cut], data[cut:]
+                    yield TextBlock(self.location, offset, line, rows)
+                    offset, line = offset + cut, line + (rows.count(b"\n") or rows.count(b"\r"))
+        if self.quoted_after and self.whole_rows(data + b"\n") <= len(data):
+            raise StrayQuoteError(
+                f"{self.location}: a cell on line {line:,} starts with a quote, and does not end with one; put the "
+                "whole cell in quotes, and double those inside it"
+            )
+        if len(data) > self.max_row_bytes:
+            raise InputError(
+                f"{self.location}: the row on line {line:,} is longer than the limit of {self.max_row_bytes >> 20} "
+                "MiB; check its line ends, or save the table as Parquet"
+            )
+        if data:
+            yield TextBlock(self.location, offset, line, data)
+
+    def read_again(self, offset: int, stop: int, line: int) -> TextBlock:
+        """Return a block that an earlier pass has found."""
+        if not is_compressed(self.location):
+            return TextBlock(self.location, offset, line, self.location.read(offset, stop))
+        if block := _CURSORS.block_at(offset, self):
+            return block
+        raise changed_while_read(self.location)
 
 
 class _Cursors:
     """Compressed text reads only forwards. So a read goes on from the nearest place at which another one stopped."""
 
     def __init__(self) -> None:
-        self._idle: deque[tuple[Hashable, Block, Iterator[Block]]] = deque(maxlen=16)
+        self._idle: deque[tuple[Hashable, TextBlock, Iterator[TextBlock]]] = deque(maxlen=16)
         self._lock = threading.Lock()
 
-    def block_at(self, offset: int, location: Location, layout: Layout) -> Block | None:
-        key = location.url, location.stat(), layout.first_line, layout.quoted_after
-        block, rest = self._take(key, offset) or (None, blocks(location, layout.first_line, layout.quoted_after))
+    def block_at(self, offset: int, blocks: TextBlocks) -> TextBlock | None:
+        key = blocks, blocks.location.stat()
+        block, rest = self._take(key, offset) or (None, iter(blocks))
         if block is None or block.offset < offset:
             block = next((later for later in rest if later.offset >= offset), None)
         if block:
@@ -103,7 +123,7 @@ class _Cursors:
                 self._idle.append((key, block, rest))
         return block
 
-    def _take(self, key: Hashable, offset: int) -> tuple[Block, Iterator[Block]] | None:
+    def _take(self, key: Hashable, offset: int) -> tuple[TextBlock, Iterator[TextBlock]] | None:
         with self._lock:
             behind = [cursor for cursor in self._idle if cursor[0] == key and cursor[1].offset <= offset]
             if not behind:
@@ -117,30 +137,34 @@ _CURSORS = _Cursors()
 
 
 class TextSource(FileSource):
-    """A checked text file, parsed again a block at a time."""
+    """The array in a text file. Opening parses every block once, and a read parses one block again."""
 
-    def __init__(self, location: Location, layout: Layout, checked: Iterator[tuple[Block, np.ndarray]]) -> None:
-        """`checked` gives each block with its rows."""
+    def __init__(
+        self,
+        blocks: TextBlocks,
+        parse: Callable[[TextBlock], np.ndarray],
+        observers: Iterable[Callable[[TextBlock, np.ndarray], None]] = (),
+    ) -> None:
+        """Each of the `observers` sees every block with its rows, during the opening."""
         marks, end = [], (0, 0, 0)
         rows = np.empty((0, 0))
-        for block, rows in checked:
+        for block in blocks:
+            rows = parse(block)
+            for observe in observers:
+                observe(block, rows)
             marks.append((end[0], block.offset, block.line))
             end = end[0] + len(rows), block.stop, 0
-        super().__init__(location, (end[0], *rows.shape[1:]), rows.dtype)
-        self.layout = layout
-        self.marks = np.array([*marks, end])  # Each block's first row, byte and line; then the end's.
+        super().__init__(blocks.location, (end[0], *rows.shape[1:]), rows.dtype)
+        self._blocks, self._parse = blocks, parse
+        self._marks = np.array([*marks, end])  # Each block's first row, byte and line; then the end's.
 
     def edges(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        return np.unique(np.clip(self.marks[:, 0], start, len(self) if stop is None else stop))
+        return np.unique(np.clip(self._marks[:, 0], start, len(self) if stop is None else stop))
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        number = int(self.marks[:, 0].searchsorted(start, "right")) - 1
-        (row, low, line), (end, high, _) = self.marks[number : number + 2].tolist()
-        if is_compressed(self.location):
-            block = _CURSORS.block_at(low, self.location, self.layout)
-        else:
-            block = Block(low, line, self.location.read(low, high))
-        values = self.layout.parse(block, self.location) if block else None
-        if values is None or len(values) != end - row:
-            raise InputError(f"{self.name}: changed while it was being read; run the command again")
+        number = int(self._marks[:, 0].searchsorted(start, "right")) - 1
+        (row, low, line), (end, high, _) = self._marks[number : number + 2].tolist()
+        values = self._parse(self._blocks.read_again(low, high, line))
+        if len(values) != end - row:
+            raise changed_while_read(self.location)
         return values[start - row : stop - row]

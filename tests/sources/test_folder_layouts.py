@@ -52,11 +52,11 @@ def test_partitions_and_parts_without_extensions(tmp_path, names):
         assert np.array_equal(as_vectors(place).load(), V)
 
 
-def test_the_pattern_offered_for_a_mixture_finds_its_parts(tmp_path):
+def test_a_mixture_is_refused_and_a_pattern_finds_its_parts(tmp_path):
     write_parts(tmp_path, "data/0.parquet")
     for name in ("README.md", "a.json", "b.json"):
         (tmp_path / name).write_text("{}")
-    with pytest.raises(InputError, match=r"such as '\*\*/\*\.parquet'"):
+    with pytest.raises(InputError, match=r"mixes a.json with 0.parquet.*pattern"):
         as_vectors(tmp_path)
     assert np.array_equal(as_vectors(f"{tmp_path}/**/*.parquet").load(), V)
 

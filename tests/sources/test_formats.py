@@ -119,7 +119,7 @@ def huge(folder):
         (parquet([[1.0, 2], [3, 4], [5]]), "v.parquet:v: row 2 has 1 values"),
         (parquet([None, [1.0, 2]]), "row 0 is null"),
         (parquet([[1.0, 2], [3, None]]), "row 1 holds a null"),
-        (csv_file("a,b\n1,2\n\n3\n"), "v.csv: line 4 has 1 values"),
+        (csv_file("a,b\n1,2\n\n3\n"), "v.csv: line 4 has 1 cells"),
         (csv_file("1,x,3\n4,5,6\n"), "line 1, column 2 holds 'x'"),
         (csv_file("1,2,3\n4,,6\n"), "line 2, column 2 is empty"),
         (csv_file("0,1,2\n3,4,5\n"), "--header or --no-header"),

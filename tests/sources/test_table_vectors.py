@@ -210,7 +210,7 @@ def spark(*rows):
         ({"v": ["[1, 2, ..., 4]"]}, "row 0 was printed with '...'"),
         ({"a": [1.0, 2], "b": [3.0, None]}, "row 1 holds a null in column 'b'"),
         ({"id": [1], "body": ["A sentence."]}, "holds text.*embed"),
-        ({"id": [1], "title": ["A title"], "body": ["A sentence."]}, "None of them holds vectors; embed"),
+        ({"id": [1], "title": ["A title"], "body": ["A sentence."]}, "holds several arrays"),
         ({"v": [V[0].tobytes()]}, "holds raw bytes.*--packed"),
     ],
 )

@@ -6,6 +6,7 @@ import tracemalloc
 from contextlib import suppress
 
 import pytest
+from generated_tables import generated_table
 
 from distimvh import DistimvhError, open_vectors
 from distimvh.sources.codes import as_codes
@@ -47,6 +48,17 @@ def test_damaged_text_is_read_or_refused(tmp_path, name):
         for read in (open_vectors, as_codes):
             with suppress(DistimvhError):
                 assert read(f"{path}{rng.choice(['', '', '', ':v', ':1'])}").load().nbytes <= 8 * len(data), data
+
+
+def test_a_table_in_any_layout_is_read_rightly_or_refused(tmp_path):
+    rng, path, n_read = random.Random(0), tmp_path / "t.txt", 0
+    for _ in range(300):
+        content, vectors = generated_table(rng)
+        path.write_bytes(content.encode())
+        with suppress(DistimvhError):
+            assert open_vectors(path).load().tolist() == vectors, content
+            n_read += 1
+    assert n_read > 250
 
 
 def test_a_line_of_counts_allocates_nothing(tmp_path):

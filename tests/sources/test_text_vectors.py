@@ -15,7 +15,7 @@ from helpers import run
 from distimvh import Index, InputError, make_hasher, open_vectors
 from distimvh.locations import locate
 from distimvh.sources import compressed, text_blocks
-from distimvh.sources.base import Options
+from distimvh.sources.base import Options, TextLayout
 from distimvh.sources.formats.word_vectors import read_words
 from distimvh.sources.vectors import as_array
 
@@ -97,6 +97,8 @@ def test_a_vector_in_one_cell_is_read_across_blocks(saved, monkeypatch, caplog, 
         'box,x0,x1\n"[1]",1.5,2.5\n"[2]",3.5,4.5\n',
         'tags,a,b\n"[1, 2, 3]",1.5,2.5\n"[2, 3, 4]",3.5,4.5\n',
         "id 1.5 2.5\nlabel 3.5 4.5\n",
+        "Export, May\n1,5;2,5\n3,5;4,5\n",
+        "Sent,Monday\n\n0,1\n1.5,2.5\n3.5,4.5\n",
         "2 2\n7 1.5 2.5\n8 3.5 4.5\n",
     ],
 )
@@ -127,8 +129,10 @@ def test_a_doubtful_column_without_a_heading_is_refused_with_the_remedy(saved, c
         (by_numpy(np.r_[V, [V.sum(axis=0) + 1e-9]]), "totals"),
         ("id,a,b\nx,1.5,2\ny,1,2\nMean,1.25,2\n", "totals"),
         ("name,2020,2021\nx,1.5,2.5\n", "--header or --no-header"),
+        ("id,0.5,1.5\nen,1.5,2.5\n", "--header or --no-header"),
+        ("Counts of May\n7 1 2 3\n4 9 8 7\n", "--header if it is a header"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_reading_that_may_be_wrong_is_refused(saved, content, message):
     with pytest.raises(InputError, match=message):
@@ -139,7 +143,7 @@ def test_a_reading_that_may_be_wrong_is_refused(saved, content, message):
     ("content", "warning"),
     [
         ("id,a,b\nx,,\ny,1.5,2.5\n", "line 2 has no values"),
-        ("id,0.5,1.5\nen,1.5,2.5\n", "--no-header"),
+        ("0,1\n1.5,2.5\n", "--no-header"),
         (frame(note="fine").to_csv(), "'note' is not taken"),
         ("length,width\n", "holds no vectors"),
     ],
@@ -238,7 +242,11 @@ def test_an_index_of_format_1_reads_its_source_as_the_first_release_did(saved, p
     rows = np.c_[range(40), V]
     file = saved(by_numpy(rows, delimiter=",", header=",".join(["id", *NAMES])))
     assert open_vectors(file).dim == 24
-    Index.build(as_array(file, options=Options(first_release=True)), path, make_hasher("lsh", 8).fit(rows))
+    Index.build(
+        as_array(file, options=Options(layout=TextLayout(",", 2, 25), keep_columns=("0",))),
+        path,
+        make_hasher("lsh", 8).fit(rows),
+    )
     in_format(1, path).delete(rows=[0])
     assert Index.open(path).search(rows[7], k=1, rerank=39).rows.item() == 7
 
@@ -250,7 +258,7 @@ def test_an_unreadable_file_is_not_added_as_nothing(saved, path):
 
 
 def test_options_are_spelled_as_their_flags():
-    options = Options(header=False, format="csv", skip_columns=("a",), keep_columns=("0",), first_release=True)
+    options = Options(header=False, format="csv", skip_columns=("a",), keep_columns=("0",), by_position=True)
     assert options.flags() == ["--no-header", "--as", "csv", "--skip-column", "a", "--keep-column", "0"]
 
 

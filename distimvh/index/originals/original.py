@@ -11,6 +11,7 @@ from distimvh.errors import InputError, SourceChangedError
 from distimvh.index.originals.content import open_like
 from distimvh.index.rows.columns import digests_between, fetch_column
 from distimvh.locations import locate
+from distimvh.migrate.readings import with_older_layout
 from distimvh.sources.advice import opening_again
 from distimvh.sources.base import Origin, Source
 from distimvh.sources.files import open_file
@@ -105,4 +106,4 @@ class Original:
 def reopen(origin: Origin, settings: Settings) -> Source:
     """Open a recorded file or folder with its recorded options, as vectors or as codes."""
     with opening_again():
-        return open_like(settings, open_file(locate(origin.url), origin.key, origin.options))
+        return open_like(settings, open_file(locate(origin.url), origin.key, origin.options, with_older_layout))

@@ -10,13 +10,13 @@ from distimvh.ranges import pieces_touched
 from distimvh.sources.base import Options, Source
 from distimvh.sources.formats import arrow_values
 from distimvh.sources.formats.arrow_files import opened
-from distimvh.sources.formats.arrow_values import Cells, Form
-from distimvh.sources.formats.table_arrays import Table, arrays_in, ends_early
+from distimvh.sources.formats.arrow_values import CellForm, CellKind
+from distimvh.sources.formats.table_arrays import TypedTable, arrays_in, ends_early
 
 UNNAMED_INDEX = "__index_level_0__"  # The column in which pandas stores an index without a name.
 
 
-class _ArrowTable(Table):
+class _ArrowTable(TypedTable):
     """A Parquet or Arrow file."""
 
     kind = "a Parquet or Arrow file"
@@ -33,14 +33,14 @@ class _ArrowTable(Table):
                     yield row, batch.select(columns).columns
                     row += len(batch)
 
-    def form_of(self, column: str, kind: pa.DataType) -> Form:
+    def form_of(self, column: str, kind: pa.DataType) -> CellForm:
         """In an object store, the footer's count of a column's values saves the request for its first row."""
         levels, inner = arrow_values.list_levels(kind)
         is_flat = len(levels) == 1 and arrow_values.is_number(inner) and not pa.types.is_fixed_size_list(kind)
         if is_flat and not self.location.is_local:
             with opened(self.location, self.format) as reader:
                 if length := reader.mean_length(column):
-                    return Form(Cells.VECTOR, arrow_values.number_type(inner), (length,), is_mean=True)
+                    return CellForm(CellKind.VECTOR, arrow_values.number_type(inner), (length,), is_mean=True)
         return super().form_of(column, kind)
 
 

@@ -24,7 +24,7 @@ _REMEDY = "remove that row, or correct it"
 _TEXT = np.dtypes.StringDType()
 
 
-class Cells(Enum):
+class CellKind(Enum):
     """What each cell of a column holds."""
 
     VECTOR = auto()
@@ -33,10 +33,10 @@ class Cells(Enum):
 
 
 @dataclass(frozen=True)
-class Form:
+class CellForm:
     """How a column reads as an array."""
 
-    cells: Cells
+    cells: CellKind
     dtype: np.dtype
     lengths: tuple[int, ...] = ()  # Of a cell's nested lists, from the outermost.
     is_mean: bool = False  # Whether the length is a footer's mean, and not the first row's.
@@ -99,42 +99,42 @@ def _first_lengths(values: pa.Array, depth: int) -> tuple[int, ...]:
     return tuple(lengths)
 
 
-def _text_form(sample: pa.Array) -> Form:
+def _text_form(sample: pa.Array) -> CellForm:
     if not holds_vector_cells(sample):
-        return Form(Cells.VALUE, _TEXT)
+        return CellForm(CellKind.VALUE, _TEXT)
     try:
         dim = vectors_in(sample[:1], refusal("", 0)).shape[1]
     except InputError:
         dim = 1  # Reading the first row will say what is wrong with it.
-    return Form(Cells.VECTOR, np.dtype(np.float64), (dim,))
+    return CellForm(CellKind.VECTOR, np.dtype(np.float64), (dim,))
 
 
-def _bytes_form(sample: pa.Array) -> Form:
+def _bytes_form(sample: pa.Array) -> CellForm:
     """Some writers store text as bytes. Packed codes are as good as never all digits."""
     cells = sample.drop_null().cast(pa.large_binary())
     if not compute.match_substring_regex(cells, r"^\s*(0[xX]|-)?[0-9a-fA-F]*\s*$").false_count:
-        return Form(Cells.VALUE, _TEXT)
-    return Form(Cells.BYTES, RAW_BYTE, (max(1, len(cells[0].as_py())),))
+        return CellForm(CellKind.VALUE, _TEXT)
+    return CellForm(CellKind.BYTES, RAW_BYTE, (max(1, len(cells[0].as_py())),))
 
 
-def form_of(kind: pa.DataType, first_rows: Callable[[int], pa.Array]) -> Form:
+def form_of(kind: pa.DataType, first_rows: Callable[[int], pa.Array]) -> CellForm:
     """How a column reads. `first_rows` gives up to so many cells, and is called only if the type leaves it open."""
     levels, inner = list_levels(kind)
     if levels and is_number(inner):
         if all(map(pa.types.is_fixed_size_list, levels)):
-            return Form(Cells.VECTOR, number_type(inner), tuple(level.list_size for level in levels))
-        return Form(Cells.VECTOR, number_type(inner), _first_lengths(first_rows(1), len(levels)))
+            return CellForm(CellKind.VECTOR, number_type(inner), tuple(level.list_size for level in levels))
+        return CellForm(CellKind.VECTOR, number_type(inner), _first_lengths(first_rows(1), len(levels)))
     if levels or (inner.num_fields and not is_spark_vector(inner)):
-        return Form(Cells.VALUE, np.dtype(object))
+        return CellForm(CellKind.VALUE, np.dtype(object))
     if is_spark_vector(inner):
-        return Form(Cells.VECTOR, np.dtype(np.float64), (max(1, first_size(_plain(first_rows(1)))),))
+        return CellForm(CellKind.VECTOR, np.dtype(np.float64), (max(1, first_size(_plain(first_rows(1)))),))
     if is_text(inner):
         return _text_form(_plain(first_rows(SAMPLE_ROWS)).cast(pa.large_string()))
     if is_bytes(inner):
         return _bytes_form(_plain(first_rows(SAMPLE_ROWS)))
     if is_number(inner) and not pa.types.is_decimal(inner):
-        return Form(Cells.VALUE, number_type(inner))
-    return Form(Cells.VALUE, _TEXT)  # Decimals too, since floats would round a 64-bit code.
+        return CellForm(CellKind.VALUE, number_type(inner))
+    return CellForm(CellKind.VALUE, _TEXT)  # Decimals too, since floats would round a 64-bit code.
 
 
 def _refuse_nulls(values: pa.Array, per_row: int, problem: str, refuse: Refusal) -> None:
@@ -155,7 +155,7 @@ def numbers_in(values: pa.Array, per_row: int, refuse: Refusal, place: str = "")
     return values.to_numpy(zero_copy_only=False)
 
 
-def _list_rows(values: pa.Array, form: Form, refuse: Refusal) -> np.ndarray:
+def _list_rows(values: pa.Array, form: CellForm, refuse: Refusal) -> np.ndarray:
     per_row = 1
     for length in form.lengths:
         values = _plain(values)
@@ -189,14 +189,14 @@ def _single_values(values: pa.Array, dtype: np.dtype, refuse: Refusal) -> np.nda
     return values.to_numpy(zero_copy_only=False)
 
 
-def rows_of(values: pa.Array, form: Form, refuse: Refusal) -> np.ndarray:
+def rows_of(values: pa.Array, form: CellForm, refuse: Refusal) -> np.ndarray:
     """At least one cell, as (n, dim). In JSON, their type may differ from that of the cells that gave the form."""
     values.validate(full=True)  # An Arrow file's offsets are otherwise trusted.
     values, dim = _plain(values), prod(form.lengths)
     _refuse_nulls(values, 1, "is null", refuse)
-    if form.cells is Cells.VALUE:
+    if form.cells is CellKind.VALUE:
         rows = _single_values(values, form.dtype, refuse)
-    elif form.cells is Cells.BYTES:
+    elif form.cells is CellKind.BYTES:
         rows = _byte_rows(values, dim, refuse)
     elif is_text(values.type):
         rows = vectors_in(values, refuse, dim)

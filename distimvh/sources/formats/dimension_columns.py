@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from distimvh.sources.base import Options
 from distimvh.sources.dimension_doubts import about_vector_column
-from distimvh.sources.dimensions import Header
+from distimvh.sources.dimensions import TableHeader
 from distimvh.sources.formats.arrow_values import is_number, list_levels, plain_type
 from distimvh.sources.tables.kinds import is_bytes, is_text
 from distimvh.sources.tables.values import python_values
@@ -24,10 +24,10 @@ def _index_columns(schema: pa.Schema) -> list[str]:
         return []
 
 
-def header_of(schema: pa.Schema, options: Options, where: object) -> Header:
+def header_of(schema: pa.Schema, options: Options, where: object) -> TableHeader:
     stored = _index_columns(schema)
     index = (column for column, name in enumerate(schema.names) if name in stored or _UNNAMED_INDEX.fullmatch(name))
-    return Header(str(where), schema.names, options, frozenset(index))
+    return TableHeader(str(where), schema.names, options, frozenset(index))
 
 
 def numeric_columns(schema: pa.Schema) -> list[int]:
@@ -40,7 +40,7 @@ def python_cells(cells: pa.Array) -> list[object]:
     return python_values(cells) if kind.num_fields or is_text(kind) or is_bytes(kind) else []
 
 
-def doubt_about_lists(schema: pa.Schema, header: Header, column: int, dim: int) -> str:
+def doubt_about_lists(schema: pa.Schema, header: TableHeader, column: int, dim: int) -> str:
     """Why a table's one column of lists may not be its vectors. Empty if there is no doubt."""
     field = schema.field(column)
     if field.name == "code" and "row" in schema.names and list_levels(field.type)[1] == pa.uint8():

@@ -1,161 +1,165 @@
-"""The rows of a JSON or JSON Lines file, as Arrow tables.
+"""The rows of a JSON file, as Arrow tables. Python's `json` parses them.
 
-pyarrow parses a block of rows at once. A block that it refuses is gone through row by row, to name the line that is
-wrong, or to keep a column of mixed types as text.
+JSON Lines are read a block at a time. A single document, which is an array of rows or an object of names and rows, is
+read whole. A row that is not an object becomes the column `value`, and a row's name becomes the column `id`.
 """
 
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from pyarrow import compute
-from pyarrow import json as arrow_json
 
 from distimvh.errors import InputError
+from distimvh.limits import MAX_JSON_ROW_BYTES
 from distimvh.locations import Location
-from distimvh.sources.formats import json_blocks
+from distimvh.sources import text
+from distimvh.sources.base import check_fits
+from distimvh.sources.text_blocks import TextBlock, TextBlocks
 
 _MAX_DEPTH = 32
-_STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+"?)(\s*+:)?', re.DOTALL)
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b"[]{}u"))  # Outside strings, only null and true have a u.
+_HEAD_BYTES = 1 << 20
+_BYTES_IN_MEMORY = 8  # About what a byte of a document takes as Python objects.
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+_SAVE_AS_LINES = "save it as JSON Lines, with one object for each row (in pandas: orient='records', lines=True)"
 
 
-def _too_sparse(n_rows: int, n_keys: int, n_bytes: int) -> bool:
-    """Whether a cell for every key in every row would take far more memory than the text."""
-    return n_rows * n_keys > max(1 << 20, 4 * n_bytes)
+class JsonLines(TextBlocks):
+    """The blocks of a file of JSON Lines."""
+
+    max_row_bytes = MAX_JSON_ROW_BYTES
+
+    def whole_rows(self, data: bytes) -> int:
+        if data.lstrip().startswith(b"{"):  # An indented object takes several lines.
+            return data.rfind(b"\n{") + 1 or data.rfind(b"}\n") + 1
+        return data.rfind(b"\n") + 1
 
 
-def _suits_arrow(lines: bytes) -> bool:
-    """Whether pyarrow can be trusted with this text. Deep nesting, or a null in place of a row, may crash it."""
-    pieces = _STRING.split(lines)
-    keys = {string for string, colon in zip(pieces[1::3], pieces[2::3], strict=True) if colon}
-    structure = b"".join(pieces[::3]).translate(None, _NOT_STRUCTURE)
-    marks = np.frombuffer(structure, np.uint8)
-    depth = np.cumsum(np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}")), dtype=np.int32)
-    if depth.max(initial=0) > _MAX_DEPTH or (marks[depth <= 0] != ord("}")).any():
+@contextmanager
+def _naming_the_line(location: Location, first_line: int) -> Iterator[None]:
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        line, found = first_line + error.lineno - 1, error.doc[error.pos : error.pos + 20].partition("\n")[0]
+        if not error.doc[error.pos :].strip():
+            raise InputError(f"{location}: is cut off at line {line:,}; copy or write it again") from None
+        cause = f"{error.msg.removesuffix(' at')} at {found!r}"
+        raise InputError(f"{location}: line {line:,} is not valid JSON ({cause}); correct or remove it") from None
+    except (RecursionError, ValueError):
+        raise InputError(
+            f"{location}: a row from line {first_line:,} on is nested too deeply, or has too long a number; remove it"
+        ) from None
+
+
+def _is_too_sparse(objects: list[dict[str, Any]], n_keys: int) -> bool:
+    """Whether a cell for every key in every object would take far more memory than the objects."""
+    return len(objects) * n_keys > max(1 << 20, 64 * sum(map(len, objects)))
+
+
+def _has_one_type(values: list[Any], depth: int = 0) -> bool:
+    """Whether one Arrow type holds these values as they are. Whole numbers may be mixed with floats."""
+    kinds = set(map(type, values)) - {type(None)}
+    if depth > _MAX_DEPTH:
         return False
-    return not _too_sparse(structure.count(b"{"), len(keys), len(lines))
-
-
-def _read(lines: bytes, fields: list[pa.Field]) -> pa.Table:
-    """The types of all but `fields` are inferred."""
-    table = arrow_json.read_json(
-        pa.BufferReader(lines),
-        arrow_json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
-        arrow_json.ParseOptions(explicit_schema=pa.schema(fields)),
-    )
-    table.validate(full=True)
-    return table
-
-
-def _without_times(kind: pa.DataType) -> pa.DataType:
-    """pyarrow takes text that looks like a date for a time, which changes its spelling and drops its zone."""
-    if pa.types.is_list(kind):
-        return pa.list_(_without_times(kind.value_type))
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_times(field.type)) for field in kind])
-    return pa.string() if pa.types.is_timestamp(kind) else kind
-
-
-def _may_be_rounded(column: pa.ChunkedArray) -> bool:
-    """pyarrow takes whole numbers from 2**63 on for floats."""
-    return pa.types.is_floating(column.type) and (compute.max(compute.abs(column)).as_py() or 0) >= 2**63
-
-
-def _with_arrow(lines: bytes) -> pa.Table | None:
-    """None if pyarrow cannot parse the lines."""
-    if not _suits_arrow(lines):
-        return None
-    try:
-        table = _read(lines, [])
-        exact = []
-        for field, column in zip(table.schema, table.columns, strict=True):
-            kind = pa.uint64() if _may_be_rounded(column) else _without_times(field.type)
-            if kind != field.type:
-                exact.append(field.with_type(kind))
-        return _read(lines, exact).select(table.column_names) if exact else table
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeDecodeError):
-        return None
-
-
-def _records(lines: bytes, line: int, location: Location) -> list[dict[str, Any]]:
-    """The rows of text that begins at `line`, or an error that names the first line that is wrong."""
-    try:
-        content = lines.decode()
-    except UnicodeDecodeError as error:
-        line += lines.count(b"\n", 0, error.start)
-        raise InputError(f"{location}: line {line:,} is not UTF-8 text; save the file as UTF-8") from None
-    records, position = [], 0
-    while (start := json_blocks.skip_space(content, position)) < len(content):
-        try:
-            record, position = json_blocks.value_at(content, start)
-        except json.JSONDecodeError as error:
-            raise json_blocks.not_json(location, line, error) from None
-        if not isinstance(record, dict):
-            line += content.count("\n", 0, start)
-            raise InputError(f"{location}: line {line:,} is not a JSON object, unlike the first; correct or remove it")
-        records.append(record)
-    return records
-
-
-def _as_text(value: Any) -> str | None:
-    if value is None:
-        return None
-    return _valid_unicode(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    if kinds == {list}:
+        return _has_one_type(list(chain.from_iterable(filter(None, values))), depth + 1)
+    if kinds == {dict}:
+        objects = [value or {} for value in values]
+        keys = set().union(*objects)
+        members = ([each.get(key) for each in objects] for key in keys)
+        return not _is_too_sparse(objects, len(keys)) and all(_has_one_type(each, depth + 1) for each in members)
+    return len(kinds) <= 1 or kinds == {int, float}
 
 
 def _valid_unicode(content: str) -> str:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
+    """Escape any half of a surrogate pair, which JSON can spell and UTF-8 cannot."""
     return content.encode(errors="backslashreplace").decode()
 
 
-def _holds_floats(values: list[Any]) -> bool:
-    kinds = set(map(type, values))
-    return float in kinds and kinds <= {float, int, type(None)}
+def _column(values: list[Any]) -> pa.Array:
+    """Return values of one type as that type; a mixture, or whole numbers beyond 64 bits, as JSON text."""
+    if _has_one_type(values):
+        for kind in (None, pa.uint64()):
+            with suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError, UnicodeError):
+                return pa.array(values, kind)
+    texts = (each if isinstance(each, str | None) else json.dumps(each, ensure_ascii=False) for each in values)
+    return pa.array([each and _valid_unicode(each) for each in texts], pa.string())
 
 
-def _column(values: list[Any]) -> pa.Array | pa.ChunkedArray:
-    """Values of one type as that type. A mixture, or whole numbers beyond 64 bits, as JSON text."""
-    with suppress(pa.ArrowInvalid, OverflowError):  # Python writes NaN, which not every pyarrow parses.
-        if _holds_floats(values):
-            return pa.array(values, pa.float64())
-        lists = [value for value in values if value is not None]
-        if all(isinstance(value, list) for value in lists) and _holds_floats(list(chain.from_iterable(lists))):
-            return pa.array(values, pa.list_(pa.float64()))
-    table = _with_arrow("\n".join(json.dumps({"column": value}) for value in values).encode())
-    return pa.array(map(_as_text, values), pa.string()) if table is None else table["column"]
-
-
-def parse(lines: bytes, line: int, location: Location) -> pa.Table:
-    """A table of JSON Lines that begin at line number `line`."""
-    if not lines.strip():
-        return pa.table({})
-    if (table := _with_arrow(lines)) is not None:
-        return table
-    records = _records(lines, line, location)
-    keys = dict.fromkeys(key for record in records for key in record)
-    if _too_sparse(len(records), len(keys), len(lines)):
+def _table(rows: list[Any], location: Location) -> pa.Table:
+    records = [row if isinstance(row, dict) else {"value": row} for row in rows]
+    keys = dict.fromkeys(chain.from_iterable(records))
+    if _is_too_sparse(records, len(keys)):
         raise InputError(
-            f"{location}: the {len(records):,} rows from line {line:,} have {len(keys):,} different keys; "
-            'give all rows the same keys, such as "id" and "embedding"'
+            f"{location}: {len(records):,} of its rows have {len(keys):,} different keys; give all rows the same keys, "
+            'such as "id" and "embedding"'
         )
-    try:
-        return pa.table({_valid_unicode(key): _column([record.get(key) for record in records]) for key in keys})
-    except RecursionError:
-        raise InputError(f"{location}: a row from line {line:,} on is nested too deeply; remove it") from None
+    return pa.table({_valid_unicode(key): _column([record.get(key) for record in records]) for key in keys})
+
+
+def parse_lines(block: TextBlock) -> pa.Table:
+    """Return the rows in a block of JSON Lines."""
+    content, rows = block.decoded(), []
+    position = len(content) - len(content.lstrip())
+    with _naming_the_line(block.location, block.line):
+        while position < len(content):
+            row, end = _DECODER.raw_decode(content, position)
+            rows.append(row)
+            position = _SPACE.match(content, end).end()  # type: ignore[union-attr]
+            if not isinstance(row, dict) and position < len(content) and "\n" not in content[end:position]:
+                raise json.JSONDecodeError("Extra data", content, position)
+        return _table(rows, block.location)
+
+
+def _rows_of_object(members: list[tuple[str, Any]], location: Location) -> list[Any]:
+    """Return a row for each member of a file's only object if they are alike. Otherwise that object is the one row."""
+    kinds = {float if type(value) is int else type(value) for _, value in members if value is not None}
+    ids = [value for name, value in members if name.casefold() == "id"]
+    has_columns = any(isinstance(value, list) and value and isinstance(value[0], list | str) for _, value in members)
+    if kinds == {dict} or (ids and isinstance(ids[0], list | dict) and has_columns):
+        raise InputError(f"{location}: is one object of columns or of nested objects; {_SAVE_AS_LINES}")
+    if len(kinds) > 1 or (ids and len(members) <= 3 and kinds != {list}):
+        return [dict(members)]
+    return [{"id": name, "value": value} for name, value in members]
+
+
+def read_document(location: Location) -> pa.Table:
+    """Return all the rows of a file that is one array or one object."""
+    remedy = f"a JSON document is read whole, so {_SAVE_AS_LINES}"
+    check_fits(str(location), _BYTES_IN_MEMORY * location.size(), remedy)
+    with text.open_text(location) as file:
+        content = text.decode(file.read(), location)
+    check_fits(str(location), _BYTES_IN_MEMORY * len(content), remedy)
+    outermost: list[tuple[str, Any]] = []
+
+    def keep_members(members: list[tuple[str, Any]]) -> dict[str, Any]:
+        outermost[:] = members  # A dict would drop a row whose name is repeated.
+        return dict(members)
+
+    with _naming_the_line(location, 1):
+        document = json.loads(content, object_pairs_hook=keep_members)
+        return _table(document if isinstance(document, list) else _rows_of_object(outermost, location), location)
+
+
+def is_document(location: Location, format: str) -> bool:
+    """Whether a file is one array or object. Spark, DuckDB and `datasets` write JSON Lines under the name .json too."""
+    with text.open_text(location) as file:
+        head = file.read(_HEAD_BYTES).removeprefix(b"\xef\xbb\xbf").lstrip()
+    if re.match(rb"\[\s*\{", head):
+        return True
+    has_second_row = re.search(rb"\A[^\n]*[\]}][ \r]*\n\s*[\[{]|\n}\s*\n\{", head)
+    return format == "json" and head.startswith((b"[", b"{")) and not has_second_row
 
 
 def read_batches(location: Location, format: str) -> Iterator[pa.Table]:
-    """The rows of a JSON or JSON Lines file, a block at a time; nothing if it has none.
+    """Yield the rows of a JSON or JSON Lines file, a block at a time; nothing if the file has no rows.
 
-    Each table has the keys and the types of its own rows, so a later one may have another column, or floats for
-    integers. Text stays text, even if it spells a date. An object of names and values gives `id` and `value`.
+    Each table has the keys and the types of its own rows, so a later table may have another column, or floats for
+    integers. Text stays text, even if it spells a date.
     """
-    for span, lines in json_blocks.blocks(location, json_blocks.find_layout(location, format)):
-        if len(table := parse(lines, span.line, location)):
-            yield table
+    tables = [read_document(location)] if is_document(location, format) else map(parse_lines, JsonLines(location))
+    return filter(len, tables)

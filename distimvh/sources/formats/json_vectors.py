@@ -1,31 +1,31 @@
 """Vectors and codes in JSON or JSON Lines. Opening parses the whole file once, and notes where its blocks lie."""
 
-import threading
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from distimvh.errors import InputError
+from distimvh.cache import CACHE
 from distimvh.locations import Location
 from distimvh.sources.base import Options, Source
-from distimvh.sources.format_names import format_of, is_compressed
-from distimvh.sources.formats import arrow_values, json_blocks, json_rows
-from distimvh.sources.formats.json_blocks import Layout, Span
-from distimvh.sources.formats.table_arrays import Table, arrays_in
+from distimvh.sources.format_names import format_of
+from distimvh.sources.formats import arrow_values, json_rows
+from distimvh.sources.formats.table_arrays import TypedTable, arrays_in
+from distimvh.sources.text_blocks import changed_while_read
 
-_cursor = threading.local()  # Compressed text reads only forwards, so each thread goes on from its last block.
+_Place = tuple[int, int, int] | None  # A block's offset, stop and line. None for a whole document.
 
 
-class _JsonTable(Table):
-    """Each block of rows is a group."""
+class _JsonTable(TypedTable):
+    """A JSON file, in which each block of rows is a group."""
 
     kind = "a JSON file"
     has_small_groups = True
 
-    def __init__(self, location: Location, layout: Layout, spans: list[Span], sizes: list[int]) -> None:
-        self.location, self.layout, self.spans, self.groups = location, layout, spans, np.cumsum([0, *sizes])
-        self.samples: dict[str, pa.Array] = {}  # Each column's first cells that are not null, until it is sent.
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.places: list[_Place] = []
+        self.samples: dict[str, pa.Array] = {}  # Each column's first cells that are not null, until the table is sent.
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"samples": {}}
@@ -33,38 +33,26 @@ class _JsonTable(Table):
     def first_rows(self, column: str, n_rows: int) -> pa.Array:
         return self.samples[column][:n_rows] if column in self.samples else super().first_rows(column, n_rows)
 
-    def _changed(self) -> InputError:
-        return InputError(f"{self.location}: changed while it was being read; run the command again")
-
-    def _expanded_lines(self, span: Span) -> bytes:
-        key = self.location.url, self.layout, self.version()
-        last, blocks, place, lines = vars(_cursor).pop("state", (None, None, None, b""))
-        if last != key or place.start > span.start:
-            blocks, place = json_blocks.blocks(self.location, self.layout), None
-        if place != span:
-            place, lines = next((block for block in blocks if block[0].start >= span.start), (None, b""))
-        if place != span:
-            raise self._changed()
-        if span != self.spans[-1]:
-            _cursor.state = key, blocks, place, lines
-        return lines
-
-    def _lines(self, span: Span) -> bytes:
-        if is_compressed(self.location):
-            return self._expanded_lines(span)
-        try:
-            return json_blocks.as_lines(self.location.read(span.start, span.stop), self.layout)
-        except ValueError:
-            raise self._changed() from None
+    def rows_at(self, place: _Place) -> pa.Table:
+        if place:
+            return json_rows.parse_lines(json_rows.JsonLines(self.location).read_again(*place))
+        return CACHE.get(("json", self.location.url), lambda: json_rows.read_document(self.location), self.version())
 
     def batches(self, first_group: int, columns: list[str], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
-        for group in range(first_group, len(self.spans)):
-            span, (row, end) = self.spans[group], self.groups[group : group + 2].tolist()
-            block = json_rows.parse(self._lines(span), span.line, self.location)
+        for group in range(first_group, len(self.places)):
+            block, (row, end) = self.rows_at(self.places[group]), self.groups[group : group + 2].tolist()
             if len(block) != end - row:
-                raise self._changed()
+                raise changed_while_read(self.location)
             found = dict(zip(block.column_names, block.columns, strict=True))
             yield row, [found[name].combine_chunks() if name in found else pa.nulls(len(block)) for name in columns]
+
+
+def _blocks(table: _JsonTable, format: str) -> Iterator[tuple[_Place, pa.Table]]:
+    if json_rows.is_document(table.location, format):
+        yield None, table.rows_at(None)
+        return
+    for block in json_rows.JsonLines(table.location):
+        yield (block.offset, block.stop, block.line), json_rows.parse_lines(block)
 
 
 def _holding_both(earlier: pa.DataType, later: pa.DataType) -> pa.DataType:
@@ -81,20 +69,18 @@ def _holding_both(earlier: pa.DataType, later: pa.DataType) -> pa.DataType:
 
 def arrays(location: Location, options: Options) -> dict[str, Source]:
     """Each key of the rows by name. Rows that are bare values have the key `value`."""
-    layout = json_blocks.find_layout(location, format_of(location, options.format))
-    spans, sizes = [], []
+    table, sizes = _JsonTable(location), []
     types: dict[str, pa.DataType] = {}
-    samples: dict[str, pa.Array] = {}
-    for span, lines in json_blocks.blocks(location, layout):
-        if not len(block := json_rows.parse(lines, span.line, location)):
+    for place, block in _blocks(table, format_of(location, options.format)):
+        if not len(block):
             continue
-        spans.append(span)
+        table.places.append(place)
         sizes.append(len(block))
         for name, column in zip(block.column_names, block.columns, strict=True):
             earlier = types.get(name, pa.null())
             types[name] = _holding_both(earlier, column.type)
             if pa.types.is_null(arrow_values.list_levels(earlier)[1]):
-                samples[name] = pa.concat_arrays(column.drop_null()[: arrow_values.SAMPLE_ROWS].chunks or [pa.nulls(0)])
-    table = _JsonTable(location, layout, spans, sizes)
-    table.samples = samples
+                first_cells = column.drop_null()[: arrow_values.SAMPLE_ROWS]
+                table.samples[name] = pa.concat_arrays(first_cells.chunks or [pa.nulls(0)])
+    table.groups = np.cumsum([0, *sizes])
     return arrays_in(table, pa.schema(types), options)

@@ -24,7 +24,7 @@ _MAX_DEFLATION = 1032  # The best ratio that the format allows.
 _QUIET = threading.Lock()  # The filters of warnings belong to the process, and threads would restore each other's.
 
 
-class _Header(NamedTuple):
+class _NpyHeader(NamedTuple):
     """What a .npy header says, and the offset at which the values begin."""
 
     shape: tuple[int, ...]
@@ -37,7 +37,7 @@ class _Header(NamedTuple):
         return self.offset + prod(self.shape) * self.dtype.itemsize
 
 
-def _read_header(file: IO[bytes]) -> _Header:
+def _read_header(file: IO[bytes]) -> _NpyHeader:
     """Parse the header at the start of `file`. Raises ValueError if it is unusable."""
     head = io.BytesIO(file.read(_MAX_HEADER))  # NumPy would allocate whatever length the header claims.
     major, _ = npy_format.read_magic(head)
@@ -46,7 +46,7 @@ def _read_header(file: IO[bytes]) -> _Header:
         shape, fortran, dtype = read(head)
     if not all(0 <= length <= sys.maxsize for length in shape) or dtype.subdtype or not dtype.itemsize:
         raise ValueError(f"its header gives shape {shape} and type {dtype}")
-    return _Header(shape, fortran, dtype, head.tell())
+    return _NpyHeader(shape, fortran, dtype, head.tell())
 
 
 def read_member(archive: zipfile.ZipFile, member: str) -> np.ndarray:
@@ -68,7 +68,7 @@ def _header_bytes(location: Location) -> bytes:
     return head + location.read(len(head), stop) if stop > len(head) else head
 
 
-def _pickled(location: Location, name: str, header: _Header) -> Source:
+def _pickled(location: Location, name: str, header: _NpyHeader) -> Source:
     """An array of Python objects. One without rows needs no unpickling."""
     if header.shape[:1] == (0,):
         return RawSource(location, header.shape, np.float32, header.offset)

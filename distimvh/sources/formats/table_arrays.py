@@ -19,7 +19,7 @@ from distimvh.sources.base import BLOCK_BYTES, FileSource, Options, Source, pars
 from distimvh.sources.dimensions import Dimensions, choose_dimensions, is_outnumbered
 from distimvh.sources.formats import arrow_values, dimension_columns
 from distimvh.sources.formats.arrow_files import file_version
-from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, Cells, Form
+from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, CellForm, CellKind
 from distimvh.sources.formats.raw import RawSource, no_rows
 from distimvh.sources.formats.vector_cells import Refusal, refusal
 from distimvh.sources.tables.kinds import is_text
@@ -33,7 +33,7 @@ def ends_early(location: Location, row: int) -> InputError:
     return InputError(f"{location}: ends at row {row:,}, before its footer says; copy or write it again")
 
 
-class Table(ABC):
+class TypedTable(ABC):
     """A file of typed columns, in groups of rows. It holds no open handle and no data."""
 
     location: Location
@@ -57,14 +57,14 @@ class Table(ABC):
                 return values[:n_rows]
         raise ends_early(self.location, 0)
 
-    def form_of(self, column: str, kind: pa.DataType) -> Form:
+    def form_of(self, column: str, kind: pa.DataType) -> CellForm:
         return arrow_values.form_of(kind, lambda n_rows: self.first_rows(column, n_rows))
 
 
-class _Columns(FileSource):
+class _TypedColumns(FileSource):
     """Some columns of a table as one array."""
 
-    def __init__(self, table: Table, columns: list[str]) -> None:
+    def __init__(self, table: TypedTable, columns: list[str]) -> None:
         self.location, self.name = table.location, str(table.location)
         self.table, self.columns = table, columns
 
@@ -115,15 +115,15 @@ class _Columns(FileSource):
         return np.concatenate(pieces)
 
 
-class _Column(_Columns):
+class _OneColumn(_TypedColumns):
     """One column. Its cells are looked at only once its shape is asked for, since that may take a request."""
 
-    def __init__(self, table: Table, field: pa.Field) -> None:
+    def __init__(self, table: TypedTable, field: pa.Field) -> None:
         super().__init__(table, [field.name])
         self.type = arrow_values.plain_type(field.type)
 
     @cached_property
-    def form(self) -> Form:
+    def form(self) -> CellForm:
         with parsing(self.location, self.table.kind):
             return self.table.form_of(self.columns[0], self.type)
 
@@ -146,16 +146,16 @@ class _Column(_Columns):
         return arrow_values.rows_of(columns[0], self.form, refuse)
 
 
-class _ColumnPerDimension(_Columns):
+class _ColumnPerDimension(_TypedColumns):
     """Columns of numbers, side by side."""
 
-    def __init__(self, table: Table, schema: pa.Schema, chosen: Dimensions) -> None:
+    def __init__(self, table: TypedTable, schema: pa.Schema, chosen: Dimensions) -> None:
         super().__init__(table, [chosen.header.headings[column] for column in chosen.columns])
         self._chosen, self._types = chosen, [arrow_values.plain_type(schema.field(n).type) for n in chosen.columns]
         self.shape, self.dimensions = (len(self), len(chosen.columns)), chosen.names
         self.dtype = np.result_type(*map(arrow_values.number_type, set(self._types)))
         self.doubt = dimension_doubts.about_other_series(chosen)
-        self.note = dimension_doubts.note_on_choice(chosen, set(chosen.numbers) - set(chosen.columns))
+        self.warning = dimension_doubts.warning_on_choice(chosen, set(chosen.numbers) - set(chosen.columns))
 
     @cached_property
     def doubt_of_width(self) -> str:  # type: ignore[override]
@@ -183,7 +183,7 @@ class _ColumnPerDimension(_Columns):
         return np.ascontiguousarray(by_column.T)
 
 
-def _vector_columns(columns: list[_Column], names_of_rows: set[str]) -> list[_Column]:
+def _vector_columns(columns: list[_OneColumn], names_of_rows: set[str]) -> list[_OneColumn]:
     """Those whose type is that of vectors. Flat lists come before the rest, labels come last, and tokens are none."""
     typed = [column for column in columns if arrow_values.is_vector_type(column.type)]
     typed = [column for column in typed if column.columns[0] not in names_of_rows] or typed
@@ -192,9 +192,9 @@ def _vector_columns(columns: list[_Column], names_of_rows: set[str]) -> list[_Co
     return [column for column in typed if len(arrow_values.list_levels(column.type)[0]) == 1] or typed
 
 
-def _text_vector_columns(columns: list[_Column], least_dim: int) -> list[_Column]:
+def _text_vector_columns(columns: list[_OneColumn], least_dim: int) -> list[_OneColumn]:
     texts = [column for column in columns if is_text(column.type)]
-    return [column for column in texts if column.form.cells is Cells.VECTOR and column.dim >= least_dim]
+    return [column for column in texts if column.form.cells is CellKind.VECTOR and column.dim >= least_dim]
 
 
 def _without_rows(location: Location, schema: pa.Schema) -> dict[str, Source]:
@@ -209,11 +209,11 @@ def _without_rows(location: Location, schema: pa.Schema) -> dict[str, Source]:
     return found or {"": no_rows(location)}
 
 
-def arrays_in(table: Table, schema: pa.Schema, options: Options) -> dict[str, Source]:
+def arrays_in(table: TypedTable, schema: pa.Schema, options: Options) -> dict[str, Source]:
     """Each array by its key."""
     if not table.groups[-1]:
         return _without_rows(table.location, schema)
-    columns = {field.name: _Column(table, field) for field in schema if field.name}
+    columns = {field.name: _OneColumn(table, field) for field in schema if field.name}
     header = dimension_columns.header_of(schema, options, table.location)
     skipped = {header.headings[column] for column in header.skipped}
     names_of_rows = {header.headings[column] for column in header.names_of_rows}

@@ -1,111 +1,117 @@
 """Vectors or codes in delimited text, one per row.
 
-`text_top` finds the header and `text_columns` the columns, both from the first lines alone. `text_rows` then parses
-every block by that layout, so a later row that does not fit is an error. `text_doubts` finds odd rows.
+`text_layout` finds the header and `text_columns` the columns, both from the first lines alone. `text_rows` then parses
+every block by that layout, so a later row that does not fit is an error.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+import re
+from functools import partial
 
 import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources import dimension_doubts
+from distimvh.sources.advice import warn_of_reading
 from distimvh.sources.base import Options, Source
-from distimvh.sources.dimensions import Dimensions, Header, choose_dimensions
+from distimvh.sources.dimensions import Dimensions, TableHeader, choose_dimensions
 from distimvh.sources.format_names import CODE_READINGS
-from distimvh.sources.formats import text_doubts, word_vectors
+from distimvh.sources.formats import word_vectors
 from distimvh.sources.formats.raw import no_rows
 from distimvh.sources.formats.text_codes import code_column, has_a_value_per_bit
-from distimvh.sources.formats.text_columns import number_layout, numeric_columns, vector_columns
-from distimvh.sources.formats.text_first_release import first_release_layout
-from distimvh.sources.formats.text_rows import NumberColumns, TextColumn, VectorColumn
-from distimvh.sources.formats.text_top import Top, read_top
+from distimvh.sources.formats.text_columns import number_parser, numeric_columns, vector_columns
+from distimvh.sources.formats.text_rows import NumberColumns, blocks_of, numbered_rows, vectors_in_column
 from distimvh.sources.headings import folded
-from distimvh.sources.text_blocks import Block, TextSource, blocks
+from distimvh.sources.text_blocks import TextBlock, TextSource
+from distimvh.sources.text_layout import TableTop, is_value, top_for
 
-_Checked = Iterator[tuple[Block, np.ndarray]]
-
-
-def _has_other_lines(block: Block, n_rows: int) -> bool:
-    """Whether the block has more lines than rows, not counting empty ones."""
-    return n_rows < sum(map(bool, block.data.splitlines()))
+_TOTAL = re.compile(rb'\W*(grand )?(totals?|sum|mean|average):?"?[,;\s]', re.IGNORECASE)
+_HEADING = re.compile(r"[^\W\d][\w .:()/%-]{0,60}")
 
 
-def _parsed(location: Location, layout: NumberColumns | VectorColumn | TextColumn) -> _Checked:
-    for block in blocks(location, layout.first_line, layout.quoted_after):
-        rows = layout.parse(block, location)
-        if b'"' in block.data and _has_other_lines(block, len(rows)):
-            list(layout.grid.rows(block, location))  # pyarrow lets a stray quote swallow the rows after it.
-        yield block, rows
+class _Survey:
+    """What the opening of a table of numbers learns from its blocks."""
+
+    def __init__(self, parser: NumberColumns) -> None:
+        self._parser, self._n_rows, self._sums = parser, 0, np.zeros(len(parser.columns))
+        self.first_rows = np.empty((0, len(parser.columns)))
+        self.totals = ""  # The doubt about a last row of totals.
+        self.gap = ""  # The warning about the first row without values.
+
+    def __call__(self, block: TextBlock, rows: np.ndarray) -> None:
+        layout = self._parser.layout
+        if not self.gap and rows.shape[1] < layout.width and len(rows) < sum(map(bool, block.data.splitlines())):
+            empty = next((row for row in numbered_rows(block, layout) if not self._parser.has_values(row)), None)
+            self.gap = f"line {empty.line:,} has no values, and such rows are left out" if empty else ""
+        if not len(rows):
+            return
+        if not self._n_rows:
+            self.first_rows = rows[: dimension_doubts.SAMPLE_ROWS]
+        self._sums, self._n_rows = self._sums + rows.sum(axis=0), self._n_rows + len(rows)
+        self.totals = dimension_doubts.about_totals(rows[-1], self._sums, self._n_rows)
+        if self._n_rows > 2 and _TOTAL.match(block.data.rstrip(b' \t\r\n,;"').splitlines()[-1]):
+            self.totals = dimension_doubts.TOTALS
 
 
 def _left_out(chosen: Dimensions, blank: list[int]) -> list[int]:
-    """The columns that are no dimensions, besides those that the user has skipped and those of ids."""
+    """Return the columns that are no dimensions, besides those that the user has skipped and those of ids."""
     header = chosen.header
     others = set(range(len(header.headings))).difference(chosen.columns, blank, header.skipped, header.index_columns)
     return [column for column in others if folded(header.keys[column]) != "id" and header.keys[column] != "0"]
 
 
-def _matrix(top: Top, header: Header) -> Source:
-    """The vectors, with the doubts that arise while they are checked."""
-    location, (numbers, blank) = top.location, numeric_columns(top, header.excluded)
+def _matrix(top: TableTop, header: TableHeader) -> Source:
+    """Return the vectors of a table with a column for each dimension."""
+    numbers, blank = numeric_columns(top, header.excluded)
     chosen = choose_dimensions(header, numbers)
-    layout = number_layout(top, chosen.columns, blank)
-    first_rows, gap, totals = np.empty((0, len(layout.columns))), "", ""
-
-    def checked() -> _Checked:
-        nonlocal first_rows, gap, totals
-        sums, n_rows, last = np.zeros(len(layout.columns)), 0, None
-        for block, rows in _parsed(location, layout):
-            if block.line == layout.first_line:
-                first_rows = rows[: dimension_doubts.SAMPLE_ROWS]
-            if not gap and len(layout.columns) < top.grid.width and _has_other_lines(block, len(rows)):
-                gap = text_doubts.about_gaps(layout, block, location)
-            if len(rows):
-                sums, n_rows, last = sums + rows.sum(axis=0), n_rows + len(rows), (block, rows[-1])
-            yield block, rows
-        totals = text_doubts.about_last_row(*last, sums, n_rows) if last else ""
-
-    def first_cells(column: int) -> tuple[str, ...]:
-        return top.columns[column][: dimension_doubts.SAMPLE_CELLS]
-
+    parser = number_parser(top, chosen.columns, blank)
+    survey = _Survey(parser)
     with np.errstate(all="ignore"):
-        source = TextSource(location, layout, checked())
-        heading = text_doubts.about_first_row(top, first_rows) if header.options.header is None else ""
-    source.doubt = totals or heading or dimension_doubts.about_other_series(chosen)
+        source = TextSource(blocks_of(top.location, top.layout), parser, [survey])
     source.dimensions = chosen.names
-    source.doubt_of_width = dimension_doubts.about_dimensions(chosen, lambda: first_rows, first_cells)
-    source.note = ". Also, ".join(
-        filter(None, [dimension_doubts.note_on_choice(chosen, _left_out(chosen, blank)), gap])
+    source.doubt = survey.totals or dimension_doubts.about_other_series(chosen)
+    source.doubt_of_width = dimension_doubts.about_dimensions(
+        chosen, lambda: survey.first_rows, lambda column: top.columns[column][: dimension_doubts.SAMPLE_CELLS]
     )
+    warnings = top.warning, dimension_doubts.warning_on_choice(chosen, _left_out(chosen, blank)), survey.gap
+    source.warning = ". Also, ".join(filter(None, warnings))
     return source
 
 
-def _source(location: Location, layout: NumberColumns | VectorColumn | TextColumn | None) -> Source:
-    return TextSource(location, layout, _parsed(location, layout)) if layout else no_rows(location, np.float64)
+def _vector_column(top: TableTop, column: int) -> Source:
+    blocks, parse = blocks_of(top.location, top.layout), partial(vectors_in_column, layout=top.layout, column=column)
+    return TextSource(blocks, partial(parse, dim=parse(next(iter(blocks))).shape[1]))
 
 
-def _vector_column(top: Top, column: int) -> Source:
-    layout = VectorColumn(top.grid, column)
-    first = next(blocks(top.location, layout.first_line, layout.quoted_after))
-    return _source(top.location, replace(layout, dim=layout.parse(first, top.location).shape[1]))
+def _has_rows(top: TableTop) -> bool:
+    """Whether a table has more than a header. Text without any values is an error, and not an empty table."""
+    if not top.rows or any(is_value(cell) for row in top.rows for cell in row.filled):
+        if top.rows and not any(top.columns):
+            list(numbered_rows(next(iter(blocks_of(top.location, top.layout))), top.layout))  # Names a ragged row.
+        return bool(top.rows)
+    *titles, last = top.rows
+    words = last.filled[0].lstrip("# ").split() if last.cells[0].startswith("#") else last.filled
+    is_header = len(words) > 1 and all(map(_HEADING.fullmatch, words))
+    if is_header and not top.layout.headings and all(len(row.filled) == 1 for row in titles):
+        warn_of_reading("%s: holds no vectors; line %d is taken for a header", top.location, last.line)
+        return False
+    raise InputError(
+        f"{top.location}: holds no vectors (line {last.line} has {', '.join(last.filled)[:60]!r}); give one number per "
+        "cell, or a list like [0.1, 0.2] in one cell. Text must be turned into embeddings first"
+    )
 
 
-def _wants_codes(options: Options) -> bool:
+def wants_codes(options: Options) -> bool:
     return options.holds_codes or options.format in CODE_READINGS
 
 
 def arrays(location: Location, options: Options) -> dict[str, Source]:
-    """Each column of whole vectors, by its heading or number; or else the file's one matrix, or its codes."""
-    if options.first_release:
-        return {"": _source(location, first_release_layout(location, options.header))}
-    if _wants_codes(options) and not has_a_value_per_bit(location):
-        return {"": _source(location, code_column(location, "", options))}
-    if not options.format and options.header is None and word_vectors.holds_words(location):
+    """Return each column of whole vectors, by its heading or number; or else the file's one matrix, or its codes."""
+    if not options.layout and wants_codes(options) and not has_a_value_per_bit(location):
+        return {"": code_column(location, "", options)}
+    if word_vectors.holds_words(location, options):
         return word_vectors.arrays(location, options)
-    if not (top := read_top(location, options.header)):
+    if not (top := top_for(location, options)) or not _has_rows(top):
         return {"": no_rows(location, np.float64)}
     header = top.header(options)
     if not (columns := vector_columns(top, header.excluded)):
@@ -118,17 +124,17 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
 
 
 def named_column(location: Location, key: str, options: Options) -> Source:
-    """The vectors or codes in one column, whatever the others hold."""
-    if _wants_codes(options):
-        codes = _source(location, code_column(location, key, options))
+    """Return the vectors or codes in the column that `key` names, whatever the other columns hold."""
+    if wants_codes(options):
+        codes = code_column(location, key, options)
         if not len(codes) or not codes.read(0, 1).item().lstrip().startswith(("[", "{")):
             return codes
-    if not (top := read_top(location, options.header)):
+    if not (top := top_for(location, options, key)) or not _has_rows(top):
         return no_rows(location, np.float64)
     column = top.find(key)
     if not any(cell[-1:] in ("]", "}", ")") for cell in top.columns[column]):
         raise InputError(
-            f"{location}: column {key!r} holds {top.columns[column][0][:40]!r}, not vectors like [0.1, 0.2]; for a "
+            f"{location}: column {key!r} holds {top.rows[0].cell(column)[:40]!r}, not vectors like [0.1, 0.2]; for a "
             "column per dimension give the file alone. Text must be turned into embeddings first; codes need --packed"
         )
     return _vector_column(top, column)

@@ -11,12 +11,12 @@ import pyarrow as pa
 from distimvh.ranges import pieces_touched
 
 
-class Piece(Protocol):
+class ItemPiece(Protocol):
     """Consecutive rows of a table. It is pickled into tasks."""
 
     def __len__(self) -> int: ...
 
-    def slice(self, start: int, stop: int) -> "Piece": ...
+    def slice(self, start: int, stop: int) -> "ItemPiece": ...
 
     def read(self, columns: Sequence[str]) -> pa.Table:
         """These columns of its table's schema, in that schema's types. A bad value is an `InputError`."""
@@ -47,7 +47,7 @@ class ItemTable:
     """Pieces one below another. `schema` begins with `id`."""
 
     schema: pa.Schema
-    pieces: tuple[Piece, ...]
+    pieces: tuple[ItemPiece, ...]
 
     @classmethod
     def held(cls, table: pa.Table) -> "ItemTable":

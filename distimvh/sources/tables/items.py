@@ -27,7 +27,7 @@ from distimvh.sources.tables.raw import RawTable, Watched
 from distimvh.sources.tables.raw_files import HERE, Readers
 
 
-class _Column(NamedTuple):
+class _ItemColumn(NamedTuple):
     """Where a column of the items comes from, and what it becomes."""
 
     number: int | None  # None for a later column of the index that this table lacks.
@@ -43,7 +43,7 @@ class _ConvertedPiece:
     name: str
     raw: RawTable
     first_row: int
-    columns: dict[str, _Column]
+    columns: dict[str, _ItemColumn]
 
     def __len__(self) -> int:
         return len(self.raw)
@@ -61,7 +61,7 @@ class _ConvertedPiece:
         ]
         return pa.table(converted, schema=pa.schema(column.field for column in chosen))
 
-    def _converted(self, raw: pa.ChunkedArray, column: _Column) -> pa.Array | pa.ChunkedArray:
+    def _converted(self, raw: pa.ChunkedArray, column: _ItemColumn) -> pa.Array | pa.ChunkedArray:
         if column.field.name == "id":
             return id_text(raw, self.name, self.first_row)
         values = plain(raw)
@@ -73,19 +73,19 @@ class _ConvertedPiece:
             raise InputError(f"{self.name}: {error}") from None
 
 
-def _numbers(columns: Sequence[_Column]) -> list[int]:
+def _numbers(columns: Sequence[_ItemColumn]) -> list[int]:
     return [column.number for column in columns if column.number is not None]
 
 
-def _own_columns(raw: RawTable, id_column: int, name: str) -> dict[str, _Column]:
+def _own_columns(raw: RawTable, id_column: int, name: str) -> dict[str, _ItemColumn]:
     """The columns that are kept, by their names in lower case, `id` first."""
-    columns = {"id": _Column(id_column, pa.field("id", pa.large_string()))}
+    columns = {"id": _ItemColumn(id_column, pa.field("id", pa.large_string()))}
     for number, field in enumerate(raw.schema):
         if number != id_column and field.name:  # A column without a heading is a data frame's index, or empty.
             if field.name.casefold() in columns:
                 raise InputError(f"{name}: has two columns that would be called {field.name!r}; rename one")
             stored = pa.field(field.name, stored_type(field.type))
-            columns[field.name.casefold()] = _Column(number, stored, field.name in raw.untyped)
+            columns[field.name.casefold()] = _ItemColumn(number, stored, field.name in raw.untyped)
     return columns
 
 
@@ -97,7 +97,7 @@ def _find_evidence(raw: RawTable, numbers: list[int], commas: list[bool]) -> lis
     return list(map(cells.evidence_in, map(plain, raw.columns(numbers)), commas))
 
 
-def _with_commas(raw: RawTable, columns: list[_Column], readers: Readers) -> list[_Column]:
+def _with_commas(raw: RawTable, columns: list[_ItemColumn], readers: Readers) -> list[_ItemColumn]:
     numbers = _numbers(columns)
     marks = readers.run(_find_marks, [(piece, numbers) for piece in raw.split()])
     return [
@@ -106,7 +106,7 @@ def _with_commas(raw: RawTable, columns: list[_Column], readers: Readers) -> lis
     ]
 
 
-def _with_inferred_types(raw: RawTable, columns: list[_Column], name: str, readers: Readers) -> list[_Column]:
+def _with_inferred_types(raw: RawTable, columns: list[_ItemColumn], name: str, readers: Readers) -> list[_ItemColumn]:
     numbers, commas = _numbers(columns), [column.decimal_commas for column in columns]
     evidence = readers.run(_find_evidence, [(piece, numbers, commas) for piece in raw.split()])
     typed = []
@@ -116,7 +116,7 @@ def _with_inferred_types(raw: RawTable, columns: list[_Column], name: str, reade
     return typed
 
 
-def _matched(own: dict[str, _Column], schema: pa.Schema, name: str) -> dict[str, _Column]:
+def _matched(own: dict[str, _ItemColumn], schema: pa.Schema, name: str) -> dict[str, _ItemColumn]:
     """The columns of an index's schema, and then those that the table adds."""
     first = schema.names[: n_first_columns(schema)]
     if lacking := next((column for column in first if column.casefold() not in own), None):
@@ -126,11 +126,11 @@ def _matched(own: dict[str, _Column], schema: pa.Schema, name: str) -> dict[str,
         )
     matched = {}
     for field in schema:
-        matched[field.name.casefold()] = own.get(field.name.casefold(), _Column(None, field))._replace(field=field)
+        matched[field.name.casefold()] = own.get(field.name.casefold(), _ItemColumn(None, field))._replace(field=field)
     return matched | {folded: column for folded, column in own.items() if folded not in matched}
 
 
-def _typed(raw: RawTable, columns: list[_Column], n_settled: int, name: str, readers: Readers) -> list[_Column]:
+def _typed(raw: RawTable, columns: list[_ItemColumn], n_settled: int, name: str, readers: Readers) -> list[_ItemColumn]:
     """With the decimal marks of those that came as text, and the types of such as follow the first `n_settled`."""
     found = {column.number: column for column in columns if column.is_untyped}
     if found:

@@ -1,4 +1,4 @@
-"""Labels as people save them. The number of rows that they must have settles what a file leaves open."""
+"""Labels as people save them: a column, a row, lists of labels, or a 0/1 column for each class."""
 
 import re
 import unicodedata
@@ -16,6 +16,7 @@ from distimvh.sources.files import is_path, split_key
 from distimvh.sources.format_names import TEXT, extension_of
 from distimvh.sources.headings import LABEL_HEADINGS, find_column
 from distimvh.sources.tables.labels import Labels, from_array, from_matrix, from_sets
+from distimvh.sources.text_layout import find_top
 from distimvh.sources.vectors import as_array
 
 _ROW_NAMES = {"", "id", "index", "row", "unnamed: 0"}
@@ -41,26 +42,11 @@ def _split(cell: str) -> list[str]:
     return [_canonical(part.strip().strip(quotes)) for part in parts]
 
 
-def _split_off_header(rows: list[text.Row], key: str, n_rows: int) -> tuple[text.Row | None, list[text.Row]]:
-    """Rows above the table are headings if they are named as such, or if they are surplus and hold no label."""
-    wanted = {key.casefold()} if key and not key.isdecimal() else {*LABEL_HEADINGS, "id"}
-    counts = Counter(name for row in rows for name in set(row.names))
-    for number, row in enumerate(rows[: text.TOP_ROWS]):
-        surplus, named = len(rows) - n_rows - number, wanted.intersection(row.names)
-        is_unique = any(counts[name] == 1 for name in named)
-        if (named and surplus == 1) or (is_unique and (surplus > 0 or not number)):
-            return row, rows[number + 1 :]
-    top = rows[: max(0, len(rows) - n_rows)]
-    numbered = len(top) == 1 and top[0].filled == [str(n) for n in range(len(top[0].filled))] and len(top[0].cells) > 2
-    hold_no_label = all(counts[row.filled[-1].casefold()] == 1 and not text.is_number(row.filled[0]) for row in top)
-    if numbered or (0 < len(top) <= text.TOP_ROWS and hold_no_label):
-        body = rows[len(top) :]
-        header = top[-1] if len(top[-1].filled) >= text.usual_width(body) - 1 else None
-        return header, body
-    ends_in_number = (text.is_number(row.filled[-1]) for row in rows[1:])
-    if len(rows) > 2 and not text.is_number(rows[0].filled[-1]) and all(ends_in_number):
-        return rows[0], rows[1:]
-    return None, rows
+def _is_spare_header(row: text.TextRow, counts: Counter[str]) -> bool:
+    """Whether a first row, above as many rows as there must be labels, can hold no label. `counts` are by cell."""
+    is_numbered = len(row.cells) > 2 and row.filled == [str(n) for n in range(len(row.filled))]
+    is_unique = counts[row.filled[-1].casefold()] == 1 and not text.is_number(row.filled[0])
+    return is_numbered or is_unique or row.filled[-1].casefold() in LABEL_HEADINGS
 
 
 def _as_flags(cells: list[list[str]]) -> np.ndarray | None:
@@ -69,11 +55,10 @@ def _as_flags(cells: list[list[str]]) -> np.ndarray | None:
     return np.array(flags, np.uint8) if len(set(map(len, flags))) == 1 and max(map(max, flags)) < 2 else None
 
 
-def _from_table(location: Location, key: str, header: text.Row | None, rows: list[text.Row]) -> Labels:
+def _from_table(location: Location, key: str, names: list[str], rows: list[text.TextRow]) -> Labels:
     """Labels from the column that `key` or a heading names, from 0/1 columns, or from a list in each row."""
     width = max(len(row.cells) for row in rows)
-    names = [cell.strip() for cell in header.cells] if header else []
-    used = [i for i in range(width) if any(i < len(row.cells) and row.cells[i].strip() for row in rows)]
+    used = [i for i in range(width) if any(row.cell(i) for row in rows)]
     columns = [i for i in used if not (i < len(names) and names[i].casefold() in _ROW_NAMES)]
     headed = [i for i, name in enumerate(names) if name.casefold() in LABEL_HEADINGS]
     cells = [[row.cell(i) for i in columns] for row in rows]
@@ -102,16 +87,23 @@ def _from_text(location: Location, key: str, n_rows: int) -> Labels:
     """Labels from delimited text that should describe `n_rows` rows."""
     with text.open_text(location) as file:
         content = text.decode(file.read(), location)
-    everything = list(text.rows_of(content, text.find_delimiter(content, location, spaces=True), location))
-    rows = [row for row in everything if row.filled]
-    if rows and not key and len(rows) < min(4, n_rows) and len(rows[-1].filled) == n_rows:
+    counts = Counter(map(str.strip, re.split(r'[,;\t\r\n"]', content.casefold())))
+    known = [name for name in (*LABEL_HEADINGS, "id") if counts[name] == 1]  # One that recurs is a label, as y is.
+    if not (top := find_top(location, key or "0", header=False, known=known)) or not top.rows:
+        return from_sets([])
+    layout, names = top.layout, list(top.layout.headings)
+    lines = list(text.rows_of(content, layout.separator, has_quotes=layout.has_quotes))
+    rows = [row for row in lines if row.filled and row.line >= layout.first_line]
+    if not key and len(rows) < min(4, n_rows) and len(rows[-1].filled) == n_rows:
         return from_sets(map(_split, rows[-1].filled))  # One row of labels.
-    header, rows = _split_off_header(rows, key, n_rows)
-    spaced = [row for row in everything if header is None or row.line > header.line]
-    if rows and len(rows) < n_rows == len(spaced):
+    if not names and len(rows) == n_rows + 1 and _is_spare_header(rows[0], counts):
+        names = [cell.strip() for cell in rows.pop(0).cells]
+    above = max((row.line for row in lines if row.filled and rows and row.line < rows[0].line), default=0)
+    with_blanks = [row for row in lines if row.line > above]
+    if len(rows) < n_rows == len(with_blanks):
         log.warning("%s: its %s empty rows are taken for rows without a label", location, f"{n_rows - len(rows):,}")
-        rows = spaced
-    return _from_table(location, key, header, rows) if rows else from_sets([])
+        rows = with_blanks
+    return _from_table(location, key, names, rows) if rows else from_sets([])
 
 
 def _warn_of_similar_names(labels: Labels, location: Location) -> None:

@@ -12,7 +12,7 @@ from distimvh.sources.folders import find_parts
 from distimvh.sources.format_names import COLUMNAR, JSON, READERS, TEXT, WORDS, format_of
 from distimvh.sources.formats import word_vectors
 from distimvh.sources.headings import find_column
-from distimvh.sources.tables import columnar, text_readings, word_items
+from distimvh.sources.tables import columnar, text_items
 from distimvh.sources.tables.beside import UNKNOWN, Beside
 from distimvh.sources.tables.in_memory import table_in_memory
 from distimvh.sources.tables.json_items import open_json_items
@@ -22,10 +22,10 @@ from distimvh.sources.vectors import as_array
 
 _LEAST_DIM = 8
 _OPENERS = {
-    **dict.fromkeys(TEXT, text_readings.open_text_items),
+    **dict.fromkeys(TEXT, text_items.open_text_items),
     **dict.fromkeys(COLUMNAR, columnar.open_columnar_items),
     **dict.fromkeys(JSON, open_json_items),
-    **dict.fromkeys(WORDS, word_items.open_word_items),
+    **dict.fromkeys(WORDS, text_items.open_word_items),
 }
 
 
@@ -37,9 +37,9 @@ def table_format(file: Location, options: Options, dim: int = 0) -> str:
     if not file.is_file():
         return ""
     kind = format_of(file, options.format) or "txt"
-    if kind in TEXT and not options.format and options.header is None:
+    if kind in TEXT:
         longest = max((len(line.split()) for line in text.head(file).splitlines()[: text.TOP_ROWS]), default=0)
-        if longest > (dim or _LEAST_DIM) and word_vectors.holds_words(file):
+        if longest > (dim or _LEAST_DIM) and word_vectors.holds_words(file, options):
             return "glove"
     return kind
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from distimvh.errors import InputError
 from distimvh.locations import Location, locate
 from distimvh.sources import text
 from distimvh.sources.base import Options, Source
@@ -19,21 +18,16 @@ from distimvh.sources.memory import FrameSource
 from distimvh.sources.tables import columnar
 from distimvh.sources.tables.kinds import decoded, is_number, is_text, is_uuid
 from distimvh.sources.tables.opening import table_format
-from distimvh.sources.tables.text_header import layouts
+from distimvh.sources.text_layout import top_for
 from distimvh.sources.vectors import as_array
 
 
-def _text_has_ids(file: Location) -> bool:
-    try:
-        layout = layouts(file, "", spaces=True)[0]
-    except InputError:
+def _text_has_ids(file: Location, options: Options) -> bool:
+    """Whether a column of a text table is headed id, or is a data frame's index that holds text."""
+    if not (top := top_for(file, options)) or not top.layout.headings:
         return False
-    if not layout.first or not layout.has_header or layout.is_unlikely:
-        return False
-    if layout.id_heading:
-        return True
-    rows = text.top_rows(text.decode(text.head(file), file), layout.delimiter, file)
-    return not all(text.is_number(row.cells[0]) for row in rows if row.line > layout.first.line)
+    has_text_index = not top.heading(0) and not all(text.is_number(row.cells[0]) for row in top.rows)
+    return has_text_index or "id" in map(str.casefold, top.layout.headings)
 
 
 def _columnar_has_ids(file: Location) -> bool:
@@ -65,7 +59,7 @@ def own_items(source: Source) -> Any:
     file = locate(origin.url)
     kind = table_format(file, origin.options, source.dim)
     if kind in TEXT:
-        has_ids = not origin.options.by_column and _text_has_ids(file)
+        has_ids = not origin.options.by_column and _text_has_ids(file, origin.options)
     elif kind in JSON:
         has_ids = "id" in map(str.casefold, _json_schema(file, kind).names)
     else:
@@ -73,22 +67,17 @@ def own_items(source: Source) -> Any:
     return source.origin.url if has_ids else None
 
 
-def _text_column(file: Location, key: str) -> str | None:
-    """How `skip_columns` would name the column that `key` names. None if there is none, or it is left out anyway."""
-    try:
-        layout = layouts(file, key, spaces=True)[0]
-    except InputError:
-        return None
-    if layout.first is None or layout.has_header:
-        return (layout.id_heading or "").removeprefix("# ") or None
-    cells = [cell.strip() for cell in layout.first.cells]
-    heading = cells.pop(layout.id_column)
-    is_numbered = cells == [str(number) for number in range(len(cells))]  # The key would name one of these headings.
-    return heading if is_numbered and key in cells and not text.is_number(heading) else key
+def _text_column(file: Location, key: str, options: Options) -> str | None:
+    """Return how `skip_columns` names the column that `key` names. None if there is none, or it is left out anyway."""
+    if not (top := top_for(file, options, key)) or not top.layout.headings:
+        return key if top and key.isdecimal() and int(key) < top.layout.width else None
+    if key.isdecimal() and int(key) < top.layout.width:
+        return top.heading(int(key)) or None
+    return next((heading for heading in top.layout.headings if heading.casefold() == key.casefold()), None)
 
 
 def _typed_column(schema: pa.Schema, key: str) -> str | None:
-    """The same. Only a column of numbers could be a dimension, and only among others."""
+    """Return the heading of the column that `key` names, if it is one of several columns of numbers."""
     numeric = [field.name for field in schema if is_number(decoded(field.type))]
     if key.isdecimal() and key not in schema.names and int(key) < len(schema):
         key = schema.names[int(key)]
@@ -110,7 +99,7 @@ def _without_ids(location: Location, options: Options, items: Any) -> Options:
         return options
     kind, column = table_format(file, options), None
     if kind in TEXT:
-        column = _text_column(file, key)
+        column = _text_column(file, key, options)
     elif kind in COLUMNAR:
         column = _typed_column(arrow.table_layout(file, key)[0], key)
     elif kind in JSON:

@@ -54,7 +54,7 @@ class TableFile:
 class OpenedFile:
     pieces: list[RawPiece]
     id_column: int | None = None  # Where the ids are if no heading says so.
-    doubt: str = ""  # A warning about how it was read.
+    warning: str = ""  # About how the file was read.
 
     def __len__(self) -> int:
         return sum(map(len, self.pieces))
@@ -94,8 +94,8 @@ def open_files(
         for number, (part, own) in enumerate(zip(parts, vectors.for_parts(parts), strict=True))
     ]
     files = readers.run(open_one, tasks)
-    if doubt := next((file.doubt for file in files if file.doubt), ""):
-        log.warning("%s", doubt)
+    if warning := next((file.warning for file in files if file.warning), ""):
+        log.warning("%s", warning)
     partitions = partitions_of(location, parts, vectors.schema)
     pieces = [with_partitions(piece, own) for file, own in zip(files, partitions, strict=True) for piece in file.pieces]
     stored = {name.casefold() for file in files for piece in file.pieces for name in piece.schema.names}

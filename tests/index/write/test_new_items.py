@@ -16,7 +16,8 @@ from distimvh.index.write import new_items
 from distimvh.locations import locate
 from distimvh.locations.local import LocalPath
 from distimvh.runners import ThreadRunner
-from distimvh.sources.tables import columnar, raw_files, text_items
+from distimvh.sources import text_blocks
+from distimvh.sources.tables import columnar, raw_files
 from distimvh.sources.tables.item_table import HeldPiece
 from distimvh.sources.vectors import as_vectors
 from distimvh.storage.items import dump_schema
@@ -31,7 +32,7 @@ def read_by_tasks(monkeypatch):
     monkeypatch.setattr(new_items, "HELD_BYTES", 0)
     monkeypatch.setattr(raw_files, "PIECE_BYTES", 2000)
     monkeypatch.setattr(columnar, "MAX_GROUP_ROWS", 1000)
-    monkeypatch.setattr(text_items, "_BLOCK_BYTES", 2000)
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 2000)
 
 
 def prepared(file, root, schema=None):
@@ -160,7 +161,7 @@ def test_a_ragged_row_has_its_true_number(tmp_path, base, path, hasher, monkeypa
     lines[1400] += ",2"
     (tmp_path / "items.csv").write_text("\n".join(lines))
     read_by_tasks(monkeypatch)
-    with pytest.raises(InputError, match=r"row 1,401 .* has 3 cells"):
+    with pytest.raises(InputError, match=r"line 1,401 has 3 cells"):
         Index.build(base, path, hasher, items=tmp_path / "items.csv")
     assert not path.exists()
 

@@ -82,10 +82,8 @@ def test_an_index_that_counts_the_rows_gives_no_ids(tmp_path):
         items(tmp_path / "t.parquet", 2)
 
 
-@pytest.mark.parametrize("ids", [["to", "id", "ego"], ["12", "13", "ID", "14"], ["be", "id"]], ids=str)
-def test_an_id_spelled_id_is_no_header(tmp_path, ids):
-    file = written(tmp_path, "ids.txt", "\n".join(ids))
-    assert read_ids(file).to_pylist() == items(file, len(ids))["id"] == ids
+def test_an_id_spelled_id_among_numbers_is_no_header(tmp_path):
+    assert read_ids(written(tmp_path, "ids.txt", "12\n13\nID\n14")).to_pylist() == ["12", "13", "ID", "14"]
 
 
 @pytest.mark.parametrize("title", ["Withdrawn in May\n", "Withdrawn\n\n", "Withdrawn\n", "Old rows\nv2\n", "# x\n"])
@@ -102,22 +100,20 @@ def test_a_header_may_be_a_comment(tmp_path):
     assert items(tmp_path / "t.csv", 1) == {"id": ["4"], "size": [7]}
 
 
-def test_rows_that_may_be_a_title_are_skipped_only_with_a_warning(tmp_path, caplog):
-    assert read_ids(written(tmp_path, "t.csv", "fr,\nid,Indonesian\nit,\n")).to_pylist() == ["it"]
-    assert "if line 1 holds an id" in caplog.text
-
-
 def test_ids_that_end_in_numbers_are_no_word_vectors(tmp_path):
     file = written(tmp_path, "ids.txt", "Room 4 12\nRoom 5 12\n")
     assert read_ids(file).to_pylist() == items(file, 2)["id"] == ["Room 4 12", "Room 5 12"]
 
 
-def test_a_table_with_id_among_its_rows_needs_a_key_or_the_vectors_count(tmp_path):
-    file = written(tmp_path, "t.csv", "fr,French\nid,Indonesian\nit,Italian\n")
-    with pytest.raises(InputError, match=r"line 2 holds 'id'.*t\.csv:0"):
+@pytest.mark.parametrize(
+    "content", ["fr\nid\nit\n", "fr,\nid,Indonesian\nit,\n", "fr,French\nid,Indonesian\nit,Italian\n"]
+)
+def test_a_table_with_id_among_its_rows_needs_a_key(tmp_path, content):
+    file = written(tmp_path, "t.csv", content)
+    with pytest.raises(InputError, match=r"line 2 holds a heading.*t\.csv:id.*t\.csv:0"):
         read_ids(file)
     assert read_ids(f"{file}:0").to_pylist() == ["fr", "id", "it"]
-    assert items(file, 1) == {"id": ["it"], "Indonesian": ["Italian"]}
+    assert read_ids(f"{file}:id").to_pylist() == ["it"]
 
 
 def test_a_number_counts_columns_whatever_the_first_row_holds(tmp_path):
@@ -125,7 +121,7 @@ def test_a_number_counts_columns_whatever_the_first_row_holds(tmp_path):
 
 
 def test_an_unnamed_header_is_never_answered_with_the_key_that_was_given(tmp_path):
-    with pytest.raises(InputError, match="head the column of ids with 'id'"):
+    with pytest.raises(InputError, match="head the column of ids with id"):
         items(written(tmp_path, "t.csv", "0,1\na,x\n") + ":0", 1)
 
 
