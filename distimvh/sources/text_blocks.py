@@ -40,6 +40,10 @@ class StrayQuoteError(InputError):
     """A cell opens with a quote and does not end with one. pyarrow would take the rows after it for that cell."""
 
 
+def _n_lines(rows: bytes) -> int:
+    return rows.count(b"\n") or rows.count(b"\r")
+
+
 def changed_while_read(location: Location) -> InputError:
     return InputError(f"{location}: changed while it was being read; run the command again")
 
@@ -75,16 +79,18 @@ class TextBlocks:
         return offset
 
     def __iter__(self) -> Iterator[TextBlock]:
-        offset, line, data = self._first_offset(), self.first_line, b""
+        offset, line = self._first_offset(), self.first_line
         with text.open_text(self.location) as file:
             file.read(offset)
+            data = file.read(BLOCK_BYTES)
             while len(data) <= self.max_row_bytes and (more := file.read(BLOCK_BYTES)):
-                data += more
                 if cut := self.whole_rows(data):
                     rows, data = data[:cut], data[cut:]
                     yield TextBlock(self.location, offset, line, rows)
-                    offset, line = offset + cut, line + (rows.count(b"\n") or rows.count(b"\r"))
-        if self.quoted_after and self.whole_rows(data + b"\n") <= len(data):
+                    offset, line = offset + cut, line + _n_lines(rows)
+                data += more
+        if self.quoted_after and (cut := self.whole_rows(data + b"\n")) <= len(data):
+            line += _n_lines(data[:cut])
             raise StrayQuoteError(
                 f"{self.location}: a cell on line {line:,} starts with a quote, and does not end with one; put the "
                 "whole cell in quotes, and double those inside it"

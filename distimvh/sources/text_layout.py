@@ -142,6 +142,14 @@ class _Finder:
                 return position
         return len(self.rows)
 
+    @property
+    def holds_only_words(self) -> bool:
+        """Whether the table has no values, or is one column of words with a few numbers among them."""
+        first, last = self.first_with_values, self.rows[-1]
+        is_rare = 2 * sum(map(bool, self.n_values[first:])) <= len(self.rows) - first
+        is_only_last = first == len(self.rows) - 1 > 1 and is_number(last.filled[0])
+        return first == len(self.rows) or (len(last.filled) == 1 and (is_rare or is_only_last))
+
     def is_set_off(self, position: int) -> bool:
         """Whether a blank line follows this row, though none follows the next."""
         lines = [row.line for row in self.rows[position : position + 3]]
@@ -186,24 +194,27 @@ class _Finder:
         """Rule 2: return the header above the `first` row of values. Any rows between the two are faulty data."""
         data = self.rows[first]
         value_columns = [column for column, cell in enumerate(data.cells) if self.is_value(cell.strip())]
-        wide = []
+        wide: list[int] = []
         for position, row in enumerate(self.rows[:first]):
             lacks_values = all(row.cell(column).casefold() in MISSING for column in value_columns)
             fits = self.is_as_wide(position, data) and (_is_comment(row) or _used_width(row) <= len(data.cells))
             if fits and not self.n_values[position] and (_is_comment(row) or not lacks_values):
                 wide.append(position)
+            elif len(row.cells) < len(data.cells) and all(map(self.may_be_title, wide)):
+                wide.clear()  # The titles go on.
         widest = max((len(self.rows[position].filled) for position in wide), default=0)
         plain = (p for p in wide if len(self.rows[p].filled) == widest and not self.may_be_title(p))
         return next(plain, wide[-1] if wide else None)
 
     def may_be_title(self, position: int) -> bool:
+        """Whether a row is a comment, is prose, or is set off by a blank line."""
         row = self.rows[position]
         return _is_comment(row) or self.is_prose(row) or self.is_set_off(position)
 
     def could_be_data(self, position: int, width: int) -> bool:
         """Whether a row above the first values of a table without a header is a faulty row, and no title."""
         row = self.rows[position]
-        if _is_comment(row) or self.is_prose(row) or self.is_set_off(position):
+        if self.may_be_title(position):
             return False
         has_values = self.n_values[position] > 0 and self.separator != " "
         return has_values or (len(row.cells) == width and (len(row.filled) > 1 or row.names[0] in MISSING))
@@ -237,10 +248,8 @@ class _Finder:
     def start_of_values(self, header: bool | None) -> tuple[int, _Role]:
         """Rules 2 and 3: return the position and the role of the table's first row."""
         first = self.first_with_values
-        if 2 * sum(map(bool, self.n_values[first:])) <= len(self.rows) - first or first == len(self.rows) - 1 > 1:
-            last = self.rows[-1]
-            if first == len(self.rows) or len(last.filled) == 1:  # A table of words.
-                return next((p for p in range(len(self.rows)) if not self.is_title_of_words(p)), 0), _Role.DATA
+        if self.holds_only_words:
+            return next((p for p in range(len(self.rows)) if not self.is_title_of_words(p)), 0), _Role.DATA
         above, role = self.header_above(first), self.role_of(first)
         if above is not None and role is not _Role.DATA and header is not False:
             is_short = len(uncommented(self.rows[above], self.separator).cells) < len(self.rows[first].cells)
@@ -254,6 +263,7 @@ class _Finder:
         return start, self.role_of(start)
 
     def is_title_of_words(self, position: int) -> bool:
+        """Whether a row above a table of words is a comment, or is prose that a blank line sets off."""
         row = self.rows[position]
         return _is_comment(row) or (len(row.filled) == 1 and self.is_set_off(position) and self.is_prose(row))
 

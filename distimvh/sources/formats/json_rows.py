@@ -12,6 +12,7 @@ from itertools import chain
 from typing import Any
 
 import pyarrow as pa
+from pyarrow import json as arrow_json
 
 from distimvh.errors import InputError
 from distimvh.limits import MAX_JSON_ROW_BYTES
@@ -113,6 +114,18 @@ def parse_lines(block: TextBlock) -> pa.Table:
             if not isinstance(row, dict) and position < len(content) and "\n" not in content[end:position]:
                 raise json.JSONDecodeError("Extra data", content, position)
         return _table(rows, block.location)
+
+
+def parse_columns(block: TextBlock, schema: pa.Schema) -> pa.Table:
+    """Return some columns of a block of objects that `parse_lines` has checked. pyarrow is faster, given the types."""
+    try:
+        return arrow_json.read_json(
+            pa.BufferReader(block.data),
+            arrow_json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
+            arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+        )
+    except pa.ArrowInvalid:
+        return parse_lines(block)  # A cell of another type then gets an error that names its row.
 
 
 def _rows_of_object(members: list[tuple[str, Any]], location: Location) -> list[Any]:

@@ -25,6 +25,7 @@ class _JsonTable(TypedTable):
     def __init__(self, location: Location) -> None:
         self.location = location
         self.places: list[_Place] = []
+        self.float_columns: dict[str, pa.DataType] = {}  # The keys that hold floats or lists of floats.
         self.samples: dict[str, pa.Array] = {}  # Each column's first cells that are not null, until the table is sent.
 
     def __getstate__(self) -> dict[str, object]:
@@ -33,14 +34,20 @@ class _JsonTable(TypedTable):
     def first_rows(self, column: str, n_rows: int) -> pa.Array:
         return self.samples[column][:n_rows] if column in self.samples else super().first_rows(column, n_rows)
 
-    def rows_at(self, place: _Place) -> pa.Table:
-        if place:
-            return json_rows.parse_lines(json_rows.JsonLines(self.location).read_again(*place))
+    def _rows_at(self, place: _Place, columns: list[str]) -> pa.Table:
+        if not place:
+            return self.document()
+        block = json_rows.JsonLines(self.location).read_again(*place)
+        if self.float_columns.keys() >= set(columns):
+            return json_rows.parse_columns(block, pa.schema({name: self.float_columns[name] for name in columns}))
+        return json_rows.parse_lines(block)
+
+    def document(self) -> pa.Table:
         return CACHE.get(("json", self.location.url), lambda: json_rows.read_document(self.location), self.version())
 
     def batches(self, first_group: int, columns: list[str], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
         for group in range(first_group, len(self.places)):
-            block, (row, end) = self.rows_at(self.places[group]), self.groups[group : group + 2].tolist()
+            block, (row, end) = self._rows_at(self.places[group], columns), self.groups[group : group + 2].tolist()
             if len(block) != end - row:
                 raise changed_while_read(self.location)
             found = dict(zip(block.column_names, block.columns, strict=True))
@@ -49,7 +56,7 @@ class _JsonTable(TypedTable):
 
 def _blocks(table: _JsonTable, format: str) -> Iterator[tuple[_Place, pa.Table]]:
     if json_rows.is_document(table.location, format):
-        yield None, table.rows_at(None)
+        yield None, table.document()
         return
     for block in json_rows.JsonLines(table.location):
         yield (block.offset, block.stop, block.line), json_rows.parse_lines(block)
@@ -83,4 +90,8 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
                 first_cells = column.drop_null()[: arrow_values.SAMPLE_ROWS]
                 table.samples[name] = pa.concat_arrays(first_cells.chunks or [pa.nulls(0)])
     table.groups = np.cumsum([0, *sizes])
+    if "value" not in types:  # Every row is an object.
+        table.float_columns = {
+            name: kind for name, kind in types.items() if arrow_values.list_levels(kind)[1] == pa.float64()
+        }
     return arrays_in(table, pa.schema(types), options)

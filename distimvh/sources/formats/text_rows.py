@@ -54,10 +54,14 @@ def numbered_rows(block: TextBlock, layout: TextLayout) -> Iterator[text.TextRow
         if len(row.cells) == layout.width and row.filled:
             yield row
         elif row.filled and not _is_blank_or_comment(layout.separator.join(row.cells)):
-            raise InputError(
-                f"{block.location}: line {row.line:,} has {len(row.cells):,} cells, not {layout.width:,}; make all "
-                "rows equally long, quote cells that hold a separator, and remove any notes below the table"
-            )
+            raise ragged_row(block.location, row, layout)
+
+
+def ragged_row(location: Location, row: text.TextRow, layout: TextLayout) -> InputError:
+    return InputError(
+        f"{location}: line {row.line:,} has {len(row.cells):,} cells, not {layout.width:,}; make all rows equally "
+        "long, quote cells that hold a separator, and remove any notes below the table"
+    )
 
 
 def _unreadable(block: TextBlock) -> InputError:

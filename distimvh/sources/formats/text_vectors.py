@@ -20,7 +20,7 @@ from distimvh.sources.formats import word_vectors
 from distimvh.sources.formats.raw import no_rows
 from distimvh.sources.formats.text_codes import code_column, has_a_value_per_bit
 from distimvh.sources.formats.text_columns import number_parser, numeric_columns, vector_columns
-from distimvh.sources.formats.text_rows import NumberColumns, blocks_of, numbered_rows, vectors_in_column
+from distimvh.sources.formats.text_rows import NumberColumns, blocks_of, numbered_rows, ragged_row, vectors_in_column
 from distimvh.sources.headings import folded
 from distimvh.sources.text_blocks import TextBlock, TextSource
 from distimvh.sources.text_layout import TableTop, is_value, top_for
@@ -85,9 +85,9 @@ def _vector_column(top: TableTop, column: int) -> Source:
 
 def _has_rows(top: TableTop) -> bool:
     """Whether a table has more than a header. Text without any values is an error, and not an empty table."""
+    if top.rows and len(top.rows[0].cells) != top.layout.width:
+        raise ragged_row(top.location, top.rows[0], top.layout)
     if not top.rows or any(is_value(cell) for row in top.rows for cell in row.filled):
-        if top.rows and not any(top.columns):
-            list(numbered_rows(next(iter(blocks_of(top.location, top.layout))), top.layout))  # Names a ragged row.
         return bool(top.rows)
     *titles, last = top.rows
     words = last.filled[0].lstrip("# ").split() if last.cells[0].startswith("#") else last.filled
