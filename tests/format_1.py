@@ -71,6 +71,7 @@ def in_format(number, path, **options):
 def _without_later_options(record):
     if source := record["source"]:
         kept = "allow_missing_chunks", "by_column", "header", "format", "skip_columns", "first_release"
+        source["options"]["first_release"] = source["options"].get("layout_rules") == 1
         source["options"] = {name: value for name, value in source["options"].items() if name in kept}
 
 

@@ -42,6 +42,7 @@ MIGRATE = {
     "__init__": "storage",
     "manifests": "storage",
     "readings": "storage",
+    "text_layouts": "storage",
     "proof": "index.originals",
     "parts": "index.originals",
     "originals": "index.originals",
@@ -50,15 +51,11 @@ MIGRATE = {
 }
 MIGRATE_ENTRY_POINTS = {
     "manifests": {"upgraded_manifest", "warn_of_upgrade", "lacks_digests", "with_all_digests"},
-    "readings": {"upgraded_batch"},
+    "readings": {"upgraded_batch", "with_older_layout"},
     "parts": {"parts_in_folder"},
     "originals": {"Recovery"},
     "folders": {"BatchSplitter"},
     "baseline": {"baseline_of"},
-}
-# These still read text by the rules of format 1, under the option `first_release`.
-OLD_TEXT_READERS = {
-    f"distimvh.sources.{name}" for name in ("base", "formats.text_first_release", "formats.text_vectors")
 }
 OLD_FORMAT_WORDS = re.compile(
     r"formats?[ _-][12]\b|(first|earlier|last)[ _]release|older[ _]?(format|batch|folder|part|reading)"
@@ -184,7 +181,7 @@ def knowledge_of_old_formats(file):
 def test_only_migrate_knows_an_older_format():
     outside = {module: file for module, file in FILES.items() if not module.startswith("distimvh.migrate.")}
     knowing = {module: found for module, file in outside.items() if (found := knowledge_of_old_formats(file))}
-    assert knowing.keys() <= OLD_TEXT_READERS, f"{len(knowing)} files: {knowing}"
+    assert not knowing, f"{len(knowing)} files: {knowing}"
 
 
 def test_every_public_name_resolves():

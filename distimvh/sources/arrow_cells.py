@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from distimvh.sources.base import check_fits, parsing
 from distimvh.sources.formats import arrow_values
-from distimvh.sources.formats.arrow_values import CellForm, CellKind
+from distimvh.sources.formats.arrow_values import CellContent, CellForm
 from distimvh.sources.formats.vector_cells import refusal
 from distimvh.sources.tables.kinds import is_bytes
 
@@ -35,7 +35,7 @@ def cells_as_rows(column: Any, name: str) -> np.ndarray | None:
         holds_rows = arrow_values.is_vector_type(values.type) or is_bytes(values.type)
         return np.empty((0, getattr(values.type, "list_size", 0)), np.float32) if holds_rows else None
     with parsing(name, "a column of vectors"):
-        if (form := form_of_cells(values)).cells is CellKind.VALUE:
+        if (form := form_of_cells(values)).cells is CellContent.VALUE:
             return None
         dim = prod(form.lengths)
         check_fits(name, len(values) * dim * form.dtype.itemsize, "save it as Parquet, which is read in blocks")

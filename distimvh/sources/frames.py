@@ -11,7 +11,7 @@ from distimvh.sources.arrow_cells import as_arrow, form_of_cells
 from distimvh.sources.base import Options
 from distimvh.sources.dimensions import Dimensions, TableHeader, choose_dimensions, is_outnumbered
 from distimvh.sources.formats import arrow_values, dimension_columns
-from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, CellKind
+from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, CellContent
 from distimvh.sources.headings import folded, listed
 from distimvh.sources.memory import FrameSource, as_numpy, frame_headings
 
@@ -51,7 +51,9 @@ def _schema(frame: Any) -> pa.Schema:
 def _holds_vectors(column: Any) -> bool:
     if (sample := as_arrow(top := _top(column))) is None:
         return isinstance(next(iter(top), None), np.ndarray)  # Arrow takes no cell with several axes.
-    return form_of_cells(sample).cells is CellKind.VECTOR if len(sample) else arrow_values.is_vector_type(sample.type)
+    return (
+        form_of_cells(sample).cells is CellContent.VECTOR if len(sample) else arrow_values.is_vector_type(sample.type)
+    )
 
 
 def _of_one_column(frame: Any, schema: pa.Schema, header: TableHeader, column: int) -> FrameSource:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from format_1 import in_format
+from format_1 import as_format_2, in_format
 from helpers import run
 
 from distimvh import Index, InputError, make_hasher, open_vectors
@@ -249,6 +249,17 @@ def test_an_index_of_format_1_reads_its_source_as_the_first_release_did(saved, p
     )
     in_format(1, path).delete(rows=[0])
     assert Index.open(path).search(rows[7], k=1, rerank=39).rows.item() == 7
+
+
+def test_an_index_of_format_2_still_takes_a_row_of_units_for_the_header(saved, path):
+    header, *lines = frame().to_csv(index=False).splitlines()
+    file = saved("\n".join([header, ",".join(["cm"] * 24), *lines]))
+    with pytest.raises(InputError, match="line 2, column 1 holds 'cm'"):
+        open_vectors(file)
+    Index.build(as_array(file, options=Options(layout=TextLayout(",", 3, 24))), path, make_hasher("lsh", 8).fit(V))
+    as_format_2(path)
+    Index.open(path).delete(rows=[0])
+    assert Index.open(path).search(V[7], k=1, rerank=39).rows.item() == 7
 
 
 def test_an_unreadable_file_is_not_added_as_nothing(saved, path):

@@ -10,7 +10,7 @@ from distimvh.ranges import pieces_touched
 from distimvh.sources.base import Options, Source
 from distimvh.sources.formats import arrow_values
 from distimvh.sources.formats.arrow_files import opened
-from distimvh.sources.formats.arrow_values import CellForm, CellKind
+from distimvh.sources.formats.arrow_values import CellContent, CellForm
 from distimvh.sources.formats.table_arrays import TypedTable, arrays_in, ends_early
 
 UNNAMED_INDEX = "__index_level_0__"  # The column in which pandas stores an index without a name.
@@ -40,7 +40,7 @@ class _ArrowTable(TypedTable):
         if is_flat and not self.location.is_local:
             with opened(self.location, self.format) as reader:
                 if length := reader.mean_length(column):
-                    return CellForm(CellKind.VECTOR, arrow_values.number_type(inner), (length,), is_mean=True)
+                    return CellForm(CellContent.VECTOR, arrow_values.number_type(inner), (length,), is_mean=True)
         return super().form_of(column, kind)
 
 

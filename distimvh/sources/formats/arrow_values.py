@@ -24,7 +24,7 @@ _REMEDY = "remove that row, or correct it"
 _TEXT = np.dtypes.StringDType()
 
 
-class CellKind(Enum):
+class CellContent(Enum):
     """What each cell of a column holds."""
 
     VECTOR = auto()
@@ -36,7 +36,7 @@ class CellKind(Enum):
 class CellForm:
     """How a column reads as an array."""
 
-    cells: CellKind
+    cells: CellContent
     dtype: np.dtype
     lengths: tuple[int, ...] = ()  # Of a cell's nested lists, from the outermost.
     is_mean: bool = False  # Whether the length is a footer's mean, and not the first row's.
@@ -101,20 +101,20 @@ def _first_lengths(values: pa.Array, depth: int) -> tuple[int, ...]:
 
 def _text_form(sample: pa.Array) -> CellForm:
     if not holds_vector_cells(sample):
-        return CellForm(CellKind.VALUE, _TEXT)
+        return CellForm(CellContent.VALUE, _TEXT)
     try:
         dim = vectors_in(sample[:1], refusal("", 0)).shape[1]
     except InputError:
         dim = 1  # Reading the first row will say what is wrong with it.
-    return CellForm(CellKind.VECTOR, np.dtype(np.float64), (dim,))
+    return CellForm(CellContent.VECTOR, np.dtype(np.float64), (dim,))
 
 
 def _bytes_form(sample: pa.Array) -> CellForm:
     """Some writers store text as bytes. Packed codes are as good as never all digits."""
     cells = sample.drop_null().cast(pa.large_binary())
     if not compute.match_substring_regex(cells, r"^\s*(0[xX]|-)?[0-9a-fA-F]*\s*$").false_count:
-        return CellForm(CellKind.VALUE, _TEXT)
-    return CellForm(CellKind.BYTES, RAW_BYTE, (max(1, len(cells[0].as_py())),))
+        return CellForm(CellContent.VALUE, _TEXT)
+    return CellForm(CellContent.BYTES, RAW_BYTE, (max(1, len(cells[0].as_py())),))
 
 
 def form_of(kind: pa.DataType, first_rows: Callable[[int], pa.Array]) -> CellForm:
@@ -122,19 +122,19 @@ def form_of(kind: pa.DataType, first_rows: Callable[[int], pa.Array]) -> CellFor
     levels, inner = list_levels(kind)
     if levels and is_number(inner):
         if all(map(pa.types.is_fixed_size_list, levels)):
-            return CellForm(CellKind.VECTOR, number_type(inner), tuple(level.list_size for level in levels))
-        return CellForm(CellKind.VECTOR, number_type(inner), _first_lengths(first_rows(1), len(levels)))
+            return CellForm(CellContent.VECTOR, number_type(inner), tuple(level.list_size for level in levels))
+        return CellForm(CellContent.VECTOR, number_type(inner), _first_lengths(first_rows(1), len(levels)))
     if levels or (inner.num_fields and not is_spark_vector(inner)):
-        return CellForm(CellKind.VALUE, np.dtype(object))
+        return CellForm(CellContent.VALUE, np.dtype(object))
     if is_spark_vector(inner):
-        return CellForm(CellKind.VECTOR, np.dtype(np.float64), (max(1, first_size(_plain(first_rows(1)))),))
+        return CellForm(CellContent.VECTOR, np.dtype(np.float64), (max(1, first_size(_plain(first_rows(1)))),))
     if is_text(inner):
         return _text_form(_plain(first_rows(SAMPLE_ROWS)).cast(pa.large_string()))
     if is_bytes(inner):
         return _bytes_form(_plain(first_rows(SAMPLE_ROWS)))
     if is_number(inner) and not pa.types.is_decimal(inner):
-        return CellForm(CellKind.VALUE, number_type(inner))
-    return CellForm(CellKind.VALUE, _TEXT)  # Decimals too, since floats would round a 64-bit code.
+        return CellForm(CellContent.VALUE, number_type(inner))
+    return CellForm(CellContent.VALUE, _TEXT)  # Decimals too, since floats would round a 64-bit code.
 
 
 def _refuse_nulls(values: pa.Array, per_row: int, problem: str, refuse: Refusal) -> None:
@@ -194,9 +194,9 @@ def rows_of(values: pa.Array, form: CellForm, refuse: Refusal) -> np.ndarray:
     values.validate(full=True)  # An Arrow file's offsets are otherwise trusted.
     values, dim = _plain(values), prod(form.lengths)
     _refuse_nulls(values, 1, "is null", refuse)
-    if form.cells is CellKind.VALUE:
+    if form.cells is CellContent.VALUE:
         rows = _single_values(values, form.dtype, refuse)
-    elif form.cells is CellKind.BYTES:
+    elif form.cells is CellContent.BYTES:
         rows = _byte_rows(values, dim, refuse)
     elif is_text(values.type):
         rows = vectors_in(values, refuse, dim)

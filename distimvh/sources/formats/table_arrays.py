@@ -19,7 +19,7 @@ from distimvh.sources.base import BLOCK_BYTES, FileSource, Options, Source, pars
 from distimvh.sources.dimensions import Dimensions, choose_dimensions, is_outnumbered
 from distimvh.sources.formats import arrow_values, dimension_columns
 from distimvh.sources.formats.arrow_files import file_version
-from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, CellForm, CellKind
+from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, CellContent, CellForm
 from distimvh.sources.formats.raw import RawSource, no_rows
 from distimvh.sources.formats.vector_cells import Refusal, refusal
 from distimvh.sources.tables.kinds import is_text
@@ -194,7 +194,7 @@ def _vector_columns(columns: list[_OneColumn], names_of_rows: set[str]) -> list[
 
 def _text_vector_columns(columns: list[_OneColumn], least_dim: int) -> list[_OneColumn]:
     texts = [column for column in columns if is_text(column.type)]
-    return [column for column in texts if column.form.cells is CellKind.VECTOR and column.dim >= least_dim]
+    return [column for column in texts if column.form.cells is CellContent.VECTOR and column.dim >= least_dim]
 
 
 def _without_rows(location: Location, schema: pa.Schema) -> dict[str, Source]:
