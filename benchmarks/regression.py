@@ -46,6 +46,17 @@ def neighbors(folder: Path) -> Cases:
         yield f"{method}, build", lambda m=model: len(Index.build(base, folder / f"{next(numbers)}", m, n_threads=1))
 
 
+def nearest(folder: Path) -> Cases:
+    base, queries = np.load(folder.parent / "base.npy", "r")[:200_000], load(texmex("query"))[:4000]
+    model, numbers = load_model(folder.parent / "nearest.npz"), itertools.count()
+    index = Index.build(base, folder / "nearest", model, n_threads=1)
+    yield "nearest, 4,000 queries", lambda: index.search(queries).rows
+    yield "nearest, 50 single queries", lambda: [index.search(q).rows for q in queries[:50]]
+    yield "nearest, a join", lambda: index.within(queries[:1000], max_distance=200).rows
+    some = base[:30_000]
+    yield "nearest, build", lambda: len(Index.build(some, folder / f"n{next(numbers)}", model, n_threads=1))
+
+
 def cluster(folder: Path) -> Cases:
     queries = load(texmex("query"))[:2000]
     with local_cluster(2) as client:
@@ -73,7 +84,7 @@ def updates(folder: Path) -> Cases:
     yield "100 adds and 10% deleted", lambda: worn.search_codes(queries, 100).rows
 
 
-GROUPS = {group.__name__: group for group in (scan, neighbors, cluster, updates)}
+GROUPS = {group.__name__: group for group in (scan, neighbors, nearest, cluster, updates)}
 
 
 def serve(folder: str, *groups: str) -> None:
@@ -96,6 +107,8 @@ def compare_with(other: str, groups: list[str], folder: Path) -> Iterator[dict[s
     np.save(folder / "base.npy", load(texmex("base")))
     for method in ("itq", "imh-cells") if {"neighbors", "cluster"} & set(groups) else ():
         train(folder / "base.npy", method, 128, output=folder / f"{method}.npz")
+    if "nearest" in groups:
+        train(np.load(folder / "base.npy", "r")[:200_000], "nearest", 1024, output=folder / "nearest.npz")
     with ExitStack() as stack:
         servers = [
             stack.enter_context(
