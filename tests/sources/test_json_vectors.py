@@ -117,3 +117,21 @@ def test_a_compressed_file_is_indexed_and_reranked(tmp_path, path, X, hasher, mo
     Index.build(file, path, hasher, items=file, shard_rows=400)
     hits = Index.open(path).search(X[[1400, 7]], 1, rerank=50)
     assert hits.items["id"].to_pylist() == ["r1400", "r7"] and not hits.distances.any()
+
+
+@pytest.mark.parametrize(
+    "name, form",
+    [
+        ("objects.jsonl", '{"v": %s}\n{"v": %s}\n'),
+        ("lists.jsonl", "%s\n%s\n"),
+        ("objects.json", '[{"v": %s}, {"v": %s}]'),
+        ("lists.json", "[%s, %s]"),
+        ("names.json", '{"a": %s, "b": %s}'),
+    ],
+)
+def test_a_negative_zero_keeps_its_sign_among_floats(tmp_path, name, form):
+    """Digests cover the sign, so another reading would make an indexed file look changed."""
+    floats = as_vectors(saved(tmp_path, name, form % ("[-0,0.5,0]", "[2, -0, -0.25]"))).load()
+    assert floats.tobytes() == np.array([[-0.0, 0.5, 0.0], [2.0, -0.0, -0.25]], floats.dtype).tobytes()
+    whole = as_vectors(saved(tmp_path, f"whole-{name}", form % ("[-0,5,0]", "[2, -0, -3]"))).load()
+    assert whole.dtype.kind == "i" and whole.tolist() == [[0, 5, 0], [2, 0, -3]]

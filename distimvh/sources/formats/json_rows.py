@@ -6,7 +6,7 @@ read whole. A row that is not an object becomes the column `value`, and a row's 
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
@@ -25,7 +25,7 @@ _MAX_DEPTH = 32
 _HEAD_BYTES = 1 << 20
 _BYTES_IN_MEMORY = 8  # About what a byte of a document takes as Python objects.
 _SPACE = re.compile(r"\s*")
-_DECODER = json.JSONDecoder()
+_MINUS_ZERO = re.compile(r"-0(?<=[\[,:\s]-0)(?![.\deE])")  # As Go, jq and printf write a negative zero.
 _SAVE_AS_LINES = "save it as JSON Lines, with one object for each row (in pandas: orient='records', lines=True)"
 
 
@@ -102,18 +102,37 @@ def _table(rows: list[Any], location: Location) -> pa.Table:
     return pa.table({_valid_unicode(key): _column([record.get(key) for record in records]) for key in keys})
 
 
+def _keeping_zeros_signed(content: str, parse: Callable[[Callable[[str], Any]], pa.Table]) -> pa.Table:
+    """Return `parse(parse_int)`, with `-0` as -0.0 in columns of floats, as pyarrow reads it.
+
+    Python takes `-0` for the integer 0, but a row's digest covers the sign. Columns of integers stay as they are.
+    """
+    table = parse(int)
+    if _MINUS_ZERO.search(content):
+        signed = parse(lambda digits: -0.0 if digits == "-0" else int(digits))
+        for number, field in enumerate(table.schema):
+            if field.type == signed[number].type != pa.string():
+                table = table.set_column(number, field, signed[number])
+    return table
+
+
 def parse_lines(block: TextBlock) -> pa.Table:
     """Return the rows in a block of JSON Lines."""
-    content, rows = block.decoded(), []
-    position = len(content) - len(content.lstrip())
-    with _naming_the_line(block.location, block.line):
+    content = block.decoded()
+
+    def parse(parse_int: Callable[[str], Any]) -> pa.Table:
+        decoder, rows = json.JSONDecoder(parse_int=parse_int), []
+        position = len(content) - len(content.lstrip())
         while position < len(content):
-            row, end = _DECODER.raw_decode(content, position)
+            row, end = decoder.raw_decode(content, position)
             rows.append(row)
             position = _SPACE.match(content, end).end()  # type: ignore[union-attr]
             if not isinstance(row, dict) and position < len(content) and "\n" not in content[end:position]:
                 raise json.JSONDecodeError("Extra data", content, position)
         return _table(rows, block.location)
+
+    with _naming_the_line(block.location, block.line):
+        return _keeping_zeros_signed(content, parse)
 
 
 def parse_columns(block: TextBlock, schema: pa.Schema) -> pa.Table:
@@ -153,9 +172,12 @@ def read_document(location: Location) -> pa.Table:
         outermost[:] = members  # A dict would drop a row whose name is repeated.
         return dict(members)
 
-    with _naming_the_line(location, 1):
-        document = json.loads(content, object_pairs_hook=keep_members)
+    def parse(parse_int: Callable[[str], Any]) -> pa.Table:
+        document = json.loads(content, object_pairs_hook=keep_members, parse_int=parse_int)
         return _table(document if isinstance(document, list) else _rows_of_object(outermost, location), location)
+
+    with _naming_the_line(location, 1):
+        return _keeping_zeros_signed(content, parse)
 
 
 def is_document(location: Location, format: str) -> bool:
