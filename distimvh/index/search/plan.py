@@ -81,6 +81,7 @@ def plan_nearest(
     check_result_size(1, depth)
     are_stored = isinstance(request.queries, np.ndarray)
     recall = None if recall is None else recall_target(recall)
+    probes = None if probes is None else whole_number("probes", probes)
     parameters = SearchParameters(k, depth, are_stored, request.view, probes, recall, reranks=rerank is not None)
     if per is not None:
         from distimvh.index.rows.groups import make_grouping

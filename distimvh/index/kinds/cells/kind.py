@@ -24,7 +24,7 @@ from distimvh.kernels.groups import Pool
 from distimvh.kernels.hamming.topk import NO_HIT
 from distimvh.kernels.rerank import group_by_piece
 from distimvh.kernels.rows import hash_rows
-from distimvh.limits import max_magnitude, whole_number
+from distimvh.limits import max_magnitude
 from distimvh.runners import Runner
 from distimvh.sources.memory import ArraySource
 from distimvh.storage.snapshot import Snapshot
@@ -122,7 +122,7 @@ class CellsKind(PartitionedKind):
     ) -> TopSearcher:
         self._refuse_recall(parameters)
         n_cells, depth, probes = self.encoder().n_cells, parameters.depth + parameters.has_own_rows, parameters.probes
-        probes = max(_MIN_PROBES, n_cells // _CELLS_PER_PROBE) if probes is None else whole_number("probes", probes)
+        probes = max(_MIN_PROBES, n_cells // _CELLS_PER_PROBE) if probes is None else probes
         blocks = cell_blocks(parts, n_cells)
 
         def count() -> np.ndarray:

@@ -92,6 +92,10 @@ def test_recall_is_the_setting_and_probes_override_it(path):
     for wrong in (0, 1.5, "high"):
         with pytest.raises(InputError, match="recall"):
             index.search(Q, recall=wrong)
+    index.search(Q[:1], probes=1)
+    for wrong in (True, 1.0, np.array([1, 2])):  # Also just after a search whose searcher could be reused.
+        with pytest.raises(InputError, match="probes must be a whole number"):
+            index.search(Q[:1], probes=wrong)
 
 
 @pytest.mark.parametrize("n_bits", [20, 60])
