@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from distimvh.index.kinds import Kind, kind_of
 from distimvh.index.kinds.base import SearchParameters
 from distimvh.index.kinds.searcher import TopSearcher
-from distimvh.index.originals.finding import Originals
+from distimvh.index.originals.choosing import Originals
 from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart, shard_parts
 from distimvh.locations import Location, PathLike, locate

@@ -34,7 +34,7 @@ class Piece(NamedTuple):
     size: int = 1
     work_here: Callable[..., Any] | None = None
 
-    def within(self, outer: Callable[..., Any], *arguments: Any) -> "Piece":
+    def wrapped(self, outer: Callable[..., Any], *arguments: Any) -> "Piece":
         """Return a piece that wraps this piece's work, by calling `outer(work, *arguments)`."""
         here = self.work_here and partial(outer, self.work_here, *arguments)
         return Piece(partial(outer, self.work, *arguments), self.size, here)
@@ -64,7 +64,7 @@ def run_job(job: Job, output: PathLike | None, overwrite: bool) -> Any:
     if output is not None:
         results_writer(locate(output))  # Refuses an unknown extension before the work.
     with phase("search", sum(piece.size for piece in job.pieces), "queries") as advance:
-        results = map_pieces(job.handle, job.runner, [piece.within(_listed) for piece in job.pieces], advance)
+        results = map_pieces(job.handle, job.runner, [piece.wrapped(_listed) for piece in job.pieces], advance)
     reduced = job.reduce([result for own in results for result in own])
     if output is None:
         return reduced
@@ -91,7 +91,8 @@ def describe_filter(where: Any) -> Any:
 
 def _write_folder(job: Job, folder: PartsFolder) -> None:
     job.runner.check_reach([folder.marker], job.source)
-    pieces = [job.pieces[number].within(_write_part, folder.part(number)) for number in folder.missing(len(job.pieces))]
+    missing = folder.missing(len(job.pieces))
+    pieces = [job.pieces[number].wrapped(_write_part, folder.part(number)) for number in missing]
     with phase("search", sum(piece.size for piece in pieces), "queries") as advance, _unchanged(job.source):
         map_pieces(job.handle, job.runner, pieces, advance)
     folder.finish()

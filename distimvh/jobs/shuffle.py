@@ -26,7 +26,7 @@ def read_slice(file: Location, number: int) -> bytes:
 def run_stage(handle: Handle, runner: Runner, name: str, folder: Location, pieces: Sequence[Piece]) -> list[Location]:
     """Call each piece's `work` with a file to write, unless an earlier run wrote that file. Returns all the files."""
     files, done = [folder / str(number) for number in range(len(pieces))], set(folder.children())
-    pending = [piece.within(_write, file) for piece, file in zip(pieces, files, strict=True) if file.name not in done]
+    pending = [piece.wrapped(_write, file) for piece, file in zip(pieces, files, strict=True) if file.name not in done]
     with phase(name, len(pending), "parts") as advance:
         map_pieces(handle, runner, pending, advance)
     return files

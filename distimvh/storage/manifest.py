@@ -47,7 +47,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Part:
-    """The rows that one file or array gave."""
+    """A part of a `Batch`: the rows that one file or array gave."""
 
     n_rows: int
     content: str | None  # A checksum of the values, which does not depend on the format or the sharding.
@@ -75,7 +75,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class Batch:
-    """One build or add. It outlives compaction, and maps rows to the vectors that they came from."""
+    """The record of one build or add, which maps its rows to their source. A batch outlives compaction."""
 
     first_row: int
     n_rows: int

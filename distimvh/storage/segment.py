@@ -85,7 +85,7 @@ class Receipt:
     sidecar: dict[str, Any] | None = field(default=None, metadata={"key": "by_cell"})
 
     @property
-    def numbers(self) -> tuple[int, ...]:
+    def checksum_values(self) -> tuple[int, ...]:
         return tuple(int(checksum, 16) for checksum in self.checksums)
 
 

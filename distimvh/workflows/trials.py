@@ -39,6 +39,8 @@ _Scorer = Callable[[str, str, np.ndarray, Relevance], Scores]  # From the querie
 
 @dataclass(frozen=True)
 class Trial:
+    """One run of a comparison: a method with its code length, seed and parameters."""
+
     method: str
     bits: int | None
     seed: int
@@ -47,6 +49,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Experiment:
+    """The data and the protocol that all trials of a comparison share."""
+
     views: dict[str, Source]
     labels: Labels | None
     protocol: str
@@ -90,7 +94,7 @@ class Experiment:
         return Listed(split.queries[:, None] if neighbors is None else neighbors)
 
     def directions(self, views: Any) -> Iterator[tuple[str, str, str]]:
-        """Its name, the queries' view and the database's."""
+        """Yield each direction of search as (name, the queries' view, the database's view)."""
         for asked, stored in product(views, repeat=2):
             if asked != stored or not self.is_paired:
                 yield "" if asked == ONLY_VIEW else f"{asked}→{stored}", asked, stored

@@ -40,7 +40,7 @@ class ProbeSetting(NamedTuple):
 
 
 class SearchParameters(NamedTuple):
-    """The settings of a search for k hits out of `depth` candidates.
+    """The settings of a search for k hits out of `depth` candidates. `probes` is FAISS's `nprobe`.
 
     With `has_own_rows` the queries are stored rows, so each needs one more candidate to make up for its own row.
     """
@@ -227,7 +227,7 @@ class Kind(ABC):
     def nearest(
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters
     ) -> TopSearcher:
-        """Return a searcher for each query's `parameters.depth` best rows."""
+        """Return a searcher for each query's `parameters.depth` best rows. Every kind has this k-NN search."""
 
     @abstractmethod
     def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> Searcher:

@@ -19,7 +19,7 @@ class Route(NamedTuple):
     """How a batch is spread over a runner: by its queries, or by the parts of the index.
 
     With no `seats`, each task takes `queries_per_task` queries through the whole index. Otherwise the rounds are run
-    from the driver, and each seat scans its own share of the index.
+    from the driver, and each of `seats` workers scans its own share of the index.
     """
 
     queries_per_task: int
@@ -42,7 +42,7 @@ class CloseCallTest(ABC):
 
     @abstractmethod
     def close_calls(self, found: Candidates) -> np.ndarray:
-        """The numbers of the queries to re-rank."""
+        """Return the numbers of the close calls: the queries to re-rank."""
 
     @abstractmethod
     def rivals(self, found: Candidates) -> np.ndarray:

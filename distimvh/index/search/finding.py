@@ -10,9 +10,9 @@ from distimvh.runners import IN_THIS_THREAD, Runner
 
 
 def find(searcher: Searcher, refiners: Sequence[Refiner], queries: Queries, runner: Runner) -> Candidates:
-    """The refined candidates of prepared queries. Any queries that the searcher asks to retry go round again."""
+    """Return the refined candidates of prepared queries. Queries that the searcher asks to retry go round again."""
     route = searcher.route(queries, runner)
-    if route.seats:
+    if route.seats:  # Each worker scans its own share of the index, for all the queries.
         found = run_rounds(searcher.search(queries, route.seats), runner)
         in_tasks: Sequence[Refiner] = ()
     else:  # A task that scans the whole index can refine its own candidates, which then never travel.

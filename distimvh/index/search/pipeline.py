@@ -1,6 +1,8 @@
 """The one pipeline that every search runs through, with the stages that `plan.py` has chosen.
 
 batches → prepare → [ probe → scan (tasks) → merge ]* → refine → settle close calls → attach items → result
+
+The part in brackets and the refiners run in `finding.find`.
 """
 
 from collections.abc import Iterator

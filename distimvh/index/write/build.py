@@ -10,8 +10,8 @@ from distimvh.encoding.model import Model
 from distimvh.errors import ExistsError, InputError, SourceChangedError
 from distimvh.index.handle import Handle
 from distimvh.index.kinds import make_kind
+from distimvh.index.originals.choosing import Originals
 from distimvh.index.originals.content import read_content
-from distimvh.index.originals.finding import Originals
 from distimvh.index.write.calibration import Recalibration
 from distimvh.index.write.drift import make_baseline
 from distimvh.index.write.drift_scores import drift_scores_of

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from distimvh.digests import digest_bytes
 from distimvh.index.kinds import kind_of
+from distimvh.index.originals.choosing import Originals
 from distimvh.index.originals.distances import Exact
-from distimvh.index.originals.finding import Originals
 from distimvh.index.write.transaction import Transaction
 from distimvh.storage.commits import top_path
 from distimvh.storage.files import write_file

@@ -108,7 +108,7 @@ class NewRows:
                 )
         if self.items:
             self.items.check_unchanged()
-        checksums = [receipt.numbers for receipt in segment.receipts]
+        checksums = [receipt.checksum_values for receipt in segment.receipts]
         return EncodedRows(self, segment, add_up(self.source, self.stretches, checksums), self._digests_by_file())
 
     def _is_unchanged(self, file: Source, part: Part) -> bool:

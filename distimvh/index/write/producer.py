@@ -62,11 +62,11 @@ class Producer(ABC):
 
 
 class SegmentPlan(NamedTuple):
-    """A segment to write."""
+    """A segment to write: its producer, and a task for each shard."""
 
     producer: Producer
     shards: Sequence[ShardTask]
-    files: dict[str, str]  # The digests of its stored files that belong to no shard, by name.
+    files: dict[str, str]  # The digests of the stored files that belong to no shard, by name.
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def write_shard(
     if marker.is_local:
         marker.stat()  # A worker that has joined late, without our disk, must not write to its own.
     if (receipt := finished_receipt(folder, number)) and storage.can_resume(receipt):
-        if receipt.numbers != producer.checksums(*inputs):
+        if receipt.checksum_values != producer.checksums(*inputs):
             raise OtherContentError(f"the source of {folder} changed while it was being read; run the command again")
         return receipt, True
     produced = producer.produce(number, *inputs)

@@ -150,7 +150,7 @@ class Transaction:
 
 
 class Update(Transaction):
-    """A transaction on an open index, which no other writer may have rebuilt."""
+    """A transaction on an open index. It fails if another writer has rebuilt the index since it was opened."""
 
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
