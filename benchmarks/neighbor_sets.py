@@ -5,21 +5,27 @@ import numpy as np
 from benchmarks.common import folder_from, load, texmex
 from tests.public_data import load_set
 
-NAMES = ("sift", "glosses", "headwords", "mnist")
+NAMES = ("mnist", "glosses", "headwords", "sift", "gist")
+TEXMEX = {"sift": "DISTIMVH_SIFT", "gist": "DISTIMVH_GIST"}
 N_QUERIES = 4000
 
 
+def texmex_queries(name: str, part: str = "query") -> np.ndarray:
+    """The queries of a set in the TEXMEX layout, or their "groundtruth"."""
+    return load(texmex(part, TEXMEX[name]))[:N_QUERIES]
+
+
 def load_neighbor_set(name: str) -> tuple[np.ndarray, np.ndarray, str]:
-    """The rows, the queries and the metric."""
-    if name == "sift":
-        return load(texmex("base")), load(texmex("query"))[:N_QUERIES], "l2"
+    """The rows, the queries and the metric. The glosses and the headwords search the same rows."""
+    if name in TEXMEX:
+        return load(texmex("base", TEXMEX[name])), texmex_queries(name), "l2"
     if name == "mnist":
         images = load_set("mnist")[0]["X"].astype(np.float32)
         return images[:-N_QUERIES], images[-N_QUERIES:], "l2"
     glosses = np.load(folder_from("DISTIMVH_EMBEDDINGS") / "glosses.npy")
     if name == "glosses":
         return glosses[N_QUERIES:], glosses[:N_QUERIES], "cosine"
-    return glosses, np.load(folder_from("DISTIMVH_EMBEDDINGS") / "headwords.npy")[-N_QUERIES:], "cosine"
+    return glosses[N_QUERIES:], np.load(folder_from("DISTIMVH_EMBEDDINGS") / "headwords.npy")[-N_QUERIES:], "cosine"
 
 
 def true_rows(

@@ -63,10 +63,10 @@ def hard(name: str, folder: Path) -> Iterator[dict[str, Any]]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", help=f"any of {', '.join(NAMES)}")
+    parser.add_argument("sets", nargs="*", help=f"any of {', '.join(NAMES)}; by default all but gist")
     parser.add_argument("--only", choices=["whole", "hard"], help="the whole set, or the hard cases made from it")
     arguments = parser.parse_args()
-    for name in arguments.sets or NAMES:
+    for name in arguments.sets or [name for name in NAMES if name != "gist"]:
         if arguments.only != "hard":
             with tempfile.TemporaryDirectory() as folder:
                 show(f"Recall@10 on {name}", [{"what": what} | figures for what, figures in cases(name, Path(folder))])

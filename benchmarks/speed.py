@@ -1,4 +1,4 @@
-"""Every figure of docs/performance.md, in one run. Argument: a checkout of the release, for the first start."""
+"""Every figure of docs/performance.md, in one run. Argument: a checkout of the release."""
 
 import subprocess
 import sys
@@ -9,8 +9,8 @@ RUNS = (
     ["encode"],
     ["imvh", "encoding"],
     ["pipeline"],
-    ["neighbors"],
-    ["graph"],
+    ["neighbors", "--release", *sys.argv[1:], "--again", "release", "--plot", "docs/figures/neighbors.png"],
+    ["graph", "--again"],
     ["duplicates"],
     ["reading"],
 )
