@@ -20,8 +20,8 @@ LINEUPS = {
     "mnist": Lineup(("PCAR64,IVF256,PQ64x4fs", "PCAR64,IVF512,SQ8"), ((256, 64, 8),)),
     "glosses": _TEXT,
     "headwords": _TEXT,
-    "sift": Lineup(("IVF2048,PQ64x4fs",), ((2048, 128, 8),)),
-    "gist": Lineup(("PCAR128,IVF2048,SQ8",), ((2048, 128, 8),)),
+    "sift": Lineup(("IVF2048,PQ64x4fs", "IVF4096,PQ64x4fs"), ((2048, 128, 4),)),
+    "gist": Lineup(("PCAR128,IVF2048,SQ8", "PCAR64,IVF2048,SQ8"), ((2048, 128, 8),)),
 }
 
 

@@ -122,9 +122,13 @@ class Faiss(Side):
     def open(self) -> None:
         import faiss
 
-        self.first_stage, X = faiss.read_index(str(self.path)), self.rows()
+        self.first_stage, X = faiss.read_index(str(self.path)), mapped_rows(self.base)
+        flat = faiss.IndexFlatL2(X.shape[1])  # Filled in place, since `add` would need a second copy of the rows.
+        flat.codes.resize(X.nbytes)
+        flat.ntotal = len(X)
+        faiss.rev_swig_ptr(flat.get_xb(), X.size).reshape(X.shape)[:] = X
         self.lists = faiss.extract_index_ivf(self.first_stage)
-        self.index = faiss.IndexRefineFlat(self.first_stage, faiss.swig_ptr(X))
+        self.index = faiss.IndexRefine(self.first_stage, flat)
 
     def searcher(self, k: int, probes: int, rerank: int) -> Search:
         self.lists.nprobe, self.index.k_factor = probes, (rerank + 0.5) / k  # FAISS rounds the product down.
