@@ -10,7 +10,7 @@ from distimvh.kernels.ivf.best import make_best
 from distimvh.kernels.ivf.choose import ProbeLimits, Ranking, probe_within, rank_centroids
 from distimvh.kernels.ivf.products import PANEL, QUERIES, TILE
 from distimvh.kernels.ivf.scan import no_probes
-from distimvh.kernels.ivf.tiles import empty_tiles, scratch_for
+from distimvh.kernels.ivf.tiles import empty_tiles, new_rounded
 from distimvh.kernels.jit import aligned_zeros, frozen, round_up
 from distimvh.kernels.rows import LANES
 
@@ -22,9 +22,14 @@ def rounded(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Centroids:
-    """Each scores its squared distance from a row. With `bonuses`, it scores minus its product and minus its bonus."""
+    """The coarse quantiser. A centroid scores its squared distance from a row; with `bonuses`, −(product + bonus).
 
-    def __init__(self, values: np.ndarray, steps: np.ndarray, bonuses: np.ndarray | None = None) -> None:
+    With `after`, the centroids lie on the leading axes, and the rows are points whose leading values begin there.
+    """
+
+    def __init__(
+        self, values: np.ndarray, steps: np.ndarray, bonuses: np.ndarray | None = None, *, after: int = 0
+    ) -> None:
         (n, dim), width = values.shape, round_up(len(values), PANEL)
         tiles = empty_tiles(np.array([width]), dim)
         n_tiles, depth, _ = tiles.codes.shape
@@ -35,7 +40,7 @@ class Centroids:
         tiles.norms[:n], tiles.norms[n:], tiles.factors[:n] = squared if bonuses is None else -bonuses, np.inf, steps
         self._n, self._tiles, self._is_product = n, tiles, bonuses is not None
         self._origin = frozen(np.zeros((1, round_up(dim, LANES))), np.float32)
-        self._width, self._by_thread = width, threading.local()
+        self._width, self._after, self._by_thread = width, after, threading.local()
 
     def only(self, wanted: np.ndarray) -> "Centroids":
         """The same centroids with the same numbers, of which no row chooses one outside the mask `wanted`."""
@@ -55,10 +60,10 @@ class Centroids:
         return self._n
 
     def _ranking(self, rows: np.ndarray) -> Ranking:
-        assert rows.shape[1] == self._origin.shape[1]
+        assert rows.shape[1] == self._origin.shape[1] + (self._after and self._after + LANES)
         if not hasattr(self._by_thread, "ranking"):
-            scratch = scratch_for(rows.shape[1]), aligned_zeros((QUERIES, self._width), np.float32)
-            self._by_thread.ranking = Ranking(self._tiles, self._origin, self._is_product, *scratch)
+            scratch = new_rounded(self._origin.shape[1]), aligned_zeros((QUERIES, self._width), np.float32)
+            self._by_thread.ranking = Ranking(self._tiles, self._origin, self._is_product, self._after, *scratch)
         return self._by_thread.ranking
 
     def best_keys(self, rows: np.ndarray, k: int) -> np.ndarray:

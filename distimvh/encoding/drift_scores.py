@@ -113,9 +113,11 @@ class _ResidualScorer(DriftScorer):
         self.nbytes = 0
 
     def score(self, rows: np.ndarray) -> np.ndarray:
-        points, anchors = self._quantiser.points_and_anchors(*rotate(self._quantiser.frame, rows)[1:])
+        _, rotated, lengths = rotate(self._quantiser.frame, rows)
+        points, anchors = self._quantiser.points_and_anchors(rotated, lengths)
+        spreads = _squares(points if self._quantiser.is_product else rotated)
         losses, zeros = estimates_of(anchors.best_keys(points, 2) >> ROW_BITS), np.zeros(len(rows), np.float32)
-        return np.nan_to_num(np.column_stack([_squares(points), losses[:, 0], zeros, zeros, losses[:, 1]])).clip(0)
+        return np.nan_to_num(np.column_stack([spreads, losses[:, 0], zeros, zeros, losses[:, 1]])).clip(0)
 
 
 def make_scorer(encoder: Encoder | Quantiser) -> DriftScorer:

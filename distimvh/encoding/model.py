@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from distimvh.encoding.encoder import FEATURES, Encoder
+from distimvh.encoding.leading_quantiser import LeadingQuantiser
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.errors import DamagedError, InputError
 from distimvh.locations import PathLike, locate
@@ -30,7 +31,7 @@ ONLY_WITHIN_CELLS = (
     "the codes of nearest and imh-cells encode a row's residual from its centroid, and compare only within one cell"
 )
 HEADER = "distimvh_model"
-_KINDS: dict[str, Any] = dict.fromkeys(FEATURES, Encoder) | {"offsets": Quantiser}  # By a view's features.
+_KINDS: dict[str, Any] = dict.fromkeys(FEATURES, Encoder) | {"offsets": Quantiser, "leading": LeadingQuantiser}
 
 
 class Model:

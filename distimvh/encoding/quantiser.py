@@ -22,7 +22,7 @@ from distimvh.kernels.ivf.codes import (
 )
 from distimvh.kernels.ivf.rotate import Frame, make_frame, n_rounds, restored, rotate, row_lengths
 from distimvh.kernels.jit import aligned_zeros, frozen
-from distimvh.kernels.rerank import METRICS
+from distimvh.kernels.rerank import METRICS, Measurer
 from distimvh.kernels.rows import LANES
 from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, whole_number
 from distimvh.sources.base import Source
@@ -78,15 +78,18 @@ class Quantiser:
         dim = whole_number("the dimension", self.dim, 1, MAX_NEAREST_DIM)
         n_cells = whole_number("the number of anchors", self.n_cells, 1, MAX_ANCHORS)
         whole_number("n_bits", self.n_bits, 1, 8 * dim)
-        shapes = {"mean": (dim,), "signs": (n_rounds(dim), dim), "anchors": (n_cells, dim), "steps": (n_cells,)}
+        shapes = {"mean": (dim,), "signs": (self.n_rounds, dim), "anchors": (n_cells, dim), "steps": (n_cells,)}
         if self.is_product:
             shapes |= {"guides": (n_cells - 1, _guide_width(dim)), "guide_steps": (n_cells - 1,), "radii": (n_cells,)}
+        self._check_shapes(**shapes)
+        if self.metric not in METRICS or not 0 < self.scale < 2.0**127:
+            raise InputError("the model's metric or scale is impossible")
+
+    def _check_shapes(self, **shapes: tuple[int, ...]) -> None:
         for name, shape in shapes.items():
             array = getattr(self, name)
             if array is None or array.shape != shape or not array.size or not np.isfinite(array).all():
                 raise InputError(f"the model's {name} is not an array of {shape} finite values")
-        if self.metric not in METRICS or not 0 < self.scale < 2.0**127:
-            raise InputError("the model's metric or scale is impossible")
 
     def __getstate__(self) -> dict[str, object]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -98,6 +101,19 @@ class Quantiser:
     @property
     def n_cells(self) -> int:
         return len(self.anchors)
+
+    @property
+    def n_rounds(self) -> int:
+        """Of the rotation."""
+        return n_rounds(self.dim)
+
+    def usual_tail_weight(self) -> float:
+        """The tail weight of a search that may lose a few neighbours to its first stage, if it has two."""
+        return 0.0
+
+    @property
+    def record_bytes(self) -> int:
+        return CODE_AT + -(-self.n_bits // 8)
 
     @property
     def unit(self) -> bool:
@@ -139,8 +155,29 @@ class Quantiser:
         return self.frame._replace(unit=True, scale=np.float32(1)) if self.is_product else self.frame
 
     def rotate_queries(self, queries: np.ndarray) -> tuple[int, np.ndarray]:
-        """The first unusable query or -1, and the queries in the frame."""
+        """The first unusable query or -1, and the queries' points."""
         return rotate(self._query_frame, queries)[:2]
+
+    def points(self, rotated: np.ndarray) -> np.ndarray:
+        """Rotated rows in the form that the kernels take."""
+        return rotated
+
+    def rotated(self, points: np.ndarray) -> np.ndarray:
+        """The rotated rows of these points."""
+        return points
+
+    def centroid_scores(self, points: np.ndarray, lists: np.ndarray) -> np.ndarray:
+        """Each point's scores of a line of lists, as `ranking` gives them but for its rounding and any bonus."""
+        return self._scores(points, self.centres, lists)
+
+    def _scores(self, rows: np.ndarray, centroids: np.ndarray, lists: np.ndarray) -> np.ndarray:
+        scores, pairs = np.empty(lists.shape), np.column_stack([*np.indices(lists.shape).reshape(2, -1), lists.ravel()])
+        Measurer(np.ascontiguousarray(rows), "ip" if self.is_product else "l2", scores).measure(centroids, 0, pairs)
+        return scores if self.is_product else np.square(scores)
+
+    def squared_residuals(self, points: np.ndarray, lists: np.ndarray) -> np.ndarray:
+        """Each point's squared distance from the centroid of one list."""
+        return np.square(row_lengths(self.rotated(points) - self.centres[lists]))
 
     def distances(self, estimates: np.ndarray, queries: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """In the metric and the rows' own units, from the scan's estimates: `counts[i]` of them for query i."""
@@ -162,12 +199,9 @@ class Quantiser:
 
     def points_and_anchors(self, rotated: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Centroids]:
         """A row belongs with the one of these centroids that is nearest to its point."""
-        return (guide_rows(rotated, lengths * self.scale), self._guides) if self.is_product else (rotated, self.ranking)
-
-    def cells_of(self, rotated: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        points, anchors = self.points_and_anchors(rotated, lengths)
-        cells = anchors.nearest(points)
-        return np.where(lengths * self.scale > self.longest, self.n_cells - 1, cells) if self.is_product else cells
+        if self.is_product:
+            return guide_rows(rotated, lengths * self.scale), self._guides
+        return self.points(rotated), self.ranking
 
     def records(
         self, source: Source, start: int, stop: int, hashes: np.ndarray = NO_HASHES
@@ -175,8 +209,8 @@ class Quantiser:
         """The lists of a range of rows, and their records without their numbers. Fills any `hashes`."""
         self.check_dim(source)
         cells = np.empty(stop - start, np.uint16)
-        records = np.empty((stop - start, CODE_AT + -(-self.n_bits // 8)), np.uint8)
-        size = max(256, _CHUNK_BYTES // (4 * self.dim))
+        records = np.empty((stop - start, self.record_bytes), np.uint8)
+        size = 24 * max(10, _CHUNK_BYTES // (4 * self.dim) // 24)
         for first, block in source.blocks(start, stop):
             for low in range(0, len(block), size):
                 chunk, at = block[low : low + size], first + low - start
@@ -184,11 +218,25 @@ class Quantiser:
                 bad, rotated, lengths = rotate(self.frame, chunk, hashes[span])
                 if bad >= 0:
                     raise source.bad_row(first + low + bad, chunk[bad])
-                cells[span] = self.cells_of(rotated, lengths)
-                encode_residuals(self.grid, rotated, self.centres, cells[span], records[span])
+                points, centroids = self.points_and_anchors(rotated, lengths)
+                cells[span] = centroids.nearest(points)
+                if self.is_product:
+                    cells[span][lengths * self.scale > self.longest] = self.n_cells - 1
+                self._encode(rotated, points, cells[span], records[span])
                 if self.unit:  # A zero row is as far from any direction as a perpendicular one.
                     field(records[span], NORM_AT)[lengths == 0] += np.float32(self.scale**2)
         return cells, records
+
+    def _encode(self, rotated: np.ndarray, points: np.ndarray, lists: np.ndarray, records: np.ndarray) -> None:
+        encode_residuals(self.grid, rotated, self.centres, lists, records)
+
+    def _values(self, records: np.ndarray) -> np.ndarray:
+        """The rounded residuals in these records, as padded float32."""
+        return decode_values(self.grid, records)
+
+    def codes_in(self, records: np.ndarray) -> np.ndarray:
+        """A copy of the records' codes."""
+        return records[:, CODE_AT : CODE_AT + -(-self.n_bits // 8)].copy()
 
     def decode(self, cells: np.ndarray, records: np.ndarray) -> np.ndarray:
         """About the rows that have these records; for cosine, their directions."""
@@ -197,13 +245,13 @@ class Quantiser:
         return np.concatenate([self._decode_block(cells[span], records[span]) for span in spans])
 
     def _decode_block(self, cells: np.ndarray, records: np.ndarray) -> np.ndarray:
-        values, factors = decode_values(self.grid, records), field(records, FACTOR_AT).astype(np.float64)
+        values, factors = self._values(records), field(records, FACTOR_AT).astype(np.float64)
         squared = np.square(values, dtype=np.float64).sum(axis=1)  # Whole numbers, so their order cannot matter.
         lengths = np.minimum(factors, np.sqrt(field(records, NORM_AT) / np.maximum(squared, 1)))
         return restored(self.frame, self.centres[cells] + values * lengths.astype(np.float32)[:, None])
 
     def encode(self, source: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
-        return self.records(source, start, len(source) if stop is None else stop)[1][:, CODE_AT:].copy()
+        return self.codes_in(self.records(source, start, len(source) if stop is None else stop)[1])
 
     def embed(self, source: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
         raise InputError("a model of `nearest` has no real value behind each bit; use encode, or another method")

@@ -17,6 +17,8 @@ from distimvh.progress import compiling
 AVX512 = "+avx512f" in TARGET[2]
 AVX2 = "+avx2" in TARGET[2]
 VNNI = "+avx512vnni" in TARGET[2]
+AVX_VNNI = "+avxvnni" in TARGET[2].split(",")
+ARM_DOT = "+dotprod" in TARGET[2]
 VECTOR_POPCOUNT = "+avx512vpopcntdq" in TARGET[2]
 
 KERNELS: dict[Any, KernelFiles] = {}  # Those of the modules that have been imported.

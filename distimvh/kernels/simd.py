@@ -137,14 +137,15 @@ def splat(typer: Any, value: Any, lanes: Any) -> Any:
 
 @intrinsic
 def convert(typer: Any, vector: Any, dtype: Any) -> Any:
-    """Each lane as another type: an integer as a float, a float as a wider one, or unsigned as unsigned."""
+    """Each lane as another type: an integer as a float or as another integer, or a float as a wider one."""
     wide = Vector(dtype.dtype, vector.lanes)
     if _is_float(vector):
         name = "fpext"
     elif _is_float(wide):
         name = "sitofp" if vector.dtype.signed else "uitofp"
     else:
-        name = "zext" if wide.dtype.bitwidth > vector.dtype.bitwidth else "trunc"
+        widening = "sext" if vector.dtype.signed and wide.dtype.signed else "zext"
+        name = widening if wide.dtype.bitwidth > vector.dtype.bitwidth else "trunc"
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return args[0] if wide == vector else getattr(builder, name)(args[0], context.get_value_type(wide))

@@ -54,8 +54,8 @@ def _train(handle: Handle, given: dict[str, Any]) -> Model:
         raise InputError(f"{handle.root} has no rows to train on; add some, or pass --model (model=)")
     method, labels, sample = params.pop("method", old.method), params.pop("labels", None), params.pop("sample", None)
     kept = dict(old.params) if method == old.method else {}
-    kept.pop("n_bits", None)
-    old_bits = old.n_bits if kind_of_method(method).has_long_codes == handle.kind.has_long_codes else None
+    is_alike = kind_of_method(method).has_long_codes == handle.kind.has_long_codes
+    old_bits = kept.pop("n_bits", old.n_bits if is_alike else None)  # None, if the method chose them.
     old_seed = kept.pop("random_state", None)
     n_bits, seed = params.pop("n_bits", old_bits), params.pop("seed", old_seed if type(old_seed) is int else 0)
     source = _LiveRows(handle)

@@ -5,15 +5,17 @@ from typing import Any, Self
 import numpy as np
 
 from distimvh.encoding.centroids import rounded
+from distimvh.encoding.leading_quantiser import N_ROUNDS, LeadingQuantiser
 from distimvh.encoding.model import ONLY_VIEW, ONLY_WITHIN_CELLS, Model
 from distimvh.encoding.quantiser import Quantiser, guide_rows
 from distimvh.errors import InputError
 from distimvh.hashers.base import SingleViewHasher
+from distimvh.hashers.nearest.axes import LeadingAxes, choose_axes, could_lead
 from distimvh.hashers.nearest.kmeans import assign, cell_means, kmeans, spatial_order
 from distimvh.kernels.ivf.rotate import Frame, make_frame, n_rounds, rotate
 from distimvh.kernels.jit import aligned_zeros
 from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, MAX_READ_MAGNITUDE, whole_number
-from distimvh.runners import ThreadRunner
+from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source
 from distimvh.sources.memory import ArraySource
 from distimvh.sources.tables.labels import Labels
@@ -46,6 +48,7 @@ class Nearest(SingleViewHasher):
     _method = "nearest"
     _metrics_of_its_own = ("cosine", "ip")
     _corpus_rows = 0
+    _n_axes: int | None = None  # In place of the number that the data suggests.
 
     def __init__(self, n_bits: Any = None, *, n_anchors: int | None = None, random_state: Any = None) -> None:
         super().__init__(n_bits, random_state=random_state)
@@ -99,12 +102,22 @@ class Nearest(SingleViewHasher):
         dim, runner = X.shape[1], ThreadRunner(self._n_threads)
         scale, mean = _locate(X[rng.permutation(len(X))[:_LOCATING_ROWS]], self._metric)
         signs = rng.choice(np.array([-1, 1], np.int8), (n_rounds(dim), dim))
-        rows, lengths = _rotated(make_frame(self._metric == "cosine", scale, mean, signs), X, rng.permutation(len(X)))
-        if len(usual := _usual(rows)) < len(rows):
-            rows, lengths = rows[usual], lengths[usual]
-        m = min(self._anchors_for(self._corpus_rows or len(X)), len(rows))
+        order, n_corpus = rng.permutation(len(X)), self._corpus_rows or len(X)
+        may_lead = self._metric != "ip" and self.n_bits is None  # Bits that were asked for are a limit on the size.
+        leading = None
+        if may_lead and could_lead(dim, n_corpus, len(X), self._n_axes):
+            frame = make_frame(self._metric == "cosine", scale, mean, signs[:N_ROUNDS])
+            rows, lengths = _usual_rotated(frame, X, order)
+            leading = choose_axes(rows[:, :dim], n_corpus, rng, self._n_axes)
+        if leading:
+            signs = signs[:N_ROUNDS]
+        else:
+            rows, lengths = _usual_rotated(make_frame(self._metric == "cosine", scale, mean, signs), X, order)
+        m = min(self._anchors_for(n_corpus), len(rows))
         m = m if self.n_anchors else max(1, min(m, len(rows) // 4))
         settings = self._metric, self._default_bits(dim), scale, mean, signs
+        if leading:
+            return _leading_quantiser(settings, rows, leading, m, rng, runner)
         if self._metric != "ip":
             centres = kmeans(rows, m, rng, runner)
             return Quantiser(*settings, *rounded(centres[spatial_order(centres), :dim]))
@@ -114,6 +127,29 @@ class Nearest(SingleViewHasher):
         guides = guides[spatial_order(guides)]
         centres, radii = _cells_of_guides(rows, assign(directions, guides, runner), m)
         return Quantiser(*settings, *rounded(centres[:, :dim]), *rounded(guides), radii, longest)
+
+
+def _leading_quantiser(
+    settings: tuple[Any, ...], rows: np.ndarray, leading: LeadingAxes, m: int, rng: np.random.Generator, runner: Runner
+) -> LeadingQuantiser:
+    """Cluster the rows on their leading axes. A list's whole centroid takes its other values from its rows' mean."""
+    axes = leading.axes.astype(np.float32)
+    projected = aligned_zeros((len(rows), axes.shape[1]), np.float32)
+    np.matmul(rows[:, : len(axes)], axes, out=projected)
+    centroids = kmeans(projected, m, rng, runner)
+    centroids = centroids[spatial_order(centroids)]
+    means, counts = cell_means(rows, assign(projected, centroids, runner), m)
+    means = means[:, : len(axes)] * (counts > 1)[:, None]
+    whole = means + (centroids - means @ axes) @ axes.T
+    values, steps = rounded(centroids)
+    return LeadingQuantiser(
+        *settings,
+        *rounded(whole),
+        axes=axes,
+        leading_anchors=values,
+        leading_steps=steps,
+        tail_weight=leading.tail_weight,
+    )
 
 
 def _locate(X: np.ndarray, metric: str) -> tuple[float, np.ndarray]:
@@ -131,12 +167,14 @@ def _locate(X: np.ndarray, metric: str) -> tuple[float, np.ndarray]:
     return float(scale), centre * scale
 
 
-def _rotated(frame: Frame, X: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows in this order and in the frame, and their scaled lengths."""
+def _usual_rotated(frame: Frame, X: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that are no outliers, in this order and in the frame; and their scaled lengths."""
     rows, lengths = aligned_zeros((len(X), frame.mean.size), np.float32), np.empty(len(X))
     for start in range(0, len(X), _ROTATED_AT_ONCE):
         span = slice(start, start + _ROTATED_AT_ONCE)
         _, rows[span], lengths[span] = rotate(frame, X[order[span]])
+    if len(usual := _usual(rows)) < len(rows):
+        rows, lengths = rows[usual], lengths[usual]
     return rows, lengths * float(frame.scale)
 
 

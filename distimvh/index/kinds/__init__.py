@@ -13,7 +13,7 @@ from distimvh.storage.snapshot import Snapshot
 __all__ = ["Kind", "kind_of", "kind_of_method", "make_kind", "storage_of"]
 
 # Any other model, and codes that were made elsewhere, give a Hamming index.
-_BY_FEATURES: dict[str, type[Kind]] = {"cells": CellsKind, "offsets": IvfKind}
+_BY_FEATURES: dict[str, type[Kind]] = {"cells": CellsKind, "offsets": IvfKind, "leading": IvfKind}
 _BY_METHOD: dict[str, type[Kind]] = {"imh-cells": CellsKind, "nearest": IvfKind}
 
 

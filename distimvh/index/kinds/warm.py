@@ -5,6 +5,7 @@ since its wrapper settles the type and layout of every argument.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from distimvh.kernels.hamming import histogram, radius, self_join
 from distimvh.kernels.hamming import scan as hamming_scan
 from distimvh.kernels.hamming.tiles import query_words
 from distimvh.kernels.hamming.topk import scan_input
-from distimvh.kernels.ivf import best, choose, codes, rotate, scan, tiles
+from distimvh.kernels.ivf import best, choose, codes, leading, rotate, scan, tiles, two_stages
 from distimvh.kernels.jit import KERNELS, frozen, unsaved_kernels
 from distimvh.progress import phase
 from distimvh.sources.memory import ArraySource
@@ -44,7 +45,7 @@ class Warmed:
 
 def warm() -> Warmed:
     """Compile and save all the kernels that this CPU uses."""
-    families = _encoders, _hamming_scans, _hamming_lookups, _cells, _nearest, _groups, _measures
+    families = _encoders, _hamming_scans, _hamming_lookups, _cells, _nearest, _two_stages, _groups, _measures
     with phase("warm", len(families), "families of kernels") as advance:
         for family in families:
             family()
@@ -122,12 +123,35 @@ def _nearest() -> None:
     scan.renumber(probes, _NUMBERS, scan.no_probes(_N, _N))
 
     batch, found = scan.ScanInput(rotated, rotated, False, scan.NONE_EXCLUDED), best.make_best(_N, 1)
-    by_group = best.BestGroups(_pool(), _one_group(len(placed.rows)), found.bounds)
-    tally = best.Tally(_NUMBERS.copy(), found.bounds)
-    for state in (found, by_group, tally, best.Earliest(1, found.keys, found.bounds, _NUMBERS.copy())):
+    for state in _scan_states(len(placed.rows)):
         scan.scan(placed, 0, batch, probes, tiles.scratch_for(_DIM), state)
     best.offer_all(found, _NUMBERS, frozen(keys, np.int64))
     best.estimates_of(_NUMBERS)
+
+
+def _two_stages() -> None:
+    """Each row is a centroid, and the only row of its list. Every axis leads."""
+    rotated, counts, points = frozen(_VECTORS, np.float32), np.ones(_N, np.int64), leading.empty_points(_N, _DIM, _DIM)
+    leading.fill_points(leading.axes_panels(np.eye(_DIM)), rotated, points)
+    values, steps = frozen(np.zeros((_N, 2 * _DIM)), np.int8), frozen(counts, np.float32)
+    book = leading.Codebook(_DIM, rotated, values, steps, rotated)
+    records = np.zeros((_N, codes.CODE_AT + 2 * _DIM + leading.ENTRY_FLOATS), np.uint8)
+    leading.encode_points(book, rotated, points, _NUMBERS, records)
+    placed = tiles.empty_tiles(counts, _DIM)
+    stage = leading.empty_stage(placed, _DIM)
+    leading.place_entries(book, records, _NUMBERS, counts, placed, stage, first_list=0, first_row=0)
+    probes = frozen(np.ones((1, _N)), np.uint64)
+    search = two_stages.Search(frozen(points, np.float32), probes, scan.NONE_EXCLUDED, np.float32(0), 1)
+    for state in _scan_states(len(placed.rows)):
+        two_stages.scan_in_two_stages(placed, stage, 0, book, search, two_stages.room_for(_DIM), state)
+
+
+def _scan_states(n_slots: int) -> list[Any]:
+    """One of each thing that keeps a scan's hits."""
+    found = best.make_best(_N, 1)
+    by_group = best.BestGroups(_pool(), _one_group(n_slots), found.bounds)
+    earliest = best.Earliest(1, found.keys, found.bounds, _NUMBERS.copy())
+    return [found, by_group, best.Tally(_NUMBERS.copy(), found.bounds), earliest]
 
 
 def _groups() -> None:

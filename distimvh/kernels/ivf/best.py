@@ -14,15 +14,21 @@ _SCORE_BITS = 63 - ROW_BITS
 _DROPPED_BITS = 32 - _SCORE_BITS
 _SORTED_UP_TO = 256  # More hits than this are kept as a heap.
 _KEYS = 8  # In a vector.
+_NO_MARGINS = np.empty(0, np.float32)
 UNBOUNDED = np.finfo(np.float32).max
 
 
 class Best(NamedTuple):
-    """A query's keys follow a smallest one at `keys[query, 0]`. No estimate above its bound can be among them."""
+    """A query's keys follow a smallest one at `keys[query, 0]`. No estimate above its bound can be among them.
+
+    If there are `margins`, a query has no use for a hit that lies more than its margin beyond hit number `rank`.
+    """
 
     k: int
     keys: np.ndarray
     bounds: np.ndarray
+    rank: int
+    margins: np.ndarray
 
     def sorted_keys(self) -> np.ndarray:
         """(queries, k), ending in NO_HIT where there are fewer."""
@@ -66,7 +72,7 @@ class Earliest(NamedTuple):
 def make_best(n_queries: int, k: int) -> Best:
     keys = np.full((n_queries, 1 + -(-k // _KEYS) * _KEYS), NO_HIT)
     keys[:, 0] = -1
-    return Best(k, keys, np.full(n_queries, UNBOUNDED))
+    return Best(k, keys, np.full(n_queries, UNBOUNDED), k, _NO_MARGINS)
 
 
 def estimates_of(scores: np.ndarray, *, upper: bool = False) -> np.ndarray:
@@ -130,7 +136,14 @@ def _tighten(bounds: np.ndarray, query: int, worst: int) -> None:
 def _offer_row(best: Best, query: int, key: int, slot: int) -> None:
     at = query * best.keys.shape[1] + 1
     if best.k <= _SORTED_UP_TO:
-        _tighten(best.bounds, query, _insert_sorted(best.keys, at, best.k, key))
+        worst, kth = _insert_sorted(best.keys, at, best.k, key), simd.load_as(best.keys, at + best.rank - 1, np.int64)
+        bound = best.bounds[query]
+        if best.margins.size and kth != NO_HIT:
+            _tighten(best.bounds, query, kth)
+            bound = min(bound, best.bounds[query] + best.margins[query])
+        best.bounds[query] = bound
+        _tighten(best.bounds, query, worst)
+        best.bounds[query] = min(bound, best.bounds[query])
     else:
         _tighten(best.bounds, query, _insert_in_heap(best.keys, at, best.k, key))
 

@@ -8,17 +8,21 @@ from distimvh.kernels import simd
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_MASK
 from distimvh.kernels.ivf.best import UNBOUNDED, Best, key_of, make_best, offer
 from distimvh.kernels.ivf.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
-from distimvh.kernels.ivf.tiles import GROUP, Rounded, Tiles, estimate, round_query
+from distimvh.kernels.ivf.tiles import GROUP, Rounded, Tiles, estimate, kth_of_lanes, round_query
 from distimvh.kernels.jit import frozen, kernel, step
 from distimvh.kernels.rows import FRONT
 
 
 class Ranking(NamedTuple):
-    """Anchors padded to whole panels with infinite norms; a zero centre; and room for a line of scores per query."""
+    """Centroids padded to whole panels with infinite norms; a zero centroid; and room for a line of scores a query.
+
+    If `after` is not 0, the queries are points whose leading values begin there, and their tails count too.
+    """
 
     tiles: Tiles
     origin: np.ndarray
     is_product: bool
+    after: int
     rounded: Rounded
     scores: np.ndarray
 
@@ -44,9 +48,13 @@ _NO_LIMITS, _NO_PROBES = ProbeLimits(*[frozen([], np.float32)] * 4), np.empty((0
 def _score(ranking: Ranking, queries: np.ndarray, first: int, n: int) -> None:
     tiles, rounded, width = ranking.tiles, ranking.rounded, ranking.scores.shape[1]
     for line in range(n):
-        round_query(queries, first + line, ranking.origin, FRONT, ranking.is_product, rounded, line)
+        at = (first + line) * queries.shape[1] + ranking.after
+        round_query(queries, at, ranking.origin, FRONT, ranking.is_product, rounded, line)
+        if ranking.after:
+            tail = simd.load_as(queries, at + ranking.origin.shape[1], np.float32)
+            rounded.bases[line] = simd.fma(tail, tail, rounded.bases[line])
     for tile in range(0, width // TILE, PANEL_TILES):
-        multiply(tiles.codes, tile, tile, PANEL_TILES, rounded.values, rounded.starts, 0, n, rounded.sums)
+        multiply(tiles.codes, tile, tile, PANEL_TILES, rounded.values, rounded.starts, 0, n, rounded.sums, False)
         for line in range(n):
             simd.store(ranking.scores, line * width + tile * TILE, estimate(tiles, tile, rounded, line, line))
 
@@ -59,12 +67,7 @@ def _bound(ranking: Ranking, at: int, k: int) -> Any:
         least = simd.minimum(least, simd.load(ranking.scores, i, PANEL))
     if k == 1:
         return -simd.largest(least * -1.0)
-    simd.store(ranking.rounded.estimates, 0, least)
-    bound = UNBOUNDED
-    for lane in range(PANEL):
-        value = ranking.rounded.estimates[lane]
-        bound = min(bound, value if simd.popcount(simd.lanes_at_most(least, value)) >= k else UNBOUNDED)
-    return bound
+    return kth_of_lanes(least, k, ranking.rounded.estimates)
 
 
 @step

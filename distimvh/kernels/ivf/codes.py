@@ -116,7 +116,8 @@ def _scratch(grid: Grid) -> _Scratch:
 
 
 @step
-def _copy(source: np.ndarray, start: int, target: np.ndarray, at: int, n: int) -> None:
+def copy_bytes(source: np.ndarray, start: int, target: np.ndarray, at: int, n: int) -> None:
+    """Copy n bytes from position `start` of one array to position `at` of another."""
     whole = n - n % 16
     for i in range(0, whole, 16):
         simd.store(target, at + i, simd.load(source, start + i, 16))
@@ -137,7 +138,7 @@ def _encode(
         _pack(grid, scratch.values, scratch.words)
         simd.store(records, row * size + NORM_AT, norm)
         simd.store(records, row * size + FACTOR_AT, factor)
-        _copy(scratch.code, 0, records, row * size + CODE_AT, size - CODE_AT)
+        copy_bytes(scratch.code, 0, records, row * size + CODE_AT, size - CODE_AT)
 
 
 def encode_residuals(
@@ -157,9 +158,9 @@ def field(records: np.ndarray, at: int) -> np.ndarray:
 def _decode(grid: Grid, records: np.ndarray, scratch: _Scratch, out: np.ndarray) -> None:
     size = records.shape[1]
     for row in range(len(records)):
-        _copy(records, row * size + CODE_AT, scratch.code, 0, size - CODE_AT)
+        copy_bytes(records, row * size + CODE_AT, scratch.code, 0, size - CODE_AT)
         _unpack(grid, scratch.words, scratch.values)
-        _copy(scratch.values, 0, out, row * out.shape[1], out.shape[1])
+        copy_bytes(scratch.values, 0, out, row * out.shape[1], out.shape[1])
 
 
 def decode_values(grid: Grid, records: np.ndarray) -> np.ndarray:
@@ -189,7 +190,7 @@ def _place(
             tiles.rows[slot] = first_row + (simd.load_as(records, at, np.int64) & (1 << 8 * NORM_AT) - 1)
             tiles.norms[slot] = norm_weight * simd.load_as(records, at + NORM_AT, np.float32)
             tiles.factors[slot] = simd.load_as(records, at + FACTOR_AT, np.float32)
-            _copy(records, at + CODE_AT, scratch.code, 0, size - CODE_AT)
+            copy_bytes(records, at + CODE_AT, scratch.code, 0, size - CODE_AT)
             _unpack(grid, scratch.words, scratch.values)
             to = (slot >> 4) * depth * TILE + (slot & 15)
             for i in range(depth):

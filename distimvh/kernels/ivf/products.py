@@ -2,23 +2,32 @@
 
 Rows lie in tiles of 16, laid out [tile, four values, row], as unsigned bytes. Queries are int8, and no pair of
 their values adds up to more than 128 in size. So AVX2's 16-bit step cannot overflow, and every CPU gives the same sums.
+
+A product is narrow if its row and its query are both so short that it fits in 16 bits. AVX2 then sums in 16 bits
+throughout, and lets the partial sums wrap round, which takes half as long.
 """
 
 from itertools import product
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from distimvh.kernels.jit import AVX2, VNNI
+from distimvh.kernels.jit import ARM_DOT, AVX2, AVX_VNNI, VNNI, step
 
 TILE = 16
 PANEL_TILES = 4
 PANEL = PANEL_TILES * TILE
 QUERIES = 6 if VNNI else 5  # As many as leave the loop enough registers.
+WORDS = 32  # The values of one step of `add_word_products`.
+ROW_OFFSET = (
+    128 * ARM_DOT
+)  # What the multiplier itself takes off each row's byte. The sums' starts take the rest of 128.
 
+_WRAPS = AVX2 and not (VNNI or AVX_VNNI)  # Whether narrow products have a loop of their own.
 _LANES = 16 if VNNI else 8
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
 _SUMS, _BYTES, _PAIRS = ir.VectorType(_I32, _LANES), ir.VectorType(_I8, 4 * _LANES), ir.VectorType(_I16, 2 * _LANES)
@@ -38,15 +47,45 @@ def _spread(builder: Any, value: Any) -> Any:
     return _lanes(builder, builder.insert_element(ir.Constant(_SUMS, ir.Undefined), value, _I32(0)), [0] * _LANES)
 
 
+def _joined(builder: Any, parts: list[Any]) -> Any:
+    """One vector of the lanes of one, two or four."""
+    while len(parts) > 1:
+        lanes = ir.Constant(ir.VectorType(_I32, 2 * parts[0].type.count), list(range(2 * parts[0].type.count)))
+        parts = [builder.shuffle_vector(low, high, lanes) for low, high in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def _pair_products(builder: Any, rows: Any, query: Any) -> Any:
+    """With AVX2: the 16-bit sum of each two products."""
+    return _call(builder, "x86.avx2.pmadd.ub.sw", _PAIRS, builder.bitcast(rows, _BYTES), builder.bitcast(query, _BYTES))
+
+
+def _add_pairs(builder: Any, sums: Any, pairs: Any) -> Any:
+    """With AVX2: to each lane add its two 16-bit halves of `pairs`."""
+    ones = ir.Constant(_PAIRS, [1] * _PAIRS.count)
+    return builder.add(sums, _call(builder, "x86.avx2.pmadd.wd", _SUMS, pairs, ones))
+
+
+def _add_signed_products(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
+    """With Arm's dot product, which multiplies signed bytes: each row's byte is first made u − 128."""
+    rows = builder.xor(rows, ir.Constant(_SUMS, [0x80808080 - (1 << 32)] * _LANES))
+    four, sixteen, parts = ir.VectorType(_I32, 4), ir.VectorType(_I8, 16), []
+    for first in range(0, _LANES, 4):
+        total, *factors = (_lanes(builder, vector, range(first, first + 4)) for vector in (sums, rows, query))
+        factors = [builder.bitcast(factor, sixteen) for factor in factors]
+        parts.append(_call(builder, "aarch64.neon.sdot.v4i32.v16i8", four, total, *factors))
+    return _joined(builder, parts)
+
+
 def _add_products(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
-    """To each lane add the four products of its row's bytes and the query's."""
-    if VNNI:
-        return _call(builder, "x86.avx512.vpdpbusd.512", _SUMS, sums, rows, query)
-    rows, query = builder.bitcast(rows, _BYTES), builder.bitcast(query, _BYTES)
+    """To each lane add the four products of its row's bytes, less `ROW_OFFSET`, and the query's."""
+    if VNNI or AVX_VNNI:
+        return _call(builder, f"x86.avx512.vpdpbusd.{32 * _LANES}", _SUMS, sums, rows, query)
     if AVX2:
-        pairs = _call(builder, "x86.avx2.pmadd.ub.sw", _PAIRS, rows, query)
-        ones = ir.Constant(_PAIRS, [1] * _PAIRS.count)
-        return builder.add(sums, _call(builder, "x86.avx2.pmadd.wd", _SUMS, pairs, ones))
+        return _add_pairs(builder, sums, _pair_products(builder, rows, query))
+    if ARM_DOT:
+        return _add_signed_products(builder, sums, rows, query)
+    rows, query = builder.bitcast(rows, _BYTES), builder.bitcast(query, _BYTES)
     wide = ir.VectorType(_I32, _BYTES.count)
     products = builder.mul(builder.zext(rows, wide), builder.sext(query, wide))
     for first in range(4):
@@ -57,8 +96,8 @@ def _add_products(builder: Any, sums: Any, rows: Any, query: Any) -> Any:
 class _Emitter:
     """Writes the loops. Pointers are to int32, and `depth` counts fours of values."""
 
-    def __init__(self, builder: Any, *values: Any) -> None:
-        self.builder = builder
+    def __init__(self, builder: Any, is_narrow: bool, *values: Any) -> None:
+        self.builder, self.is_narrow, self.wraps = builder, is_narrow, is_narrow and _WRAPS
         self.rows, self.depth, self.queries, self.stride, self.starts, self.upcoming, self.out = values
 
     def _at(self, pointer: Any, count: Any, size: int, offset: Any = 0) -> Any:
@@ -73,21 +112,43 @@ class _Emitter:
         """One pass over the depth, for a register of rows from each of `first_rows`."""
         builder, sums = self.builder, {}
         for row, query in product(first_rows, range(n_queries)):
-            start = _spread(builder, builder.load(builder.gep(self.starts, [_I64(query)])))
+            start = ir.Constant(_PAIRS, None) if self.wraps else self._start(query)
             sums[row, query] = cgutils.alloca_once_value(builder, start)
         origins = {row: self._at(self.rows, self.depth, row // TILE * TILE, row % TILE) for row in first_rows}
         with cgutils.for_range(builder, self.depth) as step:
             rows = {row: builder.load(self._vector(self._at(origins[row], step.index, TILE))) for row in first_rows}
-            for line in range(2 if first_rows[0] == 0 else 0):
-                address = builder.bitcast(self._at(self.upcoming, step.index, 2 * TILE, line * TILE), _I8.as_pointer())
+            for line in self._fetched_lines(first_rows, step.index):
+                address = builder.bitcast(line, _I8.as_pointer())
                 _call(builder, "prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
             for query in range(n_queries):
                 four = _spread(builder, builder.load(self._at(self.queries, self.stride, query, step.index)))
                 for row in first_rows:
-                    total = sums[row, query]
-                    builder.store(_add_products(builder, builder.load(total), rows[row], four), total)
+                    builder.store(self._added(builder.load(sums[row, query]), rows[row], four), sums[row, query])
         for (row, query), total in sums.items():
-            builder.store(builder.load(total), self._vector(builder.gep(self.out, [_I64(query * PANEL + row)])))
+            result = self._unwrapped(builder.load(total), query) if self.wraps else builder.load(total)
+            builder.store(result, self._vector(builder.gep(self.out, [_I64(query * PANEL + row)])))
+
+    def _start(self, query: int) -> Any:
+        return _spread(self.builder, self.builder.load(self.builder.gep(self.starts, [_I64(query)])))
+
+    def _fetched_lines(self, first_rows: list[int], step: Any) -> list[Any]:
+        """A narrow product fetches as many tiles as it reads. A wide one fetches two, since it meets a panel often."""
+        if self.is_narrow:
+            tiles = [row for row in first_rows if row % TILE == 0]
+            return [self._at(self._at(self.upcoming, self.depth, row), step, TILE) for row in tiles]
+        return [self._at(self.upcoming, step, 2 * TILE, line * TILE) for line in range(2 * (first_rows[0] == 0))]
+
+    def _added(self, sums: Any, rows: Any, query: Any) -> Any:
+        if self.wraps:
+            return self.builder.add(sums, _pair_products(self.builder, rows, query))
+        return _add_products(self.builder, sums, rows, query)
+
+    def _unwrapped(self, pairs: Any, query: int) -> Any:
+        """The sums, which are right in their low 16 bits, with those bits' sign."""
+        sixteen = ir.Constant(_SUMS, [16] * _LANES)
+        return self.builder.ashr(
+            self.builder.shl(_add_pairs(self.builder, self._start(query), pairs), sixteen), sixteen
+        )
 
     def choose(self, n_tiles: Any, n_queries: Any, is_whole_panel: bool) -> None:
         """Jump to the loops for this shape, since only a constant one can stay in registers."""
@@ -122,11 +183,15 @@ def multiply(
     query: Any,
     n: Any,
     out: Any,
+    is_narrow: Any,
 ) -> Any:
     """Set `out[i, row]` to `starts[query + i]` plus the product of a row and `queries[query + i]`, for i < n.
 
-    The rows are those of `tiles[first : first + n_tiles]`, int32 and aligned. Meanwhile fetch the two tiles at `ahead`.
+    The rows are those of `tiles[first : first + n_tiles]`, int32 and aligned. Meanwhile fetch the tiles at `ahead`.
+    `is_narrow` must be a constant.
     """
+    if not isinstance(is_narrow, types.BooleanLiteral):
+        return None
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def array(position: int) -> Any:
@@ -142,7 +207,33 @@ def multiply(
         )
         own_queries = builder.gep(array(4).data, [builder.mul(number(6), stride)])
         own_starts = builder.gep(array(5).data, [number(6)])
-        emitter = _Emitter(builder, rows, depth, own_queries, stride, own_starts, upcoming, array(8).data)
+        emitter = _Emitter(
+            builder, is_narrow.literal_value, rows, depth, own_queries, stride, own_starts, upcoming, array(8).data
+        )
         emitter.choose(number(3), number(7), is_whole_panel=getattr(n_tiles, "literal_value", None) == PANEL_TILES)
 
-    return types.void(tiles, first, ahead, n_tiles, queries, starts, query, n, out), codegen
+    return types.void(tiles, first, ahead, n_tiles, queries, starts, query, n, out, is_narrow), codegen
+
+
+@intrinsic
+def add_word_products(typer: Any, sums: Any, values: Any, words: Any) -> Any:
+    """To each of 16 int32 lanes add the products of two signed bytes of `values` and two int16 of `words`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        short, half = ir.VectorType(_I16, WORDS), ir.VectorType(_I32, 8)
+        factors = builder.sext(args[1], short), builder.bitcast(args[2], short)
+        if AVX2:
+            halves = [[_lanes(builder, each, range(at, at + 16)) for each in factors] for at in (0, 16)]
+            return builder.add(
+                args[0], _joined(builder, [_call(builder, "x86.avx2.pmadd.wd", half, *h) for h in halves])
+            )
+        products = builder.mul(*(builder.sext(each, ir.VectorType(_I32, WORDS)) for each in factors))
+        return builder.add(args[0], builder.add(*(_lanes(builder, products, range(at, WORDS, 2)) for at in (0, 1))))
+
+    return sums(sums, values, words), codegen
+
+
+@step
+def longest_narrow(width: int) -> np.float32:
+    """The greatest length of two vectors whose product fits in 16 bits, however their values are rounded."""
+    return np.float32(180.9) - np.float32(0.5) * np.sqrt(np.float32(width))

@@ -44,6 +44,28 @@ def probing_queries(probes: np.ndarray) -> np.ndarray:
 
 
 @step
+def is_excluded(excluded: np.ndarray, row: int) -> bool:
+    """Whether a row's bit is set. The bitmap must not be empty."""
+    return simd.load_as(excluded, row >> 3, np.uint8) << (row & 7) & 0x80 != 0
+
+
+@step
+def gather_queries(
+    probes: np.ndarray, list_no: int, group: int, first_row: int, numbers: np.ndarray, best: Best
+) -> tuple[int, int]:
+    """Fill `numbers` with the queries that probe a list, from a group on. Returns how many, and the next group."""
+    n = 0
+    while group < len(probes) and n + GROUP <= len(numbers):
+        probing = np.int64(probes[group, list_no])
+        while probing:
+            numbers[n] = group * GROUP + simd.trailing_zeros(probing)
+            probing &= probing - 1
+            n += wants(best, numbers[n], first_row)
+        group += 1
+    return n, group
+
+
+@step
 def _offer_lanes(
     tiles: Tiles, tile: int, lanes: int, batch: ScanInput, rounded: Rounded, query: int, best: Best
 ) -> None:
@@ -53,7 +75,7 @@ def _offer_lanes(
             slot = tile * TILE + simd.trailing_zeros(lanes)
             lanes &= lanes - 1
             row = simd.load_as(tiles.rows, slot, np.int64)
-            if not (batch.excluded.size and simd.load_as(batch.excluded, row >> 3, np.uint8) << (row & 7) & 0x80):
+            if not (batch.excluded.size and is_excluded(batch.excluded, row)):
                 offer(best, query, key_of(rounded.estimates, slot - tile * TILE, row), slot)
         if lanes:
             lanes &= simd.lanes_at_most(simd.load(rounded.estimates, 0, PANEL), best.bounds[query])
@@ -77,7 +99,9 @@ def _scan_list(tiles: Tiles, list_no: int, batch: ScanInput, rounded: Rounded, n
             if not is_wanted:
                 continue
             upcoming = tile + PANEL_TILES + ahead
-            multiply(tiles.codes, tile, upcoming, n_tiles, rounded.values, rounded.starts, first, count, rounded.sums)
+            multiply(
+                tiles.codes, tile, upcoming, n_tiles, rounded.values, rounded.starts, first, count, rounded.sums, False
+            )
             ahead = PANEL_TILES // 2
             for line in range(count):
                 query = simd.load_as(rounded.numbers, first + line, np.uint64)
@@ -97,14 +121,8 @@ def scan(tiles: Tiles, first_list: int, batch: ScanInput, probes: np.ndarray, ro
     for list_no in range(len(tiles.sizes)):
         group = 0
         while tiles.sizes[list_no] and group < len(probes):
-            n = 0
-            while group < len(probes) and n + GROUP <= len(rounded.numbers):
-                probing = np.int64(probes[group, first_list + list_no])
-                while probing:
-                    rounded.numbers[n] = group * GROUP + simd.trailing_zeros(probing)
-                    probing &= probing - 1
-                    n += wants(best, rounded.numbers[n], tiles.rows[tiles.starts[list_no] * TILE])
-                group += 1
+            first_row = tiles.rows[tiles.starts[list_no] * TILE]
+            n, group = gather_queries(probes, first_list + list_no, group, first_row, rounded.numbers, best)
             for slot in range(n):
                 ahead = rounded.numbers[min(slot + 2, n - 1)]
                 for i in range(0, width, LANES):
@@ -112,7 +130,13 @@ def scan(tiles: Tiles, first_list: int, batch: ScanInput, probes: np.ndarray, ro
                 query = rounded.numbers[slot]
                 prefetch(best, query)
                 round_query(
-                    batch.queries, query, batch.centroids, first_list + list_no, batch.is_product, rounded, slot
+                    batch.queries,
+                    query * width,
+                    batch.centroids,
+                    first_list + list_no,
+                    batch.is_product,
+                    rounded,
+                    slot,
                 )
             if n:
                 _scan_list(tiles, list_no, batch, rounded, n, best)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.ivf.products import PANEL, QUERIES, TILE
+from distimvh.kernels.ivf.products import PANEL, QUERIES, ROW_OFFSET, TILE
 from distimvh.kernels.jit import aligned_zeros, step
 from distimvh.kernels.rows import LANES
 
@@ -65,11 +65,12 @@ class Rounded(NamedTuple):
 def scratch_for(width: int) -> Rounded:
     """This thread's own, which it keeps while the width stays the same."""
     if getattr(_by_thread, "width", None) != width:
-        _by_thread.rounded, _by_thread.width = _new_rounded(width), width
+        _by_thread.rounded, _by_thread.width = new_rounded(width), width
     return _by_thread.rounded
 
 
-def _new_rounded(width: int) -> Rounded:
+def new_rounded(width: int) -> Rounded:
+    """Room for queries of up to `width` values, which is a multiple of LANES."""
     n = _ROUNDED_AT_ONCE
     floats = aligned_zeros((2 * n + width + PANEL,), np.float32)
     whole = aligned_zeros((QUERIES * PANEL + n + n * width // 4,), np.int32)
@@ -80,13 +81,22 @@ def _new_rounded(width: int) -> Rounded:
 
 @step
 def round_query(
-    queries: np.ndarray, query: int, centroids: np.ndarray, list_no: int, is_product: bool, rounded: Rounded, slot: int
+    queries: np.ndarray,
+    at: int,
+    centroids: np.ndarray,
+    list_no: int,
+    is_product: bool,
+    rounded: Rounded,
+    slot: int,
 ) -> None:
-    """Fill a slot with y, or for the inner product with q, and with the terms of the estimate that go with it."""
-    width = queries.shape[1]
+    """Fill a slot with y, or for the inner product with q, and with the terms of the estimate that go with it.
+
+    The query begins at position `at`.
+    """
+    width = centroids.shape[1]
     energy = product = peak = simd.splat(np.float32(0), LANES)
     for i in range(0, width, LANES):
-        y, centroid = simd.load(queries, query * width + i, LANES), simd.load(centroids, list_no * width + i, LANES)
+        y, centroid = simd.load(queries, at + i, LANES), simd.load(centroids, list_no * width + i, LANES)
         if is_product:
             product = simd.fma(y, centroid, product)
         else:
@@ -94,6 +104,7 @@ def round_query(
         simd.store(rounded.residual, i, y)
         energy = simd.fma(y, y, energy)
         peak = simd.maximum(peak, simd.maximum(simd.absolute(y), simd.absolute(y + simd.swap_lanes(y, 1))))
+    squared = simd.total(energy)
     scale = np.float32(127) / max(simd.largest(peak), np.float32(1e-30))
     agreement = total = simd.splat(np.float32(0), LANES)
     for i in range(0, width, LANES):
@@ -103,9 +114,8 @@ def round_query(
             rounded.values, (slot * width + i) >> 2, simd.convert(simd.reinterpret(shifted, np.uint32), np.uint8)
         )
         agreement, total = simd.fma(shifted - ROUNDER, y, agreement), total + (shifted - ROUNDER)
-    squared = simd.total(energy)
     gain = squared / max(simd.total(agreement), np.float32(1e-30))
-    rounded.starts[slot] = -128 * np.int32(simd.total(total))  # A row's byte u stands for u − 128.
+    rounded.starts[slot] = (ROW_OFFSET - 128) * np.int32(simd.total(total))  # A row's byte u stands for u − 128.
     rounded.gains[slot] = -gain if is_product else -gain - gain
     rounded.bases[slot] = -simd.total(product) if is_product else squared
 
@@ -116,6 +126,17 @@ def estimate(tiles: Tiles, tile: int, rounded: Rounded, slot: int, line: int) ->
     sums = simd.convert(simd.load(rounded.sums, line * PANEL, PANEL), np.float32)
     scaled = sums * simd.load(tiles.factors, tile * TILE, PANEL)
     return simd.fma(scaled, rounded.gains[slot], simd.load(tiles.norms, tile * TILE, PANEL)) + rounded.bases[slot]
+
+
+@step
+def kth_of_lanes(values: Any, k: int, scratch: np.ndarray) -> np.float32:
+    """The k-th smallest of a panel of values; the largest float if fewer are finite."""
+    simd.store(scratch, 0, values)
+    kth = np.float32(3.4028234e38)
+    for lane in range(PANEL):
+        value = scratch[lane]
+        kth = min(kth, value if simd.popcount(simd.lanes_at_most(values, value)) >= k else kth)
+    return kth
 
 
 @step

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from distimvh.index.candidates import Candidates, offsets_of
+from distimvh.index.kinds.ivf.entries import Entries, ScanRequest
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.lists import ListCache
+from distimvh.index.kinds.ivf.precision import RIVALS
 from distimvh.index.rounds import Rounds, Scan
 from distimvh.kernels.groups import Quota, add_hits, cuts_of, make_pool, sorted_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
 from distimvh.kernels.ivf.best import UNBOUNDED, BestGroups, Tally, estimates_of, make_best, offer_all
-from distimvh.kernels.ivf.scan import NONE_EXCLUDED, ScanInput, no_probes, probing_queries, renumber, scan
-from distimvh.kernels.ivf.tiles import Tiles, scratch_for
+from distimvh.kernels.ivf.products import PANEL
+from distimvh.kernels.ivf.scan import no_probes, probing_queries, renumber
 from distimvh.kernels.jit import frozen
 
 if TYPE_CHECKING:
@@ -30,8 +32,13 @@ _THINNED_FROM_PROBES = 32  # which are worth leaving out for so many queries.
 class Collector(ABC):
     """Gathers the hits of some rotated queries. Probes are a bitmap, uint64 [group of 64 queries, list]."""
 
+    depth = PANEL  # How many hits fill a query's bound. A fixed bound needs none, and any large number will do.
+
     def __init__(self, ivf: InvertedFile, queries: np.ndarray) -> None:
         self.ivf, self.quantiser, self.queries = ivf, ivf.quantiser, frozen(queries, np.float32)
+
+    def allow_for(self, errors: np.ndarray) -> None:  # noqa: B027
+        """Take note of the standard error of each query's estimates, before any scan."""
 
     def scan(self, probes: np.ndarray, seats: int) -> Rounds[None]:
         """Scan these probes in one round. A query goes only to the seats that own its lists, and to no list twice."""
@@ -51,13 +58,13 @@ class Collector(ABC):
     def scan_here(self, probes: np.ndarray, start: int = 0) -> None:
         """Scan in this process. Only the lists from `start` to the end of `probes` are its own, and are cached."""
         store, quantiser, probes = self.ivf.store, self.quantiser, frozen(probes, np.uint64)
-        batch = ScanInput(self.queries, quantiser.centres, quantiser.is_product, self.ivf.exclusion.bitmap())
+        request = ScanRequest(self.queries, probes, self.ivf.exclusion.bitmap(), None, self.depth, self.ivf.tail_weight)
         is_probed = np.bitwise_or.reduce(probes, axis=0) != 0
         for low, high in store.cache_ranges(quantiser, start, len(is_probed)):
             if (wanted := is_probed[low:high]).any():
                 cache = store.cache(quantiser, low, high)
                 cache.load(wanted)
-                self.scan_cache(cache, wanted, batch, probes)
+                self.scan_cache(cache, wanted, request)
 
     @property
     @abstractmethod
@@ -65,8 +72,8 @@ class Collector(ABC):
         """For each query, an estimate that no better hit can pass."""
 
     @abstractmethod
-    def scan_cache(self, cache: ListCache, wanted: np.ndarray, batch: ScanInput, probes: np.ndarray) -> None:
-        """Scan the `wanted` lists of a cache, which are loaded."""
+    def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
+        """Scan the `wanted` lists of a cache, which are loaded. The request lacks only its state."""
 
     @abstractmethod
     def progress(self) -> tuple[np.ndarray, np.ndarray]:
@@ -96,27 +103,35 @@ def _scan_share(make: Callable[[], Collector], bounds: np.ndarray, probes: np.nd
 class RowCollector(Collector):
     """Keeps each query's `depth` best rows as keys. Row number `rank` gives the k-th estimate."""
 
-    def __init__(self, ivf: InvertedFile, queries: np.ndarray, depth: int, rank: int) -> None:
+    def __init__(
+        self, ivf: InvertedFile, queries: np.ndarray, depth: int, rank: int, margins: np.ndarray | None = None
+    ) -> None:
         super().__init__(ivf, queries)
-        self._best, self._rank = make_best(len(queries), depth), rank
+        self._best, self.depth = make_best(len(queries), depth)._replace(rank=rank), depth
+        if margins is not None:
+            self._best, self.depth = self._best._replace(margins=margins), rank
+
+    def allow_for(self, errors: np.ndarray) -> None:
+        """From now on, keep hits beyond the k-th only if they may be its rivals."""
+        self._best, self.depth = self._best._replace(margins=(RIVALS * errors).astype(np.float32)), self._best.rank
 
     @property
     def bounds(self) -> np.ndarray:
         return self._best.bounds
 
-    def scan_cache(self, cache: ListCache, wanted: np.ndarray, batch: ScanInput, probes: np.ndarray) -> None:
-        tiles, scratch = cache.tiles, scratch_for(batch.queries.shape[1])
-        if len(self.queries) >= _THINNED_FROM_PROBES and (thinned := self._thinned(cache, probes)):
+    def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
+        entries, request = cache.entries, request._replace(state=self._best)
+        if len(self.queries) >= _THINNED_FROM_PROBES and (thinned := self._thinned(cache, request.probes)):
             is_thinned, fewer = thinned
-            scan(fewer, cache.start, batch._replace(excluded=NONE_EXCLUDED), probes, scratch, self._best)
-            tiles, wanted = tiles._replace(sizes=tiles.sizes * ~is_thinned), wanted & ~is_thinned
+            fewer.scan(request)
+            entries, wanted = entries.only(~is_thinned), wanted & ~is_thinned
         if self.ivf.exclusion.n_eligible < _GATHER_BELOW * self.ivf.store.n_rows:
-            n_probes = np.bitwise_count(probes[:, cache.start : cache.stop]).sum()
+            n_probes = np.bitwise_count(request.probes[:, cache.start : cache.stop]).sum()
             if n_probes >= _GATHER_FROM_PROBES * np.count_nonzero(wanted):
-                tiles, batch = cache.without(wanted, batch.excluded), batch._replace(excluded=NONE_EXCLUDED)
-        scan(tiles, cache.start, batch, probes, scratch, self._best)
+                entries = entries.pruned(wanted, request.excluded)
+        entries.scan(request)
 
-    def _thinned(self, cache: ListCache, probes: np.ndarray) -> tuple[np.ndarray, Tiles] | None:
+    def _thinned(self, cache: ListCache, probes: np.ndarray) -> tuple[np.ndarray, Entries] | None:
         """The mask of a cache's lists that are mostly copies, and those lists with only as many as a query keeps."""
         store, sizes, depth = self.ivf.store, cache.tiles.sizes, self._best.k
         long = np.flatnonzero(sizes > _CROWDED_FROM * max(store.n_rows // store.n_lists, depth))
@@ -132,17 +147,24 @@ class RowCollector(Collector):
         if len(excluded):
             left_out |= excluded[: len(left_out)]
         is_thinned = np.isin(np.arange(len(sizes)), crowded)
-        return is_thinned, cache.without(is_thinned, frozen(left_out, np.uint8))
+        return is_thinned, cache.entries.pruned(is_thinned, frozen(left_out, np.uint8))
 
     def progress(self) -> tuple[np.ndarray, np.ndarray]:
         keys = self._best.sorted_keys()
-        return estimates_of(keys[:, self._rank - 1] >> ROW_BITS), keys[:, -1] != NO_HIT
+        return estimates_of(keys[:, self._best.rank - 1] >> ROW_BITS), keys[:, self.depth - 1] != NO_HIT
 
     def for_queries(self, numbers: np.ndarray) -> Callable[[], Collector]:
-        return partial(RowCollector, self.ivf, self.queries[numbers], self._best.k, self._rank)
+        best = self._best
+        margins = best.margins[numbers] if len(best.margins) else None
+        return partial(RowCollector, self.ivf, self.queries[numbers], best.k, best.rank, margins)
 
     def found(self) -> np.ndarray:
-        return self._best.sorted_keys()
+        """Whether a hit past the margin is there depends on the order of the scan, so all those are dropped."""
+        keys, best = self._best.sorted_keys(), self._best
+        if len(best.margins) and best.k > best.rank:
+            estimates = estimates_of(keys[:, best.rank - 1 :] >> ROW_BITS, upper=True)
+            keys[:, best.rank :][estimates[:, 1:] > (estimates[:, 0] + best.margins)[:, None]] = NO_HIT
+        return keys
 
     def absorb(self, numbers: np.ndarray, found: np.ndarray) -> None:
         offer_all(self._best, numbers, frozen(found, np.int64))
@@ -159,8 +181,8 @@ class CountCollector(Collector):
     def bounds(self) -> np.ndarray:
         return self._tally.bounds
 
-    def scan_cache(self, cache: ListCache, wanted: np.ndarray, batch: ScanInput, probes: np.ndarray) -> None:
-        scan(cache.tiles, cache.start, batch, probes, scratch_for(batch.queries.shape[1]), self._tally)
+    def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
+        cache.entries.scan(request._replace(state=self._tally))
 
     def progress(self) -> tuple[np.ndarray, np.ndarray]:
         return self.bounds, np.ones(len(self.queries), bool)
@@ -189,16 +211,17 @@ class GroupCollector(Collector):
     ) -> None:
         super().__init__(ivf, queries)
         self._grouping, self._quota, self._rank = grouping, quota, rank
+        self.depth = quota.n_groups
         self._pool, self._bounds = make_pool(len(queries), quota, own_rows), np.full(len(queries), UNBOUNDED)
 
     @property
     def bounds(self) -> np.ndarray:
         return self._bounds
 
-    def scan_cache(self, cache: ListCache, wanted: np.ndarray, batch: ScanInput, probes: np.ndarray) -> None:
+    def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
         groups = cache.groups(wanted, self.ivf.exclusion.snapshot, self._grouping)
         best = BestGroups(self._pool, frozen(groups, np.int64), self._bounds)
-        scan(cache.tiles, cache.start, batch, probes, scratch_for(batch.queries.shape[1]), best)
+        cache.entries.scan(request._replace(state=best))
 
     def progress(self) -> tuple[np.ndarray, np.ndarray]:
         cuts = cuts_of(self._pool)

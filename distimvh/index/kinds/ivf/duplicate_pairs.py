@@ -9,6 +9,7 @@ import numpy as np
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.kinds.ivf.collectors import RowCollector
 from distimvh.index.kinds.ivf.distance_limits import DistanceLimit, probes_within
+from distimvh.index.kinds.ivf.entries import ScanRequest
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.list_rows import copies_of, rows_of_lists
 from distimvh.index.kinds.ivf.lists import ListCache
@@ -18,9 +19,7 @@ from distimvh.index.kinds.ivf.records import decoded_rows
 from distimvh.index.kinds.pairs import DistancePairs, Proposals, make_pairs
 from distimvh.index.rows.columns import fetch_column
 from distimvh.kernels.ivf.best import Earliest
-from distimvh.kernels.ivf.rotate import row_lengths
-from distimvh.kernels.ivf.scan import NONE_EXCLUDED, ScanInput, probing_queries, scan
-from distimvh.kernels.ivf.tiles import scratch_for
+from distimvh.kernels.ivf.scan import probing_queries
 
 _EARLIEST = 8  # Candidates of a row among all the rows,
 _EARLIEST_KEPT = 32  # and among the kept rows.
@@ -43,15 +42,11 @@ class _EarliestCollector(RowCollector):
 class _KeptCollector(_EarliestCollector):
     """Scans the kept rows. A crowd makes a long inverted list with few of them, which many queries probe."""
 
-    def scan_cache(self, cache: ListCache, wanted: np.ndarray, batch: ScanInput, probes: np.ndarray) -> None:
-        scratch, own = scratch_for(batch.queries.shape[1]), slice(cache.start, cache.stop)
-        is_busy = np.bitwise_count(probes[:, own]).sum(axis=0) >= _COPY_FROM_QUERIES
-        tiles = cache.without(is_busy, batch.excluded)
-        scan(tiles, cache.start, batch._replace(excluded=NONE_EXCLUDED), probes, scratch, self._best)
-        others = probes.copy()
-        others[:, own][:, is_busy] = 0
-        others.flags.writeable = False
-        scan(cache.tiles, cache.start, batch, others, scratch, self._best)
+    def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
+        request = request._replace(state=self._best)
+        is_busy = np.bitwise_count(request.probes[:, cache.start : cache.stop]).sum(axis=0) >= _COPY_FROM_QUERIES
+        cache.entries.pruned(is_busy, request.excluded).scan(request)
+        cache.entries.only(~is_busy).scan(request)
 
 
 class _VectorLimit(DistanceLimit):
@@ -97,8 +92,8 @@ class NearPairs(DistancePairs):
     ) -> Proposals:
         probes, quantiser = probes_within(collector, vectors, limit, self.policy), self.ivf.quantiser
         # The margin grows with the residual. Near a centroid, its rounded score may be far below the true one.
-        centroids = quantiser.centres[fetch_column(self.ivf.exclusion.snapshot, rows, "cells")]
-        collector.bounds[:] = limit.bounds(quantiser, vectors, row_lengths(collector.queries - centroids) ** 2)
+        lists = fetch_column(self.ivf.exclusion.snapshot, rows, "cells")
+        collector.bounds[:] = limit.bounds(quantiser, vectors, quantiser.squared_residuals(collector.queries, lists))
         collector.scan_here(probes)
         counts, others, estimates = collector.found()
         pairs = make_pairs(np.repeat(rows, counts), others, quantiser.distances(estimates, vectors, counts))

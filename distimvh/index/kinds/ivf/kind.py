@@ -1,6 +1,7 @@
 """The default kind of index: an inverted file of quantised residuals."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,9 @@ from distimvh.index.kinds.ivf.policy import ProbePolicy, cautious_policy, join_p
 from distimvh.index.kinds.ivf.records import decoded_rows, read_records
 from distimvh.index.kinds.ivf.row_groups import by_list
 from distimvh.index.kinds.ivf.searcher import NearestRows
-from distimvh.index.kinds.ivf.settings import search_settings, shown_recalls
+from distimvh.index.kinds.ivf.settings import may_weigh_tails, search_settings, shown_recalls
 from distimvh.index.kinds.ivf.storage.list_storage import ListStorage
-from distimvh.index.kinds.ivf.storage.record_layout import residual_codes, squared_norms
+from distimvh.index.kinds.ivf.storage.record_layout import squared_norms
 from distimvh.index.kinds.pairs import DistancePairs
 from distimvh.index.kinds.partitioned import PartitionedKind, growing_probes
 from distimvh.index.kinds.row_groups import RowGroup
@@ -72,7 +73,7 @@ class IvfKind(PartitionedKind):
     def fetch(self, snapshot: Snapshot, rows: np.ndarray) -> dict[str, np.ndarray]:
         lists, records = read_records(snapshot, rows)
         norms = (np.sqrt(squared_norms(records), dtype=np.float64) / self.quantiser().scale).astype(np.float32)
-        return {"codes": residual_codes(records), "cells": lists, "norms": norms}
+        return {"codes": self.quantiser().codes_in(records), "cells": lists, "norms": norms}
 
     def as_queries(self, snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray | None, np.ndarray | None]:
         return decoded_rows(snapshot, rows), None
@@ -88,6 +89,8 @@ class IvfKind(PartitionedKind):
     ) -> TopSearcher:
         ivf = self._inverted_file(snapshot, parts, runner)
         policy, test = search_settings(ivf, parameters)
+        if may_weigh_tails(parameters, test):
+            ivf = replace(ivf, tail_weight=ivf.quantiser.usual_tail_weight())
         depth = min((test.depth if test else parameters.depth) + parameters.has_own_rows, ivf.exclusion.n_eligible)
         rank = min(parameters.k + parameters.has_own_rows, depth)
         return NearestRows(ivf, policy, depth, rank, test)

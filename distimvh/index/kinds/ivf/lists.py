@@ -13,12 +13,11 @@ from distimvh.cache import CACHE
 from distimvh.digests import digest_json
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.kinds.ivf.copies import Copies
+from distimvh.index.kinds.ivf.entries import bytes_per_entry, empty_entries
 from distimvh.index.kinds.ivf.storage.list_files import ListFile, load_table, read_layer, read_lists
-from distimvh.index.kinds.ivf.storage.record_layout import record_bytes
 from distimvh.index.rows.columns import by_shard
-from distimvh.kernels.ivf.codes import copy_included, place
 from distimvh.kernels.ivf.products import TILE
-from distimvh.kernels.ivf.tiles import Tiles, empty_tiles
+from distimvh.kernels.ivf.tiles import Tiles
 from distimvh.kernels.jit import frozen
 from distimvh.locations import Location
 from distimvh.ranges import concatenated
@@ -70,7 +69,7 @@ class ListStore:
 
     def cache_ranges(self, quantiser: Quantiser, start: int, stop: int) -> list[tuple[int, int]]:
         """The ranges of the caches for a range of lists."""
-        size = (self._rows_before[stop] - self._rows_before[start]) * (quantiser.dim + 16)
+        size = (self._rows_before[stop] - self._rows_before[start]) * bytes_per_entry(quantiser)
         return self.split(start, stop, 1 + int(size // min(_CACHE_BYTES, CACHE.max_bytes // _FEWEST_CACHES + 1)))
 
     def cache(self, quantiser: Quantiser, start: int, stop: int) -> "ListCache":
@@ -84,7 +83,7 @@ def list_store(snapshot: Snapshot, quantiser: Quantiser) -> ListStore:
     def load() -> ListStore:
         layers = list(snapshot.sidecars)
         files = tuple((file, layer.first_row) for layer in layers for file in read_layer(snapshot.root, layer))
-        size = record_bytes(manifest.settings)
+        size = quantiser.record_bytes
         fits = all(file.record_bytes == size and file.stop_cell <= quantiser.n_cells for file, _ in files)
         if not fits or sum(file.n_rows for file, _ in files) != manifest.stored_rows:
             raise checked_json.damaged(snapshot.root / "cells", "disagrees with the manifest")
@@ -120,30 +119,19 @@ class ListCache:
         for file, _ in self._files:
             table = load_table(self._root, file)
             room[table["cell"]] += table["count"]
-        self.tiles, self._reading = empty_tiles(room[start:stop], quantiser.dim), _OncePerList(stop - start)
-        self.nbytes, self._identity = self.tiles.nbytes, object()
+        self.entries, self._reading = empty_entries(quantiser, start, room[start:stop]), _OncePerList(stop - start)
+        self.tiles, self.nbytes, self._identity = self.entries.tiles, self.entries.nbytes, object()
 
     def load(self, wanted: np.ndarray) -> None:
         """Read those of the `wanted` lists that have not been read. The mask counts from `start`."""
         self._reading.ensure(wanted, self._read)
 
     def _read(self, undone: np.ndarray) -> None:
-        quantiser, wanted = self._quantiser, np.zeros(self._quantiser.n_cells, bool)
+        wanted = np.zeros(self._quantiser.n_cells, bool)
         wanted[self.start : self.stop], self.tiles.sizes[undone] = undone, 0
         for file, first_row in self._files:
-            for entries, records in read_lists(self._root, file, wanted):
-                cells = entries["cell"].astype(np.int64) - self.start
-                counts, is_product = entries["count"], quantiser.is_product
-                place(quantiser.grid, records, cells, counts, self.tiles, first_row=first_row, is_product=is_product)
-
-    def without(self, wanted: np.ndarray, excluded: np.ndarray) -> Tiles:
-        """A copy of some loaded lists, without the excluded rows."""
-        cells, dim = np.flatnonzero(wanted), self._quantiser.dim
-        counted = empty_tiles(np.zeros(len(wanted), np.int64), dim)
-        copy_included(self.tiles, cells, excluded, counted)
-        copy = empty_tiles(counted.sizes, dim)
-        copy_included(self.tiles, cells, excluded, copy)
-        return copy
+            for table, records in read_lists(self._root, file, wanted):
+                self.entries.place(records, table["cell"].astype(np.int64) - self.start, table["count"], first_row)
 
     def copies(self, cell: int) -> Copies:
         """The equal rows of one of its loaded lists."""

@@ -13,7 +13,7 @@ from distimvh.kernels.ivf.best import estimates_of
 _ERRORS = (4.0, 0.8, 0.4, 0.22, 0.125, 0.07, 0.04, 0.022, 0.012)
 _KEY_PRECISION = 2.0**-17
 # In standard errors. Rows this near may have swapped places; a crowd lies within the second; the third takes in rivals.
-_CONTESTED, _CROWDED, _RIVALS = 3.0, 1.5, 4.0
+_CONTESTED, _CROWDED, RIVALS = 3.0, 1.5, 4.0
 _COARSE = 0.05  # An error of this share of the k-th estimate itself marks a query among near copies.
 
 
@@ -88,4 +88,4 @@ class EstimateTest(CloseCallTest):
         assert found.errors is not None
         estimates = estimates_of(found.scores)
         kth = estimates[found.offsets[:-1] + np.minimum(found.counts, self.k) - 1]
-        return estimates <= np.repeat(kth + _RIVALS * found.errors, found.counts)
+        return estimates <= np.repeat(kth + RIVALS * found.errors, found.counts)

@@ -8,11 +8,11 @@ import numpy as np
 from distimvh.index.kinds.ivf.collectors import Collector
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.policy import ProbePolicy
+from distimvh.index.kinds.ivf.precision import standard_errors
 from distimvh.index.rounds import Rounds
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.ivf.best import estimates_of
 from distimvh.kernels.ivf.choose import probe_listed
-from distimvh.kernels.ivf.rotate import row_lengths
 from distimvh.kernels.ivf.scan import all_probes, no_probes
 
 _RANKED_UP_TO = 4096  # A query that needs more first lists than this probes all.
@@ -37,8 +37,8 @@ class Probes:
         self.nearest_scores[numbers] = estimates_of(best >> ROW_BITS)
         # The ranking rounds the queries, so a score that is small beside the rows' usual length of 1 is mostly error.
         if not extra and len(close := numbers[self.nearest_scores[numbers] < _ROUGH_BELOW]):
-            centroids = self._ivf.quantiser.centres[self.nearest_lists[close]]
-            self.nearest_scores[close] = np.square(row_lengths(self._queries[close] - centroids))
+            exact = self._ivf.quantiser.squared_residuals(self._queries[close], self.nearest_lists[close])
+            self.nearest_scores[close] = exact
         probes = np.zeros_like(self._done)
         probe_listed(keys, numbers, probes)
         return self._new(probes)
@@ -59,26 +59,42 @@ class Probes:
         limits = policy.limits(kth, self.nearest_scores, radii, is_product=ivf.quantiser.is_product)
         return self._new(ivf.ranking.within(self._queries, limits))
 
+    def errors(self, kth: np.ndarray | None = None) -> np.ndarray:
+        """The standard error of each query's estimates near `kth`. Without that, about the largest it can be."""
+        ivf, scores = self._ivf, self.nearest_scores
+        radii = np.sqrt(scores.clip(0)) if ivf.radii is None else ivf.radii[self.nearest_lists]
+        if kth is None:
+            kth = (
+                scores
+                if ivf.quantiser.is_product
+                else np.square(np.sqrt(scores.clip(0)) + np.maximum(radii, np.sqrt(scores.clip(0))))
+            )
+        return standard_errors(ivf.quantiser, kth, scores, radii)
+
     def _new(self, probes: np.ndarray) -> np.ndarray:
         probes &= ~self._done
         self._done |= probes
         return probes
 
 
-def probe(collector: Collector, policy: ProbePolicy, seats: int) -> Rounds[Probes]:
-    """Fill the collector. A query doubles its first lists until it has all its hits; its first k-th estimate stays."""
+def probe(collector: Collector, policy: ProbePolicy, seats: int, *, is_tested: bool) -> Rounds[Probes]:
+    """Fill the collector. A query doubles its first lists until it has all its hits; its first k-th estimate stays.
+
+    If the hits are to be tested for close calls, the collector is first told how far its estimates may be off.
+    """
     n_queries, probes = len(collector.queries), Probes(collector.ivf, collector.queries)
     kth, pending, n = np.full(n_queries, np.inf), np.arange(n_queries), policy.first
     while len(pending):
-        if n >= collector.ivf.n_eligible_lists or n > max(policy.first, _RANKED_UP_TO):
-            yield from collector.scan(probes.nearest(pending, 1) | probes.all(pending), seats)
-            if len(pending) == n_queries:
-                return probes
-            break
-        yield from collector.scan(probes.nearest(pending, n), seats)
+        takes_all = n >= collector.ivf.n_eligible_lists or n > max(policy.first, _RANKED_UP_TO)
+        lists = probes.nearest(pending, 1) | probes.all(pending) if takes_all else probes.nearest(pending, n)
+        if is_tested and n == policy.first:
+            collector.allow_for(probes.errors())
+        yield from collector.scan(lists, seats)
+        if takes_all and len(pending) == n_queries:
+            return probes
         estimates, is_full = collector.progress()
         kth = np.where(kth == np.inf, estimates, kth)
-        pending, n = np.flatnonzero(~is_full), 2 * n
+        pending, n = np.flatnonzero(~is_full & (not takes_all)), 2 * n
     if not policy.is_fixed:
         yield from collector.scan(probes.further(policy, kth), seats)
     return probes

@@ -5,7 +5,7 @@ import numpy as np
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.kinds.ivf.lists import list_store
 from distimvh.index.kinds.ivf.storage.list_files import read_lists
-from distimvh.index.kinds.ivf.storage.record_layout import record_bytes, row_numbers
+from distimvh.index.kinds.ivf.storage.record_layout import row_numbers
 from distimvh.index.rows.columns import fetch_column
 from distimvh.storage.snapshot import Snapshot
 
@@ -20,7 +20,7 @@ def read_records(snapshot: Snapshot, rows: np.ndarray) -> tuple[np.ndarray, np.n
     """Return the list number and the record of each stored row. The lists that hold them are read whole."""
     distinct, inverse = np.unique(rows, return_inverse=True)
     store, lists = list_store(snapshot, quantiser_of(snapshot)), fetch_column(snapshot, distinct, "cells")
-    found = np.zeros((len(distinct), record_bytes(snapshot.manifest.settings)), np.uint8)
+    found = np.zeros((len(distinct), quantiser_of(snapshot).record_bytes), np.uint8)
     stops = {layer.first_row: layer.stop_row for layer in snapshot.sidecars}
     for file, first_row in store.files:
         wanted = np.zeros(store.n_lists, bool)

@@ -9,7 +9,6 @@ from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.kinds.ivf.collectors import Collector, GroupCollector, RowCollector
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.policy import ProbePolicy
-from distimvh.index.kinds.ivf.precision import standard_errors
 from distimvh.index.kinds.ivf.probing import probe
 from distimvh.index.kinds.searcher import CloseCallTest, Route, Searcher, TopSearcher
 from distimvh.index.kinds.shard_scan import POOL_BYTES_PER_HIT
@@ -89,11 +88,8 @@ class NearestRows(IvfSearcher, TopSearcher):
 
     def fill(self, collector: Collector, seats: int) -> Rounds[np.ndarray | None]:
         """Probe for a collector's queries. Returns the standard error of each one's estimates, if they are tested."""
-        ivf, probes = self.ivf, (yield from probe(collector, self.policy, seats))
-        if self.close_call_test is None:
-            return None
-        radii = np.sqrt(probes.nearest_scores.clip(0)) if ivf.radii is None else ivf.radii[probes.nearest_lists]
-        return standard_errors(ivf.quantiser, collector.progress()[0], probes.nearest_scores, radii)
+        probes = yield from probe(collector, self.policy, seats, is_tested=self.close_call_test is not None)
+        return probes.errors(collector.progress()[0]) if self.close_call_test else None
 
     def grouped(self, grouping: "Grouping", quota: Quota, n_needed: int) -> Searcher:
         return _NearestGroups(self.ivf, self.policy, self, grouping, quota)

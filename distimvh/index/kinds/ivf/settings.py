@@ -11,6 +11,7 @@ from distimvh.index.kinds.ivf.policy import ProbePolicy, cautious_policy, codes_
 from distimvh.index.kinds.ivf.precision import EstimateTest, spare_hits, usual_code_recall
 from distimvh.limits import DEFAULT_RECALL, whole_number
 
+_WEIGHED_UP_TO = 0.97
 _STRICT_SPARE_HITS = 22  # With these, few doubtful queries need a second scan.
 
 
@@ -44,6 +45,11 @@ def search_settings(ivf: InvertedFile, parameters: SearchParameters) -> tuple[Pr
     if measured and (thinning := round(measured.n_rows / max(ivf.exclusion.n_eligible, 1))) > 1:
         policy = policy.at_least(search_policy(calibration, target, thinning * k, kept))
     return policy, test
+
+
+def may_weigh_tails(parameters: SearchParameters, test: EstimateTest | None) -> bool:
+    """Whether a search can spare the few neighbours that a tail weight costs. The calibration has counted those."""
+    return (parameters.recall or DEFAULT_RECALL) <= _WEIGHED_UP_TO and not (test and test.is_strict)
 
 
 def shown_recalls(calibration: Calibration) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ from helpers import assert_same
 
 from distimvh import Index
 from distimvh.errors import TooManyMatchesError
-from distimvh.index.kinds.ivf import collectors
+from distimvh.index.kinds.ivf import collectors, entries
 from distimvh.index.search import batches
 
 ROWS = np.random.default_rng(0).normal(size=(20_000, 8)).astype(np.float32)
@@ -15,7 +15,7 @@ ROWS = np.random.default_rng(0).normal(size=(20_000, 8)).astype(np.float32)
 @pytest.fixture
 def scanned(monkeypatch):
     """Gives the number of products of a query and a row that some work takes."""
-    counts, scan = [], collectors.scan
+    counts, scan = [], entries.scan
 
     def counting(tiles, first, batch, probes, *others):
         counts.append(
@@ -28,7 +28,7 @@ def scanned(monkeypatch):
         work()
         return sum(counts)
 
-    monkeypatch.setattr(collectors, "scan", counting)
+    monkeypatch.setattr(entries, "scan", counting)
     return scanned
 
 

@@ -5,7 +5,7 @@ three times: as it is, without its nearest list, and without its eight nearest. 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Protocol
 
 import numpy as np
@@ -27,7 +27,6 @@ from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.ivf.best import estimates_of
 from distimvh.kernels.ivf.choose import probe_listed
 from distimvh.kernels.ivf.scan import all_probes, no_probes
-from distimvh.kernels.rerank import Measurer
 from distimvh.runners import Runner
 
 FEWEST_ROWS = 16  # A smaller index is not calibrated.
@@ -55,6 +54,7 @@ def calibrate(ivf: InvertedFile, runner: Runner, exact: Callable[[], ExactDistan
 
 def _calibrate(ivf: InvertedFile, runner: Runner, exact: ExactDistances | None) -> Calibration:
     quantiser, snapshot = ivf.quantiser, ivf.exclusion.snapshot
+    ivf = replace(ivf, tail_weight=quantiser.usual_tail_weight())
     own = query_rows(snapshot, lambda rows: _by_shard(ivf, runner, fetch_column, rows, "digests"))
     vectors = exact.take(own) if exact else _by_shard(ivf, runner, decoded_rows, own)
     calibration = Calibration.blank(measure_radii(ivf, runner))
@@ -163,11 +163,8 @@ def _without_own(keys: np.ndarray, own: np.ndarray) -> np.ndarray:
 
 def _centroid_scores(ivf: InvertedFile, queries: np.ndarray, lists: np.ndarray) -> np.ndarray:
     """Each query's scores of a line of lists, as the ranking of the centroids gives them but for its rounding."""
-    quantiser, scores = ivf.quantiser, np.empty(lists.shape)
-    pairs = np.column_stack([*np.indices(lists.shape).reshape(2, -1), lists.ravel()])
-    Measurer(queries, "ip" if quantiser.is_product else "l2", scores).measure(quantiser.centres, 0, pairs)
-    assert ivf.radii is not None
-    return scores - bonuses(ivf.radii)[lists] if quantiser.is_product else np.square(scores)
+    scores = ivf.quantiser.centroid_scores(queries, lists)
+    return scores - bonuses(ivf.radii)[lists] if ivf.quantiser.is_product and ivf.radii is not None else scores
 
 
 def _fill_code_recalls(

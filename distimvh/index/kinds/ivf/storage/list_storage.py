@@ -19,7 +19,7 @@ from distimvh.index.kinds.ivf.records import quantiser_of
 from distimvh.index.kinds.ivf.storage.compaction import compact_layers, deleted_shares
 from distimvh.index.kinds.ivf.storage.layers import shuffle, write_layers
 from distimvh.index.kinds.ivf.storage.list_files import ListFile, folder_path, layer_path, read_layer, write_list_file
-from distimvh.index.kinds.ivf.storage.record_layout import record_bytes, set_row_numbers
+from distimvh.index.kinds.ivf.storage.record_layout import least_record_bytes, set_row_numbers
 from distimvh.index.kinds.ivf.storage.repair import repair_list_files
 from distimvh.index.kinds.storage import Replacement, ShardContent, ShardFiles, SourceVectors, Storage, Workspace
 from distimvh.index.rows.eligible import ShardPart
@@ -43,7 +43,7 @@ class ListStorage(Storage):
 
     @property
     def row_bytes(self) -> int:
-        return super().row_bytes + record_bytes(self.settings)
+        return super().row_bytes + least_record_bytes(self.settings)
 
     def write_shard(self, folder: Location, layout: Layout, number: int, content: ShardContent) -> ShardFiles:
         sidecar = None

@@ -1,7 +1,8 @@
 """What an inverted list holds for one row. The rest of the storage moves records as opaque rows of bytes.
 
 A record is the row's number within its layer in six bytes, the residual's squared norm and its factor as float32, and
-the residual's code. The kernels in `kernels/ivf/codes.py` fill and scan all but the number, and define the offsets.
+the residual's code; with leading axes, its entry on those follows. `kernels/ivf/codes.py` and `leading.py` fill and
+read all but the number.
 """
 
 import numpy as np
@@ -12,7 +13,8 @@ from distimvh.storage.manifest import Settings
 _NUMBER_BYTES = 6
 
 
-def record_bytes(settings: Settings) -> int:
+def least_record_bytes(settings: Settings) -> int:
+    """The size of a record without an entry on the leading axes, which only the model tells."""
     return CODE_AT + settings.n_bytes
 
 
@@ -28,8 +30,3 @@ def set_row_numbers(records: np.ndarray, rows: np.ndarray) -> None:
 def squared_norms(records: np.ndarray) -> np.ndarray:
     """Return each residual's squared norm, at the quantiser's scale."""
     return field(records, NORM_AT)
-
-
-def residual_codes(records: np.ndarray) -> np.ndarray:
-    """Return a copy of each residual's code."""
-    return records[:, CODE_AT:].copy()
