@@ -141,15 +141,10 @@ def _leading_quantiser(
     means, counts = cell_means(rows, assign(projected, centroids, runner), m)
     means = means[:, : len(axes)] * (counts > 1)[:, None]
     whole = means + (centroids - means @ axes) @ axes.T
-    values, steps = rounded(centroids)
-    return LeadingQuantiser(
-        *settings,
-        *rounded(whole),
-        axes=axes,
-        leading_anchors=values,
-        leading_steps=steps,
-        tail_weight=leading.tail_weight,
-    )
+    fields: dict[str, Any] = {"axes": axes, "tail_weight": leading.tail_weight}
+    fields["leading_anchors"], fields["leading_steps"] = rounded(centroids)
+    arguments: tuple[Any, ...] = *settings, *rounded(whole)
+    return LeadingQuantiser(*arguments, **fields)
 
 
 def _locate(X: np.ndarray, metric: str) -> tuple[float, np.ndarray]:

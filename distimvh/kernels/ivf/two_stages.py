@@ -38,7 +38,7 @@ _LINE = _STRETCH + PANEL
 _ROUNDED_AT_ONCE = 2 * GROUP
 _LARGEST_VALUE = np.float32(64)  # Of a rounded query, so that no two add up to more than 128.
 _DEVIATIONS = np.float32(4.5)  # The axes are turned at random, so a value hardly ever lies farther out.
-_ROUNDING = np.float32(0.006)  # Of |y|² + |r|² on the leading axes: 2.5 standard errors of H.
+_ROUNDING = np.float32(2.5 / 12**0.5)  # The margin for rounding a value to a whole number: 2.5 standard errors.
 _CANCELLATION = np.float32(1e-6)  # Of the rows' usual squared length: float32 loses this in a short tail.
 _NEAR_COPIES = np.float32(0.1)  # Of |y|². Rows that near may differ along any axis, so they get no tail weight.
 _AHEAD = 8  # Rows being fetched while one is estimated.
@@ -80,15 +80,16 @@ def room_for(n_axes: int) -> Room:
     return _by_thread.room
 
 
-@step
+@large_step
 def _round_queries(search: Search, centroids: np.ndarray, list_no: int, room: Room, n: int) -> None:
     """Round n queries' residuals y, and fold the margins and the tail weight into the terms of their first estimates.
 
     Each pass goes over all the queries, so that one query's square root does not hold up the next.
     """
-    points, n_axes, one = search.points, centroids.shape[1], np.float32(1)
-    stride, centroid = points.shape[1], list_no * n_axes
-    longest = min(longest_narrow(n_axes), _LARGEST_VALUE * np.sqrt(np.float32(n_axes)) / _DEVIATIONS)
+    points, terms, n_axes, one = search.points, room.terms, centroids.shape[1], np.float32(1)
+    stride, centroid, longest_row = points.shape[1], list_no * n_axes, longest_narrow(n_axes)
+    longest = min(longest_row, _LARGEST_VALUE * np.sqrt(np.float32(n_axes)) / _DEVIATIONS)
+    kept = one - _ROUNDING * np.sqrt(one / (longest * longest) + one / (longest_row * longest_row))
     for slot in range(n):
         at, ahead = (room.numbers[slot] + 1) * stride - LANES - n_axes, room.numbers[min(slot + 4, n - 1)] + 1
         energy = simd.splat(np.float32(0), LANES)
@@ -97,29 +98,26 @@ def _round_queries(search: Search, centroids: np.ndarray, list_no: int, room: Ro
             y = simd.load(points, at + i, LANES) - simd.load(centroids, centroid + i, LANES)
             energy = simd.fma(y, y, energy)
         simd.prefetch(points, ahead * stride - LANES)
-        room.terms[slot, 2], room.terms[slot, 3] = (
-            simd.total(energy),
-            simd.load_as(points, at + n_axes + TAIL_AT, np.float32),
-        )
+        squared = max(simd.total(energy), np.float32(1e-30))
+        terms[slot, 0], terms[slot, 2] = longest / np.sqrt(squared), squared
     for slot in range(n):
-        squared, tail = max(room.terms[slot, 2], np.float32(1e-30)), room.terms[slot, 3]
-        weight = min(search.tail_weight, np.float32(2) * tail * tail / squared)
-        room.terms[slot, 0], room.terms[slot, 1] = longest / np.sqrt(squared), (one + weight) * (one - _ROUNDING)
-        room.terms[slot, 2] = (room.terms[slot, 1] - weight * _NEAR_COPIES) * squared - _CANCELLATION
-    for slot in range(n):
-        at, scale = (room.numbers[slot] + 1) * stride - LANES - n_axes, room.terms[slot, 0]
-        total = simd.splat(np.uint32(0), LANES)
+        at, scale, squared = (room.numbers[slot] + 1) * stride - LANES - n_axes, terms[slot, 0], terms[slot, 2]
+        total, agreement = simd.splat(np.uint32(0), LANES), simd.splat(np.float32(0), LANES)
         for i in range(0, n_axes, LANES):
-            y = (simd.load(points, at + i, LANES) - simd.load(centroids, centroid + i, LANES)) * scale
-            y = simd.maximum(simd.minimum(y, _LARGEST_VALUE), -_LARGEST_VALUE)
-            shifted = simd.reinterpret(y + ROUNDER, np.uint32)
-            simd.store(room.values, (slot * n_axes + i) >> 2, simd.convert(shifted, np.uint8))
-            total += shifted
+            y = simd.load(points, at + i, LANES) - simd.load(centroids, centroid + i, LANES)
+            shifted = simd.maximum(simd.minimum(y * scale, _LARGEST_VALUE), -_LARGEST_VALUE) + ROUNDER
+            bits = simd.reinterpret(shifted, np.uint32)
+            simd.store(room.values, (slot * n_axes + i) >> 2, simd.convert(bits, np.uint8))
+            total, agreement = total + bits, simd.fma(shifted - ROUNDER, y, agreement)
         room.starts[slot] = (ROW_OFFSET - 128) * np.int16(simd.total(total))  # The low bits hold the sum of the values.
-        room.terms[slot, 0] = np.float32(-2) / (scale * (one - _ROUNDING))
+        tail = simd.load_as(points, at + n_axes + TAIL_AT, np.float32)
+        weight = min(search.tail_weight, np.float32(2) * tail * tail / squared)
+        terms[slot, 0] = np.float32(-2) * squared / max(simd.total(agreement) * kept, np.float32(1e-30))
+        terms[slot, 1], terms[slot, 3] = (one + weight) * kept, tail
+        terms[slot, 2] = ((one + weight) * kept - weight * _NEAR_COPIES) * squared - _CANCELLATION
 
 
-@step
+@large_step
 def _estimate_stretch(
     tiles: Tiles, stage: SecondStage, start: int, n_rows: int, room: Room, first: int, n: int
 ) -> None:
@@ -176,7 +174,7 @@ def _enqueue(
     limit: np.float32,
     n: int,
 ) -> int:
-    """Queue a stretch's eligible rows whose first estimates lie in a range, after the n that wait. Returns how many do."""
+    """Add to the n queued rows the eligible ones of a stretch whose first estimates lie in a range. Returns all."""
     query, list_no, start, n_rows, line = stretch
     for panel in range(0, n_rows, PANEL):
         lanes = simd.lanes_at_most(simd.load(room.estimates, line + panel, PANEL), limit)

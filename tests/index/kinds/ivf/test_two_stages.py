@@ -55,7 +55,8 @@ def test_any_queries_get_their_neighbours_and_distances(path, metric):
     for queries in (Q, off_the_axes, along_one_axis, draw(200, 3, 5 * (np.arange(DIM) == 17))):
         truth = true_distances(X, queries, metric)
         for k in (1, 10, 100):
-            assert recall(hits := index.search(queries, k), X, queries, metric) > 0.93
+            hits = index.search(queries, k)
+            assert recall(hits, X, queries, metric) > 0.93
         np.testing.assert_allclose(hits.distances, np.take_along_axis(truth, hits.rows, 1), 0.08, 0.005)
 
 
@@ -121,7 +122,8 @@ def test_changes_and_repair(index, path):
     index.delete(rows=range(0, N, 3))
     rows, asked = np.vstack([X, drifted]), np.vstack([Q, queries])
     live = (np.arange(N + 2000) % 3 > 0) | (np.arange(N + 2000) >= N)
-    assert recall(expected := index.search(asked), rows, asked, live=live) > 0.93
+    expected = index.search(asked)
+    assert recall(expected, rows, asked, live=live) > 0.93
     index.compact()
     index.vacuum(0)
     assert_same(index.search(asked), expected)
