@@ -79,6 +79,6 @@ class Centroids:
         """The probes of each row to the centroids within its limits."""
         radii, probes = np.zeros(self._width, np.float32), no_probes(len(rows), self._n)
         radii[: self._n] = limits.radii
-        limits = ProbeLimits(*(frozen(values, np.float32) for values in limits._replace(radii=radii)))
+        limits = ProbeLimits(*(np.asarray(values, np.float32) for values in limits[:3]), radii)
         probe_within(self._ranking(rows), frozen(rows, np.float32), limits, probes)
         return probes

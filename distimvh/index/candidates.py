@@ -75,8 +75,7 @@ class Candidates:
     def of_keys(cls, keys: np.ndarray, errors: np.ndarray | None = None) -> Self:
         """Make candidates from a line of sorted keys per query, padded with NO_HIT. `keys` may be overwritten."""
         n_queries, width = keys.shape
-        if width and keys[:, -1].max() == NO_HIT:
-            filled = keys != NO_HIT
+        if not (filled := keys != NO_HIT).all():
             keys, offsets = keys[filled], offsets_of(filled.sum(axis=1))
         else:
             keys, offsets = keys.ravel(), np.arange(n_queries + 1) * width

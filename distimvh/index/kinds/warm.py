@@ -13,6 +13,7 @@ from distimvh.encoding.centroids import Centroids, rounded
 from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.probing import Prober
 from distimvh.errors import StorageError
+from distimvh.index.kinds.ivf.policy import ProbePolicy
 from distimvh.kernels import distinctiveness, duplicates, groups, rerank, rows
 from distimvh.kernels.cells import scan as cell_scan
 from distimvh.kernels.compiled import FOLDER
@@ -22,7 +23,7 @@ from distimvh.kernels.hamming import histogram, radius, self_join
 from distimvh.kernels.hamming import scan as hamming_scan
 from distimvh.kernels.hamming.tiles import query_words
 from distimvh.kernels.hamming.topk import scan_input
-from distimvh.kernels.ivf import best, choose, codes, leading, rotate, scan, tiles, two_stages
+from distimvh.kernels.ivf import best, choose, codes, leading, rotate, scan, steps, tiles, two_stages
 from distimvh.kernels.jit import KERNELS, frozen, unsaved_kernels
 from distimvh.progress import phase
 from distimvh.sources.memory import ArraySource
@@ -118,7 +119,13 @@ def _nearest() -> None:
 
     anchors = Centroids(*rounded(rotated))
     keys, probes = anchors.best_keys(rotated, 1), anchors.within(rotated, choose.ProbeLimits(*np.zeros((4, _N))))
-    choose.probe_listed(keys, _NUMBERS, probes)
+    floats = np.zeros(_N, np.float32)
+    steps.probe_nearest(keys, _NUMBERS.copy(), 0, probes, steps.Nearest(_NUMBERS.copy(), floats))
+    standard = frozen(floats, np.float32)
+    steps.fill_errors(standard, standard, standard, 0.0, 0, floats)
+    ProbePolicy(1).limits(floats, floats, floats, is_product=False)
+    steps.fill_progress(best.make_best(_N, 1), 1, floats, np.empty(_N, bool))
+    steps.drop_beyond_margins(keys, 1, floats, floats)
     probes = frozen(probes, np.uint64)
     scan.renumber(probes, _NUMBERS, scan.no_probes(_N, _N))
 
@@ -133,8 +140,8 @@ def _two_stages() -> None:
     """Each row is a centroid, and the only row of its list. Every axis leads."""
     rotated, counts, points = frozen(_VECTORS, np.float32), np.ones(_N, np.int64), leading.empty_points(_N, _DIM, _DIM)
     leading.fill_points(leading.axes_panels(np.eye(_DIM)), rotated, points)
-    values, steps = frozen(np.zeros((_N, 2 * _DIM)), np.int8), frozen(counts, np.float32)
-    book = leading.Codebook(_DIM, rotated, values, steps, rotated)
+    values, sizes = frozen(np.zeros((_N, 2 * _DIM)), np.int8), frozen(counts, np.float32)
+    book = leading.Codebook(_DIM, rotated, values, sizes, rotated)
     records = np.zeros((_N, codes.CODE_AT + 2 * _DIM + leading.ENTRY_FLOATS), np.uint8)
     leading.encode_points(book, rotated, points, _NUMBERS, records)
     placed = tiles.empty_tiles(counts, _DIM)

@@ -35,6 +35,10 @@ class Best(NamedTuple):
         keys = self.keys[:, 1 : self.k + 1]
         return keys.copy() if self.k <= _SORTED_UP_TO else np.sort(keys, axis=1)
 
+    def in_order(self) -> "Best":
+        """Itself if its keys are sorted, or else a copy with sorted keys, which takes no more hits."""
+        return self if self.k <= _SORTED_UP_TO else self._replace(keys=np.sort(self.keys, axis=1))
+
 
 class BestGroups(NamedTuple):
     """Takes the place of `Best` in a scan for the best groups. `groups` are those of the scanned tiles' slots."""
@@ -70,25 +74,31 @@ class Earliest(NamedTuple):
 
 
 def make_best(n_queries: int, k: int) -> Best:
-    keys = np.full((n_queries, 1 + -(-k // _KEYS) * _KEYS), NO_HIT)
-    keys[:, 0] = -1
-    return Best(k, keys, np.full(n_queries, UNBOUNDED), k, _NO_MARGINS)
+    keys, bounds = np.empty((n_queries, 1 + -(-k // _KEYS) * _KEYS), np.int64), np.empty(n_queries, np.float32)
+    keys[:], keys[:, 0], bounds[:] = NO_HIT, -1, UNBOUNDED
+    return Best(k, keys, bounds, k, _NO_MARGINS)
 
 
 def estimates_of(scores: np.ndarray, *, upper: bool = False) -> np.ndarray:
     """The middle, or the upper end, of the estimates that have these scores. NO_HIT's gives infinity."""
     estimates = np.empty(scores.shape, np.float32)
-    within = (1 << _DROPPED_BITS) - 1 if upper else 1 << _DROPPED_BITS - 1
-    _fill_estimates(frozen(scores, np.int64).reshape(-1), within, estimates.reshape(-1))
+    _fill_estimates(frozen(scores, np.int64).reshape(-1), upper, estimates.reshape(-1))
     return estimates
 
 
+@step
+def store_estimate(estimates: np.ndarray, at: int, score: int, is_upper: bool) -> None:
+    """Store the middle, or the upper end, of the estimates that have a score."""
+    within = (1 << _DROPPED_BITS) - 1 if is_upper else 1 << _DROPPED_BITS - 1
+    store_from_bits(estimates, at, (score << _DROPPED_BITS) + within)
+    if score == NO_HIT >> ROW_BITS:
+        estimates[at] = np.inf
+
+
 @kernel
-def _fill_estimates(scores: np.ndarray, within: int, estimates: np.ndarray) -> None:
+def _fill_estimates(scores: np.ndarray, is_upper: bool, estimates: np.ndarray) -> None:
     for i in range(len(scores)):
-        store_from_bits(estimates, i, (scores[i] << _DROPPED_BITS) + within)
-        if scores[i] == NO_HIT >> ROW_BITS:
-            estimates[i] = np.inf
+        store_estimate(estimates, i, scores[i], is_upper)
 
 
 @step
@@ -138,12 +148,12 @@ def _offer_row(best: Best, query: int, key: int, slot: int) -> None:
     if best.k <= _SORTED_UP_TO:
         worst, kth = _insert_sorted(best.keys, at, best.k, key), simd.load_as(best.keys, at + best.rank - 1, np.int64)
         bound = best.bounds[query]
+        _tighten(best.bounds, query, worst)
+        bound = min(bound, best.bounds[query])
         if best.margins.size and kth != NO_HIT:
             _tighten(best.bounds, query, kth)
             bound = min(bound, best.bounds[query] + best.margins[query])
         best.bounds[query] = bound
-        _tighten(best.bounds, query, worst)
-        best.bounds[query] = min(bound, best.bounds[query])
     else:
         _tighten(best.bounds, query, _insert_in_heap(best.keys, at, best.k, key))
 

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.hamming.topk import NO_HIT, ROW_MASK
 from distimvh.kernels.ivf.best import UNBOUNDED, Best, key_of, make_best, offer
 from distimvh.kernels.ivf.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
 from distimvh.kernels.ivf.tiles import GROUP, Rounded, Tiles, estimate, kth_of_lanes, round_query
-from distimvh.kernels.jit import frozen, kernel, step
+from distimvh.kernels.jit import kernel, step
 from distimvh.kernels.rows import FRONT
 
 
@@ -41,7 +40,7 @@ class ProbeLimits(NamedTuple):
 
 
 _NO_BEST = make_best(0, 0)
-_NO_LIMITS, _NO_PROBES = ProbeLimits(*[frozen([], np.float32)] * 4), np.empty((0, 0), np.uint64)
+_NO_LIMITS, _NO_PROBES = ProbeLimits(*np.empty((4, 0), np.float32)), np.empty((0, 0), np.uint64)
 
 
 @step
@@ -120,12 +119,3 @@ def rank_centroids(ranking: Ranking, queries: np.ndarray, best: Best) -> None:
 def probe_within(ranking: Ranking, queries: np.ndarray, limits: ProbeLimits, probes: np.ndarray) -> None:
     """Mark in `probes` the lists that lie within each query's limits."""
     _choose(ranking, queries, _NO_BEST, limits, probes)
-
-
-@kernel
-def probe_listed(keys: np.ndarray, queries: np.ndarray, probes: np.ndarray) -> None:
-    """Have `queries[i]` probe the lists whose keys are in `keys[i]`."""
-    for i in range(len(keys)):
-        for key in keys[i]:
-            if key != NO_HIT:
-                probes[queries[i] // GROUP, key & ROW_MASK] |= np.uint64(1) << np.uint64(queries[i] % GROUP)

@@ -18,6 +18,7 @@ from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
 from distimvh.kernels.ivf.best import UNBOUNDED, BestGroups, Tally, estimates_of, make_best, offer_all
 from distimvh.kernels.ivf.products import PANEL
 from distimvh.kernels.ivf.scan import no_probes, probing_queries, renumber
+from distimvh.kernels.ivf.steps import drop_beyond_margins, fill_progress
 from distimvh.kernels.jit import frozen
 
 if TYPE_CHECKING:
@@ -113,7 +114,7 @@ class RowCollector(Collector):
 
     def allow_for(self, errors: np.ndarray) -> None:
         """From now on, keep hits beyond the k-th only if they may be its rivals."""
-        self._best, self.depth = self._best._replace(margins=(RIVALS * errors).astype(np.float32)), self._best.rank
+        self._best, self.depth = self._best._replace(margins=np.float32(RIVALS) * errors), self._best.rank
 
     @property
     def bounds(self) -> np.ndarray:
@@ -150,8 +151,9 @@ class RowCollector(Collector):
         return is_thinned, cache.entries.pruned(is_thinned, frozen(left_out, np.uint8))
 
     def progress(self) -> tuple[np.ndarray, np.ndarray]:
-        keys = self._best.sorted_keys()
-        return estimates_of(keys[:, self._best.rank - 1] >> ROW_BITS), keys[:, self.depth - 1] != NO_HIT
+        kth, is_full = np.empty(len(self.queries), np.float32), np.empty(len(self.queries), bool)
+        fill_progress(self._best.in_order(), self.depth, kth, is_full)
+        return kth, is_full
 
     def for_queries(self, numbers: np.ndarray) -> Callable[[], Collector]:
         best = self._best
@@ -161,9 +163,8 @@ class RowCollector(Collector):
     def found(self) -> np.ndarray:
         """Whether a hit past the margin is there depends on the order of the scan, so all those are dropped."""
         keys, best = self._best.sorted_keys(), self._best
-        if len(best.margins) and best.k > best.rank:
-            estimates = estimates_of(keys[:, best.rank - 1 :] >> ROW_BITS, upper=True)
-            keys[:, best.rank :][estimates[:, 1:] > (estimates[:, 0] + best.margins)[:, None]] = NO_HIT
+        if len(best.margins):
+            drop_beyond_margins(keys, best.rank, best.margins, np.empty(1, np.float32))
         return keys
 
     def absorb(self, numbers: np.ndarray, found: np.ndarray) -> None:

@@ -12,16 +12,17 @@ whose need is (S − D) / the list's spread. α and τ come from the calibration
 """
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import log, sqrt
 
 import numpy as np
 
 from distimvh.index.kinds.ivf.calibration import FIRST_PROBES, KS, MISS_RATES, Calibration
 from distimvh.kernels.ivf.choose import ProbeLimits
+from distimvh.kernels.ivf.steps import Thresholds, fill_limits
+from distimvh.kernels.jit import frozen
 
 FEWEST_ROWS_TO_CHOOSE = 500  # In a smaller index a query probes every list.
-NEAREST_WEIGHT = 0.5
 _MARGIN = 0.03  # Times √(target·(1 − target)): for the error of the calibration.
 _CODES_SHARE = 0.6  # Of the misses that a target allows, the codes' order may cause this share.
 _RERANKED_SHARE = 0.05  # The same share after re-ranking.
@@ -51,14 +52,15 @@ class ProbePolicy:
 
     def limits(self, kth: np.ndarray, nearest: np.ndarray, radii: np.ndarray, *, is_product: bool) -> ProbeLimits:
         """The kernel's limits for queries with these D and S₁."""
-        kth = np.maximum(kth, self.least_kth, dtype=np.float64).clip(-1e30 if is_product else 1e-30, 1e30)
-        needs = np.interp(kth, self.kths, self.needs) if self.needs else np.full(len(kth), -1.0)
-        if is_product:
-            return ProbeLimits(kth, kth, np.maximum(needs, self.alpha), radii)
-        nearest = np.maximum(nearest, 1e-30, dtype=np.float64)
-        beta = self.beta * (2 - 2 * kth / nearest / self.usual_ratio).clip(0, 1)
-        scores = np.maximum(NEAREST_WEIGHT * nearest + self.alpha * kth, nearest + beta * np.sqrt(kth * nearest))
-        return ProbeLimits(np.minimum(scores, 1e38), kth, needs, radii)
+        values = np.empty((3, len(kth)), np.float32)
+        limits = ProbeLimits(values[0], values[1], values[2], frozen(radii, np.float32))
+        fill_limits(self._thresholds, frozen(kth, np.float32), frozen(nearest, np.float32), is_product, limits)
+        return limits
+
+    @cached_property
+    def _thresholds(self) -> Thresholds:
+        scalars = float(self.alpha), float(self.beta), float(self.usual_ratio), float(self.least_kth)
+        return Thresholds(*scalars, np.array(self.kths, np.float64), np.array(self.needs, np.float64))
 
     def at_least(self, other: "ProbePolicy") -> "ProbePolicy":
         """A policy with the wider of each threshold of the two."""

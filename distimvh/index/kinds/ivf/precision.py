@@ -1,6 +1,7 @@
 """How far the codes' estimates may be off, and which queries' hits they therefore cannot order."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -8,10 +9,11 @@ from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.candidates import Candidates
 from distimvh.index.kinds.searcher import CloseCallTest
 from distimvh.kernels.ivf.best import estimates_of
+from distimvh.kernels.ivf.steps import fill_errors
+from distimvh.kernels.jit import frozen
 
 # By bits per value: the length of a code's error, as a share of its residual's.
 _ERRORS = (4.0, 0.8, 0.4, 0.22, 0.125, 0.07, 0.04, 0.022, 0.012)
-_KEY_PRECISION = 2.0**-17
 # In standard errors. Rows this near may have swapped places; a crowd lies within the second; the third takes in rivals.
 _CONTESTED, _CROWDED, RIVALS = 3.0, 1.5, 4.0
 _COARSE = 0.05  # An error of this share of the k-th estimate itself marks a query among near copies.
@@ -19,7 +21,11 @@ _COARSE = 0.05  # An error of this share of the k-th estimate itself marks a que
 
 def code_error(quantiser: Quantiser) -> float:
     """The length of a code's error, as a share of its residual's."""
-    bits = quantiser.n_bits / quantiser.dim
+    return _error_at(quantiser.n_bits / quantiser.dim)
+
+
+@cache
+def _error_at(bits: float) -> float:
     return float(np.interp(bits, range(9), _ERRORS)) if bits >= 1 else _ERRORS[1] * (3 / bits) ** 0.5
 
 
@@ -31,14 +37,11 @@ def usual_code_recall(quantiser: Quantiser) -> float:
 def standard_errors(quantiser: Quantiser, kth: np.ndarray, nearest: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """The standard error of each query's estimates near `kth`, given the score and the radius of its nearest list.
 
-    A row at that distance has a residual of about the list's radius, as far as the triangle inequality allows.
+    With an empty `kth`, it is about the largest that the error can be.
     """
-    kth = kth.astype(np.float64).clip(-1e38, 1e38)
-    if quantiser.is_product:
-        return code_error(quantiser) * radii + _KEY_PRECISION * np.abs(kth)
-    to_centroid, to_row = np.sqrt(nearest.clip(0, 1e38), dtype=np.float64), np.sqrt(np.maximum(kth, 0))
-    residual = np.clip(radii, np.abs(to_centroid - to_row), to_centroid + to_row)
-    return 2 * code_error(quantiser) * to_centroid * residual / quantiser.dim**0.5 + _KEY_PRECISION * np.abs(kth)
+    errors, arrays = np.empty(len(nearest), np.float32), (frozen(each, np.float32) for each in (kth, nearest, radii))
+    fill_errors(*arrays, code_error(quantiser), 0 if quantiser.is_product else quantiser.dim, errors)
+    return errors
 
 
 def spare_hits(k: int) -> int:

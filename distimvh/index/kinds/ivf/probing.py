@@ -10,13 +10,12 @@ from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.policy import ProbePolicy
 from distimvh.index.kinds.ivf.precision import standard_errors
 from distimvh.index.rounds import Rounds
-from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
-from distimvh.kernels.ivf.best import estimates_of
-from distimvh.kernels.ivf.choose import probe_listed
 from distimvh.kernels.ivf.scan import all_probes, no_probes
+from distimvh.kernels.ivf.steps import Nearest, probe_nearest
 
 _RANKED_UP_TO = 4096  # A query that needs more first lists than this probes all.
 _ROUGH_BELOW = 0.05
+_NO_KTH = np.empty(0, np.float32)
 
 
 class Probes:
@@ -32,15 +31,12 @@ class Probes:
         ranking, extra = self._ivf.ranking, int(self._ivf.quantiser.is_product)  # The list of the longest rows.
         queries = self._queries if len(numbers) == len(self._queries) else self._queries[numbers]
         keys = ranking.best_keys(queries, min(n + extra, self._ivf.n_eligible_lists))
-        best = keys[:, min(extra, keys.shape[1] - 1)]
-        self.nearest_lists[numbers] = np.where(best == NO_HIT, 0, best & ROW_MASK)
-        self.nearest_scores[numbers] = estimates_of(best >> ROW_BITS)
+        probes, nearest = np.zeros(self._done.shape, np.uint64), Nearest(self.nearest_lists, self.nearest_scores)
+        probe_nearest(keys, numbers, min(extra, keys.shape[1] - 1), probes, nearest)
         # The ranking rounds the queries, so a score that is small beside the rows' usual length of 1 is mostly error.
         if not extra and len(close := numbers[self.nearest_scores[numbers] < _ROUGH_BELOW]):
             exact = self._ivf.quantiser.squared_residuals(self._queries[close], self.nearest_lists[close])
             self.nearest_scores[close] = exact
-        probes = np.zeros_like(self._done)
-        probe_listed(keys, numbers, probes)
         return self._new(probes)
 
     def all(self, numbers: np.ndarray) -> np.ndarray:
@@ -59,16 +55,10 @@ class Probes:
         limits = policy.limits(kth, self.nearest_scores, radii, is_product=ivf.quantiser.is_product)
         return self._new(ivf.ranking.within(self._queries, limits))
 
-    def errors(self, kth: np.ndarray | None = None) -> np.ndarray:
+    def errors(self, kth: np.ndarray = _NO_KTH) -> np.ndarray:
         """The standard error of each query's estimates near `kth`. Without that, about the largest it can be."""
         ivf, scores = self._ivf, self.nearest_scores
         radii = np.sqrt(scores.clip(0)) if ivf.radii is None else ivf.radii[self.nearest_lists]
-        if kth is None:
-            kth = (
-                scores
-                if ivf.quantiser.is_product
-                else np.square(np.sqrt(scores.clip(0)) + np.maximum(radii, np.sqrt(scores.clip(0))))
-            )
         return standard_errors(ivf.quantiser, kth, scores, radii)
 
     def _new(self, probes: np.ndarray) -> np.ndarray:
@@ -83,7 +73,7 @@ def probe(collector: Collector, policy: ProbePolicy, seats: int, *, is_tested: b
     If the hits are to be tested for close calls, the collector is first told how far its estimates may be off.
     """
     n_queries, probes = len(collector.queries), Probes(collector.ivf, collector.queries)
-    kth, pending, n = np.full(n_queries, np.inf), np.arange(n_queries), policy.first
+    kth, pending, n = _NO_KTH, np.arange(n_queries), policy.first
     while len(pending):
         takes_all = n >= collector.ivf.n_eligible_lists or n > max(policy.first, _RANKED_UP_TO)
         lists = probes.nearest(pending, 1) | probes.all(pending) if takes_all else probes.nearest(pending, n)
@@ -93,8 +83,8 @@ def probe(collector: Collector, policy: ProbePolicy, seats: int, *, is_tested: b
         if takes_all and len(pending) == n_queries:
             return probes
         estimates, is_full = collector.progress()
-        kth = np.where(kth == np.inf, estimates, kth)
-        pending, n = np.flatnonzero(~is_full & (not takes_all)), 2 * n
+        kth = np.where(kth == np.inf, estimates, kth) if len(kth) else estimates
+        pending, n = pending[:0] if takes_all else (~is_full).nonzero()[0], 2 * n
     if not policy.is_fixed:
         yield from collector.scan(probes.further(policy, kth), seats)
     return probes

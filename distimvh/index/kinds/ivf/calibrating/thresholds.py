@@ -14,7 +14,8 @@ from distimvh.index.kinds.ivf.calibration import (
     SHOWN_TARGETS,
     Calibration,
 )
-from distimvh.index.kinds.ivf.policy import NEAREST_WEIGHT, ProbePolicy, kept_share, needs_of, search_policy
+from distimvh.index.kinds.ivf.policy import ProbePolicy, kept_share, needs_of, search_policy
+from distimvh.kernels.ivf.steps import NEAREST_WEIGHT
 
 _RANKS_OF_K = 10  # At most so many of a query's k neighbours, evenly spaced, stand for all.
 # Trial joins: each reaches to a query's neighbour of the first rank, and should find that of the second.

@@ -25,8 +25,8 @@ from distimvh.index.rounds import Rounds, run_rounds
 from distimvh.index.rows.columns import by_shard, fetch_column
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.ivf.best import estimates_of
-from distimvh.kernels.ivf.choose import probe_listed
-from distimvh.kernels.ivf.scan import all_probes, no_probes
+from distimvh.kernels.ivf.scan import all_probes
+from distimvh.kernels.ivf.steps import Nearest, probe_nearest
 from distimvh.runners import Runner
 
 FEWEST_ROWS = 16  # A smaller index is not calibrated.
@@ -117,7 +117,7 @@ def _scan(ivf: InvertedFile, queries: np.ndarray, own: np.ndarray, seats: int) -
     collector = RowCollector(ivf, queries, _CANDIDATES + 1, 1)
     remaining, trials = all_probes(np.ones(len(queries), bool), n_lists), []
     for n in reversed(left_out):
-        skipped = _listed(ranked[:, always : always + n], n_lists)
+        skipped = _listed(ranked[:, always : always + n], np.arange(len(queries)), remaining.shape)
         yield from collector.scan(remaining & ~skipped, seats)
         remaining = skipped
         first_probes = yield from _first_probes(RowCollector(ivf, queries, KS[-1] + 1, 1), own, n, skipped, seats)
@@ -134,8 +134,8 @@ def _first_probes(
     first_scores, done, pending, n = kths.copy(), skipped.copy(), np.arange(len(own)), 1
     while len(pending) and ivf.exclusion.n_eligible >= FEWEST_ROWS_TO_CHOOSE:
         width = min(ivf.quantiser.is_product + n_skipped + n, n_lists)
-        ranked, probes = ivf.ranking.best_keys(collector.queries[pending], width), np.zeros_like(done)
-        probe_listed(ranked, pending, probes)
+        ranked = ivf.ranking.best_keys(collector.queries[pending], width)
+        probes = _listed(ranked, pending, done.shape)
         yield from collector.scan(probes & ~done, seats)
         done |= probes
         found = estimates_of(_without_own(collector.found(), own)[pending][:, np.array(KS) - 1] >> ROW_BITS)
@@ -149,9 +149,12 @@ def _first_probes(
     return kths, first_scores
 
 
-def _listed(keys: np.ndarray, n_lists: int) -> np.ndarray:
-    probes = no_probes(len(keys), n_lists)
-    probe_listed(np.array(keys, order="C"), np.arange(len(keys)), probes)
+def _listed(keys: np.ndarray, numbers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The bitmap of probes in which query `numbers[i]` has the lists whose keys are in `keys[i]`."""
+    probes, room = np.zeros(shape, np.uint64), 64 * shape[0]
+    if keys.size:
+        nearest = Nearest(np.empty(room, np.int64), np.empty(room, np.float32))
+        probe_nearest(np.array(keys, order="C"), numbers, 0, probes, nearest)
     return probes
 
 

@@ -1,0 +1,102 @@
+"""The arithmetic between the scans of a search: a few values a query, where NumPy would take long to start."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
+from distimvh.kernels.ivf.best import Best, store_estimate
+from distimvh.kernels.ivf.choose import ProbeLimits
+from distimvh.kernels.ivf.tiles import GROUP
+from distimvh.kernels.jit import kernel
+
+NEAREST_WEIGHT = 0.5
+_KEY_PRECISION = 2.0**-17
+
+
+class Nearest(NamedTuple):
+    """Each query's nearest list, and its centroid's score."""
+
+    lists: np.ndarray
+    scores: np.ndarray
+
+
+@kernel
+def probe_nearest(keys: np.ndarray, queries: np.ndarray, column: int, probes: np.ndarray, nearest: Nearest) -> None:
+    """Have `queries[i]` probe the lists whose keys are in `keys[i]`. That in `column` is its nearest."""
+    for i in range(len(keys)):
+        query = queries[i]
+        for key in keys[i]:
+            if key != NO_HIT:
+                probes[query // GROUP, key & ROW_MASK] |= np.uint64(1) << np.uint64(query % GROUP)
+        nearest.lists[query] = 0 if keys[i, column] == NO_HIT else keys[i, column] & ROW_MASK
+        store_estimate(nearest.scores, query, keys[i, column] >> ROW_BITS, False)
+
+
+@kernel
+def fill_errors(
+    kth: np.ndarray, scores: np.ndarray, radii: np.ndarray, error: float, dim: int, out: np.ndarray
+) -> None:
+    """The standard error of each query's estimates near `kth`, given the score and the radius of its nearest list.
+
+    A row at that distance has a residual of about the list's radius, as far as the triangle inequality allows. Without
+    `kth`, the longer of the radius and the query's residual stands in. A `dim` of 0 stands for the inner product.
+    """
+    for query in range(len(out)):
+        at = min(max(np.float64(kth[query] if kth.size else scores[query]), -1e38), 1e38)
+        spread = np.float64(radii[query])
+        if dim:
+            to_centroid, to_row = np.sqrt(min(max(np.float64(scores[query]), 0), 1e38)), np.sqrt(max(at, 0))
+            residual = min(max(spread, abs(to_centroid - to_row)), to_centroid + to_row)
+            spread = 2 * to_centroid * (residual if kth.size else max(spread, to_centroid)) / np.sqrt(dim)
+        out[query] = error * spread + _KEY_PRECISION * abs(at)
+
+
+class Thresholds(NamedTuple):
+    """A probe policy's fields, as `index/kinds/ivf/policy.py` explains them. `needs` is τ at each of `kths`."""
+
+    alpha: float
+    beta: float
+    usual_ratio: float
+    least_kth: float
+    kths: np.ndarray
+    needs: np.ndarray
+
+
+@kernel
+def fill_limits(policy: Thresholds, kth: np.ndarray, scores: np.ndarray, is_product: bool, limits: ProbeLimits) -> None:
+    """The limits of queries with these k-th estimates, whose nearest centroids have these scores."""
+    kths, needs = policy.kths, policy.needs
+    for query in range(len(kth)):
+        at = min(max(np.float64(kth[query]), policy.least_kth, -1e30 if is_product else 1e-30), 1e30)
+        above = 0
+        while above < len(kths) and kths[above] <= at:
+            above += 1
+        need = needs[min(above, len(kths) - 1)] if len(kths) else -1.0
+        if 0 < above < len(kths):
+            need += (needs[above - 1] - need) * (kths[above] - at) / (kths[above] - kths[above - 1])
+        nearest = max(np.float64(scores[query]), 1e-30)
+        beta = policy.beta * min(max(2 - 2 * at / nearest / policy.usual_ratio, 0), 1)
+        score = max(NEAREST_WEIGHT * nearest + policy.alpha * at, nearest + beta * np.sqrt(at * nearest))
+        limits.kth[query], limits.scores[query] = at, at if is_product else min(score, 1e38)
+        limits.needs[query] = max(need, policy.alpha) if is_product else need
+
+
+@kernel
+def fill_progress(best: Best, depth: int, kth: np.ndarray, is_full: np.ndarray) -> None:
+    """Each query's estimate of hit number `rank`, and whether it has `depth` hits. Its keys must be sorted."""
+    for query in range(len(kth)):
+        store_estimate(kth, query, best.keys[query, best.rank] >> ROW_BITS, False)
+        is_full[query] = best.keys[query, depth] != NO_HIT
+
+
+@kernel
+def drop_beyond_margins(keys: np.ndarray, rank: int, margins: np.ndarray, scratch: np.ndarray) -> None:
+    """Replace by NO_HIT the sorted keys whose estimates may lie more than the margin beyond that of number `rank`."""
+    for query in range(len(keys)):
+        store_estimate(scratch, 0, keys[query, rank - 1] >> ROW_BITS, True)
+        limit = scratch[0] + margins[query]
+        for place in range(rank, keys.shape[1]):
+            store_estimate(scratch, 0, keys[query, place] >> ROW_BITS, True)
+            if scratch[0] > limit:
+                keys[query, place] = NO_HIT
