@@ -2,17 +2,28 @@
 
 import copy
 import threading
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.ivf.best import make_best
-from distimvh.kernels.ivf.choose import ProbeLimits, Ranking, probe_within, rank_centroids
+from distimvh.kernels.ivf.choose import ProbeLimits, Ranking, RankingRoom, probe_within, rank_centroids
 from distimvh.kernels.ivf.products import PANEL, QUERIES, TILE
-from distimvh.kernels.ivf.scan import no_probes
-from distimvh.kernels.ivf.tiles import empty_tiles, new_rounded
+from distimvh.kernels.ivf.tiles import Tiles, empty_tiles, new_rounded
 from distimvh.kernels.jit import aligned_zeros, frozen, round_up
 from distimvh.kernels.rows import LANES
+
+_PROBES_AT_ONCE = 1 << 23
+_NO_CHILDREN = frozen([], np.int64)
+
+
+class Parents(NamedTuple):
+    """The upper level: how many consecutive centroids each parent has, and how many parents every row opens."""
+
+    sizes: np.ndarray
+    n_opened: int
 
 
 def rounded(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -21,64 +32,100 @@ def rounded(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.rint(points / np.maximum(steps, 1e-37)[:, None]).clip(-127, 127).astype(np.int8), steps
 
 
+def parent_points(values: np.ndarray, steps: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of each parent's centroids, rounded. The sums are of whole numbers, so every CPU agrees."""
+    means = np.empty((len(sizes), values.shape[1]))
+    for parent, stop in enumerate(np.cumsum(sizes).tolist()):
+        own = slice(stop - sizes[parent], stop)
+        unit = max(float(steps[own].max()), 1e-37) / 4096
+        means[parent] = np.rint(steps[own].astype(np.float64) / unit) @ values[own] * (unit / sizes[parent])
+    return rounded(means)
+
+
+def _tiles_of(values: np.ndarray, steps: np.ndarray) -> Tiles:
+    (n, dim), width = values.shape, round_up(len(values), PANEL)
+    tiles = empty_tiles(np.array([width]), dim)
+    n_tiles, depth, _ = tiles.codes.shape
+    padded = np.full((width, 4 * depth), 128, np.uint8)
+    padded[:n, :dim] = values.view(np.uint8) ^ 0x80
+    tiles.codes[...] = padded.view(np.int32).reshape(n_tiles, TILE, depth).transpose(0, 2, 1)
+    squared = np.einsum("ij,ij->i", values, values, dtype=np.int32) * np.square(steps, dtype=np.float64)
+    tiles.norms[:n], tiles.norms[n:], tiles.factors[:n], tiles.sizes[0] = squared, np.inf, steps, n
+    return tiles
+
+
+def _with_norms(tiles: Tiles, values: np.ndarray) -> Tiles:
+    norms = aligned_zeros(tiles.norms.shape, np.float32)
+    norms[: len(values)], norms[len(values) :] = values, np.inf
+    return tiles._replace(norms=norms)
+
+
 class Centroids:
-    """The coarse quantiser. A centroid scores its squared distance from a row; with `bonuses`, −(product + bonus).
+    """The coarse quantiser. A centroid scores its squared distance from a row.
 
     With `after`, the centroids lie on the leading axes, and the rows are points whose leading values begin there.
     """
 
-    def __init__(
-        self, values: np.ndarray, steps: np.ndarray, bonuses: np.ndarray | None = None, *, after: int = 0
-    ) -> None:
-        (n, dim), width = values.shape, round_up(len(values), PANEL)
-        tiles = empty_tiles(np.array([width]), dim)
-        n_tiles, depth, _ = tiles.codes.shape
-        padded = np.full((width, 4 * depth), 128, np.uint8)
-        padded[:n, :dim] = values.view(np.uint8) ^ 0x80
-        tiles.codes[...] = padded.view(np.int32).reshape(n_tiles, TILE, depth).transpose(0, 2, 1)
-        squared = np.square(values, dtype=np.int32).sum(axis=1) * np.square(steps, dtype=np.float64)
-        tiles.norms[:n], tiles.norms[n:], tiles.factors[:n] = squared if bonuses is None else -bonuses, np.inf, steps
-        self._n, self._tiles, self._is_product = n, tiles, bonuses is not None
-        self._origin = frozen(np.zeros((1, round_up(dim, LANES))), np.float32)
-        self._width, self._after, self._by_thread = width, after, threading.local()
-
-    def only(self, wanted: np.ndarray) -> "Centroids":
-        """The same centroids with the same numbers, of which no row chooses one outside the mask `wanted`."""
-        return self._with_norms(np.where(wanted, self._tiles.norms[: self._n], np.inf))
-
-    def with_bonuses(self, bonuses: np.ndarray) -> "Centroids":
-        """The same centroids of the inner product, with other bonuses."""
-        return self._with_norms(-bonuses)
-
-    def _with_norms(self, values: np.ndarray) -> "Centroids":
-        changed, norms = copy.copy(self), aligned_zeros(self._tiles.norms.shape, np.float32)
-        norms[: self._n], norms[self._n :] = values, np.inf
-        changed._tiles, changed._by_thread = self._tiles._replace(norms=norms), threading.local()
-        return changed
+    def __init__(self, values: np.ndarray, steps: np.ndarray, parents: Parents | None = None, after: int = 0) -> None:
+        tiles, origin = _tiles_of(values, steps), frozen(np.zeros((1, round_up(values.shape[1], LANES))), np.float32)
+        self._ranking = Ranking(tiles, tiles, _NO_CHILDREN, 0, origin, False, after)
+        self._n, self._by_thread = len(values), threading.local()
+        if parents:
+            upper, children = _tiles_of(*parent_points(values, steps, parents.sizes)), np.r_[0, parents.sizes].cumsum()
+            self._ranking = Ranking(tiles, upper, frozen(children, np.int64), parents.n_opened, origin, False, after)
 
     def __len__(self) -> int:
         return self._n
 
-    def _ranking(self, rows: np.ndarray) -> Ranking:
-        assert rows.shape[1] == self._origin.shape[1] + (self._after and self._after + LANES)
-        if not hasattr(self._by_thread, "ranking"):
-            scratch = new_rounded(self._origin.shape[1]), aligned_zeros((QUERIES, self._width), np.float32)
-            self._by_thread.ranking = Ranking(self._tiles, self._origin, self._is_product, self._after, *scratch)
-        return self._by_thread.ranking
+    def only(self, wanted: np.ndarray) -> "Centroids":
+        """The same centroids with the same numbers, of which no row chooses one outside the mask `wanted`.
+
+        A parent says little about a few of its children, so a sparse mask has one level.
+        """
+        ranking = self._ranking
+        tiles = _with_norms(ranking.tiles, np.where(wanted, ranking.tiles.norms[: self._n], np.inf))
+        if ranking.n_opened and wanted.mean() > 0.5:
+            return self._with(ranking._replace(tiles=tiles))
+        return self._with(ranking._replace(tiles=tiles, parents=tiles, n_opened=0))
+
+    def by_product(self, bonuses: np.ndarray) -> "Centroids":
+        """The same centroids, scored by −(product + bonus). A parent has the largest bonus of its children."""
+        ranking = self._ranking
+        tiles = parents = _with_norms(ranking.tiles, -bonuses)
+        if ranking.n_opened:
+            parents = _with_norms(ranking.parents, -np.maximum.reduceat(bonuses, ranking.children[:-1]))
+        return self._with(ranking._replace(tiles=tiles, parents=parents, is_product=True))
+
+    def _with(self, ranking: Ranking) -> "Centroids":
+        changed = copy.copy(self)
+        changed._ranking, changed._by_thread = ranking, threading.local()
+        return changed
+
+    def _room(self, rows: np.ndarray) -> RankingRoom:
+        ranking = self._ranking
+        assert rows.shape[1] == ranking.origin.shape[1] + (ranking.after and ranking.after + LANES)
+        if not hasattr(self._by_thread, "room"):
+            width = len(ranking.parents.rows)
+            n_panels = self._n // PANEL + 2 * len(ranking.children) if ranking.n_opened else 0
+            scores = aligned_zeros((QUERIES * width + n_panels * PANEL,), np.float32)
+            firsts = np.zeros(n_panels, np.int64)
+            self._by_thread.room = RankingRoom(new_rounded(ranking.origin.shape[1]), scores, width, firsts)
+        return self._by_thread.room
 
     def best_keys(self, rows: np.ndarray, k: int) -> np.ndarray:
         """The k best centroids of each padded row, as sorted keys of (score, centroid)."""
         best = make_best(len(rows), k)
-        rank_centroids(self._ranking(rows), frozen(rows, np.float32), best)
+        rank_centroids(self._ranking, self._room(rows), frozen(rows, np.float32), best)
         return best.sorted_keys()
 
     def nearest(self, rows: np.ndarray) -> np.ndarray:
         return self.best_keys(rows, 1)[:, 0] & ROW_MASK
 
-    def within(self, rows: np.ndarray, limits: ProbeLimits) -> np.ndarray:
-        """The probes of each row to the centroids within its limits."""
-        radii, probes = np.zeros(self._width, np.float32), no_probes(len(rows), self._n)
-        radii[: self._n] = limits.radii
-        limits = ProbeLimits(*(np.asarray(values, np.float32) for values in limits[:3]), radii)
-        probe_within(self._ranking(rows), frozen(rows, np.float32), limits, probes)
-        return probes
+    def within(self, rows: np.ndarray, limits: ProbeLimits) -> Iterator[np.ndarray]:
+        """The sorted probes of each row to the centroids within its limits; in several parts, if they are very many."""
+        assert len(limits.radii) >= self._n + PANEL
+        rows, start = frozen(rows, np.float32), 0
+        while start < len(rows):
+            probes = np.empty(min(len(rows) * self._n, _PROBES_AT_ONCE + QUERIES * self._n), np.int64)
+            start, n = probe_within(self._ranking, self._room(rows), rows, start, limits, probes)
+            yield np.sort(probes[:n])

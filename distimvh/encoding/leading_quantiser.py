@@ -52,7 +52,6 @@ class LeadingQuantiser(Quantiser):
         "leading_anchors": np.int8,
         "leading_steps": np.float32,
     }
-    oldest_format: ClassVar[int] = 3
 
     def _check(self) -> None:
         super()._check()
@@ -89,7 +88,7 @@ class LeadingQuantiser(Quantiser):
 
     @cached_property
     def ranking(self) -> Centroids:
-        return Centroids(self.leading_anchors, self.leading_steps, after=leading_at(self.dim))
+        return Centroids(self.leading_anchors, self.leading_steps, self._parents, after=leading_at(self.dim))
 
     @cached_property
     def _panels(self) -> Panels:

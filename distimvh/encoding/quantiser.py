@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from distimvh.encoding.centroids import Centroids
+from distimvh.encoding.centroids import Centroids, Parents
 from distimvh.encoding.encoder import check_dim
 from distimvh.errors import InputError
 from distimvh.kernels.encode.program import NO_HASHES
@@ -40,6 +40,8 @@ class Quantiser:
     `anchors` times their `steps` lie in that frame. For the inner product, a row's list is that of the nearest of the
     `guides`, which stand for a direction and a length, and `radii` holds each list's root mean square residual. Rows
     past `longest` go to a last list, which every query probes.
+
+    In two levels, `parent_sizes` counts the consecutive lists of each parent, and a row opens `parents_opened[0]`.
     """
 
     metric: str
@@ -53,6 +55,8 @@ class Quantiser:
     guide_steps: np.ndarray | None = None
     radii: np.ndarray | None = None
     longest: float = 0.0
+    parent_sizes: np.ndarray | None = None
+    parents_opened: np.ndarray | None = None
     features: str = "offsets"
 
     ARRAYS: ClassVar[dict[str, type]] = {
@@ -63,9 +67,10 @@ class Quantiser:
         "guides": np.int8,
         "guide_steps": np.float32,
         "radii": np.float32,
+        "parent_sizes": np.int32,
+        "parents_opened": np.int32,
     }
     codes_compare: ClassVar[bool] = False
-    oldest_format: ClassVar[int] = 2
 
     def __post_init__(self) -> None:
         for name, dtype in self.ARRAYS.items():
@@ -82,6 +87,11 @@ class Quantiser:
         if self.is_product:
             shapes |= {"guides": (n_cells - 1, _guide_width(dim)), "guide_steps": (n_cells - 1,), "radii": (n_cells,)}
         self._check_shapes(**shapes)
+        if self.parent_sizes is not None:
+            self._check_shapes(parent_sizes=(self.parent_sizes.size,), parents_opened=(1,))
+            sizes, n_opened = self._parents or ((), 0)
+            if np.sum(sizes) != n_cells - self.is_product or min(np.min(sizes), n_opened) < 1:
+                raise InputError("the model's parents do not suit its centroids")
         if self.metric not in METRICS or not 0 < self.scale < 2.0**127:
             raise InputError("the model's metric or scale is impossible")
 
@@ -101,6 +111,16 @@ class Quantiser:
     @property
     def n_cells(self) -> int:
         return len(self.anchors)
+
+    @property
+    def oldest_format(self) -> int:
+        return 2 if self.parent_sizes is None and self.features == "offsets" else 3
+
+    @property
+    def _parents(self) -> Parents | None:
+        if self.parent_sizes is None or self.parents_opened is None:
+            return None
+        return Parents(self.parent_sizes, int(self.parents_opened[0]))
 
     @property
     def n_rounds(self) -> int:
@@ -147,7 +167,10 @@ class Quantiser:
     @cached_property
     def ranking(self) -> Centroids:
         """What orders the lists for a query."""
-        return Centroids(self.anchors, self.steps, bonuses(self.spreads) if self.is_product else None)
+        if not self.is_product:
+            return Centroids(self.anchors, self.steps, self._parents)
+        parents = self._parents and Parents(np.append(self._parents.sizes, 1), self._parents.n_opened + 1)
+        return Centroids(self.anchors, self.steps, parents).by_product(bonuses(self.spreads))
 
     @cached_property
     def _query_frame(self) -> Frame:
@@ -192,7 +215,7 @@ class Quantiser:
     @cached_property
     def _guides(self) -> Centroids:
         assert self.guides is not None and self.guide_steps is not None
-        return Centroids(self.guides, self.guide_steps)
+        return Centroids(self.guides, self.guide_steps, self._parents)
 
     def check_dim(self, source: Source) -> None:
         check_dim(source, self.dim)

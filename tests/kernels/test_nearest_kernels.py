@@ -14,7 +14,7 @@ from distimvh.kernels.ivf import codes
 from distimvh.kernels.ivf.best import estimates_of, make_best
 from distimvh.kernels.ivf.choose import ProbeLimits
 from distimvh.kernels.ivf.rotate import make_frame, n_rounds, restored, rotate
-from distimvh.kernels.ivf.scan import NONE_EXCLUDED, ScanInput, no_probes, probing_queries, renumber, scan
+from distimvh.kernels.ivf.scan import NONE_EXCLUDED, QueryBatch, no_probes, probing_queries, renumber, scan
 from distimvh.kernels.ivf.tiles import empty_tiles, scratch_for
 from distimvh.kernels.jit import frozen, round_up
 from distimvh.kernels.rows import LANES
@@ -114,7 +114,7 @@ def test_the_scan_keeps_the_least_estimates_of_the_visited_rows(dim, n_bits, k, 
     estimates = slow_estimates(grid, records, centres, cells, queries, is_product)
     tolerance = 2e-5 * np.abs(estimates).max() + 1e-5 * dim
     for bitmap, eligible in ((NONE_EXCLUDED, True), (frozen(np.packbits(excluded), np.uint8), ~excluded)):
-        best, batch = make_best(len(queries), k), ScanInput(queries, centres, is_product, bitmap)
+        best, batch = make_best(len(queries), k), QueryBatch(queries, centres, is_product, bitmap)
         scan(tiles, 0, batch, as_visits(visited), scratch_for(queries.shape[1]), best)
         keys, open_to = best.sorted_keys(), np.where(visited[:, cells] & eligible, estimates, np.inf)
         found, expected = estimates_of(keys >> ROW_BITS), np.sort(np.c_[open_to, np.full_like(open_to, np.inf)])[:, :k]

@@ -4,14 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from distimvh.encoding.centroids import rounded
+from distimvh.encoding.centroids import Parents, rounded
 from distimvh.encoding.leading_quantiser import N_ROUNDS, LeadingQuantiser
 from distimvh.encoding.model import ONLY_VIEW, ONLY_WITHIN_CELLS, Model
 from distimvh.encoding.quantiser import Quantiser, guide_rows
 from distimvh.errors import InputError
 from distimvh.hashers.base import SingleViewHasher
 from distimvh.hashers.nearest.axes import LeadingAxes, choose_axes, could_lead
-from distimvh.hashers.nearest.kmeans import assign, cell_means, kmeans, spatial_order
+from distimvh.hashers.nearest.kmeans import cell_means, kmeans
 from distimvh.kernels.ivf.rotate import Frame, make_frame, n_rounds, rotate
 from distimvh.kernels.jit import aligned_zeros
 from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, MAX_READ_MAGNITUDE, whole_number
@@ -29,7 +29,7 @@ _SHARE_TOO_LONG = 0.001
 
 
 def _default_anchors(n_rows: int) -> int:
-    return max(1, min(round(2 * n_rows**0.5), n_rows // 32, MAX_ANCHORS - 1))
+    return max(1, min(round(max(2 * n_rows**0.5, n_rows**0.75 / 8)), n_rows // 32, MAX_ANCHORS - 1))
 
 
 class Nearest(SingleViewHasher):
@@ -42,7 +42,7 @@ class Nearest(SingleViewHasher):
     n_bits : int, optional
         For the whole row. The default is also the most: 8 per dimension.
     n_anchors : int, optional
-        Twice the square root of the corpus's rows.
+        The number of inverted lists. For n rows the default is 2·√n, or n^¾ / 8 if that is more.
     """
 
     _method = "nearest"
@@ -119,14 +119,18 @@ class Nearest(SingleViewHasher):
         if leading:
             return _leading_quantiser(settings, rows, leading, m, rng, runner)
         if self._metric != "ip":
-            centres = kmeans(rows, m, rng, runner)
-            return Quantiser(*settings, *rounded(centres[spatial_order(centres), :dim]))
+            centres, parents = kmeans(rows, m, rng, runner)
+            return Quantiser(*settings, *rounded(centres[:, :dim]), **_fields_of(parents))
         longest = 1.05 * float(np.quantile(lengths, 1 - _SHARE_TOO_LONG))
         rows, directions = rows[lengths <= longest], guide_rows(rows, lengths)[lengths <= longest]
         guides = kmeans(directions, m := min(m, len(rows)), rng, runner)
-        guides = guides[spatial_order(guides)]
-        centres, radii = _cells_of_guides(rows, assign(directions, guides, runner), m)
-        return Quantiser(*settings, *rounded(centres[:, :dim]), *rounded(guides), radii, longest)
+        centres, radii = _cells_of_guides(rows, guides.assign(directions, runner), m)
+        arrays = *rounded(centres[:, :dim]), *rounded(guides.centres), radii
+        return Quantiser(*settings, *arrays, longest, **_fields_of(guides.parents))
+
+
+def _fields_of(parents: Parents | None) -> dict[str, Any]:
+    return {"parent_sizes": parents.sizes, "parents_opened": np.array([parents.n_opened])} if parents else {}
 
 
 def _leading_quantiser(
@@ -136,12 +140,11 @@ def _leading_quantiser(
     axes = leading.axes.astype(np.float32)
     projected = aligned_zeros((len(rows), axes.shape[1]), np.float32)
     np.matmul(rows[:, : len(axes)], axes, out=projected)
-    centroids = kmeans(projected, m, rng, runner)
-    centroids = centroids[spatial_order(centroids)]
-    means, counts = cell_means(rows, assign(projected, centroids, runner), m)
+    centroids, parents = clustering = kmeans(projected, m, rng, runner)
+    means, counts = cell_means(rows, clustering.assign(projected, runner), m)
     means = means[:, : len(axes)] * (counts > 1)[:, None]
     whole = means + (centroids - means @ axes) @ axes.T
-    fields: dict[str, Any] = {"axes": axes, "tail_weight": leading.tail_weight}
+    fields: dict[str, Any] = {"axes": axes, "tail_weight": leading.tail_weight} | _fields_of(parents)
     fields["leading_anchors"], fields["leading_steps"] = rounded(centroids)
     arguments: tuple[Any, ...] = *settings, *rounded(whole)
     return LeadingQuantiser(*arguments, **fields)

@@ -1,21 +1,36 @@
-"""k-means on the scan's 8-bit product, and an order of the centres in which neighbours lie together."""
+"""k-means on the scan's 8-bit product; parents for many centres; and an order in which neighbours lie together."""
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from distimvh.encoding.centroids import Centroids, rounded
+from distimvh.encoding.centroids import Centroids, Parents, parent_points, rounded
+from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.runners import Runner
 
 _SHARES = (1 / 4, 1 / 4, 1 / 4, 1 / 2, 1 / 2, 1, 1, 1)  # Of the rows, in each iteration. The early ones need few.
 _LEAST_PER_CENTRE = 16
 _SETTLING = 2  # In the last iterations, no centre is moved elsewhere.
 _TASK_ROWS = 1 << 14
+_TWO_LEVELS_FROM = 1500
+_CHILDREN = 48  # Of a parent, on average.
+_TRIED_ROWS = 1500
+_FOUND_SHARE = 0.99  # Of the rows must find their nearest centre among the parents that they open,
+_OPENED_SHARE = 0.3  # and if that takes more than this share of the parents, one level is as fast.
 
 
-def assign(X: np.ndarray, centres: np.ndarray, runner: Runner) -> np.ndarray:
-    anchors = Centroids(*rounded(centres))
-    tasks = [(X[start : start + _TASK_ROWS],) for start in range(0, len(X), _TASK_ROWS)]
-    return np.concatenate(runner.run(anchors.nearest, tasks))
+class Clustering(NamedTuple):
+    """Centres, and their parents if they have two levels."""
+
+    centres: np.ndarray
+    parents: Parents | None = None
+
+    def assign(self, X: np.ndarray, runner: Runner) -> np.ndarray:
+        """The number of each padded row's centre."""
+        centroids = Centroids(*rounded(self.centres), self.parents)
+        tasks = [(X[start : start + _TASK_ROWS],) for start in range(0, len(X), _TASK_ROWS)]
+        return np.concatenate(runner.run(centroids.nearest, tasks))
 
 
 def cell_means(X: np.ndarray, cells: np.ndarray, m: int) -> tuple[np.ndarray, np.ndarray]:
@@ -25,18 +40,48 @@ def cell_means(X: np.ndarray, cells: np.ndarray, m: int) -> tuple[np.ndarray, np
     return (members.T @ X) / np.maximum(counts, 1).astype(np.float32)[:, None], counts
 
 
-def kmeans(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner) -> np.ndarray:
-    """m centres of padded rows that are in random order. A nearly empty list's centre moves into a crowded one."""
+def kmeans(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner) -> Clustering:
+    """m centres of padded rows that are in random order, with neighbours together."""
+    n_held_out = min(_TRIED_ROWS, len(X) - m) if m >= _TWO_LEVELS_FROM else 0
+    centres, parents = _with_parents(_lloyd(X[: len(X) - n_held_out], m, rng, runner), X, rng, runner)
+    if parents is None:
+        return Clustering(centres[_spatial_order(centres)])
+    families = np.split(centres, np.cumsum(parents.sizes)[:-1])
+    order = _spatial_order(np.array([family.mean(axis=0) for family in families]))
+    centres = np.concatenate([families[parent][_spatial_order(families[parent])] for parent in order])
+    return Clustering(centres, parents._replace(sizes=parents.sizes[order]))
+
+
+def _lloyd(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner) -> np.ndarray:
+    """Lloyd's iteration, in which a nearly empty list's centre moves into a crowded one."""
     centres = X[:m].copy()
     for iteration, share in enumerate(_SHARES):
         rows = X[: max(int(share * len(X)), _LEAST_PER_CENTRE * m)]
-        cells = assign(rows, centres, runner)
+        clustering = _with_parents(centres, X, rng, runner)
+        centres, cells = clustering.centres, clustering.assign(rows, runner)
         means, counts = cell_means(rows, cells, m)
         centres[counts > 0] = means[counts > 0]
         idle = np.flatnonzero(counts < len(rows) / m / 5)
         if len(idle) and iteration < len(_SHARES) - _SETTLING:
             centres[idle] = _within_crowded(rows, cells, centres, len(idle), rng)
     return centres
+
+
+def _with_parents(centres: np.ndarray, X: np.ndarray, rng: np.random.Generator, runner: Runner) -> Clustering:
+    """Cluster many centres in turn, and measure on the last rows how many parents a row must open."""
+    if len(centres) < _TWO_LEVELS_FROM:
+        return Clustering(centres)
+    means = _lloyd(centres[rng.permutation(len(centres))], len(centres) // _CHILDREN, rng, runner)
+    parent_of = np.unique(Clustering(means).assign(centres, runner), return_inverse=True)[1]
+    order, sizes = np.argsort(parent_of, kind="stable"), np.bincount(parent_of)
+    centres, parent_of, rows = centres[order], parent_of[order], X[-_TRIED_ROWS:]
+    most = int(_OPENED_SHARE * len(sizes))
+    if most < 2:
+        return Clustering(centres)
+    ranked = Centroids(*parent_points(*rounded(centres), sizes)).best_keys(rows, most) & ROW_MASK
+    is_wanted = ranked == parent_of[Clustering(centres).assign(rows, runner), None]
+    n_opened = 1 + int(np.searchsorted(is_wanted.mean(axis=0).cumsum(), _FOUND_SHARE))
+    return Clustering(centres, Parents(sizes, max(n_opened, 2)) if n_opened <= most else None)
 
 
 def _within_crowded(
@@ -51,7 +96,7 @@ def _within_crowded(
     return centres[cells[some[chosen]]] + 0.1 * offsets[chosen]
 
 
-def spatial_order(centres: np.ndarray) -> np.ndarray:
+def _spatial_order(centres: np.ndarray) -> np.ndarray:
     """Halve the centres along their main axis, again and again. A query's lists then lie in few stretches."""
 
     def order(numbers: np.ndarray) -> np.ndarray:

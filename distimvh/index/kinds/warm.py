@@ -23,13 +23,14 @@ from distimvh.kernels.hamming import histogram, radius, self_join
 from distimvh.kernels.hamming import scan as hamming_scan
 from distimvh.kernels.hamming.tiles import query_words
 from distimvh.kernels.hamming.topk import scan_input
-from distimvh.kernels.ivf import best, choose, codes, leading, rotate, scan, steps, tiles, two_stages
+from distimvh.kernels.ivf import best, codes, leading, rotate, scan, steps, tiles, two_stages
 from distimvh.kernels.jit import KERNELS, frozen, unsaved_kernels
 from distimvh.progress import phase
 from distimvh.sources.memory import ArraySource
 
 _N, _DIM, _BITS = 32, 16, 64
 _NUMBERS = np.arange(_N)
+_PROBES = frozen(_NUMBERS << scan.QUERY_BITS, np.int64)
 _VECTORS = np.random.default_rng(0).standard_normal((_N, _DIM), np.float32)
 _CODES = np.random.default_rng(0).integers(0, 256, (_N, _BITS // 8), np.uint8)
 _WEIGHTS = np.random.default_rng(1).standard_normal((_DIM, _BITS))
@@ -118,20 +119,17 @@ def _nearest() -> None:
     codes.copy_included(placed, _NUMBERS, frozen(np.zeros(_N), np.uint8), tiles.empty_tiles(counts, _DIM))
 
     anchors = Centroids(*rounded(rotated))
-    keys, probes = anchors.best_keys(rotated, 1), anchors.within(rotated, choose.ProbeLimits(*np.zeros((4, _N))))
-    floats = np.zeros(_N, np.float32)
-    steps.probe_nearest(keys, _NUMBERS.copy(), 0, probes, steps.Nearest(_NUMBERS.copy(), floats))
+    keys, floats = anchors.best_keys(rotated, 1), np.zeros(_N, np.float32)
+    steps.probe_nearest(keys, _NUMBERS.copy(), 0, _NUMBERS.copy(), steps.Nearest(_NUMBERS.copy(), floats))
     standard = frozen(floats, np.float32)
     steps.fill_errors(standard, standard, standard, 0.0, 0, floats)
-    ProbePolicy(1).limits(floats, floats, floats, is_product=False)
+    next(anchors.within(rotated, ProbePolicy(1).limits(floats, floats, np.zeros(4 * _N), is_product=False)))
     steps.fill_progress(best.make_best(_N, 1), 1, floats, np.empty(_N, bool))
     steps.drop_beyond_margins(keys, 1, floats, floats)
-    probes = frozen(probes, np.uint64)
-    scan.renumber(probes, _NUMBERS, scan.no_probes(_N, _N))
 
-    batch, found = scan.ScanInput(rotated, rotated, False, scan.NONE_EXCLUDED), best.make_best(_N, 1)
+    batch, found = scan.QueryBatch(rotated, rotated, False, scan.NONE_EXCLUDED), best.make_best(_N, 1)
     for state in _scan_states(len(placed.rows)):
-        scan.scan(placed, 0, batch, probes, tiles.scratch_for(_DIM), state)
+        scan.scan(placed, 0, batch, _PROBES, tiles.scratch_for(_DIM), state)
     best.offer_all(found, _NUMBERS, frozen(keys, np.int64))
     best.estimates_of(_NUMBERS)
 
@@ -147,8 +145,7 @@ def _two_stages() -> None:
     placed = tiles.empty_tiles(counts, _DIM)
     stage = leading.empty_stage(placed, _DIM)
     leading.place_entries(book, records, _NUMBERS, counts, placed, stage, first_list=0, first_row=0)
-    probes = frozen(np.ones((1, _N)), np.uint64)
-    search = two_stages.Search(frozen(points, np.float32), probes, scan.NONE_EXCLUDED, np.float32(0), 1)
+    search = two_stages.Search(frozen(points, np.float32), _PROBES, scan.NONE_EXCLUDED, np.float32(0), 1)
     for state in _scan_states(len(placed.rows)):
         two_stages.scan_in_two_stages(placed, stage, 0, book, search, two_stages.room_for(_DIM), state)
 

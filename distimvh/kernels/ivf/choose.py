@@ -1,36 +1,56 @@
-"""The coarse quantiser: a few queries at a time score every centroid. Those lie as the rows of one list do."""
+"""The coarse quantiser: scoring centroids for a few queries at a time, and choosing lists by those scores.
+
+The centroids lie as the rows of one list do. In two levels, neighbouring centroids share a parent, and a query scores
+only those of its nearest parents. It takes the parents in rings, each of which doubles their number, and stops after a
+ring that gives it nothing.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distimvh.kernels import simd
+from distimvh.kernels.cells.selection import ordered_bits, store_from_bits
 from distimvh.kernels.ivf.best import UNBOUNDED, Best, key_of, make_best, offer
 from distimvh.kernels.ivf.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
-from distimvh.kernels.ivf.tiles import GROUP, Rounded, Tiles, estimate, kth_of_lanes, round_query
-from distimvh.kernels.jit import kernel, step
+from distimvh.kernels.ivf.scan import QUERY_BITS
+from distimvh.kernels.ivf.tiles import Rounded, Tiles, estimate, first_lanes, kth_of_lanes, round_query
+from distimvh.kernels.jit import frozen, kernel, large_step, step
 from distimvh.kernels.rows import FRONT
 
 
 class Ranking(NamedTuple):
-    """Centroids padded to whole panels with infinite norms; a zero centroid; and room for a line of scores a query.
+    """Centroids and their parents, each padded to whole panels with infinite norms; and a zero centroid.
 
-    If `after` is not 0, the queries are points whose leading values begin there, and their tails count too.
+    Parent i has the centroids from `children[i]` to `children[i + 1]`, and every query opens `n_opened` parents. In
+    one level that is 0, and the centroids are their own parents. If `after` is not 0, the queries are points whose
+    leading values begin there, and their tails count too.
     """
 
     tiles: Tiles
+    parents: Tiles
+    children: np.ndarray
+    n_opened: int
     origin: np.ndarray
     is_product: bool
     after: int
+
+
+class RankingRoom(NamedTuple):
+    """A thread's scratch: a line of parents' scores for each query, and then one for the panels of a ring."""
+
     rounded: Rounded
     scores: np.ndarray
+    width: int  # Of a line of parents' scores.
+    firsts: np.ndarray  # The number of the first centroid of each of a ring's panels.
 
 
 class ProbeLimits(NamedTuple):
     """Which lists each query probes. S is a centroid's score, ρ its list's radius, and D the query's `kth` estimate.
 
     By distance, a list is probed if S ≤ `scores`, or if a row at radius ρ would come within D at an angle whose cosine
-    is at most `needs`: S + ρ² − D ≤ 2·needs·ρ·√S. By the inner product, it is probed if S − D ≤ needs·ρ.
+    is at most `needs`: S + ρ² − D ≤ 2·needs·ρ·√S. By the inner product, it is probed if S − D ≤ needs·ρ. The radii are
+    followed by a panel of padding.
     """
 
     scores: np.ndarray
@@ -39,42 +59,98 @@ class ProbeLimits(NamedTuple):
     radii: np.ndarray
 
 
+class _Choice(NamedTuple):
+    """What is asked for: each query's `best` centroids if that has room, and otherwise the probes within `limits`."""
+
+    best: Best
+    limits: ProbeLimits
+    probes: np.ndarray
+
+
 _NO_BEST = make_best(0, 0)
-_NO_LIMITS, _NO_PROBES = ProbeLimits(*np.empty((4, 0), np.float32)), np.empty((0, 0), np.uint64)
+_NO_LIMITS = ProbeLimits(*np.empty((3, 0), np.float32), frozen([], np.float32))
+_NO_PROBES = np.empty(0, np.int64)
 
 
 @step
-def _score(ranking: Ranking, queries: np.ndarray, first: int, n: int) -> None:
-    tiles, rounded, width = ranking.tiles, ranking.rounded, ranking.scores.shape[1]
+def _score_parents(ranking: Ranking, room: RankingRoom, queries: np.ndarray, first: int, n: int) -> None:
+    tiles, rounded = ranking.parents, room.rounded
     for line in range(n):
         at = (first + line) * queries.shape[1] + ranking.after
         round_query(queries, at, ranking.origin, FRONT, ranking.is_product, rounded, line)
         if ranking.after:
             tail = simd.load_as(queries, at + ranking.origin.shape[1], np.float32)
             rounded.bases[line] = simd.fma(tail, tail, rounded.bases[line])
-    for tile in range(0, width // TILE, PANEL_TILES):
+    for tile in range(0, room.width // TILE, PANEL_TILES):
         multiply(tiles.codes, tile, tile, PANEL_TILES, rounded.values, rounded.starts, 0, n, rounded.sums, False)
         for line in range(n):
-            simd.store(ranking.scores, line * width + tile * TILE, estimate(tiles, tile, rounded, line, line))
+            simd.store(room.scores, line * room.width + tile * TILE, estimate(tiles, tile, rounded, line, line))
 
 
 @step
-def _bound(ranking: Ranking, at: int, k: int) -> Any:
+def _ring_edge(room: RankingRoom, at: int, inner: np.float32, rank: int) -> np.float32:
+    """A score beyond `inner` that `rank` parents are within, and few more. It is found by halving."""
+    scratch, least = room.rounded.estimates, simd.load(room.scores, at, PANEL)
+    for i in range(at + PANEL, at + room.width, PANEL):
+        least = simd.minimum(least, simd.load(room.scores, i, PANEL))
+    scratch[0], scratch[1] = max(inner, -simd.largest(least * -1.0)), min(simd.largest(least), UNBOUNDED)
+    if rank > PANEL:
+        scratch[1] = UNBOUNDED
+    low = ordered_bits(scratch, 0)
+    high = max(low, ordered_bits(scratch, 1))
+    while low < high:
+        middle, count = (low + high) >> 1, 0
+        store_from_bits(scratch, 0, middle)
+        for i in range(at, at + room.width, PANEL):
+            count += simd.popcount(simd.lanes_at_most(simd.load(room.scores, i, PANEL), scratch[0]))
+        if count < rank:
+            low = middle + 1
+        else:
+            high = middle
+            low = high if count <= rank + (rank >> 2) else low
+    store_from_bits(scratch, 0, high)
+    return scratch[0]
+
+
+@large_step
+def _score_ring(ranking: Ranking, room: RankingRoom, line: int, inner: np.float32, outer: np.float32) -> int:
+    """Score the children of the parents whose scores lie in a range. Returns the number of panels that they fill."""
+    tiles, rounded, n_panels = ranking.tiles, room.rounded, 0
+    for first in range(0, room.width, PANEL):
+        scores = simd.load(room.scores, line * room.width + first, PANEL)
+        lanes = simd.lanes_at_most(scores, outer) & simd.lanes_above(scores, inner)
+        while lanes:
+            parent = first + simd.trailing_zeros(lanes)
+            lanes &= lanes - 1
+            start, stop = ranking.children[parent], ranking.children[parent + 1]
+            for lowest in range(start // TILE * TILE, stop, PANEL):
+                tile, n_tiles = lowest // TILE, min(PANEL_TILES, (stop - lowest + TILE - 1) // TILE)
+                multiply(tiles.codes, tile, tile, n_tiles, rounded.values, rounded.starts, line, 1, rounded.sums, False)
+                own = first_lanes(stop - lowest) & ~first_lanes(max(start - lowest, 0))
+                scored = estimate(tiles, tile, rounded, line, FRONT)
+                scored = simd.where_bits(own, scored, simd.splat(np.float32(np.inf), PANEL))
+                simd.store(room.scores, QUERIES * room.width + n_panels * PANEL, scored)
+                room.firsts[n_panels] = lowest
+                n_panels += 1
+    return n_panels
+
+
+@step
+def _bound(room: RankingRoom, at: int, n_panels: int, k: int) -> Any:
     """A score that at least k centroids are within, and few more: the k-th smallest of each lane's least."""
-    least = simd.load(ranking.scores, at, PANEL)
-    for i in range(at + PANEL, at + ranking.scores.shape[1], PANEL):
-        least = simd.minimum(least, simd.load(ranking.scores, i, PANEL))
+    least = simd.splat(UNBOUNDED, PANEL)
+    for i in range(at, at + n_panels * PANEL, PANEL):
+        least = simd.minimum(least, simd.load(room.scores, i, PANEL))
     if k == 1:
         return -simd.largest(least * -1.0)
-    return kth_of_lanes(least, k, ranking.rounded.estimates)
+    return kth_of_lanes(least, k, room.rounded.estimates)
 
 
 @step
-def _probed_lanes(ranking: Ranking, at: int, list_no: int, limits: ProbeLimits, query: int) -> int:
+def _probed_lanes(scores: Any, is_product: bool, list_no: int, limits: ProbeLimits, query: int) -> int:
     """The mask of the lists to probe, in the panel from `list_no` on. Comparing x·|x| spares a root."""
-    scores, radii = simd.load(ranking.scores, at + list_no, PANEL), simd.load(limits.radii, list_no, PANEL)
-    need, kth = limits.needs[query], limits.kth[query]
-    if ranking.is_product:
+    radii, need, kth = simd.load(limits.radii, list_no, PANEL), limits.needs[query], limits.kth[query]
+    if is_product:
         lanes = simd.lanes_at_most(scores - radii * need, kth)
     else:
         gap = simd.fma(radii, radii, scores) - kth
@@ -84,38 +160,69 @@ def _probed_lanes(ranking: Ranking, at: int, list_no: int, limits: ProbeLimits, 
     return lanes & simd.lanes_at_most(scores, UNBOUNDED)
 
 
-@kernel
-def _choose(ranking: Ranking, queries: np.ndarray, best: Best, limits: ProbeLimits, probes: np.ndarray) -> None:
-    """Fill `best` if it has room, and otherwise the probes. They share a kernel since `_score` is slow to compile."""
-    width = ranking.scores.shape[1]
-    for first in range(0, len(queries), QUERIES):
-        n = min(QUERIES, len(queries) - first)
-        _score(ranking, queries, first, n)
-        for query in range(first, first + n):
-            at = (query - first) * width
+@large_step
+def _select(ranking: Ranking, room: RankingRoom, at: int, n_panels: int, choice: _Choice, query: int, n: int) -> int:
+    """Choose among the panels of scores from position `at` on. Returns n, plus the number of centroids chosen."""
+    best = choice.best
+    bound = min(_bound(room, at, n_panels, best.k), best.bounds[query]) if best.k else UNBOUNDED
+    for panel in range(n_panels):
+        scores = simd.load(room.scores, at + panel * PANEL, PANEL)
+        first = room.firsts[panel] if ranking.n_opened else panel * PANEL
+        if best.k:
+            lanes = simd.lanes_at_most(scores, bound)
+        else:
+            lanes = _probed_lanes(scores, ranking.is_product, first, choice.limits, query)
+        while lanes:
+            lane = simd.trailing_zeros(lanes)
+            lanes &= lanes - 1
             if best.k:
-                bound = _bound(ranking, at, best.k)
-                for centroid in range(0, width, PANEL):
-                    lanes = simd.lanes_at_most(simd.load(ranking.scores, at + centroid, PANEL), bound)
-                    while lanes:
-                        number = centroid + simd.trailing_zeros(lanes)
-                        offer(best, query, key_of(ranking.scores, at + number, number), 0)
-                        lanes &= lanes - 1
+                offer(best, query, key_of(room.scores, at + panel * PANEL + lane, first + lane), 0)
             else:
-                words, bit = probes[query // GROUP], np.uint64(1) << np.uint64(query % GROUP)
-                for list_no in range(0, width, PANEL):
-                    lanes = _probed_lanes(ranking, at, list_no, limits, query)
-                    while lanes:
-                        words[np.uint64(list_no + simd.trailing_zeros(lanes))] |= bit
-                        lanes &= lanes - 1
+                simd.store(choice.probes, n, first + lane << QUERY_BITS | query)
+            n += 1
+    return n
 
 
-def rank_centroids(ranking: Ranking, queries: np.ndarray, best: Best) -> None:
+@step
+def _select_by_rings(ranking: Ranking, room: RankingRoom, line: int, choice: _Choice, query: int, n: int) -> int:
+    """The one nearest centroid, which is a row's list, is sought in the first ring alone if that has any."""
+    best, inner, rank = choice.best, np.float32(-np.inf), ranking.n_opened
+    while inner < UNBOUNDED:
+        outer = _ring_edge(room, line * room.width, inner, rank) if rank < len(ranking.children) - 1 else UNBOUNDED
+        n_panels, n_before = _score_ring(ranking, room, line, inner, outer), n
+        n = _select(ranking, room, QUERIES * room.width, n_panels, choice, query, n)
+        is_short = best.k > 0 and best.bounds[query] == UNBOUNDED
+        if not is_short and (best.k == 1 or (n == n_before and n_panels > 0)):
+            break
+        inner, rank = outer, 2 * rank
+    return n
+
+
+@kernel
+def _choose(ranking: Ranking, room: RankingRoom, queries: np.ndarray, start: int, choice: _Choice) -> tuple[int, int]:
+    """Choose for the queries from `start` on, while the probes have room. Returns the next query, and their number."""
+    n = FRONT
+    for first in range(start, len(queries), QUERIES):
+        count = min(QUERIES, len(queries) - first)
+        if not choice.best.k and n + count * ranking.tiles.sizes[0] > len(choice.probes):
+            return first, n
+        _score_parents(ranking, room, queries, first, count)
+        for line in range(count):
+            if ranking.n_opened:
+                n = _select_by_rings(ranking, room, line, choice, first + line, n)
+            else:
+                n = _select(ranking, room, line * room.width, room.width // PANEL, choice, first + line, n)
+    return len(queries), n
+
+
+def rank_centroids(ranking: Ranking, room: RankingRoom, queries: np.ndarray, best: Best) -> None:
     """Offer each query's best centroids to `best`."""
     assert best.k > 0
-    _choose(ranking, queries, best, _NO_LIMITS, _NO_PROBES)
+    _choose(ranking, room, queries, 0, _Choice(best, _NO_LIMITS, _NO_PROBES))
 
 
-def probe_within(ranking: Ranking, queries: np.ndarray, limits: ProbeLimits, probes: np.ndarray) -> None:
-    """Mark in `probes` the lists that lie within each query's limits."""
-    _choose(ranking, queries, _NO_BEST, limits, probes)
+def probe_within(
+    ranking: Ranking, room: RankingRoom, queries: np.ndarray, start: int, limits: ProbeLimits, probes: np.ndarray
+) -> tuple[int, int]:
+    """Fill `probes` with those within the limits of the queries from `start` on. Returns the next query and a count."""
+    return _choose(ranking, room, queries, start, _Choice(_NO_BEST, limits, probes))

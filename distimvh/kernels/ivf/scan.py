@@ -1,6 +1,6 @@
 """Scanning lists for a batch of queries. Each list is read once, and multiplied by all the queries that probe it.
 
-Probes are a bitmap, uint64 [group of 64 queries, list].
+A probe is one int64: the number of a list, and then that of a query in `QUERY_BITS`. A scan takes them sorted.
 """
 
 from typing import NamedTuple
@@ -10,37 +10,23 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.ivf.best import Best, key_of, offer, prefetch, wants
 from distimvh.kernels.ivf.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
-from distimvh.kernels.ivf.tiles import GROUP, Rounded, Tiles, estimate, first_lanes, round_query
+from distimvh.kernels.ivf.tiles import Rounded, Tiles, estimate, first_lanes, round_query
 from distimvh.kernels.jit import frozen, kernel, step
-from distimvh.kernels.rows import LANES
+from distimvh.kernels.rows import FRONT, LANES
 
 NONE_EXCLUDED = frozen([], np.uint8)
+QUERY_BITS = 32
+QUERY_MASK = (1 << QUERY_BITS) - 1
 _OFFERS_AT_ONCE = 12
 
 
-class ScanInput(NamedTuple):
+class QueryBatch(NamedTuple):
     """Queries and centroids in the rotated frame, padded to LANES; and a bit for each row that may not be returned."""
 
     queries: np.ndarray
     centroids: np.ndarray
     is_product: bool
     excluded: np.ndarray
-
-
-def no_probes(n_queries: int, n_lists: int) -> np.ndarray:
-    return np.zeros((-(-n_queries // GROUP), n_lists), np.uint64)
-
-
-def all_probes(chosen: np.ndarray, n_lists: int) -> np.ndarray:
-    """Each query for which `chosen` is true probes every list."""
-    words = np.zeros(-(-len(chosen) // GROUP) * 8, np.uint8)
-    words[: -(-len(chosen) // 8)] = np.packbits(chosen, bitorder="little")
-    return words.view("<u8")[:, None].repeat(n_lists, axis=1)
-
-
-def probing_queries(probes: np.ndarray) -> np.ndarray:
-    """The queries that probe any of these lists."""
-    return np.flatnonzero(np.unpackbits(np.bitwise_or.reduce(probes, axis=1).view(np.uint8), bitorder="little"))
 
 
 @step
@@ -50,24 +36,23 @@ def is_excluded(excluded: np.ndarray, row: int) -> bool:
 
 
 @step
-def gather_queries(
-    probes: np.ndarray, list_no: int, group: int, first_row: int, numbers: np.ndarray, best: Best
-) -> tuple[int, int]:
-    """Fill `numbers` with the queries that probe a list, from a group on. Returns how many, and the next group."""
-    n = 0
-    while group < len(probes) and n + GROUP <= len(numbers):
-        probing = np.int64(probes[group, list_no])
-        while probing:
-            numbers[n] = group * GROUP + simd.trailing_zeros(probing)
-            probing &= probing - 1
-            n += wants(best, numbers[n], first_row)
-        group += 1
-    return n, group
+def gather_queries(probes: np.ndarray, at: int, tiles: Tiles, own: int, numbers: np.ndarray, best: Best) -> tuple:
+    """Fill `numbers` with the queries that probe the tiles' list `own`, from `probes[at]` on.
+
+    Returns how many, and the place of the next probe.
+    """
+    n, list_no, is_empty = 0, probes[at] >> QUERY_BITS, tiles.sizes[own] == 0
+    first_row = 0 if is_empty else tiles.rows[tiles.starts[own] * TILE]
+    while at < len(probes) and n < len(numbers) and simd.load_as(probes, at, np.int64) >> QUERY_BITS == list_no:
+        query = simd.load_as(probes, at, np.int64) & QUERY_MASK
+        simd.store(numbers, n, query)
+        n, at = n + (wants(best, query, first_row) and not is_empty), at + 1
+    return n, at
 
 
 @step
 def _offer_lanes(
-    tiles: Tiles, tile: int, lanes: int, batch: ScanInput, rounded: Rounded, query: int, best: Best
+    tiles: Tiles, tile: int, lanes: int, batch: QueryBatch, rounded: Rounded, query: int, best: Best
 ) -> None:
     """Waiting for the new bound after each hit would take longer than offering a few that it rules out."""
     while lanes:
@@ -82,7 +67,7 @@ def _offer_lanes(
 
 
 @step
-def _scan_list(tiles: Tiles, list_no: int, batch: ScanInput, rounded: Rounded, n: int, best: Best) -> None:
+def _scan_list(tiles: Tiles, list_no: int, batch: QueryBatch, rounded: Rounded, n: int, best: Best) -> None:
     """For the n queries that `rounded` holds."""
     tile, left = tiles.starts[list_no], tiles.sizes[list_no]
     while left > 0:
@@ -115,48 +100,18 @@ def _scan_list(tiles: Tiles, list_no: int, batch: ScanInput, rounded: Rounded, n
 
 
 @kernel
-def scan(tiles: Tiles, first_list: int, batch: ScanInput, probes: np.ndarray, rounded: Rounded, best: Best) -> None:
+def scan(tiles: Tiles, first_list: int, batch: QueryBatch, probes: np.ndarray, rounded: Rounded, best: Best) -> None:
     """Offer `best` the rows that its queries probe. `tiles` holds the lists from `first_list` on."""
-    width = batch.queries.shape[1]
-    for list_no in range(len(tiles.sizes)):
-        group = 0
-        while tiles.sizes[list_no] and group < len(probes):
-            first_row = tiles.rows[tiles.starts[list_no] * TILE]
-            n, group = gather_queries(probes, first_list + list_no, group, first_row, rounded.numbers, best)
-            for slot in range(n):
-                ahead = rounded.numbers[min(slot + 2, n - 1)]
-                for i in range(0, width, LANES):
-                    simd.prefetch(batch.queries, ahead * width + i)
-                query = rounded.numbers[slot]
-                prefetch(best, query)
-                round_query(
-                    batch.queries,
-                    query * width,
-                    batch.centroids,
-                    first_list + list_no,
-                    batch.is_product,
-                    rounded,
-                    slot,
-                )
-            if n:
-                _scan_list(tiles, list_no, batch, rounded, n, best)
-
-
-@kernel
-def renumber(probes: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
-    """Give query i of `out` the probes of `numbers[i]`. They ascend, and include every query that has any."""
-    first = 0
-    for group in range(len(probes)):
-        members = np.uint64(0)
-        stop = first
-        while stop < len(numbers) and numbers[stop] // GROUP == group:
-            members |= np.uint64(1) << np.uint64(numbers[stop] % GROUP)
-            stop += 1
-        for list_no in range(probes.shape[1]):
-            probing = probes[group, list_no]
-            while probing:
-                earlier = (probing - np.uint64(1)) & ~probing
-                query = first + np.int64(simd.popcount(members & earlier))
-                out[query // GROUP, list_no] |= np.uint64(1) << np.uint64(query % GROUP)
-                probing &= probing - np.uint64(1)
-        first = stop
+    width, at = batch.queries.shape[1], FRONT
+    while at < len(probes):
+        list_no = probes[at] >> QUERY_BITS
+        n, at = gather_queries(probes, at, tiles, list_no - first_list, rounded.numbers, best)
+        for slot in range(n):
+            ahead = rounded.numbers[min(slot + 2, n - 1)]
+            for i in range(0, width, LANES):
+                simd.prefetch(batch.queries, ahead * width + i)
+            query = rounded.numbers[slot]
+            prefetch(best, query)
+            round_query(batch.queries, query * width, batch.centroids, list_no, batch.is_product, rounded, slot)
+        if n:
+            _scan_list(tiles, list_no - first_list, batch, rounded, n, best)

@@ -7,7 +7,7 @@ import numpy as np
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.ivf.best import Best, store_estimate
 from distimvh.kernels.ivf.choose import ProbeLimits
-from distimvh.kernels.ivf.tiles import GROUP
+from distimvh.kernels.ivf.scan import QUERY_BITS
 from distimvh.kernels.jit import kernel
 
 NEAREST_WEIGHT = 0.5
@@ -22,15 +22,18 @@ class Nearest(NamedTuple):
 
 
 @kernel
-def probe_nearest(keys: np.ndarray, queries: np.ndarray, column: int, probes: np.ndarray, nearest: Nearest) -> None:
-    """Have `queries[i]` probe the lists whose keys are in `keys[i]`. That in `column` is its nearest."""
+def probe_nearest(keys: np.ndarray, queries: np.ndarray, column: int, probes: np.ndarray, nearest: Nearest) -> int:
+    """Have `queries[i]` probe the lists whose keys are in `keys[i]`, and count those. `column` has its nearest."""
+    n = 0
     for i in range(len(keys)):
         query = queries[i]
         for key in keys[i]:
             if key != NO_HIT:
-                probes[query // GROUP, key & ROW_MASK] |= np.uint64(1) << np.uint64(query % GROUP)
+                probes[n] = (key & ROW_MASK) << QUERY_BITS | query
+                n += 1
         nearest.lists[query] = 0 if keys[i, column] == NO_HIT else keys[i, column] & ROW_MASK
         store_estimate(nearest.scores, query, keys[i, column] >> ROW_BITS, False)
+    return n
 
 
 @kernel

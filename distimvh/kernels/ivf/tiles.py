@@ -19,9 +19,8 @@ from distimvh.kernels.ivf.products import PANEL, QUERIES, ROW_OFFSET, TILE
 from distimvh.kernels.jit import aligned_zeros, step
 from distimvh.kernels.rows import LANES
 
-GROUP = 64  # Queries whose probes to a list share a word.
 ROUNDER = 1.5 * 2**23  # A float32 sum with this has the nearest whole number in its low bits.
-_ROUNDED_AT_ONCE = 2 * GROUP
+ROUNDED_AT_ONCE = 126 if QUERIES == 6 else 125  # A multiple of QUERIES.
 _by_thread = threading.local()
 
 
@@ -71,12 +70,10 @@ def scratch_for(width: int) -> Rounded:
 
 def new_rounded(width: int) -> Rounded:
     """Room for queries of up to `width` values, which is a multiple of LANES."""
-    n = _ROUNDED_AT_ONCE
-    floats = aligned_zeros((2 * n + width + PANEL,), np.float32)
-    whole = aligned_zeros((QUERIES * PANEL + n + n * width // 4,), np.int32)
-    sums, starts, values = whole[: QUERIES * PANEL], whole[QUERIES * PANEL :][:n], whole[QUERIES * PANEL + n :]
-    gains, bases, residual, estimates = floats[:n], floats[n : 2 * n], floats[2 * n : -PANEL], floats[-PANEL:]
-    return Rounded(np.empty(n, np.int64), values.reshape(n, -1), starts, gains, bases, residual, sums, estimates)
+    n = ROUNDED_AT_ONCE
+    values, sums = aligned_zeros((n, width // 4), np.int32), aligned_zeros((QUERIES * PANEL,), np.int32)
+    gains, bases, residual, estimates = (aligned_zeros((size,), np.float32) for size in (n, n, width, PANEL))
+    return Rounded(np.empty(n, np.int64), values, np.empty(n, np.int32), gains, bases, residual, sums, estimates)
 
 
 @step

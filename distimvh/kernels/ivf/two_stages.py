@@ -28,14 +28,13 @@ from distimvh.kernels.ivf.leading import (
     product_with_words,
 )
 from distimvh.kernels.ivf.products import PANEL, PANEL_TILES, QUERIES, ROW_OFFSET, TILE, longest_narrow, multiply
-from distimvh.kernels.ivf.scan import gather_queries, is_excluded
-from distimvh.kernels.ivf.tiles import GROUP, ROUNDER, Tiles, kth_of_lanes
+from distimvh.kernels.ivf.scan import QUERY_BITS, gather_queries, is_excluded
+from distimvh.kernels.ivf.tiles import ROUNDED_AT_ONCE, ROUNDER, Tiles, kth_of_lanes
 from distimvh.kernels.jit import aligned_zeros, kernel, large_step, step
 from distimvh.kernels.rows import FRONT, LANES
 
 _STRETCH = 1024  # Rows of a list whose first estimates are made together.
 _LINE = _STRETCH + PANEL
-_ROUNDED_AT_ONCE = 2 * GROUP
 _LARGEST_VALUE = np.float32(64)  # Of a rounded query, so that no two add up to more than 128.
 _DEVIATIONS = np.float32(4.5)  # The axes are turned at random, so a value hardly ever lies farther out.
 _ROUNDING = np.float32(2.5 / 12**0.5)  # The margin for rounding a value to a whole number: 2.5 standard errors.
@@ -71,7 +70,7 @@ class Room(NamedTuple):
 def room_for(n_axes: int) -> Room:
     """This thread's own, which it keeps while the number of axes stays the same."""
     if getattr(_by_thread, "n_axes", None) != n_axes:
-        n = _ROUNDED_AT_ONCE
+        n = ROUNDED_AT_ONCE
         values, sums = aligned_zeros((n, n_axes // 4), np.int32), aligned_zeros((QUERIES * PANEL,), np.int32)
         terms, estimates = np.zeros((n, 4), np.float32), aligned_zeros((QUERIES * _LINE + PANEL,), np.float32)
         queue = np.zeros((QUERIES * _STRETCH, 3), np.int64), np.zeros(QUERIES * _STRETCH, np.float32)
@@ -241,11 +240,12 @@ def scan_in_two_stages(
 
     Rows that pass a tight bound wait in a queue during the next first stage, while their codes are fetched.
     """
-    numbers, n_queued = room.numbers, np.int64(0)
-    for number in range(len(tiles.sizes)):
-        group, list_no, first_slot = 0, first_list + number, tiles.starts[number] * TILE
-        while tiles.sizes[number] and group < len(search.probes):
-            n, group = gather_queries(search.probes, list_no, group, tiles.rows[first_slot], numbers, best)
+    numbers, n_queued, at = room.numbers, FRONT, FRONT
+    while at < len(search.probes):
+        list_no = search.probes[at] >> QUERY_BITS
+        number, first_slot = list_no - first_list, tiles.starts[list_no - first_list] * TILE
+        n, at = gather_queries(search.probes, at, tiles, number, numbers, best)
+        if n:
             _round_queries(search, book.leading, list_no, room, n)
             for start in range(first_slot, first_slot + tiles.sizes[number], _STRETCH):
                 n_rows = min(_STRETCH, first_slot + tiles.sizes[number] - start)

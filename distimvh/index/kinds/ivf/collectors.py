@@ -12,12 +12,13 @@ from distimvh.index.kinds.ivf.entries import Entries, ScanRequest
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.lists import ListCache
 from distimvh.index.kinds.ivf.precision import RIVALS
+from distimvh.index.kinds.ivf.probes import Probes, counts_by_list
 from distimvh.index.rounds import Rounds, Scan
 from distimvh.kernels.groups import Quota, add_hits, cuts_of, make_pool, sorted_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
 from distimvh.kernels.ivf.best import UNBOUNDED, BestGroups, Tally, estimates_of, make_best, offer_all
 from distimvh.kernels.ivf.products import PANEL
-from distimvh.kernels.ivf.scan import no_probes, probing_queries, renumber
+from distimvh.kernels.ivf.scan import QUERY_BITS
 from distimvh.kernels.ivf.steps import drop_beyond_margins, fill_progress
 from distimvh.kernels.jit import frozen
 
@@ -31,7 +32,7 @@ _THINNED_FROM_PROBES = 32  # which are worth leaving out for so many queries.
 
 
 class Collector(ABC):
-    """Gathers the hits of some rotated queries. Probes are a bitmap, uint64 [group of 64 queries, list]."""
+    """Gathers the hits of some rotated queries."""
 
     depth = PANEL  # How many hits fill a query's bound. A fixed bound needs none, and any large number will do.
 
@@ -41,30 +42,31 @@ class Collector(ABC):
     def allow_for(self, errors: np.ndarray) -> None:  # noqa: B027
         """Take note of the standard error of each query's estimates, before any scan."""
 
-    def scan(self, probes: np.ndarray, seats: int) -> Rounds[None]:
+    def scan(self, probes: Probes, seats: int) -> Rounds[None]:
         """Scan these probes in one round. A query goes only to the seats that own its lists, and to no list twice."""
         if not seats:
-            return self.scan_here(probes)
+            return self.scan_here(probes, 0, self.ivf.store.n_lists)
         scans, asked = [], []
-        for seat, (start, stop) in enumerate(self.ivf.store.split(0, self.ivf.store.n_lists, seats)):
-            if len(numbers := probing_queries(probes[:, start:stop])):
-                own = no_probes(len(numbers), stop - start)
-                renumber(frozen(probes[:, start:stop], np.uint64), numbers, own)
-                scans.append(Scan(seat, _scan_share, (self.for_queries(numbers), self.bounds[numbers], own, start)))
+        for seat, lists in enumerate(self.ivf.store.split(0, self.ivf.store.n_lists, seats)):
+            numbers, own = probes.between(*lists).renumbered()
+            if len(numbers):
+                scans.append(Scan(seat, _scan_share, (self.for_queries(numbers), self.bounds[numbers], own, *lists)))
                 asked.append(numbers)
         for numbers, found in zip(asked, (yield scans), strict=True):
             self.absorb(numbers, found)
         return None
 
-    def scan_here(self, probes: np.ndarray, start: int = 0) -> None:
-        """Scan in this process. Only the lists from `start` to the end of `probes` are its own, and are cached."""
-        store, quantiser, probes = self.ivf.store, self.quantiser, frozen(probes, np.uint64)
-        request = ScanRequest(self.queries, probes, self.ivf.exclusion.bitmap(), None, self.depth, self.ivf.tail_weight)
-        is_probed = np.bitwise_or.reduce(probes, axis=0) != 0
-        for low, high in store.cache_ranges(quantiser, start, len(is_probed)):
-            if (wanted := is_probed[low:high]).any():
-                cache = store.cache(quantiser, low, high)
+    def scan_here(self, probes: Probes, start: int, stop: int) -> None:
+        """Scan in this process, which owns and caches the lists from `start` to `stop`."""
+        ivf, excluded = self.ivf, self.ivf.exclusion.bitmap()
+        for low, high in ivf.store.cache_ranges(self.quantiser, start, stop):
+            for pairs in probes.spelled_out(low, high, ivf.exclusion.lists):
+                cache, wanted = ivf.store.cache(self.quantiser, low, high), np.zeros(high - low, bool)
+                wanted[(pairs >> QUERY_BITS) - low] = True
                 cache.load(wanted)
+                request = ScanRequest(
+                    self.queries, frozen(pairs, np.int64), excluded, None, self.depth, ivf.tail_weight
+                )
                 self.scan_cache(cache, wanted, request)
 
     @property
@@ -93,11 +95,11 @@ class Collector(ABC):
         """Merge in what the collector for the queries `numbers` has found."""
 
 
-def _scan_share(make: Callable[[], Collector], bounds: np.ndarray, probes: np.ndarray, start: int) -> Any:
-    """One seat's scan. Its `probes` begin at list `start`."""
+def _scan_share(make: Callable[[], Collector], bounds: np.ndarray, probes: Probes, start: int, stop: int) -> Any:
+    """One seat's scan of its range of lists."""
     collector = make()
     collector.bounds[:] = bounds
-    collector.scan_here(np.pad(probes, ((0, 0), (start, 0))), start)
+    collector.scan_here(probes, start, stop)
     return collector.found()
 
 
@@ -126,17 +128,16 @@ class RowCollector(Collector):
             is_thinned, fewer = thinned
             fewer.scan(request)
             entries, wanted = entries.only(~is_thinned), wanted & ~is_thinned
-        if self.ivf.exclusion.n_eligible < _GATHER_BELOW * self.ivf.store.n_rows:
-            n_probes = np.bitwise_count(request.probes[:, cache.start : cache.stop]).sum()
-            if n_probes >= _GATHER_FROM_PROBES * np.count_nonzero(wanted):
-                entries = entries.pruned(wanted, request.excluded)
+        is_sparse = self.ivf.exclusion.n_eligible < _GATHER_BELOW * self.ivf.store.n_rows
+        if is_sparse and len(request.probes) >= _GATHER_FROM_PROBES * np.count_nonzero(wanted):
+            entries = entries.pruned(wanted, request.excluded)
         entries.scan(request)
 
     def _thinned(self, cache: ListCache, probes: np.ndarray) -> tuple[np.ndarray, Entries] | None:
         """The mask of a cache's lists that are mostly copies, and those lists with only as many as a query keeps."""
         store, sizes, depth = self.ivf.store, cache.tiles.sizes, self._best.k
         long = np.flatnonzero(sizes > _CROWDED_FROM * max(store.n_rows // store.n_lists, depth))
-        busy = long[np.bitwise_count(probes[:, cache.start + long]).sum(axis=0) >= _THINNED_FROM_PROBES]
+        busy = long[counts_by_list(probes, cache.start, cache.stop)[long] >= _THINNED_FROM_PROBES]
         crowded = [number for number in busy.tolist() if 2 * cache.copies(number).n_distinct < sizes[number]]
         if not crowded:
             return None

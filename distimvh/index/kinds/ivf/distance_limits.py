@@ -1,6 +1,8 @@
 """Turning a limit on distances into a bound on estimates, with a margin for their error, and into lists to probe."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -8,7 +10,8 @@ from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.kinds.ivf.collectors import Collector
 from distimvh.index.kinds.ivf.policy import ProbePolicy
 from distimvh.index.kinds.ivf.precision import code_error
-from distimvh.index.kinds.ivf.probing import Probes
+from distimvh.index.kinds.ivf.probes import Probes, merged
+from distimvh.index.kinds.ivf.probing import Probing
 from distimvh.kernels.ivf.rotate import row_lengths
 
 _DEVIATIONS = 6
@@ -58,9 +61,14 @@ class SureLimit(DistanceLimit):
         return plain - (wide - plain)
 
 
-def probes_within(collector: Collector, vectors: np.ndarray, limit: DistanceLimit, policy: ProbePolicy) -> np.ndarray:
-    """Set each query's bound, and choose its lists as if its k-th hit had been found there."""
-    probes = Probes(collector.ivf, collector.queries)
-    first = probes.nearest(np.arange(len(vectors)), policy.first)
-    collector.bounds[:] = limit.bounds(collector.quantiser, vectors, probes.nearest_scores)
-    return first | probes.further(policy, collector.bounds)
+def probes_within(
+    collector: Collector, vectors: np.ndarray, limit: DistanceLimit, policy: ProbePolicy
+) -> Iterator[Probes]:
+    """Set each query's bound. Returns its probes, in one part or more, as if its k-th hit had been found there."""
+    probing, numbers = Probing(collector.ivf, collector.queries), np.arange(len(vectors))
+    first = probing.all(numbers) if policy.probes_all else probing.nearest(numbers, policy.first)
+    collector.bounds[:] = limit.bounds(collector.quantiser, vectors, probing.nearest_scores)
+    if policy.probes_all:
+        return iter([first])
+    further = probing.further(policy, collector.bounds.copy())
+    return chain([Probes(merged(first.pairs, next(further, Probes()).pairs))], further)

@@ -15,11 +15,12 @@ from distimvh.index.kinds.ivf.list_rows import copies_of, rows_of_lists
 from distimvh.index.kinds.ivf.lists import ListCache
 from distimvh.index.kinds.ivf.policy import ProbePolicy
 from distimvh.index.kinds.ivf.precision import code_error
+from distimvh.index.kinds.ivf.probes import Probes, counts_by_list
 from distimvh.index.kinds.ivf.records import decoded_rows
 from distimvh.index.kinds.pairs import DistancePairs, Proposals, make_pairs
 from distimvh.index.rows.columns import fetch_column
 from distimvh.kernels.ivf.best import Earliest
-from distimvh.kernels.ivf.scan import probing_queries
+from distimvh.kernels.ivf.scan import QUERY_BITS, QUERY_MASK
 
 _EARLIEST = 8  # Candidates of a row among all the rows,
 _EARLIEST_KEPT = 32  # and among the kept rows.
@@ -44,7 +45,7 @@ class _KeptCollector(_EarliestCollector):
 
     def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
         request = request._replace(state=self._best)
-        is_busy = np.bitwise_count(request.probes[:, cache.start : cache.stop]).sum(axis=0) >= _COPY_FROM_QUERIES
+        is_busy = counts_by_list(request.probes, cache.start, cache.stop) >= _COPY_FROM_QUERIES
         cache.entries.pruned(is_busy, request.excluded).scan(request)
         cache.entries.only(~is_busy).scan(request)
 
@@ -77,8 +78,7 @@ class NearPairs(DistancePairs):
         copies, originals = copies_of(self.ivf, rows)
         found = [Proposals(make_pairs(copies, originals, np.zeros(len(copies))), copies)]
         if self.limit.distance or self.limit.has_margin:  # An estimate of 0 proves nothing.
-            quantiser = self.ivf.quantiser
-            step = max(64, min(_VALUES_AT_ONCE // quantiser.dim, 64 * _VALUES_AT_ONCE // quantiser.n_cells))
+            step = max(64, _VALUES_AT_ONCE // self.ivf.quantiser.dim)
             found += [self._batch(rows[first : first + step]) for first in range(0, len(rows), step)]
         return Proposals.joined(found)
 
@@ -94,7 +94,8 @@ class NearPairs(DistancePairs):
         # The margin grows with the residual. Near a centroid, its rounded score may be far below the true one.
         lists = fetch_column(self.ivf.exclusion.snapshot, rows, "cells")
         collector.bounds[:] = limit.bounds(quantiser, vectors, quantiser.squared_residuals(collector.queries, lists))
-        collector.scan_here(probes)
+        for part in probes:
+            collector.scan_here(part, 0, quantiser.n_cells)
         counts, others, estimates = collector.found()
         pairs = make_pairs(np.repeat(rows, counts), others, quantiser.distances(estimates, vectors, counts))
         return Proposals(pairs, rows[counts == depth])
@@ -111,9 +112,11 @@ class NearPairs(DistancePairs):
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         ivf = self._without(not_kept)
         collector = _EarliestCollector(ivf, vectors, rows, 1)
-        probes = probes_within(collector, vectors, _VectorLimit(self.limit.distance, True), self.policy)
-        for list_no, kept in rows_of_lists(ivf, np.bitwise_or.reduce(probes, axis=0) != 0):
-            yield probing_queries(probes[:, list_no : list_no + 1]), kept
+        limit, n_lists = _VectorLimit(self.limit.distance, True), ivf.store.n_lists
+        for probes in probes_within(collector, vectors, limit, self.policy):
+            for pairs in probes.spelled_out(0, n_lists):
+                for list_no, kept in rows_of_lists(ivf, np.bincount(pairs >> QUERY_BITS, minlength=n_lists) > 0):
+                    yield Probes(pairs).between(list_no, list_no + 1).pairs & QUERY_MASK, kept
 
     def _without(self, bitmap: np.ndarray) -> InvertedFile:
         """The same inverted lists, with more rows excluded."""

@@ -10,7 +10,7 @@ from distimvh.encoding.quantiser import Quantiser
 from distimvh.kernels.ivf.codes import copy_included, place
 from distimvh.kernels.ivf.leading import SecondStage, empty_stage, place_entries
 from distimvh.kernels.ivf.products import TILE
-from distimvh.kernels.ivf.scan import NONE_EXCLUDED, ScanInput, scan
+from distimvh.kernels.ivf.scan import NONE_EXCLUDED, QueryBatch, scan
 from distimvh.kernels.ivf.tiles import Tiles, empty_tiles, scratch_for
 from distimvh.kernels.ivf.two_stages import Search, room_for, scan_in_two_stages
 from distimvh.ranges import concatenated
@@ -50,7 +50,7 @@ class Entries:
 
     def scan(self, request: ScanRequest) -> None:
         """Offer the request's state the rows that its queries probe. Those lists must have been placed."""
-        batch = ScanInput(request.points, self.quantiser.centres, self.quantiser.is_product, self._excluded(request))
+        batch = QueryBatch(request.points, self.quantiser.centres, self.quantiser.is_product, self._excluded(request))
         scan(self.tiles, self.start, batch, request.probes, scratch_for(request.points.shape[1]), request.state)
 
     def _excluded(self, request: ScanRequest) -> np.ndarray:

@@ -12,6 +12,8 @@ from distimvh.index.kinds.base import Kind
 from distimvh.index.kinds.ivf.calibration import Calibration, load_calibration
 from distimvh.index.kinds.ivf.exclusion import Exclusion
 from distimvh.index.kinds.ivf.lists import ListStore
+from distimvh.kernels.ivf.products import PANEL
+from distimvh.kernels.jit import frozen
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,20 @@ class InvertedFile:
         ranking, lists = self.quantiser.ranking, self.exclusion.lists
         if self.quantiser.is_product and self.radii is not None:
             key, version = ("ranking", self.store.root.url), (self.quantiser, self.calibration)
-            ranking = CACHE.get(key, partial(ranking.with_bonuses, bonuses(self.radii)), version=version)
+            ranking = CACHE.get(key, partial(ranking.by_product, bonuses(self.radii)), version=version)
         return ranking if lists is None else ranking.only(lists)
 
     @cached_property
     def n_eligible_lists(self) -> int:
         lists = self.exclusion.lists
         return self.store.n_lists if lists is None else int(np.count_nonzero(lists))
+
+    @cached_property
+    def padded_radii(self) -> np.ndarray:
+        """The radii, or zeros, as the ranking takes them."""
+        return frozen(
+            np.pad(np.zeros(self.store.n_lists) if self.radii is None else self.radii, (0, PANEL)), np.float32
+        )
 
     @cached_property
     def radii(self) -> np.ndarray | None:

@@ -84,4 +84,5 @@ class JoinSearcher(IvfSearcher):
 
     def _fill(self, collector: Collector, queries: Queries, limit: DistanceLimit, seats: int) -> Rounds[None]:
         assert queries.vectors is not None
-        return collector.scan(probes_within(collector, queries.vectors, limit, self.policy), seats)
+        for probes in probes_within(collector, queries.vectors, limit, self.policy):
+            yield from collector.scan(probes, seats)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _SMALL_INDEX_BYTES = 16 << 20  # Every worker of a cluster may hold this much, and take a share of the queries.
 _THREAD_QUERIES = 64  # Fewer are not worth a thread.
 _TASK_BYTES = 96 << 20  # For the probes and the hits of the queries that pass over the lists together.
+_PROBE_BYTES = 1024  # Of a usual query.
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class IvfSearcher(Searcher):
 
     def spans(self, queries: Queries, hit_bytes: int) -> list[tuple[int, int]]:
         """The ranges of the queries that fit in memory together, if each query's hits take `hit_bytes`."""
-        return queries.spans(_TASK_BYTES // (self.ivf.store.n_lists // 2 + 4 * self.ivf.quantiser.dim + hit_bytes))
+        return queries.spans(_TASK_BYTES // (_PROBE_BYTES + 4 * self.ivf.quantiser.dim + hit_bytes))
 
     def rotated(self, queries: Queries) -> np.ndarray:
         """The queries in the model's frame. This is where their values are checked."""
@@ -88,8 +89,8 @@ class NearestRows(IvfSearcher, TopSearcher):
 
     def fill(self, collector: Collector, seats: int) -> Rounds[np.ndarray | None]:
         """Probe for a collector's queries. Returns the standard error of each one's estimates, if they are tested."""
-        probes = yield from probe(collector, self.policy, seats, is_tested=self.close_call_test is not None)
-        return probes.errors(collector.progress()[0]) if self.close_call_test else None
+        probing = yield from probe(collector, self.policy, seats, is_tested=self.close_call_test is not None)
+        return probing.errors(collector.progress()[0]) if self.close_call_test else None
 
     def grouped(self, grouping: "Grouping", quota: Quota, n_needed: int) -> Searcher:
         return _NearestGroups(self.ivf, self.policy, self, grouping, quota)

@@ -20,13 +20,14 @@ from distimvh.index.kinds.ivf.collectors import RowCollector
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.policy import FEWEST_ROWS_TO_CHOOSE
 from distimvh.index.kinds.ivf.precision import are_crowded, standard_errors, usual_code_recall
+from distimvh.index.kinds.ivf.probes import Probes, merged, without
+from distimvh.index.kinds.ivf.probing import pairs_of
 from distimvh.index.kinds.ivf.records import decoded_rows
 from distimvh.index.rounds import Rounds, run_rounds
 from distimvh.index.rows.columns import by_shard, fetch_column
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.ivf.best import estimates_of
-from distimvh.kernels.ivf.scan import all_probes
-from distimvh.kernels.ivf.steps import Nearest, probe_nearest
+from distimvh.kernels.ivf.steps import Nearest
 from distimvh.runners import Runner
 
 FEWEST_ROWS = 16  # A smaller index is not calibrated.
@@ -115,10 +116,11 @@ def _scan(ivf: InvertedFile, queries: np.ndarray, own: np.ndarray, seats: int) -
     left_out = [n for n in _LEFT_OUT if 2 * n <= n_lists - always]
     ranked = ivf.ranking.best_keys(queries, min(always + left_out[-1] + 1, n_lists))
     collector = RowCollector(ivf, queries, _CANDIDATES + 1, 1)
-    remaining, trials = all_probes(np.ones(len(queries), bool), n_lists), []
+    numbers, remaining, trials = np.arange(len(queries)), None, []
     for n in reversed(left_out):
-        skipped = _listed(ranked[:, always : always + n], np.arange(len(queries)), remaining.shape)
-        yield from collector.scan(remaining & ~skipped, seats)
+        skipped = _listed(ranked[:, always : always + n], numbers)
+        probes = Probes(skipped, numbers) if remaining is None else Probes(without(remaining, skipped))
+        yield from collector.scan(probes, seats)
         remaining = skipped
         first_probes = yield from _first_probes(RowCollector(ivf, queries, KS[-1] + 1, 1), own, n, skipped, seats)
         trials.append(_Scanned(_without_own(collector.found(), own), ranked[:, always + n], *first_probes))
@@ -131,13 +133,13 @@ def _first_probes(
     """For [query, first probes, k]: the k-th estimate that a search would freeze, and the last score that it probed."""
     ivf, n_lists = collector.ivf, collector.ivf.store.n_lists
     kths = np.full((len(own), len(FIRST_PROBES), len(KS)), np.inf, np.float32)
-    first_scores, done, pending, n = kths.copy(), skipped.copy(), np.arange(len(own)), 1
+    first_scores, done, pending, n = kths.copy(), skipped, np.arange(len(own)), 1
     while len(pending) and ivf.exclusion.n_eligible >= FEWEST_ROWS_TO_CHOOSE:
         width = min(ivf.quantiser.is_product + n_skipped + n, n_lists)
         ranked = ivf.ranking.best_keys(collector.queries[pending], width)
-        probes = _listed(ranked, pending, done.shape)
-        yield from collector.scan(probes & ~done, seats)
-        done |= probes
+        pairs = without(_listed(ranked, pending), done)
+        yield from collector.scan(Probes(pairs), seats)
+        done = merged(done, pairs)
         found = estimates_of(_without_own(collector.found(), own)[pending][:, np.array(KS) - 1] >> ROW_BITS)
         is_open = (kths[pending] == np.inf) & (np.array(FIRST_PROBES) <= n)[:, None]
         last = estimates_of(ranked[:, -1] >> ROW_BITS)
@@ -149,13 +151,12 @@ def _first_probes(
     return kths, first_scores
 
 
-def _listed(keys: np.ndarray, numbers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The bitmap of probes in which query `numbers[i]` has the lists whose keys are in `keys[i]`."""
-    probes, room = np.zeros(shape, np.uint64), 64 * shape[0]
-    if keys.size:
-        nearest = Nearest(np.empty(room, np.int64), np.empty(room, np.float32))
-        probe_nearest(np.array(keys, order="C"), numbers, 0, probes, nearest)
-    return probes
+def _listed(keys: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """The pairs of query `numbers[i]` and the lists whose keys are in `keys[i]`."""
+    if not keys.size:
+        return np.empty(0, np.int64)
+    unused = Nearest(np.empty(numbers[-1] + 1, np.int64), np.empty(numbers[-1] + 1, np.float32))
+    return pairs_of(np.array(keys, order="C"), numbers, 0, unused)
 
 
 def _without_own(keys: np.ndarray, own: np.ndarray) -> np.ndarray:
