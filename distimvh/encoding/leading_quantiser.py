@@ -88,7 +88,9 @@ class LeadingQuantiser(Quantiser):
 
     @cached_property
     def ranking(self) -> Centroids:
-        return Centroids(self.leading_anchors, self.leading_steps, self._parents, after=leading_at(self.dim))
+        return Centroids(
+            self.leading_anchors, self.leading_steps, self._parents, after=leading_at(self.dim, self.n_axes)
+        )
 
     @cached_property
     def _panels(self) -> Panels:
@@ -112,7 +114,7 @@ class LeadingQuantiser(Quantiser):
         return points.view(np.int16)[:, : self.centres.shape[1]] * points[:, STEP_AT - LANES, None]
 
     def centroid_scores(self, points: np.ndarray, lists: np.ndarray) -> np.ndarray:
-        leading = self._scores(points[:, leading_at(self.dim) : -LANES], self.codebook.leading, lists)
+        leading = self._scores(points[:, -self.n_axes - LANES : -LANES], self.codebook.leading, lists)
         return leading + np.square(points[:, TAIL_AT - LANES, None], dtype=np.float64)
 
     def _encode(self, rotated: np.ndarray, points: np.ndarray, lists: np.ndarray, records: np.ndarray) -> None:

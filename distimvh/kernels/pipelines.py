@@ -2,13 +2,28 @@
 
 from typing import Any
 
+import llvmlite.binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 _WRAPPER_PREFIX = "_ZN7cpython"
+_UNROLLED_BY_HAND = "distimvh.kernels.ivf."  # LLVM would unroll these further, until the sums spill from the registers.
 
 
 class _KernelLibrary(JITCodeLibrary):
+    may_unroll = True
+
+    def _optimize_final_module(self) -> None:
+        if self.may_unroll:
+            return super()._optimize_final_module()
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr:  # So that a call passes only the arguments that are used.
+                function.linkage = "internal"
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_unrolling = options.loop_interleaving = options.loop_vectorization = False
+        builder = llvm.create_pass_builder(self._codegen._tm, options)
+        return builder.getModulePassManager().run(self._final_module, builder)
+
     def add_ir_module(self, module: Any) -> None:
         """Leave the wrapper that unpacks Python's arguments unoptimised. It is long, and runs once a call."""
         for function in module.functions:
@@ -36,6 +51,7 @@ class KernelCompiler(Compiler):
 
     def compile_extra(self, function: Any) -> Any:
         self.state.library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.may_unroll = not function.__module__.startswith(_UNROLLED_BY_HAND)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
 

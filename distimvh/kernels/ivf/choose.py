@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.cells.selection import ordered_bits, store_from_bits
 from distimvh.kernels.ivf.best import UNBOUNDED, Best, key_of, make_best, offer
 from distimvh.kernels.ivf.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
 from distimvh.kernels.ivf.scan import QUERY_BITS
-from distimvh.kernels.ivf.tiles import Rounded, Tiles, estimate, first_lanes, kth_of_lanes, round_query
-from distimvh.kernels.jit import frozen, kernel, large_step, step
+from distimvh.kernels.ivf.tiles import Rounded, Tiles, about_kth, estimate, first_lanes, round_query
+from distimvh.kernels.jit import frozen, kernel, step
 from distimvh.kernels.rows import FRONT
 
 
@@ -88,31 +87,6 @@ def _score_parents(ranking: Ranking, room: RankingRoom, queries: np.ndarray, fir
 
 
 @step
-def _ring_edge(room: RankingRoom, at: int, inner: np.float32, rank: int) -> np.float32:
-    """A score beyond `inner` that `rank` parents are within, and few more. It is found by halving."""
-    scratch, least = room.rounded.estimates, simd.load(room.scores, at, PANEL)
-    for i in range(at + PANEL, at + room.width, PANEL):
-        least = simd.minimum(least, simd.load(room.scores, i, PANEL))
-    scratch[0], scratch[1] = max(inner, -simd.largest(least * -1.0)), min(simd.largest(least), UNBOUNDED)
-    if rank > PANEL:
-        scratch[1] = UNBOUNDED
-    low = ordered_bits(scratch, 0)
-    high = max(low, ordered_bits(scratch, 1))
-    while low < high:
-        middle, count = (low + high) >> 1, 0
-        store_from_bits(scratch, 0, middle)
-        for i in range(at, at + room.width, PANEL):
-            count += simd.popcount(simd.lanes_at_most(simd.load(room.scores, i, PANEL), scratch[0]))
-        if count < rank:
-            low = middle + 1
-        else:
-            high = middle
-            low = high if count <= rank + (rank >> 2) else low
-    store_from_bits(scratch, 0, high)
-    return scratch[0]
-
-
-@large_step
 def _score_ring(ranking: Ranking, room: RankingRoom, line: int, inner: np.float32, outer: np.float32) -> int:
     """Score the children of the parents whose scores lie in a range. Returns the number of panels that they fill."""
     tiles, rounded, n_panels = ranking.tiles, room.rounded, 0
@@ -141,9 +115,8 @@ def _bound(room: RankingRoom, at: int, n_panels: int, k: int) -> Any:
     least = simd.splat(UNBOUNDED, PANEL)
     for i in range(at, at + n_panels * PANEL, PANEL):
         least = simd.minimum(least, simd.load(room.scores, i, PANEL))
-    if k == 1:
-        return -simd.largest(least * -1.0)
-    return kth_of_lanes(least, k, room.rounded.estimates)
+    simd.store(room.rounded.estimates, 0, least)
+    return about_kth(room.rounded.estimates, FRONT, FRONT + PANEL, k)
 
 
 @step
@@ -160,7 +133,7 @@ def _probed_lanes(scores: Any, is_product: bool, list_no: int, limits: ProbeLimi
     return lanes & simd.lanes_at_most(scores, UNBOUNDED)
 
 
-@large_step
+@step
 def _select(ranking: Ranking, room: RankingRoom, at: int, n_panels: int, choice: _Choice, query: int, n: int) -> int:
     """Choose among the panels of scores from position `at` on. Returns n, plus the number of centroids chosen."""
     best = choice.best
@@ -188,7 +161,7 @@ def _select_by_rings(ranking: Ranking, room: RankingRoom, line: int, choice: _Ch
     """The one nearest centroid, which is a row's list, is sought in the first ring alone if that has any."""
     best, inner, rank = choice.best, np.float32(-np.inf), ranking.n_opened
     while inner < UNBOUNDED:
-        outer = _ring_edge(room, line * room.width, inner, rank) if rank < len(ranking.children) - 1 else UNBOUNDED
+        outer = max(inner, about_kth(room.scores, line * room.width, room.width, rank))
         n_panels, n_before = _score_ring(ranking, room, line, inner, outer), n
         n = _select(ranking, room, QUERIES * room.width, n_panels, choice, query, n)
         is_short = best.k > 0 and best.bounds[query] == UNBOUNDED

@@ -1,7 +1,7 @@
 """Points, records and cached rows for a scan in two stages, of which the first reads only the leading axes.
 
-A point is a line of float32: a rotated row as 16-bit words, its values on the leading axes, and four scalars. The first
-of those is its tail, which is the length of what the axes leave out.
+A point is a line of float32: a rotated row as 16-bit words; its values on the leading axes as bytes, and again as
+floats; and some scalars. The first of those is its tail, which is the length of what the axes leave out.
 
 A record has a signed byte for each value of the row's residual, and then the row's entry: the squared length, the
 factor and the tail as float32, and the residual on the leading axes as bytes that stand for themselves less 128.
@@ -22,6 +22,9 @@ from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.rows import LANES
 
 TAIL_AT, STEP_AT, SQUARES_AT = 0, 1, 2  # After a point's leading values. The last is a float64.
+LEADING_STEP_AT, LEADING_SUM_AT, LEADING_ERROR_AT = 4, 5, 6  # Of its bytes. The sum is an int32, and the error squared.
+ROUNDING_MARGIN = np.float32(2.5 / 12**0.5)  # For rounding a value to a whole number: 2.5 standard errors.
+_LARGEST_BYTE = np.float32(64)  # Of a point, so that no two add up to more than 128.
 ENTRY_FLOATS = 12
 # A cached row's line: |x|² as its estimate needs it (float64), its number, its factor, and then its code.
 LINE_ROW_AT, LINE_FACTOR_AT, LINE_CODE_AT = 8, 16, 32
@@ -39,7 +42,10 @@ class Codebook(NamedTuple):
 
 
 class SecondStage(NamedTuple):
-    """What lies beside tiles of leading values, by slot. The tiles' own norms and factors are those of whole rows."""
+    """What lies beside tiles of leading values, by slot. The tiles' own norms and factors are those of whole rows.
+
+    `norms` is all of a first estimate that depends on the row alone: |r|², less its margin, and 2f·(u·c).
+    """
 
     norms: np.ndarray
     factors: np.ndarray
@@ -48,9 +54,15 @@ class SecondStage(NamedTuple):
     lines: np.ndarray
 
 
-def leading_at(dim: int) -> int:
-    """Where a point's leading values begin."""
-    return round_up(dim, WORDS) // 2
+def leading_at(dim: int, n_axes: int) -> int:
+    """Where a point's leading floats begin."""
+    return round_up(round_up(dim, WORDS) // 2 + n_axes // 4, LANES)
+
+
+@step
+def kept_share(n_axes: int) -> np.float32:
+    """The share of |y|² + |r|² that is left after the margin for rounding a row's entry."""
+    return np.float32(1) - ROUNDING_MARGIN / longest_narrow(n_axes)
 
 
 def axes_panels(axes: np.ndarray) -> Panels:
@@ -83,6 +95,24 @@ def _store_words(rows: np.ndarray, start: int, width: int, squared: float, point
     return size, simd.total(squares)
 
 
+@step
+def _store_bytes(points: np.ndarray, at: int, scalars: int, n_axes: int, length: np.float32) -> None:
+    """Round the leading floats before `scalars`, of this length, to bytes at `at` for a narrow product."""
+    peak = error = total = simd.splat(np.float32(0), LANES)
+    for i in range(scalars - n_axes, scalars, LANES):
+        peak = simd.maximum(peak, simd.absolute(simd.load(points, i, LANES)))
+    size = max(length / longest_narrow(n_axes), simd.largest(peak) / _LARGEST_BYTE, np.float32(1e-18))
+    for i in range(0, n_axes, LANES):
+        values = simd.load(points, scalars - n_axes + i, LANES)
+        shifted = simd.fma(values, np.float32(1) / size, ROUNDER)
+        simd.store(points, at + (i >> 2), simd.convert(simd.reinterpret(shifted, np.uint32), np.uint8))
+        missed = simd.fma(shifted - ROUNDER, -size, values)
+        error, total = simd.fma(missed, missed, error), total + (shifted - ROUNDER)
+    simd.store(points, scalars + LEADING_STEP_AT, size)
+    simd.store(points, scalars + LEADING_SUM_AT, np.int32(simd.total(total)))
+    simd.store(points, scalars + LEADING_ERROR_AT, simd.total(error))
+
+
 @kernel
 def _fill_points(panels: Panels, rotated: np.ndarray, width: int, projected: np.ndarray, points: np.ndarray) -> None:
     """`rotated` is flat, and has room for whole tiles."""
@@ -95,22 +125,25 @@ def _fill_points(panels: Panels, rotated: np.ndarray, width: int, projected: np.
             for i in range(0, n_axes, LANES):
                 simd.store(points, scalars - n_axes + i, simd.load(projected, at + i, LANES))
             squared = features.squared_norm(rotated, row * width, width)
-            rest = squared - features.squared_norm(projected, at, n_axes)
+            on_axes, first_byte = features.squared_norm(projected, at, n_axes), (width + WORDS - 1) // WORDS * LANES
+            _store_bytes(points, row * stride + first_byte, scalars, n_axes, np.float32(np.sqrt(on_axes)))
             size, squares = _store_words(rotated, row * width, width, squared, points, row * stride)
-            simd.store(points, scalars + TAIL_AT, np.float32(np.sqrt(max(rest, 0.0))))
+            simd.store(points, scalars + TAIL_AT, np.float32(np.sqrt(max(squared - on_axes, 0.0))))
             simd.store(points, scalars + STEP_AT, size)
             # Less twice what the rounding adds to a copy's distance, so that no copy seems to lie beyond 0.
             simd.store(points, scalars + SQUARES_AT, (squares - width / 6) * np.float64(size) * np.float64(size))
 
 
 def empty_points(n: int, dim: int, n_axes: int) -> np.ndarray:
-    return aligned_zeros((n, leading_at(dim) + n_axes + LANES), np.float32)
+    return aligned_zeros((n, leading_at(dim, n_axes) + n_axes + LANES), np.float32)
 
 
 def fill_points(panels: Panels, rotated: np.ndarray, points: np.ndarray) -> None:
     """Make the point of each rotated row. It is the same on every CPU, and for a row alone or among others."""
     n, width = rotated.shape
-    assert points.shape == (n, leading_at(width) + panels.n_outputs + LANES) and panels.n_inputs <= width
+    assert (
+        points.shape == (n, leading_at(width, panels.n_outputs) + panels.n_outputs + LANES) and panels.n_inputs <= width
+    )
     if n % TILE_ROWS:
         rotated = np.concatenate([rotated, np.zeros((-n % TILE_ROWS, width), np.float32)])
     projected = np.empty(_PROJECTED_AT_ONCE * panels.bias.size, np.float32)
@@ -201,8 +234,13 @@ def _place(book: Codebook, placed: _Placed, tiles: Tiles, stage: SecondStage) ->
             simd.store(stage.lines, line, centroid + tiles.norms[slot] + 2 * along * tiles.factors[slot])
             simd.store(stage.lines, line + LINE_ROW_AT, tiles.rows[slot])
             simd.store(stage.lines, line + LINE_FACTOR_AT, tiles.factors[slot])
-            stage.norms[slot] = simd.load_as(records, entry, np.float32)
             stage.factors[slot] = simd.load_as(records, entry + 4, np.float32)
+            products = simd.splat(np.float32(0), LANES)
+            for i in range(0, 4 * depth, LANES):
+                u = simd.convert(simd.load(records, entry + ENTRY_FLOATS + i, LANES), np.float32) - 128.0
+                products = simd.fma(u, simd.load(book.leading, list_no * 4 * depth + i, LANES), products)
+            norm = kept_share(4 * depth) * simd.load_as(records, entry, np.float32)
+            stage.norms[slot] = simd.fma(np.float32(2) * stage.factors[slot], simd.total(products), norm)
             stage.tails[slot] = simd.load_as(records, entry + 8, np.float32)
             to = (slot >> 4) * depth * TILE + (slot & 15)
             for i in range(depth):
@@ -233,4 +271,4 @@ def place_entries(
     assert records.shape == (counts.sum(), CODE_AT + book.dim + ENTRY_FLOATS + 4 * tiles.codes.shape[1])
     assert (counts <= room).all() and first_list + lists.max(initial=0) < len(book.values)
     arrays = frozen(records, np.uint8), frozen(lists, np.int64), frozen(counts, np.int64)
-    _place(book, _Placed(*arrays, first_list, first_row, np.empty(leading_at(book.dim), np.float32)), tiles, stage)
+    _place(book, _Placed(*arrays, first_list, first_row, np.empty(leading_at(book.dim, 0), np.float32)), tiles, stage)

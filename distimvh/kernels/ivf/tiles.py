@@ -21,6 +21,7 @@ from distimvh.kernels.rows import LANES
 
 ROUNDER = 1.5 * 2**23  # A float32 sum with this has the nearest whole number in its low bits.
 ROUNDED_AT_ONCE = 126 if QUERIES == 6 else 125  # A multiple of QUERIES.
+_FIRST_LEAP = 1 << 21  # In the bits of a float32, about a fifth of its value.
 _by_thread = threading.local()
 
 
@@ -126,14 +127,35 @@ def estimate(tiles: Tiles, tile: int, rounded: Rounded, slot: int, line: int) ->
 
 
 @step
-def kth_of_lanes(values: Any, k: int, scratch: np.ndarray) -> np.float32:
-    """The k-th smallest of a panel of values; the largest float if fewer are finite."""
-    simd.store(scratch, 0, values)
-    kth = np.float32(3.4028234e38)
-    for lane in range(PANEL):
-        value = scratch[lane]
-        kth = min(kth, value if simd.popcount(simd.lanes_at_most(values, value)) >= k else kth)
-    return kth
+def about_kth(values: np.ndarray, at: int, n: int, k: int) -> np.float32:
+    """A limit that k of the n values from position `at` on are within, and few more; the largest float if none is.
+
+    Infinity must pad the values to whole panels. The search gallops up from their least, and then halves its range.
+    """
+    least = simd.load(values, at, PANEL)
+    for i in range(at + PANEL, at + n, PANEL):
+        least = simd.minimum(least, simd.load(values, i, PANEL))
+    low, high, leap = _ordered(-simd.largest(least * -1.0)), _ordered(np.finfo(np.float32).max), _FIRST_LEAP
+    while low < high:
+        middle, count = low + min(leap if k > 1 else 0, (high - low) >> 1), 0
+        for i in range(at, at + n, PANEL):
+            count += simd.popcount(simd.lanes_at_most(simd.load(values, i, PANEL), _unordered(middle)))
+        if k <= count <= k + (k >> 2) + 1:
+            return _unordered(middle)
+        low, high, leap = middle + 1 if count < k else low, high if count < k else middle, min(2 * leap, 1 << 32)
+    return _unordered(high)
+
+
+@step
+def _ordered(value: np.float32) -> int:
+    """A whole number that rises with a float."""
+    bits = np.int64(np.float32(value).view(np.int32))
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)  # type: ignore[return-value]
+
+
+@step
+def _unordered(ordered: int) -> np.float32:
+    return np.int32(ordered ^ (ordered >> 31 & 0x7FFFFFFF)).view(np.float32)
 
 
 @step
