@@ -16,6 +16,7 @@ from distimvh.kernels.jit import aligned_zeros, frozen, round_up
 from distimvh.kernels.rows import LANES
 
 _PROBES_AT_ONCE = 1 << 23
+_FEWEST_PARENTS_PER_OPENED = 20
 _NO_CHILDREN = frozen([], np.int64)
 
 
@@ -60,6 +61,10 @@ def _with_norms(tiles: Tiles, values: np.ndarray) -> Tiles:
     return tiles._replace(norms=norms)
 
 
+def _in_one_level(ranking: Ranking, tiles: Tiles) -> Ranking:
+    return ranking._replace(tiles=tiles, parents=tiles, n_opened=0)
+
+
 class Centroids:
     """The coarse quantiser. A centroid scores its squared distance from a row.
 
@@ -84,9 +89,15 @@ class Centroids:
         """
         ranking = self._ranking
         tiles = _with_norms(ranking.tiles, np.where(wanted, ranking.tiles.norms[: self._n], np.inf))
-        if ranking.n_opened and wanted.mean() > 0.5:
-            return self._with(ranking._replace(tiles=tiles))
-        return self._with(ranking._replace(tiles=tiles, parents=tiles, n_opened=0))
+        has_parents = ranking.n_opened and wanted.mean() > 0.5
+        return self._with(ranking._replace(tiles=tiles) if has_parents else _in_one_level(ranking, tiles))
+
+    def for_queries(self) -> "Centroids":
+        """The same centroids, in one level unless that is slower. A query opens several times as many parents as a row."""
+        ranking = self._ranking
+        if len(ranking.children) > _FEWEST_PARENTS_PER_OPENED * ranking.n_opened:
+            return self
+        return self._with(_in_one_level(ranking, ranking.tiles))
 
     def by_product(self, bonuses: np.ndarray) -> "Centroids":
         """The same centroids, scored by −(product + bonus). A parent has the largest bonus of its children."""

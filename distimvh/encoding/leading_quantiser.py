@@ -87,7 +87,7 @@ class LeadingQuantiser(Quantiser):
         return Codebook(self.dim, self.centres, values, self.steps, frozen(leading, np.float32))
 
     @cached_property
-    def ranking(self) -> Centroids:
+    def _assigning(self) -> Centroids:
         return Centroids(
             self.leading_anchors, self.leading_steps, self._parents, after=leading_at(self.dim, self.n_axes)
         )

@@ -166,11 +166,11 @@ class Quantiser:
 
     @cached_property
     def ranking(self) -> Centroids:
-        """What orders the lists for a query."""
+        """The coarse quantiser that orders the lists for a query."""
         if not self.is_product:
-            return Centroids(self.anchors, self.steps, self._parents)
+            return self._assigning.for_queries()
         parents = self._parents and Parents(np.append(self._parents.sizes, 1), self._parents.n_opened + 1)
-        return Centroids(self.anchors, self.steps, parents).by_product(bonuses(self.spreads))
+        return Centroids(self.anchors, self.steps, parents).by_product(bonuses(self.spreads)).for_queries()
 
     @cached_property
     def _query_frame(self) -> Frame:
@@ -213,8 +213,10 @@ class Quantiser:
         return np.where(np.repeat(queries.any(axis=1), counts), np.minimum(squared / 2, 2), 1)
 
     @cached_property
-    def _guides(self) -> Centroids:
-        assert self.guides is not None and self.guide_steps is not None
+    def _assigning(self) -> Centroids:
+        """The coarse quantiser that chooses a row's list."""
+        if self.guides is None or self.guide_steps is None:
+            return Centroids(self.anchors, self.steps, self._parents)
         return Centroids(self.guides, self.guide_steps, self._parents)
 
     def check_dim(self, source: Source) -> None:
@@ -223,8 +225,8 @@ class Quantiser:
     def points_and_anchors(self, rotated: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, Centroids]:
         """A row belongs with the one of these centroids that is nearest to its point."""
         if self.is_product:
-            return guide_rows(rotated, lengths * self.scale), self._guides
-        return self.points(rotated), self.ranking
+            return guide_rows(rotated, lengths * self.scale), self._assigning
+        return self.points(rotated), self._assigning
 
     def records(
         self, source: Source, start: int, stop: int, hashes: np.ndarray = NO_HASHES

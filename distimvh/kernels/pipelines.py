@@ -10,19 +10,25 @@ _WRAPPER_PREFIX = "_ZN7cpython"
 _UNROLLED_BY_HAND = "distimvh.kernels.ivf."  # LLVM would unroll these further, until the sums spill from the registers.
 
 
-class _KernelLibrary(JITCodeLibrary):
+class _Library(JITCodeLibrary):
     may_unroll = True
 
     def _optimize_final_module(self) -> None:
         if self.may_unroll:
             return super()._optimize_final_module()
-        for function in self._final_module.functions:
-            if function.linkage == llvm.Linkage.linkonce_odr:  # So that a call passes only the arguments that are used.
-                function.linkage = "internal"
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_unrolling = options.loop_interleaving = options.loop_vectorization = False
         builder = llvm.create_pass_builder(self._codegen._tm, options)
         return builder.getModulePassManager().run(self._final_module, builder)
+
+
+class _KernelLibrary(_Library):
+    def _optimize_final_module(self) -> None:
+        """Make the steps private, so that a call passes only those of their many arguments that are used."""
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr:
+                function.linkage = "internal"
+        super()._optimize_final_module()
 
     def add_ir_module(self, module: Any) -> None:
         """Leave the wrapper that unpacks Python's arguments unoptimised. It is long, and runs once a call."""
@@ -33,7 +39,7 @@ class _KernelLibrary(JITCodeLibrary):
         super().add_ir_module(module)
 
 
-class _StepLibrary(JITCodeLibrary):
+class _StepLibrary(_Library):
     def _finalize_final_module(self) -> None:
         """Keep the step's LLVM code for kernels to link, and make no machine code of it."""
         self._finalized = True

@@ -81,7 +81,7 @@ def _score_parents(ranking: Ranking, room: RankingRoom, queries: np.ndarray, fir
             tail = simd.load_as(queries, at + ranking.origin.shape[1], np.float32)
             rounded.bases[line] = simd.fma(tail, tail, rounded.bases[line])
     for tile in range(0, room.width // TILE, PANEL_TILES):
-        multiply(tiles.codes, tile, tile, PANEL_TILES, rounded.values, rounded.starts, 0, n, rounded.sums, False)
+        multiply(tiles.codes, tile, None, PANEL_TILES, rounded.values, rounded.starts, 0, n, rounded.sums, False)
         for line in range(n):
             simd.store(room.scores, line * room.width + tile * TILE, estimate(tiles, tile, rounded, line, line))
 
@@ -99,7 +99,7 @@ def _score_ring(ranking: Ranking, room: RankingRoom, line: int, inner: np.float3
             start, stop = ranking.children[parent], ranking.children[parent + 1]
             for lowest in range(start // TILE * TILE, stop, PANEL):
                 tile, n_tiles = lowest // TILE, min(PANEL_TILES, (stop - lowest + TILE - 1) // TILE)
-                multiply(tiles.codes, tile, tile, n_tiles, rounded.values, rounded.starts, line, 1, rounded.sums, False)
+                multiply(tiles.codes, tile, None, n_tiles, rounded.values, rounded.starts, line, 1, rounded.sums, False)
                 own = first_lanes(stop - lowest) & ~first_lanes(max(start - lowest, 0))
                 scored = estimate(tiles, tile, rounded, line, FRONT)
                 scored = simd.where_bits(own, scored, simd.splat(np.float32(np.inf), PANEL))

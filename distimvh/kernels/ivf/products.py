@@ -133,6 +133,8 @@ class _Emitter:
 
     def _fetched_lines(self, first_rows: list[int], step: Any) -> list[Any]:
         """A narrow product fetches as many tiles as it reads. A wide one fetches two, since it meets a panel often."""
+        if self.upcoming is None:
+            return []
         if self.is_narrow:
             tiles = [row for row in first_rows if row % TILE == 0]
             return [self._at(self._at(self.upcoming, self.depth, row), step, TILE) for row in tiles]
@@ -187,8 +189,8 @@ def multiply(
 ) -> Any:
     """Set `out[i, row]` to `starts[query + i]` plus the product of a row and `queries[query + i]`, for i < n.
 
-    The rows are those of `tiles[first : first + n_tiles]`, int32 and aligned. Meanwhile fetch the tiles at `ahead`.
-    `is_narrow` must be a constant.
+    The rows are those of `tiles[first : first + n_tiles]`, int32 and aligned. Meanwhile fetch the tiles at `ahead`,
+    unless that is None. `is_narrow` must be a constant.
     """
     if not isinstance(is_narrow, types.BooleanLiteral):
         return None
@@ -201,10 +203,11 @@ def multiply(
             return context.cast(builder, args[position], signature.args[position], types.int64)
 
         depth, stride = (builder.extract_value(array(position).shape, 1) for position in (0, 4))
-        rows, upcoming = (
-            builder.gep(array(0).data, [builder.mul(builder.mul(number(position), depth), _I64(TILE))])
-            for position in (1, 2)
-        )
+
+        def tile(position: int) -> Any:
+            return builder.gep(array(0).data, [builder.mul(builder.mul(number(position), depth), _I64(TILE))])
+
+        rows, upcoming = tile(1), None if ahead == types.none else tile(2)
         own_queries = builder.gep(array(4).data, [builder.mul(number(6), stride)])
         own_starts = builder.gep(array(5).data, [number(6)])
         emitter = _Emitter(

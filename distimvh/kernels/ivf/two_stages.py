@@ -124,7 +124,7 @@ def _take_queries(search: Search, book: Codebook, list_no: int, room: Room, n: i
         terms[slot, 2] = (slope * kept - weight * _NEAR_COPIES) * squared - error - _CANCELLATION
 
 
-@step
+@large_step
 def _estimate_stretch(
     tiles: Tiles, stage: SecondStage, rows: tuple, room: Room, first: int, n: int, bounds: np.ndarray
 ) -> int:
@@ -143,10 +143,10 @@ def _estimate_stretch(
             simd.prefetch(stage.factors, i)
             simd.prefetch(stage.tails, i)
         multiply(tiles.codes, at >> 4, at + ahead >> 4, n_tiles, room.values, room.starts, first, n, room.sums, True)
-        factors, norms = simd.load(stage.factors, at, PANEL), simd.load(stage.norms, at, PANEL)
         for line in range(np.uint64(n)):
             slot, place = np.uint64(first) + line, np.int64(line) * _LINE + at - start
-            scaled = simd.convert(simd.load(room.sums, np.int64(line) * PANEL, PANEL), np.float32) * factors
+            scaled = simd.convert(simd.load(room.sums, np.int64(line) * PANEL, PANEL), np.float32)
+            scaled, norms = scaled * simd.load(stage.factors, at, PANEL), simd.load(stage.norms, at, PANEL)
             near = simd.fma(simd.fma(scaled, room.terms[slot, 0], norms), room.terms[slot, 1], room.terms[slot, 2])
             gap = simd.load(stage.tails, at, PANEL) - room.terms[slot, 3]
             least = simd.fma(gap, gap, near)
