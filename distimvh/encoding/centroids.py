@@ -93,7 +93,7 @@ class Centroids:
         return self._with(ranking._replace(tiles=tiles) if has_parents else _in_one_level(ranking, tiles))
 
     def for_queries(self) -> "Centroids":
-        """The same centroids, in one level unless that is slower. A query opens several times as many parents as a row."""
+        """The same centroids, in one level if that is faster. A query opens several times as many parents as a row."""
         ranking = self._ranking
         if len(ranking.children) > _FEWEST_PARENTS_PER_OPENED * ranking.n_opened:
             return self

@@ -37,8 +37,8 @@ class LeadingQuantiser(Quantiser):
     """A row's list is chosen on the leading `axes`, and its record has an entry on those beside its whole code.
 
     `axes` are orthonormal columns in the rotated frame. `leading_anchors` times `leading_steps` are the centroids on
-    them. Among near neighbours, the squared distance off the axes is nearly always `tail_weight` times that on them,
-    or more. Every code has eight bits a value, as one byte each.
+    them. `tail_weight` is that of a shortlist's first estimates, as `kernels/ivf/first_stage.py` explains.
+    Every code has eight bits a value, as one byte each.
     """
 
     axes: np.ndarray
@@ -61,7 +61,7 @@ class LeadingQuantiser(Quantiser):
         )
         if n_axes % LANES or n_axes > MOST_AXES or self.is_product or self.n_bits != 8 * self.dim:
             raise InputError("the model's leading axes do not suit its other settings")
-        if not 0 <= self.tail_weight <= 100:
+        if not 0 <= self.tail_weight <= 2:
             raise InputError("the model's tail weight is impossible")
 
     @property
@@ -71,9 +71,6 @@ class LeadingQuantiser(Quantiser):
     @property
     def n_rounds(self) -> int:
         return N_ROUNDS
-
-    def usual_tail_weight(self) -> float:
-        return self.tail_weight
 
     @property
     def record_bytes(self) -> int:

@@ -127,10 +127,6 @@ class Quantiser:
         """Of the rotation."""
         return n_rounds(self.dim)
 
-    def usual_tail_weight(self) -> float:
-        """The tail weight of a search that may lose a few neighbours to its first stage, if it has two."""
-        return 0.0
-
     @property
     def record_bytes(self) -> int:
         return CODE_AT + -(-self.n_bits // 8)
@@ -210,7 +206,10 @@ class Quantiser:
         squared = np.maximum(values, 0) / self.scale**2
         if not self.unit:
             return np.sqrt(squared)
-        return np.where(np.repeat(queries.any(axis=1), counts), np.minimum(squared / 2, 2), 1)
+        has_length = queries[:, 0] != 0
+        if not has_length.all():
+            has_length = queries.any(axis=1)
+        return np.where(np.repeat(has_length, counts), np.minimum(squared / 2, 2), 1)
 
     @cached_property
     def _assigning(self) -> Centroids:

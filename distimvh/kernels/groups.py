@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.cells.selection import keep_smallest
 from distimvh.kernels.jit import frozen, kernel, large_step, step
+from distimvh.kernels.ordering import keep_smallest
 from distimvh.limits import MAX_ROWS
 
 NO_CUT = np.iinfo(np.int64).max

@@ -10,15 +10,15 @@ _LARGEST_SHARE = 0.6  # Of the dimensions. With more, one stage is as fast, and 
 _FEWEST_ROWS = 2000
 _COVARIANCE_ROWS, _COVARIANCE_UP_TO = 6000, 2048
 _QUERIES, _SEARCHED_ROWS, _RIVALS, _K = 200, 20_000, 500, 10
-_LOSS = 0.003  # The share of true neighbours that the tail weight may cost.
-_WEIGHTS = np.geomspace(0.02, 2, 24)
+_WEIGHTS = (0.5, 1.0, 1.35, 1.7)
+_MARGIN, _LOSS = 0.45, 0.005  # A shortlist has at least this margin, and leaves out at most this share of neighbours.
 
-# The model of a query's cost, in nanoseconds on one core with AVX2. Only the ratios matter.
-_ROWS_PROBED = 22  # Times the square root of the corpus's rows.
-_WHOLE_VALUE, _LEADING_VALUE, _PROJECTED_VALUE = 1 / 70, 1 / 130, 1 / 30
-_SECOND_ROW, _SECOND_VALUE = 30, 1 / 10
-_LOOSENESS = 4  # A scan's bound is still loose when it meets most rows, so it estimates this many times the fewest.
-_WORTH = 0.8  # Two stages must cost at most this share of one.
+# The model of a query's cost, in nanoseconds on one core, between one with AVX2 and one with VNNI. Only ratios matter.
+_ROWS_PROBED = 18  # Times the square root of the corpus's rows.
+_ROW, _WHOLE_VALUE, _LEADING_VALUE, _PROJECTED_VALUE = 0.15, 1 / 170, 1 / 260, 1 / 50
+_SECOND_ROW, _SECOND_VALUE = 35, 1 / 18
+_GROWTH = 3  # Shortlists are this much longer in the whole corpus, before their last cut, and for unusual queries.
+_WORTH = 0.9  # Two stages must cost at most this share of one.
 
 
 class LeadingAxes(NamedTuple):
@@ -53,8 +53,9 @@ def choose_axes(rows: np.ndarray, n_corpus: int, rng: np.random.Generator, n_axe
 def _cost(n_axes: int, dim: int, n_corpus: int, n_passing: float) -> float:
     """The cost of a query in two stages over that in one."""
     n_probed = _ROWS_PROBED * n_corpus**0.5
-    first = n_axes * (n_probed * _LEADING_VALUE + dim * _PROJECTED_VALUE)
-    return (first + _LOOSENESS * n_passing * (_SECOND_ROW + dim * _SECOND_VALUE)) / (n_probed * dim * _WHOLE_VALUE)
+    first = n_probed * (_ROW + n_axes * _LEADING_VALUE) + n_axes * dim * _PROJECTED_VALUE
+    second = _GROWTH * n_passing * (_SECOND_ROW + dim * _SECOND_VALUE)
+    return (first + second) / (n_probed * (_ROW + dim * _WHOLE_VALUE))
 
 
 def _principal_axes(rows: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -64,7 +65,7 @@ def _principal_axes(rows: np.ndarray, n: int, rng: np.random.Generator) -> np.nd
 
 
 def _try_axes(rows: np.ndarray, principal: np.ndarray, ladder: list[int]) -> list[tuple[float, float]]:
-    """For each number of axes: the largest safe tail weight, and how many rows then pass a query's final bound."""
+    """For each number of axes: the best tail weight, and the mean length of a shortlist with it."""
     queries, others = np.split(rows, [min(_QUERIES, len(rows) // 4)])
     squares = np.einsum("ij,ij->i", rows, rows)
     distances = squares[: len(queries), None] + squares[len(queries) :] - 2 * queries @ others.T
@@ -79,17 +80,19 @@ def _try_axes(rows: np.ndarray, principal: np.ndarray, ladder: list[int]) -> lis
         leading = np.einsum("ij,ij->i", projected[:, :n], projected[:, :n])
         tails = np.sqrt(np.maximum(squares - leading, 0))
         near = leading[: len(queries), None] + leading[len(queries) + rivals] - 2 * products
-        gaps = np.square(tails[: len(queries), None] - tails[len(queries) + rivals])
-        trials.append(_largest_weight(near, gaps, distances, kth))
+        own, theirs = tails[: len(queries), None], tails[len(queries) + rivals]
+        least, both = near + np.square(own - theirs), own * theirs
+        lengths = [_shortlist(least + np.minimum(each * both, 2 * near), both, distances <= kth) for each in _WEIGHTS]
+        trials.append((_WEIGHTS[int(np.argmin(lengths))], min(lengths)))
     return trials
 
 
-def _largest_weight(near: np.ndarray, gaps: np.ndarray, distances: np.ndarray, kth: np.ndarray) -> tuple[float, float]:
-    """The largest tail weight that puts few true neighbours past the k-th distance, and the rows within it then."""
-    is_neighbour, safe = distances <= kth, 0.0
-    own_near, slack = near[is_neighbour], (kth * (1 + 1e-3) - gaps - near)[is_neighbour] + 1e-5
-    for weight in _WEIGHTS.tolist():
-        if np.mean(weight * own_near > slack) > _LOSS:
-            break
-        safe = weight
-    return safe, float(np.mean(np.sum((1 + safe) * near + gaps <= kth, axis=1)))
+def _shortlist(estimates: np.ndarray, tails: np.ndarray, is_neighbour: np.ndarray) -> float:
+    """The mean length of shortlists that hold nearly all neighbours, given first estimates and products of tails."""
+    kth = min(_K, estimates.shape[1]) - 1
+    for margin in _MARGIN * 1.3 ** np.arange(6):
+        uppers = estimates + np.maximum(margin * tails, 0.04 * estimates + 1e-5)  # The second is for rounding.
+        is_listed = estimates <= np.partition(uppers, kth)[:, kth, None]
+        if 1 - is_listed[is_neighbour].mean() <= _LOSS:
+            return float(is_listed.sum(axis=1).mean())
+    return float(estimates.shape[1])

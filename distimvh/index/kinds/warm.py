@@ -23,7 +23,7 @@ from distimvh.kernels.hamming import histogram, radius, self_join
 from distimvh.kernels.hamming import scan as hamming_scan
 from distimvh.kernels.hamming.tiles import query_words
 from distimvh.kernels.hamming.topk import scan_input
-from distimvh.kernels.ivf import best, codes, leading, rotate, scan, steps, tiles, two_stages
+from distimvh.kernels.ivf import best, bounded_scan, codes, first_stage, leading, rotate, scan, shortlist, steps, tiles
 from distimvh.kernels.jit import KERNELS, frozen, unsaved_kernels
 from distimvh.progress import phase
 from distimvh.sources.memory import ArraySource
@@ -104,7 +104,7 @@ def _cells() -> None:
 
 
 def _nearest() -> None:
-    """Each row is an anchor, and the only row of its cell."""
+    """Each row is a centroid, and the only row of its list."""
     frame = rotate.make_frame(False, 1.0, np.zeros(_DIM), np.ones((rotate.n_rounds(_DIM), _DIM)))
     rotated = frozen(rotate.rotate(frame, _VECTORS)[1], np.float32)
     rotate.restored(frame, rotated)
@@ -145,9 +145,12 @@ def _two_stages() -> None:
     placed = tiles.empty_tiles(counts, _DIM)
     stage = leading.empty_stage(placed, _DIM)
     leading.place_entries(book, records, _NUMBERS, counts, placed, stage, first_list=0, first_row=0)
-    search = two_stages.Search(frozen(points, np.float32), _PROBES, scan.NONE_EXCLUDED, np.float32(0), 1)
+    search = first_stage.Search(frozen(points, np.float32), _PROBES, scan.NONE_EXCLUDED, np.float32(0), 1)
+    scanned, found = (placed, stage, 0, book, search, first_stage.room_for(_DIM)), best.make_best(_N, 1)
     for state in _scan_states(len(placed.rows)):
-        two_stages.scan_in_two_stages(placed, stage, 0, book, search, two_stages.room_for(_DIM), state)
+        bounded_scan.bounded_scan(*scanned, bounded_scan.own_queue(), state)
+    for entries in shortlist.shortlist(scanned, found, 1):
+        shortlist.offer_entries(found, entries, found.bounds, np.empty(len(entries), bool))
 
 
 def _scan_states(n_slots: int) -> list[Any]:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.cells.selection import keep_smallest, ordered_bits, store_from_bits
 from distimvh.kernels.encode import features
 from distimvh.kernels.encode.project import COLUMN_PADDING, TILE_ROWS, Panels, project
 from distimvh.kernels.jit import aligned_zeros, kernel, round_up
+from distimvh.kernels.ordering import keep_smallest, ordered_bits, store_from_bits
 
 _BLOCK = 8 * TILE_ROWS
 

@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.cells.selection import keep_smallest, ordered_bits, store_from_bits
 from distimvh.kernels.groups import NO_CUT, Pool, add_hit, better_key, prefetch_hits, same_group
 from distimvh.kernels.hamming.tiles import code_word
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
 from distimvh.kernels.jit import AVX512, aligned_zeros, frozen, kernel, step, step_by_state
+from distimvh.kernels.ordering import keep_smallest, ordered_bits, store_from_bits
 
 TILE = 64 if AVX512 else 16
 _DROPPED_BITS = 32 - (63 - ROW_BITS)

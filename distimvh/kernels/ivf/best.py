@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels import simd
-from distimvh.kernels.cells.selection import ordered_bits, store_from_bits
 from distimvh.kernels.groups import Pool, add_hit, prefetch_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.jit import frozen, kernel, step, step_by_state
+from distimvh.kernels.ordering import ordered_bits, store_from_bits
 
 _SCORE_BITS = 63 - ROW_BITS
 _DROPPED_BITS = 32 - _SCORE_BITS
@@ -73,10 +73,10 @@ class Earliest(NamedTuple):
         return (keys != NO_HIT).sum(axis=1), found >> _SCORE_BITS, estimates_of(found & (1 << _SCORE_BITS) - 1)
 
 
-def make_best(n_queries: int, k: int) -> Best:
+def make_best(n_queries: int, k: int, rank: int | None = None, margins: np.ndarray = _NO_MARGINS) -> Best:
     keys, bounds = np.empty((n_queries, 1 + -(-k // _KEYS) * _KEYS), np.int64), np.empty(n_queries, np.float32)
     keys[:], keys[:, 0], bounds[:] = NO_HIT, -1, UNBOUNDED
-    return Best(k, keys, bounds, k, _NO_MARGINS)
+    return Best(k, keys, bounds, k if rank is None else rank, margins)
 
 
 def estimates_of(scores: np.ndarray, *, upper: bool = False) -> np.ndarray:
@@ -133,6 +133,12 @@ def _insert_in_heap(keys: np.ndarray, at: int, k: int, key: int) -> int:
             place, child = child, 2 * child + 1
         simd.store(keys, at + place, key)
     return simd.load_as(keys, at, np.int64)
+
+
+@step
+def worst_key(best: Best, query: int) -> int:
+    """The key that a query's next hit must be below."""
+    return simd.load_as(best.keys, query * best.keys.shape[1] + (best.k if best.k <= _SORTED_UP_TO else 1), np.int64)
 
 
 @step

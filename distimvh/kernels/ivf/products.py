@@ -137,7 +137,8 @@ class _Emitter:
             return []
         if self.is_narrow:
             tiles = [row for row in first_rows if row % TILE == 0]
-            return [self._at(self._at(self.upcoming, self.depth, row), step, TILE) for row in tiles]
+            origin = self._at(self.upcoming, self.depth, tiles[0])
+            return [self._at(origin, step, len(tiles) * TILE, line * TILE) for line in range(len(tiles))]
         return [self._at(self.upcoming, step, 2 * TILE, line * TILE) for line in range(2 * (first_rows[0] == 0))]
 
     def _added(self, sums: Any, rows: Any, query: Any) -> Any:

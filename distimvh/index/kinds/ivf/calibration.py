@@ -12,6 +12,7 @@ FIRST_PROBES = (1, 2, 4, 8)
 KS = (1, 2, 5, 10, 20, 50, 100)
 MISS_RATES = np.cumprod(np.full(26, 0.75))  # The shares of true neighbours that a threshold leaves out.
 N_BINS = 11
+MARGINS = (0.45, 0.6, 0.9, 1.3, 2.0)  # Of a shortlist. The first suits all the real data that we have tried.
 SHOWN_KS, SHOWN_TARGETS = (1, 10, 100), (0.8, 0.9, 0.95, 0.99)
 
 _BY_SEARCH = len(FIRST_PROBES), len(KS)
@@ -26,6 +27,7 @@ _SHAPES = {
     "code_recalls": (KS[-1],),
     "crowd_recall": (1,),
     "shown_recalls": (len(SHOWN_KS), len(SHOWN_TARGETS)),
+    "shortlist_losses": (len(SHOWN_KS), len(MARGINS)),
 }
 
 
@@ -47,6 +49,7 @@ class Calibration:
     code_recalls: np.ndarray  # For each k from 1: the recall of the estimates' order, with every list probed.
     crowd_recall: np.ndarray  # The same for the queries in crowds alone; 0 if too few were met.
     shown_recalls: np.ndarray  # [SHOWN_KS, SHOWN_TARGETS]: the least share of neighbours in the probed lists.
+    shortlist_losses: np.ndarray  # [SHOWN_KS, MARGINS]: the share of neighbours that shortlists leave out.
     radii: np.ndarray  # The root mean square residual of each list; for the inner product, its spread.
 
     @classmethod

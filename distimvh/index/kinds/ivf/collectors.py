@@ -64,9 +64,7 @@ class Collector(ABC):
                 cache, wanted = ivf.store.cache(self.quantiser, low, high), np.zeros(high - low, bool)
                 wanted[(pairs >> QUERY_BITS) - low] = True
                 cache.load(wanted)
-                request = ScanRequest(
-                    self.queries, frozen(pairs, np.int64), excluded, None, self.depth, ivf.tail_weight
-                )
+                request = ScanRequest(self.queries, frozen(pairs, np.int64), excluded, None, self.depth)
                 self.scan_cache(cache, wanted, request)
 
     @property
@@ -84,15 +82,19 @@ class Collector(ABC):
 
     @abstractmethod
     def for_queries(self, numbers: np.ndarray) -> Callable[[], "Collector"]:
-        """What makes an empty collector like this one for the queries `numbers`, in a task."""
+        """Return a function by which a task makes an empty collector like this for the queries `numbers`."""
 
     @abstractmethod
     def found(self) -> Any:
         """The hits so far."""
 
+    def share(self) -> Any:
+        """What a task's collector sends back."""
+        return self.found()
+
     @abstractmethod
     def absorb(self, numbers: np.ndarray, found: Any) -> None:
-        """Merge in what the collector for the queries `numbers` has found."""
+        """Merge in the `share` of the collector for the queries `numbers`."""
 
 
 def _scan_share(make: Callable[[], Collector], bounds: np.ndarray, probes: Probes, start: int, stop: int) -> Any:
@@ -100,7 +102,7 @@ def _scan_share(make: Callable[[], Collector], bounds: np.ndarray, probes: Probe
     collector = make()
     collector.bounds[:] = bounds
     collector.scan_here(probes, start, stop)
-    return collector.found()
+    return collector.share()
 
 
 class RowCollector(Collector):
@@ -110,7 +112,8 @@ class RowCollector(Collector):
         self, ivf: InvertedFile, queries: np.ndarray, depth: int, rank: int, margins: np.ndarray | None = None
     ) -> None:
         super().__init__(ivf, queries)
-        self._best, self.depth = make_best(len(queries), depth)._replace(rank=rank), depth
+        self._best, self.depth = make_best(len(queries), depth, rank), depth
+        self._n_kept = depth
         if margins is not None:
             self._best, self.depth = self._best._replace(margins=margins), rank
 
@@ -126,16 +129,19 @@ class RowCollector(Collector):
         entries, request = cache.entries, request._replace(state=self._best)
         if len(self.queries) >= _THINNED_FROM_PROBES and (thinned := self._thinned(cache, request.probes)):
             is_thinned, fewer = thinned
-            fewer.scan(request)
+            self._scan_entries(fewer, request)
             entries, wanted = entries.only(~is_thinned), wanted & ~is_thinned
         is_sparse = self.ivf.exclusion.n_eligible < _GATHER_BELOW * self.ivf.store.n_rows
         if is_sparse and len(request.probes) >= _GATHER_FROM_PROBES * np.count_nonzero(wanted):
             entries = entries.pruned(wanted, request.excluded)
+        self._scan_entries(entries, request)
+
+    def _scan_entries(self, entries: Entries, request: ScanRequest) -> None:
         entries.scan(request)
 
     def _thinned(self, cache: ListCache, probes: np.ndarray) -> tuple[np.ndarray, Entries] | None:
         """The mask of a cache's lists that are mostly copies, and those lists with only as many as a query keeps."""
-        store, sizes, depth = self.ivf.store, cache.tiles.sizes, self._best.k
+        store, sizes, depth = self.ivf.store, cache.tiles.sizes, self._n_kept
         long = np.flatnonzero(sizes > _CROWDED_FROM * max(store.n_rows // store.n_lists, depth))
         busy = long[counts_by_list(probes, cache.start, cache.stop)[long] >= _THINNED_FROM_PROBES]
         crowded = [number for number in busy.tolist() if 2 * cache.copies(number).n_distinct < sizes[number]]

@@ -1,5 +1,6 @@
 """Some inverted lists laid out for the scan: their whole codes, or their entries on the leading axes before those."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -7,19 +8,21 @@ import numpy as np
 
 from distimvh.encoding.leading_quantiser import LeadingQuantiser
 from distimvh.encoding.quantiser import Quantiser
+from distimvh.kernels.ivf.bounded_scan import bounded_scan, own_queue
 from distimvh.kernels.ivf.codes import copy_included, place
+from distimvh.kernels.ivf.first_stage import Search, room_for
 from distimvh.kernels.ivf.leading import SecondStage, empty_stage, place_entries
 from distimvh.kernels.ivf.products import TILE
 from distimvh.kernels.ivf.scan import NONE_EXCLUDED, QueryBatch, scan
+from distimvh.kernels.ivf.shortlist import shortlist
 from distimvh.kernels.ivf.tiles import Tiles, empty_tiles, scratch_for
-from distimvh.kernels.ivf.two_stages import Search, room_for, scan_in_two_stages
 from distimvh.ranges import concatenated
 
 
 class ScanRequest(NamedTuple):
     """One scan: the queries' points, their probes, a bit for each excluded row, and what keeps the hits.
 
-    `depth` hits fill a query's bound. `tail_weight` is as in `kernels/ivf/two_stages.py`.
+    `depth` hits fill a query's bound.
     """
 
     points: np.ndarray
@@ -27,7 +30,6 @@ class ScanRequest(NamedTuple):
     excluded: np.ndarray
     state: Any
     depth: int
-    tail_weight: float
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,15 @@ class LeadingEntries(Entries):
         place_entries(book, records, lists, counts, self.tiles, stage, first_list=self.start, first_row=first_row)
 
     def scan(self, request: ScanRequest) -> None:
-        book, room, weight = self.quantiser.codebook, room_for(self.quantiser.n_axes), np.float32(request.tail_weight)
-        search = Search(request.points, request.probes, self._excluded(request), weight, request.depth)
-        scan_in_two_stages(self.tiles, self.stage, self.start, book, search, room, request.state)
+        bounded_scan(*self._arguments(request, 0), own_queue(), request.state)
+
+    def shortlist(self, request: ScanRequest, margin: float) -> Iterator[np.ndarray]:
+        """Lower the cuts in the request's state, and yield the entries within them. See `kernels/ivf/shortlist.py`."""
+        return shortlist(self._arguments(request, self.quantiser.tail_weight), request.state, margin)
+
+    def _arguments(self, request: ScanRequest, tail_weight: float) -> tuple[Any, ...]:
+        search = Search(request.points, request.probes, self._excluded(request), np.float32(tail_weight), request.depth)
+        return self.tiles, self.stage, self.start, self.quantiser.codebook, search, room_for(self.quantiser.n_axes)
 
     def pruned(self, wanted: np.ndarray, excluded: np.ndarray) -> Self:
         """The whole codes stay where they are."""

@@ -23,10 +23,9 @@ class InvertedFile:
     kind: Kind
     store: ListStore
     exclusion: Exclusion
-    tail_weight: float = 0.0  # For a scan in two stages. With 0, its first stage loses nothing.
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in ("kind", "store", "exclusion", "tail_weight")}
+        return {name: getattr(self, name) for name in ("kind", "store", "exclusion")}
 
     @cached_property
     def quantiser(self) -> Quantiser:

@@ -1,7 +1,6 @@
 """The default kind of index: an inverted file of quantised residuals."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from distimvh.index.kinds.ivf.policy import ProbePolicy, cautious_policy, join_p
 from distimvh.index.kinds.ivf.records import decoded_rows, read_records
 from distimvh.index.kinds.ivf.row_groups import by_list
 from distimvh.index.kinds.ivf.searcher import NearestRows
-from distimvh.index.kinds.ivf.settings import may_weigh_tails, search_settings, shown_recalls
+from distimvh.index.kinds.ivf.settings import search_settings, shown_recalls
 from distimvh.index.kinds.ivf.storage.list_storage import ListStorage
 from distimvh.index.kinds.ivf.storage.record_layout import squared_norms
 from distimvh.index.kinds.pairs import DistancePairs
@@ -88,12 +87,10 @@ class IvfKind(PartitionedKind):
         self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner, parameters: SearchParameters
     ) -> TopSearcher:
         ivf = self._inverted_file(snapshot, parts, runner)
-        policy, test = search_settings(ivf, parameters)
-        if may_weigh_tails(parameters, test):
-            ivf = replace(ivf, tail_weight=ivf.quantiser.usual_tail_weight())
+        policy, test, margin = search_settings(ivf, parameters)
         depth = min((test.depth if test else parameters.depth) + parameters.has_own_rows, ivf.exclusion.n_eligible)
         rank = min(parameters.k + parameters.has_own_rows, depth)
-        return NearestRows(ivf, policy, depth, rank, test)
+        return NearestRows(ivf, policy, depth, rank, test, margin)
 
     def _inverted_file(self, snapshot: Snapshot, parts: Sequence[ShardPart], runner: Runner) -> InvertedFile:
         store = list_store(snapshot, self.quantiser())

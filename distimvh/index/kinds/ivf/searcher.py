@@ -10,6 +10,7 @@ from distimvh.index.kinds.ivf.collectors import Collector, GroupCollector, RowCo
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.policy import ProbePolicy
 from distimvh.index.kinds.ivf.probing import probe
+from distimvh.index.kinds.ivf.shortlists import ShortlistCollector
 from distimvh.index.kinds.searcher import CloseCallTest, Route, Searcher, TopSearcher
 from distimvh.index.kinds.shard_scan import POOL_BYTES_PER_HIT
 from distimvh.index.rounds import Rounds, no_rounds
@@ -71,24 +72,34 @@ class IvfSearcher(Searcher):
 
 @dataclass(frozen=True)
 class NearestRows(IvfSearcher, TopSearcher):
-    """Keeps each query's `depth` best rows. The estimate of row number `rank` decides which lists it probes."""
+    """Keeps each query's `depth` best rows. The estimate of row number `rank` decides which lists it probes.
+
+    With a `margin`, only each query's shortlist is estimated from the whole codes.
+    """
 
     depth: int
     rank: int
     close_call_test: CloseCallTest | None
+    margin: float | None = None
 
     def search(self, queries: Queries, seats: int) -> Rounds[Candidates]:
         if not self.depth or not len(queries):
             return Candidates.none(len(queries))
         found = []
-        for span in self.spans(queries, 24 * self.depth):
-            collector = RowCollector(self.ivf, self.rotated(queries.between(*span)), self.depth, self.rank)
+        for span in self.spans(queries, (24 if self.margin is None else 120) * self.depth):
+            collector = self._collector(self.rotated(queries.between(*span)))
             errors = yield from self.fill(collector, seats)
             found.append(Candidates.of_keys(collector.found(), errors))
         return Candidates.stacked(found)
 
+    def _collector(self, points: np.ndarray) -> RowCollector:
+        if self.margin is None:
+            return RowCollector(self.ivf, points, self.depth, self.rank)
+        n_cut = self.rank if self.close_call_test else self.depth  # Spare hits matter only if they are rivals.
+        return ShortlistCollector(self.ivf, points, self.depth, self.rank, n_cut, self.margin)
+
     def fill(self, collector: Collector, seats: int) -> Rounds[np.ndarray | None]:
-        """Probe for a collector's queries. Returns the standard error of each one's estimates, if they are tested."""
+        """Probe for a collector's queries. If they are tested, returns the standard error of each query's estimates."""
         probing = yield from probe(collector, self.policy, seats, is_tested=self.close_call_test is not None)
         return probing.errors(collector.progress()[0]) if self.close_call_test else None
 

@@ -5,13 +5,15 @@ three times: as it is, without its nearest list, and without its eight nearest. 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Protocol
 
 import numpy as np
 
+from distimvh.encoding.leading_quantiser import LeadingQuantiser
 from distimvh.encoding.quantiser import bonuses
 from distimvh.errors import SourceChangedError
+from distimvh.index.kinds.ivf.calibrating.margins import shortlist_losses
 from distimvh.index.kinds.ivf.calibrating.radii import measure_radii
 from distimvh.index.kinds.ivf.calibrating.sampling import query_rows
 from distimvh.index.kinds.ivf.calibrating.thresholds import Trial, fill_thresholds
@@ -55,11 +57,11 @@ def calibrate(ivf: InvertedFile, runner: Runner, exact: Callable[[], ExactDistan
 
 def _calibrate(ivf: InvertedFile, runner: Runner, exact: ExactDistances | None) -> Calibration:
     quantiser, snapshot = ivf.quantiser, ivf.exclusion.snapshot
-    ivf = replace(ivf, tail_weight=quantiser.usual_tail_weight())
     own = query_rows(snapshot, lambda rows: _by_shard(ivf, runner, fetch_column, rows, "digests"))
     vectors = exact.take(own) if exact else _by_shard(ivf, runner, decoded_rows, own)
     calibration = Calibration.blank(measure_radii(ivf, runner))
-    trials = _trials(ivf.with_calibration(calibration), runner, quantiser.rotate_queries(vectors)[1], own)
+    queries = quantiser.rotate_queries(vectors)[1]
+    trials = _trials(ivf.with_calibration(calibration), runner, queries, own)
     if exact:
         _fill_code_recalls(calibration, ivf, trials[:2], vectors, exact)
     elif earlier := load_calibration(snapshot):
@@ -68,6 +70,9 @@ def _calibrate(ivf: InvertedFile, runner: Runner, exact: ExactDistances | None) 
         calibration.code_recalls[:] = usual_code_recall(quantiser)
     if snapshot.manifest.n_rows >= FEWEST_ROWS_TO_CHOOSE and len(trials) > 1:
         fill_thresholds(calibration, trials, is_product=quantiser.is_product)
+        if isinstance(quantiser, LeadingQuantiser):
+            seats = 0 if runner.shares_memory else runner.slots
+            calibration.shortlist_losses[:] = run_rounds(shortlist_losses(ivf, queries, trials[:2], seats), runner)
     return calibration
 
 

@@ -1,0 +1,83 @@
+"""Collecting the nearest rows of an index with leading axes, through each query's shortlist."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from distimvh.index.kinds.ivf.collectors import Collector, RowCollector
+from distimvh.index.kinds.ivf.entries import Entries, LeadingEntries, ScanRequest
+from distimvh.index.kinds.ivf.inverted_file import InvertedFile
+from distimvh.kernels.ivf.best import Best, make_best, offer_all
+from distimvh.kernels.ivf.scan import QUERY_BITS, QUERY_MASK
+from distimvh.kernels.ivf.shortlist import offer_entries
+from distimvh.kernels.ivf.steps import fill_progress
+from distimvh.kernels.jit import frozen
+
+_PRUNED_FROM = 1 << 22  # Entries. Only crowds give so many.
+_NO_ENTRIES = np.empty((0, 2), np.int64)
+
+
+class ShortlistCollector(RowCollector):
+    """Keeps each query's `depth` best rows of its shortlist, which is cut at its upper estimate of number `n_cut`.
+
+    `kernels/ivf/shortlist.py` has the terms. The inherited keys are those of the upper estimates, so the bounds are
+    the cuts. A row's score is its whole estimate.
+    """
+
+    def __init__(
+        self, ivf: InvertedFile, queries: np.ndarray, depth: int, rank: int, n_cut: int, margin: float
+    ) -> None:
+        super().__init__(ivf, queries, n_cut, n_cut)
+        self._n_kept, self._rank, self._margin = depth, rank, margin
+        self._entries, self._n_new = [_NO_ENTRIES], 0
+        self._ranked: Best | None = None
+
+    def allow_for(self, errors: np.ndarray) -> None:
+        """A shortlist has room for the codes' errors already."""
+
+    def _scan_entries(self, entries: Entries, request: ScanRequest) -> None:
+        assert isinstance(entries, LeadingEntries)
+        for found in entries.shortlist(request, self._margin):
+            self._add(found)
+
+    def _add(self, entries: np.ndarray) -> None:
+        """Hold more entries. Among very many, drop those that `depth` others beat in both estimates."""
+        self._entries.append(entries)
+        self._ranked, self._n_new = None, self._n_new + len(entries)
+        if self._n_new > _PRUNED_FROM:
+            entries = np.concatenate(self._entries)
+            entries = entries[np.lexsort(entries.T[::-1])]
+            self._entries, self._n_new = [entries[self._offer(make_best(len(self.queries), self._n_kept), entries)]], 0
+
+    def _offer(self, best: Best, entries: np.ndarray) -> np.ndarray:
+        offer_entries(best, entries, self.bounds, is_kept := np.empty(len(entries), bool))
+        return is_kept
+
+    def _hits(self) -> Best:
+        if self._ranked is None:
+            self._ranked = make_best(len(self.queries), self._n_kept, self._rank)
+            self._entries = [np.concatenate(self._entries)]
+            self._offer(self._ranked, self._entries[0])
+        return self._ranked
+
+    def progress(self) -> tuple[np.ndarray, np.ndarray]:
+        kth, is_full = np.empty(len(self.queries), np.float32), np.empty(len(self.queries), bool)
+        fill_progress(self._hits().in_order(), self.depth, kth, is_full)
+        return kth, is_full
+
+    def found(self) -> np.ndarray:
+        return self._hits().sorted_keys()
+
+    def for_queries(self, numbers: np.ndarray) -> Callable[[], Collector]:
+        settings = self._n_kept, self._rank, self.depth, self._margin
+        return partial(ShortlistCollector, self.ivf, self.queries[numbers], *settings)
+
+    def share(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._best.sorted_keys(), np.concatenate(self._entries)
+
+    def absorb(self, numbers: np.ndarray, share: tuple[np.ndarray, np.ndarray]) -> None:  # type: ignore[override]
+        cuts, entries = share[0], share[1].copy()
+        offer_all(self._best, numbers, frozen(cuts, np.int64))
+        entries[:, 0] = numbers[entries[:, 0] >> QUERY_BITS] << QUERY_BITS | entries[:, 0] & QUERY_MASK
+        self._add(entries)
