@@ -139,4 +139,5 @@ class Centroids:
         while start < len(rows):
             probes = np.empty(min(len(rows) * self._n, _PROBES_AT_ONCE + QUERIES * self._n), np.int64)
             start, n = probe_within(self._ranking, self._room(rows), rows, start, limits, probes)
-            yield np.sort(probes[:n])
+            probes[:n].sort()
+            yield probes[:n]

@@ -37,14 +37,12 @@ class LeadingQuantiser(Quantiser):
     """A row's list is chosen on the leading `axes`, and its record has an entry on those beside its whole code.
 
     `axes` are orthonormal columns in the rotated frame. `leading_anchors` times `leading_steps` are the centroids on
-    them. `tail_weight` is that of a shortlist's first estimates, as `kernels/ivf/first_stage.py` explains.
-    Every code has eight bits a value, as one byte each.
+    them. Every code has eight bits a value, as one byte each.
     """
 
     axes: np.ndarray
     leading_anchors: np.ndarray
     leading_steps: np.ndarray
-    tail_weight: float
     features: str = "leading"
 
     ARRAYS: ClassVar[dict[str, type]] = Quantiser.ARRAYS | {
@@ -61,8 +59,6 @@ class LeadingQuantiser(Quantiser):
         )
         if n_axes % LANES or n_axes > MOST_AXES or self.is_product or self.n_bits != 8 * self.dim:
             raise InputError("the model's leading axes do not suit its other settings")
-        if not 0 <= self.tail_weight <= 2:
-            raise InputError("the model's tail weight is impossible")
 
     @property
     def n_axes(self) -> int:

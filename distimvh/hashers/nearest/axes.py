@@ -1,31 +1,23 @@
 """Choosing how many leading principal axes a scan reads first, if any, by what a search would then cost."""
 
-from typing import NamedTuple
-
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
+
+from distimvh.kernels.ivf.shortlist import TAIL_WEIGHT
 
 _LADDER = (16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512, 768)
 _LARGEST_SHARE = 0.6  # Of the dimensions. With more, one stage is as fast, and far smaller.
 _FEWEST_ROWS = 2000
 _COVARIANCE_ROWS, _COVARIANCE_UP_TO = 6000, 2048
 _QUERIES, _SEARCHED_ROWS, _RIVALS, _K = 200, 20_000, 500, 10
-_WEIGHTS = (0.5, 1.0, 1.35, 1.7)
 _MARGIN, _LOSS = 0.45, 0.005  # A shortlist has at least this margin, and leaves out at most this share of neighbours.
 
 # The model of a query's cost, in nanoseconds on one core, between one with AVX2 and one with VNNI. Only ratios matter.
 _ROWS_PROBED = 18  # Times the square root of the corpus's rows.
 _ROW, _WHOLE_VALUE, _LEADING_VALUE, _PROJECTED_VALUE = 0.15, 1 / 170, 1 / 260, 1 / 50
 _SECOND_ROW, _SECOND_VALUE = 35, 1 / 18
-_GROWTH = 3  # Shortlists are this much longer in the whole corpus, before their last cut, and for unusual queries.
+_GROWTH = 4  # Shortlists are this much longer in the whole corpus, before their last cut, and for unusual queries.
 _WORTH = 0.9  # Two stages must cost at most this share of one.
-
-
-class LeadingAxes(NamedTuple):
-    """Orthonormal columns, turned at random so that each carries an equal share of the spread; and the tail weight."""
-
-    axes: np.ndarray
-    tail_weight: float
 
 
 def could_lead(dim: int, n_corpus: int, n_sample: int, n_axes: int | None) -> bool:
@@ -37,17 +29,20 @@ def _ladder(dim: int, n_corpus: int) -> list[int]:
     return [n for n in _LADDER if n <= _LARGEST_SHARE * dim and _cost(n, dim, n_corpus, _K) < _WORTH]
 
 
-def choose_axes(rows: np.ndarray, n_corpus: int, rng: np.random.Generator, n_axes: int | None) -> LeadingAxes | None:
-    """The leading axes of centred rows in random order; None if one stage is about as fast. `n_axes` overrules that."""
+def choose_axes(rows: np.ndarray, n_corpus: int, rng: np.random.Generator, n_axes: int | None) -> np.ndarray | None:
+    """The leading axes of centred rows in random order; None if one stage is about as fast. `n_axes` overrules that.
+
+    They are orthonormal columns, turned at random so that each carries an equal share of the spread.
+    """
     dim = rows.shape[1]
     ladder = [n_axes] if n_axes else _ladder(dim, n_corpus)
     principal = _principal_axes(rows[:_COVARIANCE_ROWS], ladder[-1], rng)
     trials = dict(zip(ladder, _try_axes(rows[-_SEARCHED_ROWS:], principal, ladder), strict=True))
-    best = min(ladder, key=lambda n: _cost(n, dim, n_corpus, trials[n][1]))
-    if n_axes is None and _cost(best, dim, n_corpus, trials[best][1]) > _WORTH:
+    best = min(ladder, key=lambda n: _cost(n, dim, n_corpus, trials[n]))
+    if n_axes is None and _cost(best, dim, n_corpus, trials[best]) > _WORTH:
         return None
     turn = np.linalg.qr(rng.normal(size=(best, best)))[0]
-    return LeadingAxes(np.linalg.qr(principal[:, :best].astype(np.float64))[0] @ turn, trials[best][0])
+    return (np.linalg.qr(principal[:, :best].astype(np.float64))[0] @ turn).astype(np.float32)
 
 
 def _cost(n_axes: int, dim: int, n_corpus: int, n_passing: float) -> float:
@@ -64,8 +59,8 @@ def _principal_axes(rows: np.ndarray, n: int, rng: np.random.Generator) -> np.nd
     return np.linalg.eigh(rows.T @ rows)[1][:, : -n - 1 : -1]
 
 
-def _try_axes(rows: np.ndarray, principal: np.ndarray, ladder: list[int]) -> list[tuple[float, float]]:
-    """For each number of axes: the best tail weight, and the mean length of a shortlist with it."""
+def _try_axes(rows: np.ndarray, principal: np.ndarray, ladder: list[int]) -> list[float]:
+    """For each number of axes: the mean length of a shortlist."""
     queries, others = np.split(rows, [min(_QUERIES, len(rows) // 4)])
     squares = np.einsum("ij,ij->i", rows, rows)
     distances = squares[: len(queries), None] + squares[len(queries) :] - 2 * queries @ others.T
@@ -81,9 +76,8 @@ def _try_axes(rows: np.ndarray, principal: np.ndarray, ladder: list[int]) -> lis
         tails = np.sqrt(np.maximum(squares - leading, 0))
         near = leading[: len(queries), None] + leading[len(queries) + rivals] - 2 * products
         own, theirs = tails[: len(queries), None], tails[len(queries) + rivals]
-        least, both = near + np.square(own - theirs), own * theirs
-        lengths = [_shortlist(least + np.minimum(each * both, 2 * near), both, distances <= kth) for each in _WEIGHTS]
-        trials.append((_WEIGHTS[int(np.argmin(lengths))], min(lengths)))
+        estimates = near + np.square(own - theirs) + TAIL_WEIGHT * own * theirs
+        trials.append(_shortlist(estimates, own * theirs, distances <= kth))
     return trials
 
 

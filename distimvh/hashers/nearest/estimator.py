@@ -10,7 +10,7 @@ from distimvh.encoding.model import ONLY_VIEW, ONLY_WITHIN_CELLS, Model
 from distimvh.encoding.quantiser import Quantiser, guide_rows
 from distimvh.errors import InputError
 from distimvh.hashers.base import SingleViewHasher
-from distimvh.hashers.nearest.axes import LeadingAxes, choose_axes, could_lead
+from distimvh.hashers.nearest.axes import choose_axes, could_lead
 from distimvh.hashers.nearest.kmeans import cell_means, kmeans
 from distimvh.kernels.ivf.rotate import Frame, make_frame, n_rounds, rotate
 from distimvh.kernels.jit import aligned_zeros
@@ -29,7 +29,7 @@ _SHARE_TOO_LONG = 0.001
 
 
 def _default_anchors(n_rows: int) -> int:
-    return max(1, min(round(max(2 * n_rows**0.5, n_rows**0.75 / 8)), n_rows // 32, MAX_ANCHORS - 1))
+    return max(1, min(round(max(2 * n_rows**0.5, n_rows**0.75 / 16)), n_rows // 32, MAX_ANCHORS - 1))
 
 
 class Nearest(SingleViewHasher):
@@ -42,7 +42,7 @@ class Nearest(SingleViewHasher):
     n_bits : int, optional
         For the whole row. The default is also the most: 8 per dimension.
     n_anchors : int, optional
-        The number of inverted lists. For n rows the default is 2·√n, or n^¾ / 8 if that is more.
+        The number of inverted lists. For n rows the default is 2·√n, or n^¾ / 16 if that is more.
     """
 
     _method = "nearest"
@@ -104,20 +104,20 @@ class Nearest(SingleViewHasher):
         signs = rng.choice(np.array([-1, 1], np.int8), (n_rounds(dim), dim))
         order, n_corpus = rng.permutation(len(X)), self._corpus_rows or len(X)
         may_lead = self._metric != "ip" and self.n_bits is None  # Bits that were asked for are a limit on the size.
-        leading = None
+        axes = None
         if may_lead and could_lead(dim, n_corpus, len(X), self._n_axes):
             frame = make_frame(self._metric == "cosine", scale, mean, signs[:N_ROUNDS])
             rows, lengths = _usual_rotated(frame, X, order)
-            leading = choose_axes(rows[:, :dim], n_corpus, rng, self._n_axes)
-        if leading:
+            axes = choose_axes(rows[:, :dim], n_corpus, rng, self._n_axes)
+        if axes is not None:
             signs = signs[:N_ROUNDS]
         else:
             rows, lengths = _usual_rotated(make_frame(self._metric == "cosine", scale, mean, signs), X, order)
         m = min(self._anchors_for(n_corpus), len(rows))
         m = m if self.n_anchors else max(1, min(m, len(rows) // 4))
         settings = self._metric, self._default_bits(dim), scale, mean, signs
-        if leading:
-            return _leading_quantiser(settings, rows, leading, m, rng, runner)
+        if axes is not None:
+            return _leading_quantiser(settings, rows, axes, m, rng, runner)
         if self._metric != "ip":
             centres, parents = kmeans(rows, m, rng, runner)
             return Quantiser(*settings, *rounded(centres[:, :dim]), **_fields_of(parents))
@@ -134,17 +134,16 @@ def _fields_of(parents: Parents | None) -> dict[str, Any]:
 
 
 def _leading_quantiser(
-    settings: tuple[Any, ...], rows: np.ndarray, leading: LeadingAxes, m: int, rng: np.random.Generator, runner: Runner
+    settings: tuple[Any, ...], rows: np.ndarray, axes: np.ndarray, m: int, rng: np.random.Generator, runner: Runner
 ) -> LeadingQuantiser:
     """Cluster the rows on their leading axes. A list's whole centroid takes its other values from its rows' mean."""
-    axes = leading.axes.astype(np.float32)
     projected = aligned_zeros((len(rows), axes.shape[1]), np.float32)
     np.matmul(rows[:, : len(axes)], axes, out=projected)
     centroids, parents = clustering = kmeans(projected, m, rng, runner)
     means, counts = cell_means(rows, clustering.assign(projected, runner), m)
     means = means[:, : len(axes)] * (counts > 1)[:, None]
     whole = means + (centroids - means @ axes) @ axes.T
-    fields: dict[str, Any] = {"axes": axes, "tail_weight": leading.tail_weight} | _fields_of(parents)
+    fields: dict[str, Any] = {"axes": axes} | _fields_of(parents)
     fields["leading_anchors"], fields["leading_steps"] = rounded(centroids)
     arguments: tuple[Any, ...] = *settings, *rounded(whole)
     return LeadingQuantiser(*arguments, **fields)

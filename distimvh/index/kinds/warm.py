@@ -121,6 +121,7 @@ def _nearest() -> None:
     anchors = Centroids(*rounded(rotated))
     keys, floats = anchors.best_keys(rotated, 1), np.zeros(_N, np.float32)
     steps.probe_nearest(keys, _NUMBERS.copy(), 0, _NUMBERS.copy(), steps.Nearest(_NUMBERS.copy(), floats))
+    steps.copy_without(_PROBES, _PROBES, _NUMBERS.copy())
     standard = frozen(floats, np.float32)
     steps.fill_errors(standard, standard, standard, 0.0, 0, floats)
     next(anchors.within(rotated, ProbePolicy(1).limits(floats, floats, np.zeros(4 * _N), is_product=False)))

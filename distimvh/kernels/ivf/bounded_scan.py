@@ -16,9 +16,11 @@ from distimvh.kernels.ivf.first_stage import (
     STRETCH,
     Room,
     Search,
-    estimate_stretch,
+    first_estimate,
+    flood_lanes,
     limit_floods,
-    passed_lanes,
+    line_of,
+    rank_stretch,
     take_queries,
 )
 from distimvh.kernels.ivf.leading import Codebook, SecondStage
@@ -77,16 +79,17 @@ def _enqueue(
 ) -> int:
     """Add to the n queued rows the eligible ones among these lanes. Returns how many then wait.
 
-    `panel` is the query, the list, and the panel's first slot and its place in the estimates.
+    `panel` is the query's number in the room, the list, and the panel's first slot and its place in the ranks.
     """
-    query, list_no, first_slot, place = panel
+    own, list_no, first_slot, place = panel
+    query = room.numbers[own]
     while lanes:
         lane = simd.trailing_zeros(lanes)
         lanes &= lanes - 1
         if not (search.excluded.size and is_excluded(search.excluded, tiles.rows[first_slot + lane])):
             at = np.uint64(n)
             queue.rows[at, 0], queue.rows[at, 1], queue.rows[at, 2] = query, list_no, first_slot + lane
-            queue.least[at] = simd.load_as(room.estimates, place + lane, np.float32)
+            queue.least[at] = first_estimate(room, own, place + lane)
             if n < 2 * _BLOCK:
                 fetch_row(stage, first_slot + lane)
             n += 1
@@ -119,16 +122,17 @@ def bounded_scan(
                     is_wanted |= wants(best, room.numbers[slot], tiles.rows[start])
                 if not is_wanted:
                     continue
-                n_passed = estimate_stretch(tiles, stage, (start, n_rows), room, first, count, best.bounds)
-                is_flooded = limit_floods(room, n_rows, count, search.depth, 2 * search.depth)
+                n_passed = rank_stretch(tiles, stage, (start, n_rows), room, first, count, best.bounds)
+                is_flooded = limit_floods(room, n_rows, n_passed, search.depth, 2 * search.depth)
                 for turn in range(1 - is_flooded, 2):
                     for number in range(n_passed):
-                        line, row = room.passed[number, 0], room.passed[number, 1]
-                        query = room.numbers[first + line]
-                        lanes = passed_lanes(room, number, best.bounds[query], is_flooded, turn == 0)
+                        place, lanes = room.passed[number, 0], room.passed[number, 1]
+                        own = np.uint64(first) + line_of(place)
+                        if is_flooded:
+                            lanes &= flood_lanes(room, place, own, best.bounds[room.numbers[own]], turn == 0)
                         if lanes:
-                            fetch_query(book, search.points, query)
-                            panel = query, list_no, start + row, line * LINE + row
+                            fetch_query(book, search.points, room.numbers[own])
+                            panel = own, list_no, start + place - np.int64(line_of(place)) * LINE, place
                             n_queued = _enqueue(tiles, stage, search, room, queue, panel, lanes, n_queued)
                     if turn == 0 or n_queued >= _BLOCK:
                         _drain(tiles, stage, book, search, queue, best, n_queued)

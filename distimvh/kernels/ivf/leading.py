@@ -44,7 +44,7 @@ class Codebook(NamedTuple):
 class SecondStage(NamedTuple):
     """What lies beside tiles of leading values, by slot. The tiles' own norms and factors are those of whole rows.
 
-    `norms` is all of a first estimate that depends on the row alone: |r|², less its margin, and 2f·(u·c).
+    `norms` is all of a first estimate that depends on the row alone: |r|² less its margin, 2f·(u·c), and t′².
     """
 
     norms: np.ndarray
@@ -240,8 +240,9 @@ def _place(book: Codebook, placed: _Placed, tiles: Tiles, stage: SecondStage) ->
                 u = simd.convert(simd.load(records, entry + ENTRY_FLOATS + i, LANES), np.float32) - 128.0
                 products = simd.fma(u, simd.load(book.leading, list_no * 4 * depth + i, LANES), products)
             norm = kept_share(4 * depth) * simd.load_as(records, entry, np.float32)
-            stage.norms[slot] = simd.fma(np.float32(2) * stage.factors[slot], simd.total(products), norm)
             stage.tails[slot] = simd.load_as(records, entry + 8, np.float32)
+            norm = simd.fma(stage.tails[slot], stage.tails[slot], norm)
+            stage.norms[slot] = simd.fma(np.float32(2) * stage.factors[slot], simd.total(products), norm)
             to = (slot >> 4) * depth * TILE + (slot & 15)
             for i in range(depth):
                 simd.store(tiles.codes, to + i * TILE, simd.load_as(records, entry + ENTRY_FLOATS + 4 * i, np.int32))

@@ -18,12 +18,16 @@ from distimvh.kernels import simd
 from distimvh.kernels.ivf.best import Best, key_of, offer, prefetch, worst_key
 from distimvh.kernels.ivf.first_stage import (
     LINE,
+    SLACK,
     STRETCH,
+    TAIL,
     Room,
     Search,
-    estimate_stretch,
+    first_estimate,
+    flood_lanes,
     limit_floods,
-    passed_lanes,
+    line_of,
+    rank_stretch,
     take_queries,
 )
 from distimvh.kernels.ivf.leading import Codebook, SecondStage
@@ -35,6 +39,9 @@ from distimvh.kernels.jit import kernel, step
 from distimvh.kernels.ordering import ordered_bits
 from distimvh.kernels.rows import FRONT
 
+# The tails of near neighbours have a cosine of about a half. A row's copy has 1, but with this weight or less its first
+# estimate is still below any row's upper one.
+TAIL_WEIGHT = 0.88
 _LOG_ENTRIES = 1 << 21
 _AHEAD = 8  # Rows being fetched while one is estimated.
 _by_thread = threading.local()
@@ -54,19 +61,20 @@ def _log_lanes(
 ) -> int:
     """Add a panel's eligible rows to the n entries, and lower the query's cut. Returns the number of entries.
 
-    `panel` is the mask of the rows, the query's place in the room, the list, and the first row's slot and estimate.
+    `panel` is the mask of the rows, the query's place in the room, the list, and the first row's slot and place.
     """
     lanes, own, list_no, first_slot, place = panel
-    query, spread, slack = room.numbers[own], log.margin * room.terms[own, 3], room.terms[own, 5]
+    query, spread, slack = room.numbers[own], log.margin * room.terms[own, TAIL], room.terms[own, SLACK]
     while lanes:
         lane = simd.trailing_zeros(lanes)
         lanes, slot = lanes & lanes - 1, first_slot + lane
         if search.excluded.size and is_excluded(search.excluded, tiles.rows[slot]):
             continue
-        simd.store(log.entries, 2 * n, query << QUERY_BITS | ordered_bits(room.estimates, place + lane))
+        least = first_estimate(room, own, place + lane)
+        log.value[0] = least
+        simd.store(log.entries, 2 * n, query << QUERY_BITS | ordered_bits(log.value, FRONT))
         simd.store(log.entries, 2 * n + 1, list_no << QUERY_BITS | slot)
         n += 1
-        least = simd.load_as(room.estimates, place + lane, np.float32)
         upper = least + max(spread * simd.load_as(stage.tails, slot, np.float32), slack + np.float32(0.02) * abs(least))
         if upper <= simd.load_as(cuts.bounds, query, np.float32):
             log.value[0] = upper
@@ -101,15 +109,15 @@ def _scan(
                 count = min(QUERIES, n - first)
                 for own in range(first, first + count):
                     prefetch(cuts, simd.load_as(room.numbers, own, np.int64))
-                n_passed = estimate_stretch(tiles, stage, (start, n_rows), room, first, count, cuts.bounds)
-                is_flooded = limit_floods(room, n_rows, count, search.depth, 4 * search.depth + 8)
+                n_passed = rank_stretch(tiles, stage, (start, n_rows), room, first, count, cuts.bounds)
+                is_flooded = limit_floods(room, n_rows, n_passed, search.depth, 4 * search.depth + 8)
                 for turn in range(1 - is_flooded, 2):
                     for number in range(np.uint64(n_passed)):
-                        line, row = room.passed[number, 0], room.passed[number, 1]
-                        own = np.uint64(first + line)
-                        bound = simd.load_as(cuts.bounds, room.numbers[own], np.float32)
-                        lanes = passed_lanes(room, number, bound, is_flooded, turn == 0)
-                        panel = lanes, own, list_no, start + row, line * LINE + row
+                        place, lanes = room.passed[number, 0], room.passed[number, 1]
+                        own = np.uint64(first) + line_of(place)
+                        if is_flooded:
+                            lanes &= flood_lanes(room, place, own, cuts.bounds[room.numbers[own]], turn == 0)
+                        panel = lanes, own, list_no, start + place - np.int64(line_of(place)) * LINE, place
                         n_logged = _log_lanes(tiles, stage, search, room, log, cuts, panel, n_logged)
         at, skipped = following, FRONT
     return n_logged, at, FRONT

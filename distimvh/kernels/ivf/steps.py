@@ -37,6 +37,19 @@ def probe_nearest(keys: np.ndarray, queries: np.ndarray, column: int, probes: np
 
 
 @kernel
+def copy_without(pairs: np.ndarray, others: np.ndarray, out: np.ndarray) -> int:
+    """Copy the sorted `pairs` that are not among the sorted `others`, and count them."""
+    i = j = n = np.uint64(0)
+    while i < len(pairs) and j < len(others):
+        pair, other = pairs[i], others[j]
+        out[n] = pair
+        i, j, n = i + np.uint64(pair <= other), j + np.uint64(other <= pair), n + np.uint64(pair < other)
+    for rest in range(i, np.uint64(len(pairs))):
+        out[n + rest - i] = pairs[rest]
+    return np.int64(n + np.uint64(len(pairs)) - i)  # type: ignore[return-value]
+
+
+@kernel
 def fill_errors(
     kth: np.ndarray, scores: np.ndarray, radii: np.ndarray, error: float, dim: int, out: np.ndarray
 ) -> None:

@@ -12,7 +12,7 @@ FIRST_PROBES = (1, 2, 4, 8)
 KS = (1, 2, 5, 10, 20, 50, 100)
 MISS_RATES = np.cumprod(np.full(26, 0.75))  # The shares of true neighbours that a threshold leaves out.
 N_BINS = 11
-MARGINS = (0.45, 0.6, 0.9, 1.3, 2.0)  # Of a shortlist. The first suits all the real data that we have tried.
+MARGINS = (0.45, 0.55, 0.7, 0.9, 1.3, 2.0)  # Of a shortlist. Real data needs about a half.
 SHOWN_KS, SHOWN_TARGETS = (1, 10, 100), (0.8, 0.9, 0.95, 0.99)
 
 _BY_SEARCH = len(FIRST_PROBES), len(KS)

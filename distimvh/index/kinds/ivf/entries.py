@@ -14,7 +14,7 @@ from distimvh.kernels.ivf.first_stage import Search, room_for
 from distimvh.kernels.ivf.leading import SecondStage, empty_stage, place_entries
 from distimvh.kernels.ivf.products import TILE
 from distimvh.kernels.ivf.scan import NONE_EXCLUDED, QueryBatch, scan
-from distimvh.kernels.ivf.shortlist import shortlist
+from distimvh.kernels.ivf.shortlist import TAIL_WEIGHT, shortlist
 from distimvh.kernels.ivf.tiles import Tiles, empty_tiles, scratch_for
 from distimvh.ranges import concatenated
 
@@ -96,7 +96,7 @@ class LeadingEntries(Entries):
 
     def shortlist(self, request: ScanRequest, margin: float) -> Iterator[np.ndarray]:
         """Lower the cuts in the request's state, and yield the entries within them. See `kernels/ivf/shortlist.py`."""
-        return shortlist(self._arguments(request, self.quantiser.tail_weight), request.state, margin)
+        return shortlist(self._arguments(request, TAIL_WEIGHT), request.state, margin)
 
     def _arguments(self, request: ScanRequest, tail_weight: float) -> tuple[Any, ...]:
         search = Search(request.points, request.probes, self._excluded(request), np.float32(tail_weight), request.depth)

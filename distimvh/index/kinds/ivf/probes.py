@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels.ivf.scan import QUERY_BITS, QUERY_MASK
+from distimvh.kernels.ivf.steps import copy_without
+from distimvh.kernels.jit import frozen
 
 _NONE = np.empty(0, np.int64)
 _PAIRS_AT_ONCE = 1 << 20
@@ -53,11 +55,8 @@ def without(pairs: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The sorted `pairs` that are not among the sorted `others`."""
     if not len(pairs) or not len(others):
         return pairs
-    if len(others) > len(pairs):
-        return pairs[others.take(others.searchsorted(pairs), mode="clip") != pairs]
-    places, is_kept = pairs.searchsorted(others), np.ones(len(pairs), bool)
-    is_kept[places[pairs.take(places, mode="clip") == others]] = False
-    return pairs[is_kept]
+    kept = np.empty(len(pairs), np.int64)
+    return kept[: copy_without(frozen(pairs, np.int64), frozen(others, np.int64), kept)]
 
 
 def merged(pairs: np.ndarray, others: np.ndarray) -> np.ndarray:
