@@ -9,14 +9,14 @@ _LADDER = (16, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512, 768)
 _LARGEST_SHARE = 0.6  # Of the dimensions. With more, one stage is as fast, and far smaller.
 _FEWEST_ROWS = 2000
 _COVARIANCE_ROWS, _COVARIANCE_UP_TO = 6000, 2048
-_QUERIES, _SEARCHED_ROWS, _RIVALS, _K = 200, 20_000, 500, 10
+_QUERIES, _SEARCHED_ROWS, _RIVALS, _K = 150, 10_000, 300, 10
 _MARGIN, _LOSS = 0.45, 0.005  # A shortlist has at least this margin, and leaves out at most this share of neighbours.
 
 # The model of a query's cost, in nanoseconds on one core, between one with AVX2 and one with VNNI. Only ratios matter.
 _ROWS_PROBED = 18  # Times the square root of the corpus's rows.
 _ROW, _WHOLE_VALUE, _LEADING_VALUE, _PROJECTED_VALUE = 0.15, 1 / 170, 1 / 260, 1 / 50
 _SECOND_ROW, _SECOND_VALUE = 35, 1 / 18
-_GROWTH = 4  # Shortlists are this much longer in the whole corpus, before their last cut, and for unusual queries.
+_GROWTH = 5  # Shortlists are this much longer in the whole corpus, before their last cut, and for unusual queries.
 _WORTH = 0.9  # Two stages must cost at most this share of one.
 
 
@@ -85,7 +85,7 @@ def _shortlist(estimates: np.ndarray, tails: np.ndarray, is_neighbour: np.ndarra
     """The mean length of shortlists that hold nearly all neighbours, given first estimates and products of tails."""
     kth = min(_K, estimates.shape[1]) - 1
     for margin in _MARGIN * 1.3 ** np.arange(6):
-        uppers = estimates + np.maximum(margin * tails, 0.04 * estimates + 1e-5)  # The second is for rounding.
+        uppers = estimates + np.maximum(margin * tails, 0.03 * estimates + 1e-5)  # The second is for rounding.
         is_listed = estimates <= np.partition(uppers, kth)[:, kth, None]
         if 1 - is_listed[is_neighbour].mean() <= _LOSS:
             return float(is_listed.sum(axis=1).mean())

@@ -21,7 +21,7 @@ from distimvh.sources.memory import ArraySource
 from distimvh.sources.tables.labels import Labels
 
 _ROWS_PER_ANCHOR, _LEAST_ROWS_PER_ANCHOR = 64, 12
-_SAMPLE_BYTES = 64 << 20  # Past this, the sample grows only to give each centroid its least.
+_SAMPLE_BYTES = 192 << 20  # Past this, the sample grows only to give each centroid its least.
 _LOCATING_ROWS = 1000
 _ROTATED_AT_ONCE = 256
 _OUTLIER_FROM = 8  # Times the length that 9 rows in 10 stay within.

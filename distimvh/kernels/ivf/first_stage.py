@@ -33,7 +33,7 @@ from distimvh.kernels.rows import LANES
 STRETCH = 1024  # Rows of a list whose first estimates are made together.
 LINE = STRETCH + PANEL
 # A query's terms: the factors of a row's product and of its tail in the rank; slope and base; t; and the slack, which
-# is twice the margin of a row as far off as its centroid.
+# the rounding of two rows needs, if they are as far off as their centroid.
 _GAIN, _TAIL_GAIN, _SLOPE, _BASE, TAIL, SLACK = range(6)
 _CANCELLATION = np.float32(1e-6)  # Of a squared length, which is usually 1: what float32 loses in a difference.
 _by_thread = threading.local()
@@ -112,7 +112,7 @@ def take_queries(search: Search, book: Codebook, list_no: int, room: Room, n: in
         slope, error = one - margin / length, margin * length + terms[slot, SLACK] + _CANCELLATION * (one + tail * tail)
         terms[slot, _SLOPE], terms[slot, _BASE] = slope, slope * (kept * squared + tail * tail) - error
         terms[slot, _TAIL_GAIN] = (search.tail_weight - np.float32(2)) * tail
-        terms[slot, SLACK] = np.float32(4) * ((one - slope * kept) * squared + error)
+        terms[slot, SLACK] = np.float32(1.6) * ((one - slope * kept) * squared + error)
 
 
 @step
@@ -134,16 +134,16 @@ def rank_stretch(
 ) -> int:
     """Fill a line of ranks for each of n queries. Returns the number of panels that have `passed`.
 
-    `rows` is their first slot and their number. The first queries fetch the next panel, and the others the next list.
+    `rows` is their first slot and their number. The first two products of a panel each fetch half of the next.
     """
     (start, n_rows), n_passed, terms = rows, 0, room.terms
-    ahead = PANEL if first == 0 else n_rows // TILE * TILE + PANEL
+    ahead = PANEL if first == 0 else PANEL + PANEL // 2
     for line in range(np.uint64(n)):
         own = np.uint64(first) + line
         room.limits[line] = _greatest_rank(room, own, simd.load_as(bounds, room.numbers[own], np.float32))
     for at in range(start, start + n_rows, PANEL):
         n_tiles, present = min(PANEL_TILES, (start + n_rows - at + TILE - 1) >> 4), first_lanes(start + n_rows - at)
-        for i in range(at + ahead, at + ahead + PANEL * (first <= QUERIES), LANES):
+        for i in range(at + PANEL, at + PANEL + PANEL * (first == 0), LANES):
             simd.prefetch(stage.norms, i)
             simd.prefetch(stage.factors, i)
             simd.prefetch(stage.tails, i)

@@ -132,14 +132,9 @@ class _Emitter:
         return _spread(self.builder, self.builder.load(self.builder.gep(self.starts, [_I64(query)])))
 
     def _fetched_lines(self, first_rows: list[int], step: Any) -> list[Any]:
-        """A narrow product fetches as many tiles as it reads. A wide one fetches two, since it meets a panel often."""
-        if self.upcoming is None:
-            return []
-        if self.is_narrow:
-            tiles = [row for row in first_rows if row % TILE == 0]
-            origin = self._at(self.upcoming, self.depth, tiles[0])
-            return [self._at(origin, step, len(tiles) * TILE, line * TILE) for line in range(len(tiles))]
-        return [self._at(self.upcoming, step, 2 * TILE, line * TILE) for line in range(2 * (first_rows[0] == 0))]
+        """The lines of two tiles, over all steps."""
+        n_lines = 2 * (first_rows[0] == 0 and self.upcoming is not None)
+        return [self._at(self.upcoming, step, 2 * TILE, line * TILE) for line in range(n_lines)]
 
     def _added(self, sums: Any, rows: Any, query: Any) -> Any:
         if self.wraps:
@@ -190,7 +185,7 @@ def multiply(
 ) -> Any:
     """Set `out[i, row]` to `starts[query + i]` plus the product of a row and `queries[query + i]`, for i < n.
 
-    The rows are those of `tiles[first : first + n_tiles]`, int32 and aligned. Meanwhile fetch the tiles at `ahead`,
+    The rows are those of `tiles[first : first + n_tiles]`, int32 and aligned. Meanwhile fetch two tiles at `ahead`,
     unless that is None. `is_narrow` must be a constant.
     """
     if not isinstance(is_narrow, types.BooleanLiteral):

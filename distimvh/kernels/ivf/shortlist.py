@@ -75,7 +75,7 @@ def _log_lanes(
         simd.store(log.entries, 2 * n, query << QUERY_BITS | ordered_bits(log.value, FRONT))
         simd.store(log.entries, 2 * n + 1, list_no << QUERY_BITS | slot)
         n += 1
-        upper = least + max(spread * simd.load_as(stage.tails, slot, np.float32), slack + np.float32(0.02) * abs(least))
+        upper = least + max(spread * simd.load_as(stage.tails, slot, np.float32), slack + np.float32(0.01) * abs(least))
         if upper <= simd.load_as(cuts.bounds, query, np.float32):
             log.value[0] = upper
             offer(cuts, query, key_of(log.value, FRONT, FRONT), FRONT)

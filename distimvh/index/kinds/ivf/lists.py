@@ -27,7 +27,7 @@ from distimvh.storage.snapshot import Snapshot
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
 
-_CACHE_BYTES = 256 << 20
+_CACHE_BYTES = 2 << 30
 _FEWEST_CACHES = 8  # That fit in the process's cache together.
 
 

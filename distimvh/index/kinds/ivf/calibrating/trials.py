@@ -25,6 +25,7 @@ from distimvh.index.kinds.ivf.precision import are_crowded, standard_errors, usu
 from distimvh.index.kinds.ivf.probes import Probes, merged, without
 from distimvh.index.kinds.ivf.probing import pairs_of
 from distimvh.index.kinds.ivf.records import decoded_rows
+from distimvh.index.kinds.ivf.shortlists import ShortlistCollector
 from distimvh.index.rounds import Rounds, run_rounds
 from distimvh.index.rows.columns import by_shard, fetch_column
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
@@ -36,6 +37,7 @@ FEWEST_ROWS = 16  # A smaller index is not calibrated.
 _LEFT_OUT = (0, 1, 8)
 _CANDIDATES = 128
 _MEASURED_QUERIES = 500  # Of each of the first two trials, whose candidates are measured in the source.
+_WIDE_MARGIN = 0.7  # Of the shortlists from which the candidates come.
 _TIE = 1e-6
 _CHANCE_MISSES = 2  # So many say nothing of the codes, however few the queries are.
 _FEWEST_IN_CROWDS = 50
@@ -120,16 +122,22 @@ def _scan(ivf: InvertedFile, queries: np.ndarray, own: np.ndarray, seats: int) -
     n_lists, always = ivf.store.n_lists, int(ivf.quantiser.is_product)
     left_out = [n for n in _LEFT_OUT if 2 * n <= n_lists - always]
     ranked = ivf.ranking.best_keys(queries, min(always + left_out[-1] + 1, n_lists))
-    collector = RowCollector(ivf, queries, _CANDIDATES + 1, 1)
+    collector = _collector(ivf, queries, _CANDIDATES + 1)
     numbers, remaining, trials = np.arange(len(queries)), None, []
     for n in reversed(left_out):
         skipped = _listed(ranked[:, always : always + n], numbers)
         probes = Probes(skipped, numbers) if remaining is None else Probes(without(remaining, skipped))
         yield from collector.scan(probes, seats)
         remaining = skipped
-        first_probes = yield from _first_probes(RowCollector(ivf, queries, KS[-1] + 1, 1), own, n, skipped, seats)
+        first_probes = yield from _first_probes(_collector(ivf, queries, KS[-1] + 1), own, n, skipped, seats)
         trials.append(_Scanned(_without_own(collector.found(), own), ranked[:, always + n], *first_probes))
     return trials[::-1]
+
+
+def _collector(ivf: InvertedFile, queries: np.ndarray, depth: int) -> RowCollector:
+    if isinstance(ivf.quantiser, LeadingQuantiser):
+        return ShortlistCollector(ivf, queries, depth, 1, depth, _WIDE_MARGIN)
+    return RowCollector(ivf, queries, depth, 1)
 
 
 def _first_probes(
