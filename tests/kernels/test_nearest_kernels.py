@@ -7,14 +7,15 @@ import pytest
 from helpers import blobs, on_cpu, python
 
 from distimvh import train
-from distimvh.encoding.centroids import Centroids, rounded
+from distimvh.encoding.centroids import Centroids, Parents, rounded
+from distimvh.index.kinds.ivf.probes import Probes
 from distimvh.index.kinds.ivf.storage.record_layout import set_row_numbers
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.ivf import codes
 from distimvh.kernels.ivf.best import estimates_of, make_best
 from distimvh.kernels.ivf.choose import ProbeLimits
 from distimvh.kernels.ivf.rotate import make_frame, n_rounds, restored, rotate
-from distimvh.kernels.ivf.scan import NONE_EXCLUDED, QueryBatch, no_probes, probing_queries, renumber, scan
+from distimvh.kernels.ivf.scan import NONE_EXCLUDED, QUERY_BITS, QueryBatch, scan
 from distimvh.kernels.ivf.tiles import empty_tiles, scratch_for
 from distimvh.kernels.jit import frozen, round_up
 from distimvh.kernels.rows import LANES
@@ -29,12 +30,10 @@ def normal(n, dim, seed=0):
     return frozen(rows, np.float32)
 
 
-def as_visits(table):
-    """The bitmap of a boolean [query, cell]."""
-    probes = no_probes(*table.shape)
-    for query, line in enumerate(table):
-        probes[query // 64] |= line.astype(np.uint64) << np.uint64(query % 64)
-    return frozen(probes, np.uint64)
+def as_pairs(table):
+    """The probes of a boolean [query, list]."""
+    lists, queries = table.T.nonzero()
+    return frozen(lists << QUERY_BITS | queries, np.int64)
 
 
 def encoded(grid, rows, centres, cells):
@@ -115,7 +114,7 @@ def test_the_scan_keeps_the_least_estimates_of_the_visited_rows(dim, n_bits, k, 
     tolerance = 2e-5 * np.abs(estimates).max() + 1e-5 * dim
     for bitmap, eligible in ((NONE_EXCLUDED, True), (frozen(np.packbits(excluded), np.uint8), ~excluded)):
         best, batch = make_best(len(queries), k), QueryBatch(queries, centres, is_product, bitmap)
-        scan(tiles, 0, batch, as_visits(visited), scratch_for(queries.shape[1]), best)
+        scan(tiles, 0, batch, as_pairs(visited), scratch_for(queries.shape[1]), best)
         keys, open_to = best.sorted_keys(), np.where(visited[:, cells] & eligible, estimates, np.inf)
         found, expected = estimates_of(keys >> ROW_BITS), np.sort(np.c_[open_to, np.full_like(open_to, np.inf)])[:, :k]
         np.testing.assert_allclose(found, expected, atol=tolerance)
@@ -123,25 +122,43 @@ def test_the_scan_keeps_the_least_estimates_of_the_visited_rows(dim, n_bits, k, 
         np.testing.assert_allclose(found[asked, places], open_to[asked, keys[asked, places] & ROW_MASK], atol=tolerance)
 
 
+@pytest.mark.parametrize("has_parents", [False, True])
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (63, 63), (65, 8), (700, 1), (700, 65), (700, 300)])
-def test_anchors_are_ranked_by_distance(n, k):
+def test_centroids_are_ranked_by_distance(n, k, has_parents, monkeypatch):
+    monkeypatch.setattr("distimvh.encoding.centroids._PROBES_AT_ONCE", 1000)
+    sizes = np.diff(np.unique(np.clip([0, 1, 18, 150, 160, n], 0, n)))
     values, steps = rounded(normal(n, 20)[:, :20])
-    anchors, rows = Centroids(values, steps), normal(70, 20, 1)
+    centroids, rows = Centroids(values, steps, Parents(sizes, 5) if has_parents else None), normal(70, 20, 1)
     squared = np.square(rows[:, None, :20] - values * steps[:, None]).sum(axis=2)
-    keys = anchors.best_keys(rows, k)
+    keys = centroids.best_keys(rows, k)
     np.testing.assert_allclose(np.take_along_axis(squared, keys & ROW_MASK, 1), np.sort(squared)[:, :k], atol=0.6)
-    radii, needs = np.linspace(1, 4, n), np.linspace(-0.3, 0.7, 70)
-    within = anchors.within(rows, ProbeLimits(np.full(70, 20), np.full(70, 28), needs, radii))
+    radii, needs = np.linspace(1, 4, n), np.linspace(-0.3, 0.7, 70, dtype=np.float32)
+    limits = ProbeLimits(*np.full((70, 2), [20, 28], np.float32).T.copy(), needs, frozen(np.pad(radii, (0, 64)), "f4"))
+    within = np.concatenate(list(centroids.within(rows, limits)))
     excess = np.minimum(squared - 20, squared + radii**2 - 28 - 2 * needs[:, None] * radii * np.sqrt(squared))
-    assert not (as_visits(excess < -0.6) & ~within).any() and not (within & as_visits(excess > 0.6)).any()
+    assert np.isin(as_pairs(excess < -0.6), within).all() and not np.isin(within, as_pairs(excess > 0.6)).any()
+    assert len(np.unique(within)) == len(within)
 
 
-def test_visits_are_renumbered_for_the_queries_that_have_any():
+def test_rings_of_parents_widen_until_one_gives_nothing():
+    """Centroids on a line, ten to a parent."""
+    values, steps = rounded(np.arange(1.0, 1001)[:, None] * np.ones(16))
+    centroids, row = Centroids(values, steps, Parents(np.full(100, 10), 2)), np.full((1, 16), 500.2, np.float32)
+    for k in (1, 30, 400):
+        np.testing.assert_array_equal(centroids.best_keys(row, k), Centroids(values, steps).best_keys(row, k))
+    is_far = np.abs(np.arange(1000) - 500) > 100
+    assert set(centroids.only(is_far).best_keys(row, 2)[0] & ROW_MASK) == {399, 398}
+
+
+def test_probes_of_every_list_are_spelled_out_and_renumbered():
     table = np.random.default_rng(0).random((300, 5)) < 0.15
-    numbers = probing_queries(as_visits(table))
-    renumber(as_visits(table), numbers, out := no_probes(len(numbers), 5))
-    np.testing.assert_array_equal(numbers, np.flatnonzero(table.any(axis=1)))
-    np.testing.assert_array_equal(out, as_visits(table[numbers]))
+    everywhere, lists = np.arange(0, 300, 7), np.arange(5) != 2
+    probes, expected = Probes(as_pairs(table), everywhere), table.copy()
+    expected[everywhere] ^= True
+    np.testing.assert_array_equal(*probes.spelled_out(0, 5, lists), as_pairs(expected & lists))
+    numbers, fewer = probes.between(3, 5).renumbered()
+    np.testing.assert_array_equal(numbers, np.union1d(everywhere, np.flatnonzero(table[:, 3:].any(axis=1))))
+    np.testing.assert_array_equal(*fewer.spelled_out(3, 5), as_pairs(expected[numbers] & (np.arange(5) >= 3)))
 
 
 ON_ANOTHER_CPU = """

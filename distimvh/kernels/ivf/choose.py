@@ -67,7 +67,8 @@ class _Choice(NamedTuple):
 
 
 _NO_BEST = make_best(0, 0)
-_NO_LIMITS = ProbeLimits(*np.empty((3, 0), np.float32), frozen([], np.float32))
+_NO_FLOATS = np.empty(0, np.float32)
+_NO_LIMITS = ProbeLimits(_NO_FLOATS, _NO_FLOATS, _NO_FLOATS, frozen(_NO_FLOATS, np.float32))
 _NO_PROBES = np.empty(0, np.int64)
 
 
@@ -172,7 +173,7 @@ def _select_by_rings(ranking: Ranking, room: RankingRoom, line: int, choice: _Ch
 
 
 @kernel
-def _choose(ranking: Ranking, room: RankingRoom, queries: np.ndarray, start: int, choice: _Choice) -> tuple[int, int]:
+def _choose(ranking: Ranking, room: RankingRoom, queries: np.ndarray, start: int, choice: _Choice) -> tuple:
     """Choose for the queries from `start` on, while the probes have room. Returns the next query, and their number."""
     n = FRONT
     for first in range(start, len(queries), QUERIES):

@@ -100,7 +100,7 @@ def _unpack(grid: Grid, words: np.ndarray, values: np.ndarray) -> None:
         simd.store(values, i, u)
 
 
-class _Scratch(NamedTuple):
+class _RowScratch(NamedTuple):
     """One row: its residual, its values as bytes, and its code."""
 
     residual: np.ndarray
@@ -109,10 +109,10 @@ class _Scratch(NamedTuple):
     code: np.ndarray  # The same memory as `words`.
 
 
-def _scratch(grid: Grid) -> _Scratch:
+def _scratch(grid: Grid) -> _RowScratch:
     words = np.zeros(grid.n_bits // _WORD + 2, np.uint64)
     residual = aligned_zeros((round_up(grid.dim, LANES),), np.float32)
-    return _Scratch(residual, aligned_zeros((grid.unstored.size,), np.uint8), words, words.view(np.uint8))
+    return _RowScratch(residual, aligned_zeros((grid.unstored.size,), np.uint8), words, words.view(np.uint8))
 
 
 @step
@@ -127,7 +127,7 @@ def copy_bytes(source: np.ndarray, start: int, target: np.ndarray, at: int, n: i
 
 @kernel
 def _encode(
-    grid: Grid, x: np.ndarray, centroids: np.ndarray, lists: np.ndarray, scratch: _Scratch, records: np.ndarray
+    grid: Grid, x: np.ndarray, centroids: np.ndarray, lists: np.ndarray, scratch: _RowScratch, records: np.ndarray
 ) -> None:
     width, size = x.shape[1], records.shape[1]
     for row in range(len(x)):
@@ -155,7 +155,7 @@ def field(records: np.ndarray, at: int) -> np.ndarray:
 
 
 @kernel
-def _decode(grid: Grid, records: np.ndarray, scratch: _Scratch, out: np.ndarray) -> None:
+def _decode(grid: Grid, records: np.ndarray, scratch: _RowScratch, out: np.ndarray) -> None:
     size = records.shape[1]
     for row in range(len(records)):
         copy_bytes(records, row * size + CODE_AT, scratch.code, 0, size - CODE_AT)
@@ -178,7 +178,7 @@ def _place(
     counts: np.ndarray,
     first_row: int,
     norm_weight: np.float32,
-    scratch: _Scratch,
+    scratch: _RowScratch,
     tiles: Tiles,
 ) -> None:
     size, depth, at = records.shape[1], tiles.codes.shape[1], 0

@@ -54,7 +54,7 @@ def gather_queries(probes: np.ndarray, at: int, tiles: Tiles, own: int, numbers:
 def _offer_lanes(
     tiles: Tiles, tile: int, lanes: int, batch: QueryBatch, rounded: Rounded, query: int, best: Best
 ) -> None:
-    """Waiting for the new bound after each hit would take longer than offering a few that it rules out."""
+    """Offer a query the eligible rows in these lanes, several at a time: waiting for each new bound would be slower."""
     while lanes:
         for _ in range(min(simd.popcount(lanes), _OFFERS_AT_ONCE)):
             slot = tile * TILE + simd.trailing_zeros(lanes)
@@ -68,7 +68,7 @@ def _offer_lanes(
 
 @step
 def _scan_list(tiles: Tiles, list_no: int, batch: QueryBatch, rounded: Rounded, n: int, best: Best) -> None:
-    """For the n queries that `rounded` holds."""
+    """Offer the rows of one list to the n queries that `rounded` holds."""
     tile, left = tiles.starts[list_no], tiles.sizes[list_no]
     while left > 0:
         n_tiles, present, ahead = min(PANEL_TILES, (left + TILE - 1) // TILE), first_lanes(left), 0

@@ -93,7 +93,7 @@ def _scan(
     log: _Log,
     cuts: Best,
     resumed: tuple,
-) -> tuple[int, int, int]:
+) -> tuple:
     """Fill the log from a probe and a row of its list on. Returns the number of entries, and where to resume."""
     n_logged, (at, skipped) = FRONT, resumed
     while at < len(search.probes):

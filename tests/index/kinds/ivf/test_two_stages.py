@@ -7,7 +7,8 @@ from helpers import assert_same, recall, true_distances
 from distimvh import DamagedError, Index, load_model, train
 from distimvh.encoding.leading_quantiser import LeadingQuantiser
 from distimvh.hashers.nearest.estimator import Nearest
-from distimvh.index.kinds.ivf import lists, searcher
+from distimvh.index.kinds.ivf import lists, searcher, shortlists
+from distimvh.kernels.ivf import shortlist
 
 N, DIM = 5000, 70
 _SPECTRUM = 1 / (1 + np.arange(DIM) / 3)
@@ -60,7 +61,7 @@ def test_any_queries_get_their_neighbours_and_distances(path, metric):
         np.testing.assert_allclose(hits.distances, np.take_along_axis(truth, hits.rows, 1), 0.08, 0.005)
 
 
-def test_without_a_tail_weight_the_first_stage_loses_nothing(index):
+def test_at_full_recall_the_first_stage_loses_nothing(index):
     everything = index.search(Q, N, recall=1)
     assert np.mean(index.search(Q, 10, recall=1, rerank=10).rows[:, :, None] == everything.rows[:, None, :10]) == 0.1
 
@@ -75,6 +76,33 @@ def test_one_answer_on_any_runner_and_in_any_batch(index, path, compute, monkeyp
         assert_same(other.search(Q, **options), hits)
         assert np.array_equal(other.search(Q[7], **options).distances[0], hits.distances[7])
     assert_same(other.within(Q, max_distance=1.3), near)
+
+
+def test_a_full_log_and_pruned_shortlists_change_no_answer(index, monkeypatch):
+    expected = index.search(Q, 300)
+    monkeypatch.setattr(shortlists, "_PRUNED_FROM", 100)
+    monkeypatch.setattr(shortlist._by_thread, "arrays", np.empty((2, 135_000, 2), np.int64))
+    assert_same(index.search(Q, 300), expected)
+
+
+def test_a_row_finds_itself_first_however_long_its_tail(path):
+    rows = draw(3000, 0, 1) * np.random.default_rng(0).uniform(0.2, 1, (3000, 1)).astype(np.float32)
+    assert np.array_equal(Index.build(rows, path).search(rows, 1).rows[:, 0], np.arange(3000))
+
+
+@pytest.mark.parametrize(("metric", "n_axes"), [("l2", 16), ("l2", 0), ("ip", 0)])
+def test_centroids_in_two_levels(path, tmp_path, monkeypatch, metric, n_axes):
+    for name, value in {"_TWO_LEVELS_FROM": 200, "_CHILDREN": 8, "_TRIED_ROWS": 500, "_OPENED_SHARE": 0.6}.items():
+        monkeypatch.setattr(f"distimvh.hashers.nearest.kmeans.{name}", value)
+    monkeypatch.setattr("distimvh.encoding.centroids._FEWEST_PARENTS_PER_OPENED", 0)
+    monkeypatch.setattr(Nearest, "_n_axes", n_axes)
+    Index.build(rows := np.vstack([X, X[:100]]), path, metric=metric, n_anchors=300)
+    index = Index.open(path)
+    assert 2 <= index.model._encoder(None).parents_opened[0] < 23
+    for queries in (Q, draw(200, 2, 0.2)):
+        assert recall(index.search(queries), rows, queries, metric) > 0.93
+    if metric == "l2":
+        assert index.duplicates(0.01).num_rows == 100
 
 
 def test_filters_groups_joins_and_the_graph(index):

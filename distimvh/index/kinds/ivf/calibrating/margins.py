@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from distimvh.index.kinds.ivf.calibrating.thresholds import Trial
+from distimvh.index.kinds.ivf.calibrating.thresholds import TrialQueries
 from distimvh.index.kinds.ivf.calibration import MARGINS, SHOWN_KS
 from distimvh.index.kinds.ivf.collectors import RowCollector
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
@@ -20,7 +20,9 @@ _NEGLIGIBLE = 0.0005
 _TIE = 1e-4
 
 
-def shortlist_losses(ivf: InvertedFile, queries: np.ndarray, trials: Sequence[Trial], seats: int) -> Rounds[np.ndarray]:
+def shortlist_losses(
+    ivf: InvertedFile, queries: np.ndarray, trials: Sequence[TrialQueries], seats: int
+) -> Rounds[np.ndarray]:
     """For [SHOWN_KS, MARGINS]: the largest share of a trial's neighbours that the shortlists leave out.
 
     Each query probes the lists of its hundred neighbours, which hold nearly all its rivals. It may meet its own row,

@@ -18,7 +18,7 @@ from distimvh.index.kinds.ivf.policy import ProbePolicy, kept_share, needs_of, s
 from distimvh.kernels.ivf.steps import NEAREST_WEIGHT
 
 _RANKS_OF_K = 10  # At most so many of a query's k neighbours, evenly spaced, stand for all.
-# Trial joins: each reaches to a query's neighbour of the first rank, and should find that of the second.
+# TrialQueries joins: each reaches to a query's neighbour of the first rank, and should find that of the second.
 _JOIN_RANKS, _MATCH_RANKS = np.array([[0, 1, 2, 4, 7, 12, 20, 35, 60, 99], [0, 1, 1, 3, 2, 10, 10, 25, 15, 70]])
 _NO_NEED = {False: -1.0, True: -3.0}  # By whether it is the inner product: the need of a list that is probed first.
 _LARGEST_NEED = 1e6
@@ -26,7 +26,7 @@ _ROUNDING = 1e-3  # Of a centroid's score in the ranking.
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialQueries:
     """Queries that lack some of their nearest lists, and their best candidates in all the others."""
 
     rows: np.ndarray  # [query, candidate], by their estimates,
@@ -50,7 +50,7 @@ class _Neighbours:
     needs: np.ndarray
 
 
-def fill_thresholds(calibration: Calibration, trials: Sequence[Trial], *, is_product: bool) -> None:
+def fill_thresholds(calibration: Calibration, trials: Sequence[TrialQueries], *, is_product: bool) -> None:
     """Fill in all that the probe policy reads. The radii and the codes' recall must be there already.
 
     α, which holds for any D, comes from the queries without their nearest list: the trial most like new queries.
@@ -73,7 +73,7 @@ def fill_thresholds(calibration: Calibration, trials: Sequence[Trial], *, is_pro
         calibration.shown_recalls[row, column] = min(shares)
 
 
-def _neighbours(trial: Trial, radii: np.ndarray, first: int, column: int, *, is_product: bool) -> _Neighbours:
+def _neighbours(trial: TrialQueries, radii: np.ndarray, first: int, column: int, *, is_product: bool) -> _Neighbours:
     k, n = KS[column], min(KS[column], _RANKS_OF_K)
     has_hits = np.flatnonzero(trial.kths[:, first, column] < np.inf)[:, None]
     ranks = (2 * np.arange(n) + 1) * k // (2 * n)
@@ -83,7 +83,7 @@ def _neighbours(trial: Trial, radii: np.ndarray, first: int, column: int, *, is_
     return _Neighbours(kths, trial.nearest_scores[has_hits].astype(np.float64), scores, is_first, needs)
 
 
-def _pairs(trials: Sequence[Trial], radii: np.ndarray, is_product: bool) -> tuple[np.ndarray, np.ndarray]:
+def _pairs(trials: Sequence[TrialQueries], radii: np.ndarray, is_product: bool) -> tuple[np.ndarray, np.ndarray]:
     """The distance of each trial join, and the need of its match."""
     distances, needs = [], []
     for trial in trials:
@@ -126,7 +126,7 @@ def _binned(distances: np.ndarray, needs: np.ndarray) -> tuple[np.ndarray, np.nd
     return medians, np.maximum.accumulate(thresholds[::-1])[::-1]
 
 
-def _share_probed(policy: ProbePolicy, trial: Trial, radii: np.ndarray, k: int, is_product: bool) -> float:
+def _share_probed(policy: ProbePolicy, trial: TrialQueries, radii: np.ndarray, k: int, is_product: bool) -> float:
     """The share of a trial's k nearest that lie in the lists of a policy."""
     found = _neighbours(trial, radii, FIRST_PROBES.index(policy.first), KS.index(k), is_product=is_product)
     if policy.probes_all or not len(found.kths):

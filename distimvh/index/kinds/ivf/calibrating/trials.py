@@ -16,7 +16,7 @@ from distimvh.errors import SourceChangedError
 from distimvh.index.kinds.ivf.calibrating.margins import shortlist_losses
 from distimvh.index.kinds.ivf.calibrating.radii import measure_radii
 from distimvh.index.kinds.ivf.calibrating.sampling import query_rows
-from distimvh.index.kinds.ivf.calibrating.thresholds import Trial, fill_thresholds
+from distimvh.index.kinds.ivf.calibrating.thresholds import TrialQueries, fill_thresholds
 from distimvh.index.kinds.ivf.calibration import FIRST_PROBES, KS, Calibration, load_calibration
 from distimvh.index.kinds.ivf.collectors import RowCollector
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
@@ -90,7 +90,7 @@ def _by_shard(
 
 @dataclass(frozen=True)
 class _Scanned:
-    """What the scans of one trial give. The arrays are those of `Trial`, with the candidates as keys."""
+    """What the scans of one trial give. The arrays are those of `TrialQueries`, with the candidates as keys."""
 
     keys: np.ndarray
     nearest: np.ndarray
@@ -98,7 +98,7 @@ class _Scanned:
     first_scores: np.ndarray
 
 
-def _trials(ivf: InvertedFile, runner: Runner, queries: np.ndarray, own: np.ndarray) -> list[Trial]:
+def _trials(ivf: InvertedFile, runner: Runner, queries: np.ndarray, own: np.ndarray) -> list[TrialQueries]:
     if runner.shares_memory:
         shares = np.array_split(np.arange(len(own)), min(runner.slots, 8, len(own)))
         scanned = runner.run(run_rounds, [(_scan(ivf, queries[some], own[some], 0),) for some in shares])
@@ -113,7 +113,9 @@ def _trials(ivf: InvertedFile, runner: Runner, queries: np.ndarray, own: np.ndar
         lists = _by_shard(ivf, runner, fetch_column, rows[:, : KS[-1]].ravel(), "cells").reshape(len(own), -1)
         estimates, scores = estimates_of(keys >> ROW_BITS), _centroid_scores(ivf, queries, lists)
         nearest_scores = estimates_of(nearest >> ROW_BITS)
-        trials.append(Trial(rows, estimates, lists, scores, nearest & ROW_MASK, nearest_scores, kths, first_scores))
+        trials.append(
+            TrialQueries(rows, estimates, lists, scores, nearest & ROW_MASK, nearest_scores, kths, first_scores)
+        )
     return trials
 
 
@@ -185,7 +187,11 @@ def _centroid_scores(ivf: InvertedFile, queries: np.ndarray, lists: np.ndarray) 
 
 
 def _fill_code_recalls(
-    calibration: Calibration, ivf: InvertedFile, trials: Sequence[Trial], vectors: np.ndarray, exact: ExactDistances
+    calibration: Calibration,
+    ivf: InvertedFile,
+    trials: Sequence[TrialQueries],
+    vectors: np.ndarray,
+    exact: ExactDistances,
 ) -> None:
     """Measure some candidates in the source. A hit that ties with the true k-th counts as found."""
     some = slice(None, None, -(-len(vectors) // _MEASURED_QUERIES))
