@@ -59,7 +59,7 @@ def cold(folder: Path, n_rows: int) -> Rows:
     before = psutil.Process().io_counters().read_chars
     ask(path)
     read = psutil.Process().io_counters().read_chars - before
-    yield {"what": "share of the index that a query reads, on disk"} | against(read / len(queries) / size, ceiling=0.02)
+    yield {"what": "share of the index that a query reads, on disk"} | against(read / len(queries) / size, ceiling=0.01)
     with s3.bucket() as proxy:
         for file in files:
             locate(f"s3://bucket/index/{file.relative_to(path)}").write(file.read_bytes())
@@ -67,7 +67,7 @@ def cold(folder: Path, n_rows: int) -> Rows:
         proxy.bytes_sent = 0
         ask("s3://bucket/index")
     what = f"the same on S3, in {len(proxy.requests) / len(queries):.0f} requests"
-    yield {"what": what} | against(proxy.bytes_sent / len(queries) / size, ceiling=0.02)
+    yield {"what": what} | against(proxy.bytes_sent / len(queries) / size, ceiling=0.01)
 
 
 def workers(folder: Path, n_rows: int) -> Rows:

@@ -143,7 +143,7 @@ def write_layers(root: Location, workspace: Workspace, merges: Sequence[Merge]) 
                 tasks.append((root, name, number, (low, high), inputs, merge.dropped))
     files = {name: list(merge.kept) for name, merge in zip(names, merges, strict=True)}
     if tasks:
-        with phase("sort by cell", len(tasks), "files") as advance:
+        with phase("sort by list", len(tasks), "files") as advance:
             for file in filter(None, workspace.runner.run(_merge_range, tasks, done=lambda number, _: advance(1))):
                 files[file.folder].append(file)
     in_order = {name: sorted(own, key=lambda file: file.first_cell) for name, own in files.items()}
