@@ -45,7 +45,7 @@ class ListStore:
 
     @cached_property
     def _rows_before(self) -> np.ndarray:
-        """For each list and the end, as far as the files' ranges tell."""
+        """About how many rows lie before each list, and in all. Only the files' ranges are known here."""
         sizes = np.zeros(self.n_lists)
         for file, _ in self.files:
             sizes[file.first_cell : file.stop_cell] += file.n_rows / (file.stop_cell - file.first_cell)
@@ -133,10 +133,10 @@ class ListCache:
             for table, records in read_lists(self._root, file, wanted):
                 self.entries.place(records, table["cell"].astype(np.int64) - self.start, table["count"], first_row)
 
-    def copies(self, cell: int) -> Copies:
-        """The equal rows of one of its loaded lists."""
-        key = "copies", self._root.url, self.start + cell
-        return CACHE.get(key, lambda: Copies(self.tiles, cell), version=self._identity)
+    def copies(self, number: int) -> Copies:
+        """The equal rows of a loaded list, whose number counts from `start`."""
+        key = "copies", self._root.url, self.start + number
+        return CACHE.get(key, lambda: Copies(self.tiles, number), version=self._identity)
 
     def groups(self, wanted: np.ndarray, snapshot: Snapshot, grouping: "Grouping") -> np.ndarray:
         """The group at each slot of some loaded lists."""
@@ -151,8 +151,8 @@ class _Groups:
         self.values, self.filling = np.zeros((len(tiles.rows), 2), np.int64), _OncePerList(len(tiles.sizes))
         self.nbytes = self.values.nbytes
 
-    def fill(self, tiles: Tiles, cells: np.ndarray, snapshot: Snapshot, grouping: "Grouping") -> None:
-        slots = concatenated(TILE * tiles.starts[:-1][cells], tiles.sizes[cells])
+    def fill(self, tiles: Tiles, lists: np.ndarray, snapshot: Snapshot, grouping: "Grouping") -> None:
+        slots = concatenated(TILE * tiles.starts[:-1][lists], tiles.sizes[lists])
         rows = tiles.rows[slots]
         for shard, where in by_shard(snapshot, rows):
             self.values[slots[where]] = grouping.of(shard)[shard.positions(rows[where])]

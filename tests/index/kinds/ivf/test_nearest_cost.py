@@ -8,6 +8,7 @@ from distimvh import Index
 from distimvh.errors import TooManyMatchesError
 from distimvh.index.kinds.ivf import collectors, entries
 from distimvh.index.search import batches
+from distimvh.kernels.ivf.scan import QUERY_BITS
 
 ROWS = np.random.default_rng(0).normal(size=(20_000, 8)).astype(np.float32)
 
@@ -18,9 +19,7 @@ def scanned(monkeypatch):
     counts, scan = [], entries.scan
 
     def counting(tiles, first, batch, probes, *others):
-        counts.append(
-            np.bitwise_count(probes[:, first : first + len(tiles.sizes)]).sum(axis=0, dtype=int) @ tiles.sizes
-        )
+        counts.append(tiles.sizes[(probes >> QUERY_BITS) - first].sum())
         scan(tiles, first, batch, probes, *others)
 
     def scanned(work):
