@@ -60,7 +60,7 @@ class LeadingQuantiser(Quantiser):
         if n_axes % LANES or n_axes > MOST_AXES or self.is_product or self.n_bits != 8 * self.dim:
             raise InputError("the model's leading axes do not suit its other settings")
 
-    @property
+    @cached_property
     def n_axes(self) -> int:
         return self.axes.shape[1]
 

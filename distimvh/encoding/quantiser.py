@@ -104,7 +104,7 @@ class Quantiser:
     def __getstate__(self) -> dict[str, object]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
-    @property
+    @cached_property
     def dim(self) -> int:
         return self.mean.size
 
@@ -135,7 +135,7 @@ class Quantiser:
     def unit(self) -> bool:
         return self.metric == "cosine"
 
-    @property
+    @cached_property
     def is_product(self) -> bool:
         return self.metric == "ip"
 
@@ -202,14 +202,14 @@ class Quantiser:
         """In the metric and the rows' own units, from the scan's estimates: `counts[i]` of them for query i."""
         values = estimates.astype(np.float64)
         if self.is_product:
-            return values * np.repeat(row_lengths(queries) / self.scale, counts)
-        squared = np.maximum(values, 0) / self.scale**2
+            return values * (row_lengths(queries) / self.scale).repeat(counts)
+        squared = np.maximum(values, 0.0) / self.scale**2
         if not self.unit:
             return np.sqrt(squared)
-        has_length = queries[:, 0] != 0
-        if not has_length.all():
-            has_length = queries.any(axis=1)
-        return np.where(np.repeat(has_length, counts), np.minimum(squared / 2, 2), 1)
+        distances = np.minimum(squared / 2.0, 2.0)
+        if np.count_nonzero(queries[:, 0]) < len(queries):  # A zero query is at 1 from every row.
+            distances[~queries.any(axis=1).repeat(counts)] = 1
+        return distances
 
     @cached_property
     def _assigning(self) -> Centroids:

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from distimvh.kernels.candidates import count_range, find_first, split_keys
 from distimvh.kernels.groups import Pool, sorted_hits
-from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
+from distimvh.kernels.hamming.topk import ROW_BITS, ROW_MASK
 from distimvh.ranges import concatenated, in_steps
 
 
@@ -37,7 +38,7 @@ class Queries:
         return [(0, self.size)] if step >= self.size else in_steps(0, self.size, max(1, step))
 
     def between(self, start: int, stop: int) -> "Queries":
-        if (start, stop) == (0, self.size):
+        if start == 0 and stop == self.size:
             return self
         arrays = (_part(values, slice(start, stop)) for values in (self.vectors, self.codes, self.own_rows))
         return Queries(self.name, self.first + start, stop - start, *arrays)
@@ -74,14 +75,9 @@ class Candidates:
     @classmethod
     def of_keys(cls, keys: np.ndarray, errors: np.ndarray | None = None) -> Self:
         """Make candidates from a line of sorted keys per query, padded with NO_HIT. `keys` may be overwritten."""
-        n_queries, width = keys.shape
-        if not (filled := keys != NO_HIT).all():
-            keys, offsets = keys[filled], offsets_of(filled.sum(axis=1))
-        else:
-            keys, offsets = keys.ravel(), np.arange(n_queries + 1) * width
-        scores = np.right_shift(keys, ROW_BITS, out=np.empty(len(keys), np.int32), casting="unsafe")
-        keys &= ROW_MASK
-        return cls(keys, scores, offsets, errors=errors)
+        rows, scores, offsets = keys.ravel(), np.empty(keys.size, np.int32), np.empty(len(keys) + 1, np.int64)
+        n = split_keys(rows, keys.shape[1], scores, offsets)
+        return cls(rows[:n], scores[:n], offsets, errors=errors)
 
     @classmethod
     def of_pool(cls, pool: Pool) -> Self:
@@ -147,13 +143,19 @@ class Candidates:
 
     def best(self, k: int) -> "Candidates":
         """Return at most the first k candidates of each query."""
-        counts = self.counts
-        if counts.max(initial=0) <= k:
+        old = self.offsets.astype(np.int64)
+        if count_range(old, k)[1] <= k:
             return self
-        if counts.min() >= k:
-            positions = (self.offsets[:-1, None] + np.arange(k)).ravel()
-            return replace(self.taken(positions, k * np.arange(len(self.offsets))), errors=self.errors)
-        return self.where(np.arange(len(self.rows)) - np.repeat(self.offsets[:-1], counts) < k)
+        positions, offsets = np.empty(min(k * len(self), len(self.rows)), np.int64), np.empty(len(old), np.int64)
+        kept = positions[: find_first(old, k, positions, offsets)]
+        return Candidates(self.rows[kept], self.scores[kept], offsets, _part(self.distances, kept), errors=self.errors)
+
+    def fewest(self, limit: int) -> int:
+        """Return the fewest candidates that a query has, or `limit` if that is less."""
+        return count_range(self.offsets.astype(np.int64), limit)[0]
+
+    def with_distances(self, distances: np.ndarray) -> "Candidates":
+        return Candidates(self.rows, self.scores, self.offsets, distances, self.groups, self.errors)
 
     def grid(self, values: np.ndarray, padding: Any) -> np.ndarray:
         """Arrange a value per candidate as a matrix with a line per query: a view, if no line needs `padding`."""

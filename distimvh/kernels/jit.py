@@ -1,6 +1,7 @@
 """The one JIT policy: how kernels are compiled, for which CPU, and that their compiling is announced."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -22,6 +23,7 @@ ARM_DOT = "+dotprod" in TARGET[2]
 VECTOR_POPCOUNT = "+avx512vpopcntdq" in TARGET[2]
 
 KERNELS: dict[Any, KernelFiles] = {}  # Those of the modules that have been imported.
+_ENTRY_POINTS: dict[Any, Any] = {}
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _STEP_OPTIONS = {"no_cpython_wrapper": True, "pipeline_class": StepCompiler, **_OPTIONS}
 
@@ -53,6 +55,16 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+def settled(dispatcher: Any) -> Any:
+    """A kernel without numba's look at the arguments' types, which takes microseconds for large NamedTuples.
+
+    Nothing then checks them, so the caller must have given each array its one type and layout.
+    """
+    if dispatcher not in _ENTRY_POINTS and dispatcher.overloads:
+        _ENTRY_POINTS[dispatcher] = dispatcher.overloads[dispatcher.signatures[0]].entry_point
+    return _ENTRY_POINTS.get(dispatcher, dispatcher)
+
+
 def step(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
     return numba.njit(forceinline=True, **_STEP_OPTIONS)(function)
@@ -82,18 +94,14 @@ def frozen(array: Any, dtype: Any) -> np.ndarray:
     view = np.ascontiguousarray(array, dtype)
     if view.flags.writeable:
         view = view.view()
-        view.setflags(write=False)
+        view.setflags(False)  # type: ignore[call-arg]  # The keyword takes twice as long.
     return view
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = int(np.dtype(dtype).itemsize)
-    for length in shape:
-        size *= length
-    raw = np.zeros(size + 64, np.uint8)
-    skip = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64
-    return raw[skip : skip + size].view(dtype).reshape(shape)
+    raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64)
 
 
 def round_up(value: int, multiple: int) -> int:

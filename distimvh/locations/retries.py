@@ -6,8 +6,8 @@ deadline, so a runner hands its `RetryBudget` to each task.
 
 import random
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
@@ -59,20 +59,30 @@ def _current() -> RetryBudget:
     return _budget.get() or RetryBudget(DEFAULT_DEADLINE)
 
 
-@contextmanager
-def retrying_for(deadline: float | None = None) -> Iterator[RetryBudget]:
+class _Block:
+    """Puts a budget in force. Every search enters two, and a generator would take several times as long."""
+
+    def __init__(self, budget: RetryBudget) -> None:
+        self._own = budget
+
+    def __enter__(self) -> RetryBudget:
+        self._token = _budget.set(self._own)
+        return self._own
+
+    def __exit__(self, *raised: object) -> None:
+        self._own.has_ended = True
+        _budget.reset(self._token)
+
+
+def retrying_for(deadline: float | None = None) -> AbstractContextManager[RetryBudget]:
     """Retry each request in the block for up to `deadline` seconds. None keeps the enclosing block's deadline.
 
     Threads that the block leaves behind, as after Ctrl-C, stop retrying when the block ends.
     """
-    outer = _current()
-    budget = RetryBudget(outer.seconds, outer) if deadline is None else RetryBudget(checked_deadline(deadline))
-    token = _budget.set(budget)
-    try:
-        yield budget
-    finally:
-        budget.has_ended = True
-        _budget.reset(token)
+    if deadline is not None:
+        return _Block(RetryBudget(checked_deadline(deadline)))
+    outer = _budget.get()
+    return _Block(RetryBudget(outer.seconds if outer else DEFAULT_DEADLINE, outer))
 
 
 def retried(request: Callable[P, T]) -> Callable[P, T]:

@@ -150,7 +150,7 @@ def as_vectors(data: Any, name: str = "the array", *, allow_empty: bool = False)
 def plain_queries(data: Any) -> Source | None:
     """Return `data` as a source if it is a NumPy vector or matrix of floats, or None if it needs `as_queries`."""
     if type(data) is np.ndarray and data.dtype in (np.float32, np.float64) and data.ndim in (1, 2) and data.size:
-        return ArraySource(np.atleast_2d(data), "the query array")
+        return ArraySource(data.reshape(-1, data.shape[-1]), "the query array")
     return None
 
 

@@ -1,7 +1,6 @@
 """One version of an index, whose files are read as they are needed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -112,17 +111,26 @@ class Snapshot:
             raise checked_json.damaged(model_file(self.root, settings.model), "disagrees with the manifest")
         return model
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self) -> AbstractContextManager[None]:
         """Within the block, report files that a vacuum removed as a conflict, and not as damage."""
-        try:
-            yield
-        except DamagedError:
-            self.check_not_vacuumed()
-            raise
+        return _Reading(self)
 
     def check_not_vacuumed(self) -> None:
         if read_newest(self.root).oldest > self.manifest.version:
             raise ConflictError(
                 f"{self.root}: version {self.manifest.version} has been vacuumed; call refresh(), or open it again"
             ) from None
+
+
+class _Reading:
+    """The block of `Snapshot.reading`. Every search enters two, and a generator would take several times as long."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, DamagedError):
+            self._snapshot.check_not_vacuumed()

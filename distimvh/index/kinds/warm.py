@@ -13,7 +13,9 @@ from distimvh.encoding.centroids import Centroids, rounded
 from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.probing import Prober
 from distimvh.errors import StorageError
+from distimvh.index.candidates import Candidates
 from distimvh.index.kinds.ivf.policy import ProbePolicy
+from distimvh.index.kinds.ivf.precision import are_crowded
 from distimvh.kernels import distinctiveness, duplicates, groups, rerank, rows
 from distimvh.kernels.cells import scan as cell_scan
 from distimvh.kernels.compiled import FOLDER
@@ -120,12 +122,13 @@ def _nearest() -> None:
 
     anchors = Centroids(*rounded(rotated))
     keys, floats = anchors.best_keys(rotated, 1), np.zeros(_N, np.float32)
-    steps.probe_nearest(keys, _NUMBERS.copy(), 0, _NUMBERS.copy(), steps.Nearest(_NUMBERS.copy(), floats))
+    steps.probe_nearest(keys, _NUMBERS.copy(), 0, _NUMBERS.copy(), _NUMBERS.copy(), floats)
     steps.copy_without(_PROBES, _PROBES, _NUMBERS.copy())
-    standard = frozen(floats, np.float32)
-    steps.fill_errors(standard, standard, standard, 0.0, 0, floats)
+    steps.mark_lists(_PROBES, 0, np.zeros(_N, bool))
+    steps.fill_errors(floats, floats, floats, 0.0, 0, floats)
+    are_crowded(_VECTORS, floats, 1, is_product=False)
     next(anchors.within(rotated, ProbePolicy(1).limits(floats, floats, np.zeros(4 * _N), is_product=False)))
-    steps.fill_progress(best.make_best(_N, 1), 1, floats, np.empty(_N, bool))
+    steps.fill_progress(best.make_best(_N, 1).keys, 1, 1, floats, np.empty(_N, bool))
     steps.drop_beyond_margins(keys, 1, floats, floats)
 
     batch, found = scan.QueryBatch(rotated, rotated, False, scan.NONE_EXCLUDED), best.make_best(_N, 1)
@@ -170,7 +173,8 @@ def _groups() -> None:
 
 
 def _measures() -> None:
-    """Those of re-ranking, duplicates, scores and IMVH's training."""
+    """Those of candidates, re-ranking, duplicates, scores and IMVH's training."""
+    Candidates.of_keys(np.arange(_N).reshape(1, _N)).best(1)
     candidates, distances = _NUMBERS[:, None], np.zeros((_N, 1))
     pairs = rerank.group_by_piece(candidates, np.array([0, _N]))[0]
     rerank.Measurer(_VECTORS, "l2", distances).measure(_VECTORS, 0, pairs)

@@ -37,11 +37,12 @@ class HitsForm:
     is_graph: bool = False  # Whether each query is named by its row number.
 
     def trim(self, found: Candidates) -> Candidates:
-        return found.best(int(found.counts.min(initial=self.k)))
+        return found.best(found.fewest(self.k))
 
     def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> Hits:
         found, (hamming, fields) = piece.found, _shared(piece, hamming, queries)
-        shape = len(found), len(found.rows) // len(found) if len(found) else self.k
+        n_queries = len(found)
+        shape = n_queries, len(found.rows) // n_queries if n_queries else self.k
         distances = None if found.distances is None else found.distances.reshape(shape)
         return Hits(
             found.rows.reshape(shape),

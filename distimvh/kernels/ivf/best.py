@@ -7,7 +7,7 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.groups import Pool, add_hit, prefetch_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
-from distimvh.kernels.jit import frozen, kernel, step, step_by_state
+from distimvh.kernels.jit import kernel, step, step_by_state
 from distimvh.kernels.ordering import ordered_bits, store_from_bits
 
 _SCORE_BITS = 63 - ROW_BITS
@@ -75,14 +75,16 @@ class Earliest(NamedTuple):
 
 def make_best(n_queries: int, k: int, rank: int | None = None, margins: np.ndarray = _NO_MARGINS) -> Best:
     keys, bounds = np.empty((n_queries, 1 + -(-k // _KEYS) * _KEYS), np.int64), np.empty(n_queries, np.float32)
-    keys[:], keys[:, 0], bounds[:] = NO_HIT, -1, UNBOUNDED
+    keys.fill(NO_HIT)
+    bounds.fill(UNBOUNDED)
+    keys[:, 0] = -1
     return Best(k, keys, bounds, k if rank is None else rank, margins)
 
 
 def estimates_of(scores: np.ndarray, *, upper: bool = False) -> np.ndarray:
     """The middle, or the upper end, of the estimates that have these scores. NO_HIT's gives infinity."""
     estimates = np.empty(scores.shape, np.float32)
-    _fill_estimates(frozen(scores, np.int64).reshape(-1), upper, estimates.reshape(-1))
+    _fill_estimates(scores.astype(np.int64, order="C").ravel(), upper, estimates.ravel())
     return estimates
 
 

@@ -14,7 +14,7 @@ from distimvh.kernels.ivf.best import UNBOUNDED, Best, key_of, make_best, offer
 from distimvh.kernels.ivf.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
 from distimvh.kernels.ivf.scan import QUERY_BITS
 from distimvh.kernels.ivf.tiles import Rounded, Tiles, about_kth, estimate, first_lanes, round_query
-from distimvh.kernels.jit import frozen, kernel, step
+from distimvh.kernels.jit import frozen, kernel, settled, step
 from distimvh.kernels.rows import FRONT
 
 
@@ -192,11 +192,11 @@ def _choose(ranking: Ranking, room: RankingRoom, queries: np.ndarray, start: int
 def rank_centroids(ranking: Ranking, room: RankingRoom, queries: np.ndarray, best: Best) -> None:
     """Offer each query's best centroids to `best`."""
     assert best.k > 0
-    _choose(ranking, room, queries, 0, _Choice(best, _NO_LIMITS, _NO_PROBES))
+    settled(_choose)(ranking, room, queries, 0, _Choice(best, _NO_LIMITS, _NO_PROBES))
 
 
 def probe_within(
     ranking: Ranking, room: RankingRoom, queries: np.ndarray, start: int, limits: ProbeLimits, probes: np.ndarray
 ) -> tuple[int, int]:
     """Fill `probes` with those within the limits of the queries from `start` on. Returns the next query and a count."""
-    return _choose(ranking, room, queries, start, _Choice(_NO_BEST, limits, probes))
+    return settled(_choose)(ranking, room, queries, start, _Choice(_NO_BEST, limits, probes))

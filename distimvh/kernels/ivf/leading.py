@@ -18,7 +18,7 @@ from distimvh.kernels.encode.project import TILE_ROWS, Panels, pack_panels, proj
 from distimvh.kernels.ivf.codes import CODE_AT, FACTOR_AT, NORM_AT, copy_bytes
 from distimvh.kernels.ivf.products import TILE, WORDS, add_word_products, longest_narrow
 from distimvh.kernels.ivf.tiles import ROUNDER, Tiles
-from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
+from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, settled, step
 from distimvh.kernels.rows import LANES
 
 TAIL_AT, STEP_AT, SQUARES_AT = 0, 1, 2  # After a point's leading values. The last is a float64.
@@ -144,10 +144,13 @@ def fill_points(panels: Panels, rotated: np.ndarray, points: np.ndarray) -> None
     assert (
         points.shape == (n, leading_at(width, panels.n_outputs) + panels.n_outputs + LANES) and panels.n_inputs <= width
     )
+    assert points.dtype == np.float32 and points.flags.c_contiguous
     if n % TILE_ROWS:
-        rotated = np.concatenate([rotated, np.zeros((-n % TILE_ROWS, width), np.float32)])
+        padded = np.zeros((round_up(n, TILE_ROWS), width), np.float32)
+        padded[:n] = rotated
+        rotated = padded
     projected = np.empty(_PROJECTED_AT_ONCE * panels.bias.size, np.float32)
-    _fill_points(panels, frozen(rotated.reshape(-1), np.float32), width, projected, points)
+    settled(_fill_points)(panels, frozen(rotated.ravel(), np.float32), width, projected, points)
 
 
 @step

@@ -117,7 +117,7 @@ def _rotate(
 def rotate(frame: Frame, matrix: np.ndarray, hashes: np.ndarray = NO_HASHES) -> tuple[int, np.ndarray, np.ndarray]:
     """The first unusable row or -1; the rows in the frame, padded with zeros; and their own lengths. Fills `hashes`."""
     out, lengths = aligned_zeros((len(matrix), frame.mean.size), np.float32), np.empty(len(matrix))
-    return _rotate(frame, as_rows(matrix), out.reshape(-1), lengths, checksum_keys(frame.dim), hashes), out, lengths
+    return _rotate(frame, as_rows(matrix), out.ravel(), lengths, checksum_keys(frame.dim), hashes), out, lengths
 
 
 @kernel

@@ -35,7 +35,7 @@ from distimvh.kernels.ivf.products import QUERIES, TILE
 from distimvh.kernels.ivf.scan import QUERY_BITS, QUERY_MASK, gather_queries, is_excluded
 from distimvh.kernels.ivf.second_stage import fetch_query, fetch_row, row_at, terms_of, whole_estimate
 from distimvh.kernels.ivf.tiles import ROUNDED_AT_ONCE, Tiles
-from distimvh.kernels.jit import kernel, step
+from distimvh.kernels.jit import kernel, settled, step
 from distimvh.kernels.ordering import ordered_bits
 from distimvh.kernels.rows import FRONT
 
@@ -170,9 +170,9 @@ def shortlist(
     (entries, out), at, skipped = _by_thread.arrays, 0, 0
     log = _Log(entries, np.float32(margin), np.empty(1, np.float32))
     while at < len(search.probes):
-        n, at, skipped = _scan(*scanned, log, cuts, (at, skipped))
+        n, at, skipped = settled(_scan)(*scanned, log, cuts, (at, skipped))
         work = n, np.zeros(len(search.points) + 1, np.int64), out
-        yield out[: _estimate(stage, book, search.points, log, cuts.bounds, work)].copy()
+        yield out[: settled(_estimate)(stage, book, search.points, log, cuts.bounds, work)].copy()
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
-from distimvh.kernels.ivf.best import Best, store_estimate
+from distimvh.kernels.ivf.best import store_estimate
 from distimvh.kernels.ivf.choose import ProbeLimits
 from distimvh.kernels.ivf.scan import QUERY_BITS
 from distimvh.kernels.jit import kernel
@@ -14,16 +14,14 @@ NEAREST_WEIGHT = 0.5
 _KEY_PRECISION = 2.0**-17
 
 
-class Nearest(NamedTuple):
-    """Each query's nearest list, and its centroid's score."""
-
-    lists: np.ndarray
-    scores: np.ndarray
-
-
 @kernel
-def probe_nearest(keys: np.ndarray, queries: np.ndarray, column: int, probes: np.ndarray, nearest: Nearest) -> int:
-    """Have `queries[i]` probe the lists whose keys are in `keys[i]`, and count those. `column` has its nearest."""
+def probe_nearest(
+    keys: np.ndarray, queries: np.ndarray, column: int, probes: np.ndarray, lists: np.ndarray, scores: np.ndarray
+) -> int:
+    """Have `queries[i]` probe the lists whose keys are in `keys[i]`, and count those.
+
+    The key in `column` gives the query's nearest list and its score, which go into `lists` and `scores`.
+    """
     n = 0
     for i in range(len(keys)):
         query = queries[i]
@@ -31,8 +29,8 @@ def probe_nearest(keys: np.ndarray, queries: np.ndarray, column: int, probes: np
             if key != NO_HIT:
                 probes[n] = (key & ROW_MASK) << QUERY_BITS | query
                 n += 1
-        nearest.lists[query] = 0 if keys[i, column] == NO_HIT else keys[i, column] & ROW_MASK
-        store_estimate(nearest.scores, query, keys[i, column] >> ROW_BITS, False)
+        lists[query] = 0 if keys[i, column] == NO_HIT else keys[i, column] & ROW_MASK
+        store_estimate(scores, query, keys[i, column] >> ROW_BITS, False)
     return n
 
 
@@ -47,6 +45,13 @@ def copy_without(pairs: np.ndarray, others: np.ndarray, out: np.ndarray) -> int:
     for rest in range(i, np.uint64(len(pairs))):
         out[n + rest - i] = pairs[rest]
     return np.int64(n + np.uint64(len(pairs)) - i)  # type: ignore[return-value]
+
+
+@kernel
+def mark_lists(pairs: np.ndarray, first_list: int, is_probed: np.ndarray) -> None:
+    """Mark the list of each pair, in a mask that counts from `first_list`."""
+    for pair in pairs:
+        is_probed[(pair >> QUERY_BITS) - first_list] = True
 
 
 @kernel
@@ -99,11 +104,11 @@ def fill_limits(policy: Thresholds, kth: np.ndarray, scores: np.ndarray, is_prod
 
 
 @kernel
-def fill_progress(best: Best, depth: int, kth: np.ndarray, is_full: np.ndarray) -> None:
-    """Each query's estimate of hit number `rank`, and whether it has `depth` hits. Its keys must be sorted."""
+def fill_progress(keys: np.ndarray, rank: int, depth: int, kth: np.ndarray, is_full: np.ndarray) -> None:
+    """Each query's estimate of hit number `rank`, and whether it has `depth` hits. `keys` are a `Best`'s, sorted."""
     for query in range(len(kth)):
-        store_estimate(kth, query, best.keys[query, best.rank] >> ROW_BITS, False)
-        is_full[query] = best.keys[query, depth] != NO_HIT
+        store_estimate(kth, query, keys[query, rank] >> ROW_BITS, False)
+        is_full[query] = keys[query, depth] != NO_HIT
 
 
 @kernel

@@ -16,10 +16,9 @@ from distimvh.index.kinds.ivf.probes import Probes, counts_by_list
 from distimvh.index.rounds import Rounds, Scan
 from distimvh.kernels.groups import Quota, add_hits, cuts_of, make_pool, sorted_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
-from distimvh.kernels.ivf.best import UNBOUNDED, BestGroups, Tally, estimates_of, make_best, offer_all
+from distimvh.kernels.ivf.best import UNBOUNDED, Best, BestGroups, Tally, estimates_of, make_best, offer_all
 from distimvh.kernels.ivf.products import PANEL
-from distimvh.kernels.ivf.scan import QUERY_BITS
-from distimvh.kernels.ivf.steps import drop_beyond_margins, fill_progress
+from distimvh.kernels.ivf.steps import drop_beyond_margins, fill_progress, mark_lists
 from distimvh.kernels.jit import frozen
 
 if TYPE_CHECKING:
@@ -35,6 +34,7 @@ class Collector(ABC):
     """Gathers the hits of some rotated queries."""
 
     depth = PANEL  # How many hits fill a query's bound. A fixed bound needs none, and any large number will do.
+    allows_for_errors = False  # Whether `allow_for` does anything.
 
     def __init__(self, ivf: InvertedFile, queries: np.ndarray) -> None:
         self.ivf, self.quantiser, self.queries = ivf, ivf.quantiser, frozen(queries, np.float32)
@@ -62,9 +62,9 @@ class Collector(ABC):
         for low, high in ivf.store.cache_ranges(self.quantiser, start, stop):
             for pairs in probes.spelled_out(low, high, ivf.exclusion.lists):
                 cache, wanted = ivf.store.cache(self.quantiser, low, high), np.zeros(high - low, bool)
-                wanted[(pairs >> QUERY_BITS) - low] = True
-                cache.load(wanted)
                 request = ScanRequest(self.queries, frozen(pairs, np.int64), excluded, None, self.depth)
+                mark_lists(request.probes, low, wanted)
+                cache.load(wanted)
                 self.scan_cache(cache, wanted, request)
 
     @property
@@ -108,6 +108,8 @@ def _scan_share(make: Callable[[], Collector], bounds: np.ndarray, probes: Probe
 class RowCollector(Collector):
     """Keeps each query's `depth` best rows as keys. Row number `rank` gives the k-th estimate."""
 
+    allows_for_errors = True
+
     def __init__(
         self, ivf: InvertedFile, queries: np.ndarray, depth: int, rank: int, margins: np.ndarray | None = None
     ) -> None:
@@ -119,14 +121,15 @@ class RowCollector(Collector):
 
     def allow_for(self, errors: np.ndarray) -> None:
         """From now on, keep hits beyond the k-th only if they may be its rivals."""
-        self._best, self.depth = self._best._replace(margins=np.float32(RIVALS) * errors), self._best.rank
+        k, keys, bounds, rank, _ = self._best
+        self._best, self.depth = Best(k, keys, bounds, rank, RIVALS * errors), rank
 
     @property
     def bounds(self) -> np.ndarray:
         return self._best.bounds
 
     def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
-        entries, request = cache.entries, request._replace(state=self._best)
+        entries, request = cache.entries, request.kept_by(self._best)
         if len(self.queries) >= _THINNED_FROM_PROBES and (thinned := self._thinned(cache, request.probes)):
             is_thinned, fewer = thinned
             self._scan_entries(fewer, request)
@@ -159,8 +162,12 @@ class RowCollector(Collector):
 
     def progress(self) -> tuple[np.ndarray, np.ndarray]:
         kth, is_full = np.empty(len(self.queries), np.float32), np.empty(len(self.queries), bool)
-        fill_progress(self._best.in_order(), self.depth, kth, is_full)
+        hits = self._hits().in_order()
+        fill_progress(hits.keys, hits.rank, self.depth, kth, is_full)
         return kth, is_full
+
+    def _hits(self) -> Best:
+        return self._best
 
     def for_queries(self, numbers: np.ndarray) -> Callable[[], Collector]:
         best = self._best
@@ -190,7 +197,7 @@ class CountCollector(Collector):
         return self._tally.bounds
 
     def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
-        cache.entries.scan(request._replace(state=self._tally))
+        cache.entries.scan(request.kept_by(self._tally))
 
     def progress(self) -> tuple[np.ndarray, np.ndarray]:
         return self.bounds, np.ones(len(self.queries), bool)
@@ -229,7 +236,7 @@ class GroupCollector(Collector):
     def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
         groups = cache.groups(wanted, self.ivf.exclusion.snapshot, self._grouping)
         best = BestGroups(self._pool, frozen(groups, np.int64), self._bounds)
-        cache.entries.scan(request._replace(state=best))
+        cache.entries.scan(request.kept_by(best))
 
     def progress(self) -> tuple[np.ndarray, np.ndarray]:
         cuts = cuts_of(self._pool)

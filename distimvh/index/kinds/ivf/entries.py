@@ -31,6 +31,9 @@ class ScanRequest(NamedTuple):
     state: Any
     depth: int
 
+    def kept_by(self, state: Any) -> "ScanRequest":
+        return ScanRequest(self.points, self.probes, self.excluded, state, self.depth)
+
 
 @dataclass(frozen=True)
 class Entries:

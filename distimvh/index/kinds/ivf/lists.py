@@ -69,7 +69,7 @@ class ListStore:
 
     def cache_ranges(self, quantiser: Quantiser, start: int, stop: int) -> list[tuple[int, int]]:
         """The ranges of the caches for a range of lists."""
-        size = (self._rows_before[stop] - self._rows_before[start]) * bytes_per_entry(quantiser)
+        size = (self._rows_before.item(stop) - self._rows_before.item(start)) * bytes_per_entry(quantiser)
         return self.split(start, stop, 1 + int(size // min(_CACHE_BYTES, CACHE.max_bytes // _FEWEST_CACHES + 1)))
 
     def cache(self, quantiser: Quantiser, start: int, stop: int) -> "ListCache":
@@ -101,7 +101,7 @@ class _OncePerList:
         self._is_done, self._lock, self._is_all_done = np.zeros(n_lists, bool), threading.Lock(), False
 
     def ensure(self, wanted: np.ndarray, work: Callable[[np.ndarray], None]) -> None:
-        if not self._is_all_done and (wanted > self._is_done).any():
+        if not self._is_all_done and np.count_nonzero(wanted > self._is_done):
             with self._lock:
                 if (undone := wanted > self._is_done).any():
                     work(undone)

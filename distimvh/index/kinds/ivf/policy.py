@@ -20,7 +20,7 @@ import numpy as np
 from distimvh.index.kinds.ivf.calibration import FIRST_PROBES, KS, MISS_RATES, Calibration
 from distimvh.kernels.ivf.choose import ProbeLimits
 from distimvh.kernels.ivf.steps import Thresholds, fill_limits
-from distimvh.kernels.jit import frozen
+from distimvh.kernels.jit import frozen, settled
 
 FEWEST_ROWS_TO_CHOOSE = 500  # In a smaller index a query probes every list.
 _MARGIN = 0.03  # Times √(target·(1 − target)): for the error of the calibration.
@@ -54,7 +54,7 @@ class ProbePolicy:
         """The kernel's limits for queries with these D and S₁."""
         values = np.empty((3, len(kth)), np.float32)
         limits = ProbeLimits(values[0], values[1], values[2], frozen(radii, np.float32))
-        fill_limits(self._thresholds, frozen(kth, np.float32), frozen(nearest, np.float32), is_product, limits)
+        settled(fill_limits)(self._thresholds, kth.astype(np.float32), nearest.astype(np.float32), is_product, limits)
         return limits
 
     @cached_property

@@ -9,14 +9,12 @@ from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.candidates import Candidates
 from distimvh.index.kinds.searcher import CloseCallTest
 from distimvh.kernels.ivf.best import estimates_of
+from distimvh.kernels.ivf.close_calls import find_close_calls
 from distimvh.kernels.ivf.steps import fill_errors
-from distimvh.kernels.jit import frozen
 
 # By bits per value: the length of a code's error, as a share of its residual's.
 _ERRORS = (4.0, 0.8, 0.4, 0.22, 0.125, 0.07, 0.04, 0.022, 0.012)
-# In standard errors. Rows this near may have swapped places; a crowd lies within the second; the third takes in rivals.
-_CONTESTED, _CROWDED, RIVALS = 3.0, 1.5, 4.0
-_COARSE = 0.05  # An error of this share of the k-th estimate itself marks a query among near copies.
+RIVALS = 4.0  # In standard errors: rows this near to the k-th may be among the true first k.
 
 
 def code_error(quantiser: Quantiser) -> float:
@@ -39,8 +37,9 @@ def standard_errors(quantiser: Quantiser, kth: np.ndarray, nearest: np.ndarray, 
 
     With an empty `kth`, it is about the largest that the error can be.
     """
-    errors, arrays = np.empty(len(nearest), np.float32), (frozen(each, np.float32) for each in (kth, nearest, radii))
-    fill_errors(*arrays, code_error(quantiser), 0 if quantiser.is_product else quantiser.dim, errors)
+    errors, dim = np.empty(len(nearest), np.float32), 0 if quantiser.is_product else quantiser.dim
+    kth, nearest, radii = kth.astype(np.float32), nearest.astype(np.float32), radii.astype(np.float32)
+    fill_errors(kth, nearest, radii, code_error(quantiser), dim, errors)
     return errors
 
 
@@ -49,22 +48,19 @@ def spare_hits(k: int) -> int:
     return max(6, k // 4)
 
 
-def are_contested(estimates: np.ndarray, errors: np.ndarray, k: int) -> np.ndarray:
-    """Whether one of each query's first k estimates is near to a later one. Equal estimates are copies, and so ties."""
-    last = estimates[:, k - 1]
-    above = np.where(estimates[:, k:] > last[:, None], estimates[:, k:], np.inf).min(axis=1)
-    below = np.where(estimates[:, :k] < last[:, None], estimates[:, :k], -np.inf).max(axis=1)
-    return np.minimum(above - last, estimates[:, k] - below) < _CONTESTED * errors
+def _close_calls(
+    estimates: np.ndarray, offsets: np.ndarray, errors: np.ndarray, k: int, *, is_strict: bool, is_product: bool
+) -> np.ndarray:
+    """The numbers of the queries that `kernels/ivf/close_calls.py` finds. `estimates` is a new float32 array."""
+    numbers, offsets, errors = np.empty(len(errors), np.int64), offsets.astype(np.int64), errors.astype(np.float32)
+    return numbers[: find_close_calls(estimates, offsets, errors, k, spare_hits(k), is_strict, is_product, numbers)]
 
 
 def are_crowded(estimates: np.ndarray, errors: np.ndarray, k: int, *, is_product: bool) -> np.ndarray:
     """Whether each query's k-th estimate lies among near copies: too near to its followers to be so by chance."""
-    spare = estimates[:, k - 1 : k + spare_hits(k)]
+    flat, offsets = estimates.astype(np.float32).ravel(), np.arange(len(estimates) + 1) * estimates.shape[1]
     is_crowded = np.zeros(len(estimates), bool)
-    if spare.shape[1] > spare_hits(k) and len(tight := np.flatnonzero(spare[:, -1] < spare[:, 0] + _CROWDED * errors)):
-        is_crowded[tight] = 2 * np.count_nonzero(np.diff(spare[tight]), axis=1) >= spare_hits(k)
-    if not is_product and len(coarse := np.flatnonzero(errors > _COARSE * spare[:, 0])):
-        is_crowded[coarse] |= are_contested(estimates[coarse], errors[coarse], k)
+    is_crowded[_close_calls(flat, offsets, errors, k, is_strict=False, is_product=is_product)] = True
     return is_crowded
 
 
@@ -80,12 +76,10 @@ class EstimateTest(CloseCallTest):
     is_product: bool
 
     def close_calls(self, found: Candidates) -> np.ndarray:
-        if found.errors is None or not len(has_more := np.flatnonzero(found.counts > self.k)):
+        if found.errors is None:
             return np.empty(0, np.int64)
-        estimates, errors = found.grid(estimates_of(found.scores), np.inf)[has_more], found.errors[has_more]
-        if self.is_strict:
-            return has_more[are_contested(estimates, errors, self.k)]
-        return has_more[are_crowded(estimates, errors, self.k, is_product=self.is_product)]
+        estimates, offsets, errors = estimates_of(found.scores), found.offsets, found.errors
+        return _close_calls(estimates, offsets, errors, self.k, is_strict=self.is_strict, is_product=self.is_product)
 
     def rivals(self, found: Candidates) -> np.ndarray:
         assert found.errors is not None

@@ -38,7 +38,10 @@ class Probes(NamedTuple):
     def spelled_out(self, start: int, stop: int, lists: np.ndarray | None = None) -> Iterator[np.ndarray]:
         """A pair for each probe in a range of lists, in parts. The mask `lists` limits those of `everywhere`."""
         if not len(self.everywhere):
-            if len(pairs := self.between(start, stop).pairs):
+            pairs = self.pairs
+            if len(pairs) and (pairs[0] < start << QUERY_BITS or pairs[-1] >= stop << QUERY_BITS):
+                pairs = self.between(start, stop).pairs
+            if len(pairs):
                 yield pairs
             return
         step = max(1, _PAIRS_AT_ONCE // len(self.everywhere))

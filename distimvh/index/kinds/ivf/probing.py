@@ -14,7 +14,7 @@ from distimvh.index.kinds.ivf.precision import standard_errors
 from distimvh.index.kinds.ivf.probes import Probes, merged, without
 from distimvh.index.rounds import Rounds
 from distimvh.kernels.ivf.scan import QUERY_MASK
-from distimvh.kernels.ivf.steps import Nearest, probe_nearest
+from distimvh.kernels.ivf.steps import probe_nearest
 
 _RANKED_UP_TO = 4096  # A query that needs more first lists than this probes all.
 _ROUGH_BELOW = 0.05
@@ -33,9 +33,10 @@ class Probing:
 
     def nearest(self, numbers: np.ndarray, n: int) -> Probes:
         """The probes of the queries `numbers` into their n nearest lists."""
-        pairs = without(self._rank(numbers, n), self._done.pairs)
-        self._done = Probes(merged(self._done.pairs, pairs))
-        return Probes(pairs)
+        done = self._done.pairs
+        new = Probes(without(self._rank(numbers, n), done))
+        self._done = Probes(merged(done, new.pairs)) if len(done) else new
+        return new
 
     def all(self, numbers: np.ndarray) -> Probes:
         """The probes of the queries `numbers` into every list. No probes but the `further` ones may follow."""
@@ -59,9 +60,10 @@ class Probing:
         ranking, extra = self._ivf.ranking, int(self._ivf.quantiser.is_product)  # The list of the longest rows.
         queries = self._queries if len(numbers) == len(self._queries) else self._queries[numbers]
         keys = ranking.best_keys(queries, min(n + extra, self._ivf.n_eligible_lists))
-        pairs = pairs_of(keys, numbers, extra, Nearest(self.nearest_lists, self.nearest_scores))
+        pairs = pairs_of(keys, numbers, extra, self.nearest_lists, self.nearest_scores)
         # The ranking rounds the queries, so a score that is small beside the rows' usual length of 1 is mostly error.
-        if not extra and len(close := numbers[self.nearest_scores[numbers] < _ROUGH_BELOW]):
+        if not extra and np.count_nonzero(is_close := self.nearest_scores[numbers] < _ROUGH_BELOW):
+            close = numbers[is_close]
             exact = self._ivf.quantiser.squared_residuals(self._queries[close], self.nearest_lists[close])
             self.nearest_scores[close] = exact
         return pairs
@@ -73,10 +75,13 @@ class Probing:
         return standard_errors(ivf.quantiser, kth, scores, radii)
 
 
-def pairs_of(keys: np.ndarray, numbers: np.ndarray, column: int, nearest: Nearest) -> np.ndarray:
-    """The sorted pairs of query `numbers[i]` and the lists whose keys are in `keys[i]`. `column` fills `nearest`."""
+def pairs_of(keys: np.ndarray, numbers: np.ndarray, column: int, lists: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The sorted pairs of query `numbers[i]` and the lists whose keys are in `keys[i]`.
+
+    The key in `column` gives the query's entries in `lists` and `scores`.
+    """
     pairs = np.empty(keys.size, np.int64)
-    pairs = pairs[: probe_nearest(keys, numbers, min(column, keys.shape[1] - 1), pairs, nearest)]
+    pairs = pairs[: probe_nearest(keys, numbers, min(column, keys.shape[1] - 1), pairs, lists, scores)]
     pairs.sort()
     return pairs
 
@@ -84,14 +89,14 @@ def pairs_of(keys: np.ndarray, numbers: np.ndarray, column: int, nearest: Neares
 def probe(collector: Collector, policy: ProbePolicy, seats: int, *, is_tested: bool) -> Rounds[Probing]:
     """Fill the collector. A query doubles its first lists until it has all its hits; its first k-th estimate stays.
 
-    If the hits are to be tested for close calls, the collector is first told how far its estimates may be off.
+    If the hits are to be tested for close calls, a collector that has use for it is first told its estimates' errors.
     """
     n_queries, probing = len(collector.queries), Probing(collector.ivf, collector.queries)
     kth, pending, n = _NO_KTH, np.arange(n_queries), policy.first
     while len(pending):
         takes_all = n >= collector.ivf.n_eligible_lists or n > max(policy.first, _RANKED_UP_TO)
         lists = probing.all(pending) if takes_all else probing.nearest(pending, n)
-        if is_tested and n == policy.first:
+        if is_tested and collector.allows_for_errors and n == policy.first:
             collector.allow_for(probing.errors())
         yield from collector.scan(lists, seats)
         if takes_all and len(pending) == n_queries:

@@ -61,10 +61,10 @@ class IvfSearcher(Searcher):
         if found.distances is not None:
             return found
         if not len(found.rows):
-            return replace(found, distances=np.empty(0))
+            return found.with_distances(np.empty(0))
         assert queries.vectors is not None
         distances = self.ivf.quantiser.distances(estimates_of(found.scores), queries.vectors, found.counts)
-        return replace(found, distances=distances)
+        return found.with_distances(distances)
 
     def hamming(self, found: Candidates, queries: Queries, runner: Runner) -> Rounds[np.ndarray | None]:
         return no_rounds(None)

@@ -11,8 +11,7 @@ from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.kernels.ivf.best import Best, make_best, offer_all
 from distimvh.kernels.ivf.scan import QUERY_BITS, QUERY_MASK
 from distimvh.kernels.ivf.shortlist import offer_entries
-from distimvh.kernels.ivf.steps import fill_progress
-from distimvh.kernels.jit import frozen
+from distimvh.kernels.jit import frozen, settled
 
 _PRUNED_FROM = 1 << 22  # Entries. Only crowds give so many.
 _NO_ENTRIES = np.empty((0, 2), np.int64)
@@ -25,16 +24,16 @@ class ShortlistCollector(RowCollector):
     the cuts. A row's score is its whole estimate.
     """
 
+    allows_for_errors = False  # A shortlist has room for the codes' errors already.
+
     def __init__(
         self, ivf: InvertedFile, queries: np.ndarray, depth: int, rank: int, n_cut: int, margin: float
     ) -> None:
         super().__init__(ivf, queries, n_cut, n_cut)
         self._n_kept, self._rank, self._margin = depth, rank, margin
-        self._entries, self._n_new = [_NO_ENTRIES], 0
+        self._entries: list[np.ndarray] = []
+        self._n_new = 0
         self._ranked: Best | None = None
-
-    def allow_for(self, errors: np.ndarray) -> None:
-        """A shortlist has room for the codes' errors already."""
 
     def _scan_entries(self, entries: Entries, request: ScanRequest) -> None:
         assert isinstance(entries, LeadingEntries)
@@ -51,20 +50,15 @@ class ShortlistCollector(RowCollector):
             self._entries, self._n_new = [entries[self._offer(make_best(len(self.queries), self._n_kept), entries)]], 0
 
     def _offer(self, best: Best, entries: np.ndarray) -> np.ndarray:
-        offer_entries(best, entries, self.bounds, is_kept := np.empty(len(entries), bool))
+        settled(offer_entries)(best, entries, self.bounds, is_kept := np.empty(len(entries), bool))
         return is_kept
 
     def _hits(self) -> Best:
         if self._ranked is None:
             self._ranked = make_best(len(self.queries), self._n_kept, self._rank)
-            self._entries = [np.concatenate(self._entries)]
-            self._offer(self._ranked, self._entries[0])
+            for entries in self._entries:
+                self._offer(self._ranked, entries)
         return self._ranked
-
-    def progress(self) -> tuple[np.ndarray, np.ndarray]:
-        kth, is_full = np.empty(len(self.queries), np.float32), np.empty(len(self.queries), bool)
-        fill_progress(self._hits().in_order(), self.depth, kth, is_full)
-        return kth, is_full
 
     def found(self) -> np.ndarray:
         return self._hits().sorted_keys()
@@ -74,7 +68,7 @@ class ShortlistCollector(RowCollector):
         return partial(ShortlistCollector, self.ivf, self.queries[numbers], *settings)
 
     def share(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._best.sorted_keys(), np.concatenate(self._entries)
+        return self._best.sorted_keys(), np.concatenate([_NO_ENTRIES, *self._entries])
 
     def absorb(self, numbers: np.ndarray, share: tuple[np.ndarray, np.ndarray]) -> None:  # type: ignore[override]
         cuts, entries = share[0], share[1].copy()

@@ -30,7 +30,6 @@ from distimvh.index.rounds import Rounds, run_rounds
 from distimvh.index.rows.columns import by_shard, fetch_column
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.ivf.best import estimates_of
-from distimvh.kernels.ivf.steps import Nearest
 from distimvh.runners import Runner
 
 FEWEST_ROWS = 16  # A smaller index is not calibrated.
@@ -170,8 +169,8 @@ def _listed(keys: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """The pairs of query `numbers[i]` and the lists whose keys are in `keys[i]`."""
     if not keys.size:
         return np.empty(0, np.int64)
-    unused = Nearest(np.empty(numbers[-1] + 1, np.int64), np.empty(numbers[-1] + 1, np.float32))
-    return pairs_of(np.array(keys, order="C"), numbers, 0, unused)
+    unused = np.empty(numbers[-1] + 1, np.int64), np.empty(numbers[-1] + 1, np.float32)
+    return pairs_of(np.array(keys, order="C"), numbers, 0, *unused)
 
 
 def _without_own(keys: np.ndarray, own: np.ndarray) -> np.ndarray:
