@@ -31,6 +31,7 @@ _WRAPS = AVX2 and not (VNNI or AVX_VNNI)  # Whether narrow products have a loop 
 _LANES = 16 if VNNI else 8
 _I8, _I16, _I32, _I64 = map(ir.IntType, (8, 16, 32, 64))
 _SUMS, _BYTES, _PAIRS = ir.VectorType(_I32, _LANES), ir.VectorType(_I8, 4 * _LANES), ir.VectorType(_I16, 2 * _LANES)
+_SIXTEEN = ir.Constant(_SUMS, [16] * _LANES)
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -112,7 +113,7 @@ class _Emitter:
         """One pass over the depth, for a register of rows from each of `first_rows`."""
         builder, sums = self.builder, {}
         for row, query in product(first_rows, range(n_queries)):
-            start = ir.Constant(_PAIRS, None) if self.wraps else self._start(query)
+            start = self._wrapped_start(query) if self.wraps else self._start(query)
             sums[row, query] = cgutils.alloca_once_value(builder, start)
         origins = {row: self._at(self.rows, self.depth, row // TILE * TILE, row % TILE) for row in first_rows}
         with cgutils.for_range(builder, self.depth) as step:
@@ -125,11 +126,15 @@ class _Emitter:
                 for row in first_rows:
                     builder.store(self._added(builder.load(sums[row, query]), rows[row], four), sums[row, query])
         for (row, query), total in sums.items():
-            result = self._unwrapped(builder.load(total), query) if self.wraps else builder.load(total)
+            result = self._unwrapped(builder.load(total)) if self.wraps else builder.load(total)
             builder.store(result, self._vector(builder.gep(self.out, [_I64(query * PANEL + row)])))
 
     def _start(self, query: int) -> Any:
         return _spread(self.builder, self.builder.load(self.builder.gep(self.starts, [_I64(query)])))
+
+    def _wrapped_start(self, query: int) -> Any:
+        """The start's low 16 bits in one half of each lane, and 0 in the other."""
+        return self.builder.bitcast(self.builder.shl(self._start(query), _SIXTEEN), _PAIRS)
 
     def _fetched_lines(self, first_rows: list[int], step: Any) -> list[Any]:
         """The lines of two tiles, over all steps."""
@@ -141,31 +146,29 @@ class _Emitter:
             return self.builder.add(sums, _pair_products(self.builder, rows, query))
         return _add_products(self.builder, sums, rows, query)
 
-    def _unwrapped(self, pairs: Any, query: int) -> Any:
-        """The sums, which are right in their low 16 bits, with those bits' sign."""
-        sixteen = ir.Constant(_SUMS, [16] * _LANES)
-        return self.builder.ashr(
-            self.builder.shl(_add_pairs(self.builder, self._start(query), pairs), sixteen), sixteen
-        )
+    def _unwrapped(self, pairs: Any) -> Any:
+        """The 16-bit sum of each lane's two halves, widened with its sign."""
+        builder = self.builder
+        low_halves = builder.bitcast(builder.shl(builder.bitcast(pairs, _SUMS), _SIXTEEN), _PAIRS)
+        return builder.ashr(builder.bitcast(builder.add(pairs, low_halves), _SUMS), _SIXTEEN)
 
     def choose(self, n_tiles: Any, n_queries: Any, is_whole_panel: bool) -> None:
-        """Jump to the loops for this shape, since only a constant one can stay in registers."""
+        """Jump to the loops for this shape, since only a constant one can stay in registers.
+
+        With few registers, tiles take turns: the last, then those before them. Fewer queries leave room for more tiles
+        at once, without which each step would wait for the sums of the one before.
+        """
         builder = self.builder
         end = builder.append_basic_block()
         switch = builder.switch(builder.add(builder.mul(n_queries, _I64(PANEL_TILES + 1)), n_tiles), end)
         for queries in range(1, QUERIES + 1):
-            for tiles in [PANEL_TILES] if VNNI and is_whole_panel else range(PANEL_TILES, 0, -1):
-                block = builder.append_basic_block()
-                switch.add_case(_I64(queries * (PANEL_TILES + 1) + tiles), block)
-                if not VNNI and tiles < PANEL_TILES:
-                    builder.branch(block)  # With few registers, tiles take turns: the last, then those before it.
-                builder.position_at_end(block)
-                if VNNI:
-                    self.loop(list(range(0, tiles * TILE, TILE)), queries)
-                else:
-                    self.loop(list(range((tiles - 1) * TILE, tiles * TILE, _LANES)), queries)
-                if VNNI or tiles == 1:
-                    builder.branch(end)
+            at_once, blocks = PANEL_TILES if VNNI else QUERIES // queries, {0: end}
+            for tiles in [PANEL_TILES] if VNNI and is_whole_panel else range(1, PANEL_TILES + 1):
+                blocks[tiles], n_left = builder.append_basic_block(), max(tiles - at_once, 0)
+                switch.add_case(_I64(queries * (PANEL_TILES + 1) + tiles), blocks[tiles])
+                builder.position_at_end(blocks[tiles])
+                self.loop(list(range(n_left * TILE, tiles * TILE, _LANES)), queries)
+                builder.branch(blocks[n_left])
         builder.position_at_end(end)
 
 
