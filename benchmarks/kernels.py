@@ -1,7 +1,9 @@
 """Each kernel's share of this machine's measured limits; real codes against random ones; and an index's overhead."""
 
 import tempfile
+import time
 from typing import Any
+from unittest import mock
 
 import numba
 import numpy as np
@@ -9,13 +11,17 @@ import numpy as np
 from benchmarks.common import against, best_time, best_times, load, random_codes, show, texmex
 from distimvh import Index, hamming_search, train
 from distimvh.encoding.encoder import Encoder
+from distimvh.index.kinds.ivf import entries
 from distimvh.kernels import simd
-from distimvh.kernels.hamming.topk import ROW_MASK
+from distimvh.kernels.ivf import shortlist
 from distimvh.kernels.ivf.products import PANEL, PANEL_TILES, QUERIES, TILE, multiply
+from distimvh.kernels.ivf.scan import QUERY_BITS
+from distimvh.kernels.ivf.tiles import Tiles
 from distimvh.kernels.jit import AVX512, aligned_zeros
 from distimvh.sources.vectors import as_vectors
 
 N, ROUNDS, PRODUCT_ROUNDS = 1_000_000, 2_000_000, 100_000
+PEAK_DEPTH = 96  # In fours of values.
 WORDS, FLOATS = (128, 256) if AVX512 else (32, 64)  # Enough independent registers to hide every latency.
 
 
@@ -35,33 +41,67 @@ def multiply_adds(floats: np.ndarray) -> None:
     simd.store(floats, 0, values)
 
 
-@numba.njit
-def byte_products(tiles: np.ndarray, queries: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
-    """The scan's inner loop alone, on one panel that stays in the first cache."""
-    for _ in range(PRODUCT_ROUNDS):
-        multiply(tiles, 0, 0, PANEL_TILES, queries, starts, 0, QUERIES, out)
+def peak_of_products(is_narrow: bool) -> float:
+    """Products a second of the scan's inner loop alone, on one panel that stays in the first cache."""
+
+    @numba.njit
+    def byte_products(tiles: np.ndarray, queries: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+        for _ in range(PRODUCT_ROUNDS):
+            multiply(tiles, 0, None, PANEL_TILES, queries, starts, 0, QUERIES, out, is_narrow)
+
+    shapes = (PANEL_TILES, PEAK_DEPTH, TILE), (QUERIES, PEAK_DEPTH), (QUERIES,), (QUERIES * PANEL,)
+    arrays = [aligned_zeros(shape, np.int32) for shape in shapes]
+    return PRODUCT_ROUNDS * PANEL * QUERIES * 4 * PEAK_DEPTH / best_time(lambda: byte_products(*arrays), 15)
 
 
-def nearest_share() -> dict[str, Any]:
-    """Of a whole search through `Index`, counting only the products with the rows of 32 cells, and with the anchors."""
-    shapes = (PANEL_TILES, 96, TILE), (QUERIES, 96), (QUERIES,), (QUERIES * PANEL,)
-    arrays, queries = [aligned_zeros(shape, np.int32) for shape in shapes], load(texmex("query"))[:4000]
-    with tempfile.TemporaryDirectory() as folder:
-        index = Index.build(texmex("base"), folder, n_threads=1)
-        model = index.model._encoder(None)
-        sizes = np.bincount(index.get(rows=np.arange(len(index))).cells, minlength=model.n_cells)
-        visited = model.ranking.best_keys(model.rotate_queries(queries)[1], 32) & ROW_MASK
-        alone, whole = best_times(lambda: byte_products(*arrays), lambda: index.search(queries, probes=32))
-    most, work = (
-        PRODUCT_ROUNDS * PANEL * QUERIES * 384 / alone,
-        (sizes[visited].sum() + len(queries) * len(sizes)) * 128,
-    )
-    return {
-        "kernel": "nearest on SIFT",
-        "limit": "8-bit products",
-        "limit_G/s": most / 1e9,
-        "share": work / whole / most,
-    }
+class Meter:
+    """Times a scan's kernel within real searches, and counts the products of the queries with the rows they probe."""
+
+    def __init__(self, kernel: Any) -> None:
+        self.kernel, self.seconds, self.products = kernel, 0.0, 0
+
+    def plain_scan(self, *arguments: Any) -> Any:
+        tiles, first_list, _, probes, *_ = arguments
+        self._count(tiles, first_list, probes)
+        return self._timed(arguments)
+
+    def first_stage(self, *arguments: Any) -> Any:
+        tiles, _, first_list, _, search, *_, resumed = arguments
+        if resumed == (0, 0):
+            self._count(tiles, first_list, search.probes)
+        return self._timed(arguments)
+
+    def _count(self, tiles: Tiles, first_list: int, probes: np.ndarray) -> None:
+        self.products += int(tiles.sizes[(probes >> QUERY_BITS) - first_list].sum()) * 4 * tiles.codes.shape[1]
+
+    def _timed(self, arguments: tuple[Any, ...]) -> Any:
+        start = time.thread_time()
+        result = self.kernel(*arguments)
+        self.seconds += time.thread_time() - start
+        return result
+
+
+def scan_share(index: Index, queries: np.ndarray, has_two_stages: bool) -> dict[str, Any]:
+    """Of the kernel that multiplies the probed rows, with all else that it does, in a default search on one thread."""
+    module, name = (shortlist, "_scan") if has_two_stages else (entries, "scan")
+    most, rates = peak_of_products(is_narrow=has_two_stages), []
+    for _ in range(8):
+        meter = Meter(getattr(module, name))
+        with mock.patch.object(module, name, meter.first_stage if has_two_stages else meter.plain_scan):
+            index.search(queries)
+        rates.append(meter.products / meter.seconds)
+    kernel = "nearest on SIFT, the first stage" if has_two_stages else "nearest on SIFT, the plain scan"
+    return {"kernel": kernel, "limit": "8-bit products", "limit_G/s": most / 1e9, "share": max(rates) / most}
+
+
+def nearest_shares() -> list[dict[str, Any]]:
+    """SIFT gets leading axes by default, and none if its bits are given."""
+    queries, rows = load(texmex("query"))[:4000], []
+    for n_bits in (None, 8 * queries.shape[1]):
+        with tempfile.TemporaryDirectory() as folder:
+            index = Index.build(texmex("base"), folder, train(texmex("base"), "nearest", n_bits), n_threads=1)
+            rows.append(scan_share(index, queries, has_two_stages=n_bits is None))
+    return rows
 
 
 def shares() -> list[dict[str, Any]]:
@@ -132,5 +172,5 @@ def ratios() -> list[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    show("Shares of the limits, on one thread", [*shares(), nearest_share()])
+    show("Shares of the limits, on one thread", [*shares(), *nearest_shares()])
     show("Rates at 64 bits, 1M rows, 256 queries, k=100", ratios())
