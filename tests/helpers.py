@@ -77,8 +77,9 @@ def python(code, *args, env=None):
 
 
 def on_cpu(cpu):
-    """The environment in which kernels are compiled for "haswell", which has AVX2, or for "generic", which has not."""
-    features = {"haswell": "+avx2,+fma,+popcnt,+bmi,+bmi2", "generic": ""}[cpu]
+    """The environment in which kernels are compiled for "haswell" (AVX2), "alderlake" (AVX-VNNI) or "generic"."""
+    avx2 = "+avx2,+fma,+popcnt,+bmi,+bmi2"
+    features = {"haswell": avx2, "alderlake": f"{avx2},+avxvnni", "generic": ""}[cpu]
     return os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
 
 

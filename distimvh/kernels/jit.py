@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba.core import event
@@ -15,11 +16,31 @@ from distimvh.kernels.compiled import TARGET, KernelFiles
 from distimvh.kernels.pipelines import KernelCompiler, StepCompiler
 from distimvh.progress import compiling
 
+_DOT_PRODUCT = """
+define i32 @dot(<16 x i8> %a, <16 x i8> %b) {
+  %wide_a = sext <16 x i8> %a to <16 x i32>
+  %wide_b = sext <16 x i8> %b to <16 x i32>
+  %products = mul <16 x i32> %wide_a, %wide_b
+  %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+  ret i32 %sum
+}
+declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+"""
+
+
+def has_arm_dot(triple: str, cpu: str, features: str) -> bool:
+    """Whether LLVM may use Arm's `sdot`. It infers that from the CPU's name, and leaves it out of a host's features."""
+    if not triple.startswith(("aarch64", "arm64")):
+        return False
+    machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features)
+    return "sdot" in machine.emit_assembly(llvm.parse_assembly(_DOT_PRODUCT))
+
+
 AVX512 = "+avx512f" in TARGET[2]
 AVX2 = "+avx2" in TARGET[2]
 VNNI = "+avx512vnni" in TARGET[2]
 AVX_VNNI = "+avxvnni" in TARGET[2].split(",")
-ARM_DOT = "+dotprod" in TARGET[2]
+ARM_DOT = has_arm_dot(*TARGET)
 VECTOR_POPCOUNT = "+avx512vpopcntdq" in TARGET[2]
 
 KERNELS: dict[Any, KernelFiles] = {}  # Those of the modules that have been imported.

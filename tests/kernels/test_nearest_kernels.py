@@ -1,15 +1,23 @@
 """The kernels of `nearest` against slow twins."""
 
+import importlib.util
 import platform
+import re
 
+import first_stage_twins
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from helpers import blobs, on_cpu, python
+from llvmlite import ir
 
 from distimvh import train
 from distimvh.encoding.centroids import Centroids, Parents, rounded
+from distimvh.hashers.nearest import kmeans
+from distimvh.hashers.nearest.estimator import Nearest
 from distimvh.index.kinds.ivf.probes import Probes
 from distimvh.index.kinds.ivf.storage.record_layout import set_row_numbers
+from distimvh.kernels import jit
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.ivf import codes
 from distimvh.kernels.ivf.best import estimates_of, make_best
@@ -173,26 +181,86 @@ for metric, model in zip(sys.argv[2::2], sys.argv[3::2]):
 """
 
 
+def model_in_two_levels(X, path, monkeypatch):
+    """Save a model with leading axes and centroids in two levels, which so few rows would not get by themselves."""
+    monkeypatch.setattr(Nearest, "_n_axes", 16)
+    monkeypatch.setattr(kmeans, "_TWO_LEVELS_FROM", 10)
+    monkeypatch.setattr(kmeans, "_CHILDREN", 4)
+    monkeypatch.setattr(kmeans, "_OPENED_SHARE", 1)
+    quantiser = train(X, "nearest", output=path)._encoder(None)
+    assert quantiser.n_axes == 16 and len(quantiser.parent_sizes) > quantiser.parents_opened[0]
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
-@pytest.mark.parametrize("cpu", ["haswell", pytest.param("generic", marks=pytest.mark.more_cpus)])
-def test_the_same_codes_calibration_and_answers_on_every_cpu(tmp_path, cpu):
+@pytest.mark.parametrize(
+    "cpu", ["haswell", *(pytest.param(cpu, marks=pytest.mark.more_cpus) for cpu in ("alderlake", "generic"))]
+)
+def test_the_same_codes_calibration_and_answers_on_every_cpu(tmp_path, cpu, monkeypatch):
+    if cpu == "alderlake" and not llvm.get_host_cpu_features().get("avxvnni"):
+        pytest.skip("this CPU has no AVX-VNNI")
     np.save(tmp_path / "X.npy", X := blobs(3000, 37)[0])
     arguments = [ON_ANOTHER_CPU, tmp_path / "X.npy"]
-    for metric, n_bits in {"l2": None, "cosine": 100, "ip": None}.items():
+    for metric, n_bits in {"l2": 8 * 37, "cosine": 100, "ip": None}.items():
         train(X, "nearest", n_bits, metric=metric, output=tmp_path / f"{metric}.npz")
         arguments += metric, tmp_path / f"{metric}.npz"
+    model_in_two_levels(X, tmp_path / "leading.npz", monkeypatch)
+    arguments += "l2", tmp_path / "leading.npz"
     assert python(*arguments, env=on_cpu(cpu)) == python(*arguments)
 
 
-RANKING = """
-import numpy as np
-from distimvh.encoding.centroids import Centroids, rounded
-rows = np.random.default_rng(0).standard_normal((333, 48), np.float32)
-print(Centroids(*rounded(rows[:300])).best_keys(rows[300:], 300).tolist())
-"""
-
-
+@pytest.mark.more_cpus
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
-def test_the_same_integer_products_on_every_cpu():
-    """The products are the only kernel that is written in another way for a CPU without AVX2."""
-    assert python(RANKING, env=on_cpu("generic")) == python(RANKING)
+@pytest.mark.parametrize("cpu", ["haswell", "generic"])
+def test_the_largest_products_and_the_same_ranks_on_every_cpu(cpu):
+    code = "import runpy, sys; print(runpy.run_path(sys.argv[1])['checked_digest']())"
+    assert python(code, first_stage_twins.__file__, env=on_cpu(cpu)).strip() == first_stage_twins.checked_digest()
+
+
+def assembly_of_products(triple, cpu, is_narrow):
+    """The loop over a tile for the most queries, as `products.py` writes it with the flags that `jit` has now."""
+    spec = importlib.util.find_spec("distimvh.kernels.ivf.products")
+    spec.loader.exec_module(products := importlib.util.module_from_spec(spec))
+    pointer, number, module = ir.IntType(32).as_pointer(), ir.IntType(64), ir.Module()
+    kind = ir.FunctionType(ir.VoidType(), [pointer, number, pointer, number, pointer, pointer, pointer])
+    function = ir.Function(module, kind, "multiply")
+    builder = ir.IRBuilder(function.append_basic_block())
+    emitter = products._Emitter(builder, is_narrow, *function.args)
+    emitter.loop(list(range(0, products.TILE, products._LANES)), products.QUERIES)
+    builder.ret_void()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine, parsed = llvm.Target.from_triple(triple).create_target_machine(cpu), llvm.parse_assembly(str(module))
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(parsed, passes)
+    return machine.emit_assembly(parsed)
+
+
+@pytest.mark.parametrize("is_narrow", [False, True])
+@pytest.mark.parametrize(
+    ("triple", "cpu", "flags", "instruction", "count"),
+    [
+        ("x86_64-linux-gnu", "haswell", ["AVX2"], r"vpmaddubsw.*%ymm", 10),
+        ("x86_64-linux-gnu", "alderlake", ["AVX2", "AVX_VNNI"], r"\{vex\}\s+vpdpbusd.*%ymm", 10),
+        ("x86_64-linux-gnu", "cascadelake", ["AVX2", "VNNI"], r"vpdpbusd.*%zmm", 6),
+        ("aarch64-linux-gnu", "neoverse-n1", ["ARM_DOT"], r"sdot", 20),
+    ],
+)
+def test_each_cpu_multiplies_with_its_own_instruction(triple, cpu, flags, instruction, count, is_narrow, monkeypatch):
+    """There is one for each register of sums, and no vector goes to the stack."""
+    for flag in ("AVX2", "AVX_VNNI", "VNNI", "ARM_DOT"):
+        monkeypatch.setattr(jit, flag, flag in flags)
+    assembly = assembly_of_products(triple, cpu, is_narrow)
+    assert len(re.findall(instruction, assembly)) == count
+    assert not re.search(r"mm\d+, -?\d*\(%rsp\)|\bq\d+, \[sp", assembly)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "features", "expected"),
+    [("neoverse-n1", "+neon", True), ("generic", "+dotprod", True), ("cortex-a72", "+neon", False)],
+)
+def test_arms_dot_product_is_found_from_the_cpus_name_too(cpu, features, expected):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    assert jit.has_arm_dot("aarch64-linux-gnu", cpu, features) == expected
