@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import timeit
 from typing import Any
 from unittest import mock
 
@@ -51,7 +52,8 @@ def peak_of_products(is_narrow: bool) -> float:
 
     shapes = (PANEL_TILES, PEAK_DEPTH, TILE), (QUERIES, PEAK_DEPTH), (QUERIES,), (QUERIES * PANEL,)
     arrays = [aligned_zeros(shape, np.int32) for shape in shapes]
-    return PRODUCT_ROUNDS * PANEL * QUERIES * 4 * PEAK_DEPTH / best_time(lambda: byte_products(*arrays), 15)
+    seconds = min(timeit.repeat(lambda: byte_products(*arrays), timer=time.thread_time, number=1, repeat=15))
+    return PRODUCT_ROUNDS * PANEL * QUERIES * 4 * PEAK_DEPTH / seconds
 
 
 class Meter:
