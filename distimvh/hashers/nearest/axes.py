@@ -10,6 +10,7 @@ _LARGEST_SHARE = 0.6  # Of the dimensions. With more, one stage is as fast, and 
 _FEWEST_ROWS = 2000
 _COVARIANCE_ROWS, _COVARIANCE_UP_TO = 6000, 2048
 _QUERIES, _SEARCHED_ROWS, _RIVALS, _K = 150, 10_000, 300, 10
+_ROUNDING = 0.014  # The slack for rounding grows with the length of the query, so it is wide in tight, far clusters.
 _MARGIN, _LOSS = 0.45, 0.005  # A shortlist has at least this margin, and leaves out at most this share of neighbours.
 
 # The model of a query's cost, in nanoseconds on one core, between one with AVX2 and one with VNNI. Only ratios matter.
@@ -77,15 +78,16 @@ def _try_axes(rows: np.ndarray, principal: np.ndarray, ladder: list[int]) -> lis
         near = leading[: len(queries), None] + leading[len(queries) + rivals] - 2 * products
         own, theirs = tails[: len(queries), None], tails[len(queries) + rivals]
         estimates = near + np.square(own - theirs) + TAIL_WEIGHT * own * theirs
-        trials.append(_shortlist(estimates, own * theirs, distances <= kth))
+        slack = _ROUNDING * (near + np.sqrt(leading[: len(queries), None] * kth.clip(0))) + 1e-5
+        trials.append(_shortlist(estimates, own * theirs, slack, distances <= kth))
     return trials
 
 
-def _shortlist(estimates: np.ndarray, tails: np.ndarray, is_neighbour: np.ndarray) -> float:
+def _shortlist(estimates: np.ndarray, tails: np.ndarray, slack: np.ndarray, is_neighbour: np.ndarray) -> float:
     """The mean length of shortlists that hold nearly all neighbours, given first estimates and products of tails."""
     kth = min(_K, estimates.shape[1]) - 1
     for margin in _MARGIN * 1.3 ** np.arange(6):
-        uppers = estimates + np.maximum(margin * tails, 0.03 * estimates + 1e-5)  # The second is for rounding.
+        uppers = estimates + np.maximum(margin * tails, slack)
         is_listed = estimates <= np.partition(uppers, kth)[:, kth, None]
         if 1 - is_listed[is_neighbour].mean() <= _LOSS:
             return float(is_listed.sum(axis=1).mean())

@@ -44,7 +44,8 @@ def test_the_data_chooses_the_axes_and_given_bits_rule_them_out(monkeypatch):
         return Nearest(n_anchors=20, random_state=0, **options).fit(rows).model_._encoder(None)
 
     assert quantiser(rows).n_axes <= 32
-    for plain in (quantiser(draw(3000, 0, 1)), quantiser(rows, n_bits=8 * DIM)):
+    far_apart = rows + np.float32(300) * (np.arange(3000) % 2)[:, None]
+    for plain in (quantiser(draw(3000, 0, 1)), quantiser(far_apart), quantiser(rows, n_bits=8 * DIM)):
         assert not isinstance(plain, LeadingQuantiser)
 
 
