@@ -22,7 +22,7 @@ from benchmarks.neighbors.sides import Distimvh, NNDescent
 
 K, TARGET, N_CHECKED, FLOOR = 15, 0.95, 1000, 2.5
 WIDTHS = (16, 20, 24, 30, 40, 60)
-FIRST_WIDTHS = {"glosses": 24, "sift": 20, "gist": 24}
+FIRST_WIDTHS = {"glosses": 16, "sift": 16, "gist": 20}
 Run = dict[str, Any]
 
 

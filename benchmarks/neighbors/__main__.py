@@ -41,6 +41,7 @@ def parse() -> argparse.Namespace:
     add("--release", type=lambda path: Path(path).resolve(), metavar="CHECKOUT", help="an earlier release to race")
     add("--peers", nargs="*", default=list(LIBRARIES), metavar="NAME", help="only those whose names start so, or none")
     add("--goals", nargs="+", type=goal, default=GOALS, metavar="K:RECALL", help="default: 10:0.95 100:0.95 10:0.99")
+    add("--turns", type=int, choices=range(1, 100), default=3, metavar="N", help="the best of N counts; default: 3")
     add("--no-avx2", action="store_true", help="leave out the sides that are held to AVX2")
     add("--no-bits", action="store_true", help="leave out the builds with --bits")
     add("--imh-cells", action="store_true", help="race that method too")
@@ -80,7 +81,7 @@ def prepared_peers(corpus: Corpus, arguments: argparse.Namespace) -> list[Entran
             if not peer.is_swept(each):
                 print(f"{corpus.name}: {peer.name} is left out at {each}, since it has not been swept")
             elif not peer.points(each):
-                print(f"{corpus.name}: {peer.name} does not reach {each}")
+                print(f"{corpus.name}: {peer.name} does not reach {each} within the sweep's limits")
     return peers
 
 
@@ -119,7 +120,7 @@ def run_set(corpus: Corpus, arguments: argparse.Namespace, scratch: Path) -> lis
         sweep = partial(by_probes_and_depth, n_lists=N_IMH_CELLS)
         rivals.append(replace(ours(method="imh-cells"), library="imh-cells", sweep=sweep))
         rivals[-1].prepare(arguments.goals)
-    heats = race(ours(), rivals, arguments.goals, arguments.avx2)
+    heats = race(ours(), rivals, arguments.goals, arguments.avx2, arguments.turns)
     for each in arguments.goals:
         report.show_laps(corpus.name, heats, each)
     if ratios := report.speed_ratios(corpus.name, heats) + ratios:

@@ -4,6 +4,7 @@ Each takes turns with `nearest` in a heat, and a ratio is only ever formed withi
 """
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from benchmarks.neighbors.server import Server
 from benchmarks.neighbors.sweeps import Goal, by_recall
 
 MAIN_GOAL = Goal(10, 0.95)
-N_TURNS = 3  # After one to warm up.
 CLOSE = 1.3  # A sweep's times are rough, so one that is within this factor of the best may be the best.
 
 
@@ -43,17 +43,18 @@ class Heat(NamedTuple):
     theirs: list[Lap]
 
 
-def _run_heat(corpus: Corpus, goal: Goal, ours: list[Lane], theirs: list[Lane]) -> Heat:
+def _run_heat(corpus: Corpus, goal: Goal, ours: list[Lane], theirs: list[Lane], n_turns: int) -> Heat:
+    """A first turn warms each lane up, and gives its recall."""
     lanes = ours + theirs
 
     def turn(method: str) -> list[Any]:
         return [lane.server.call(method, corpus.queries, goal.k, lane.setting) for lane in lanes]
 
     recalls = [recall(hits, corpus.truth, goal.k) for hits, _ in turn("batch")]
-    batches = np.min([[seconds for _, seconds in turn("batch")] for _ in range(N_TURNS)], axis=0).tolist()
+    batches = np.min([[seconds for _, seconds in turn("batch")] for _ in range(n_turns)], axis=0).tolist()
     singles = [None] * len(lanes)
     if goal == MAIN_GOAL:
-        singles = np.min([turn("singly") for _ in range(N_TURNS)], axis=0).tolist()
+        singles = np.min([turn("singly") for _ in range(n_turns)], axis=0).tolist()
     figures = zip(lanes, recalls, batches, singles, strict=True)
     laps = [Lap(lane.entrant, lane.setting, *measured) for lane, *measured in figures]
     for lap in laps:
@@ -79,9 +80,9 @@ def _contenders(rivals: list[Entrant], goal: Goal) -> list[Entrant]:
     return [rival for rival in able if rival.name in firsts or seconds[rival.name] <= CLOSE * min(seconds.values())]
 
 
-def race(ours: Entrant, rivals: list[Entrant], goals: list[Goal], held_too: bool) -> list[Heat]:
+def race(ours: Entrant, rivals: list[Entrant], goals: list[Goal], held_too: bool, n_turns: int) -> list[Heat]:
     """A heat for each goal and each rival that contends for it. The rivals must have been swept."""
-    corpus, heats = ours.corpus, []
+    run, heats = partial(_run_heat, ours.corpus, n_turns=n_turns), []
     contenders = {goal: _contenders(rivals, goal) for goal in goals}
     with ExitStack() as stack:
         server = stack.enter_context(ours.opened())
@@ -92,6 +93,6 @@ def race(ours: Entrant, rivals: list[Entrant], goals: list[Goal], held_too: bool
         for rival in rivals:
             if entered := [goal for goal in goals if rival in contenders[goal]]:
                 with rival.opened() as server:
-                    heats += [_run_heat(corpus, goal, lanes[goal], _lanes(rival, server, goal)) for goal in entered]
-        heats += [_run_heat(corpus, goal, lanes[goal], []) for goal in goals if not contenders[goal]]
+                    heats += [run(goal, lanes[goal], _lanes(rival, server, goal)) for goal in entered]
+        heats += [run(goal, lanes[goal], []) for goal in goals if not contenders[goal]]
     return heats

@@ -112,13 +112,12 @@ def _with_least_depths(trials: Trials, ladder: list[int], deepest: int) -> Itera
     for probes in ladder:
         if (depth := trials.least_depth(probes, deepest)) is None:
             continue
-        point = trials.run(probes=probes, rerank=depth)
-        while not trials.reaches(point) and depth < deepest:  # Ties may fall another way than among the candidates.
+        for _ in range(4):  # Ties may fall another way than among the candidates, so a little more may be needed.
+            if trials.reaches(point := trials.run(probes=probes, rerank=depth)):
+                deepest = min(deepest, 2 * depth)
+                yield point
+                break
             depth = int(depth * FINENESS) + 1
-            point = trials.run(probes=probes, rerank=depth)
-        if trials.reaches(point):
-            deepest = min(deepest, 2 * depth)
-            yield point
 
 
 def _retimed(trials: Trials, points: list[Point], n_turns: int) -> list[Point]:
