@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from distimvh.errors import InputError, TooManyMatchesError
 
 MAX_BITS = 4096
+MAX_FINE_BITS = 256
 MAX_DIM = 1 << 20
 MAX_MAGNITUDE = 1e15  # Squared distances between rows of MAX_DIM such values still fit in float32.
 MAX_READ_MAGNITUDE = 1e30  # For rows that are first scaled to unit length, or only copied or measured in float64.

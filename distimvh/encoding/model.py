@@ -15,6 +15,7 @@ from distimvh.encoding.encoder import FEATURES, Encoder
 from distimvh.encoding.leading_quantiser import LeadingQuantiser
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.errors import DamagedError, InputError
+from distimvh.limits import MAX_FINE_BITS
 from distimvh.locations import PathLike, locate
 from distimvh.progress import log
 from distimvh.sources.base import Source, parsing
@@ -31,6 +32,7 @@ ONLY_WITHIN_CELLS = (
     "the codes of nearest and imh-cells encode a row's residual from its centroid, and compare only within one cell"
 )
 HEADER = "distimvh_model"
+_SECTIONS = {"views": "", "fine_views": "fine-"}  # The header's lists of encoders, and how their arrays' names start.
 _KINDS: dict[str, Any] = dict.fromkeys(FEATURES, Encoder) | {"offsets": Quantiser, "leading": LeadingQuantiser}
 
 
@@ -47,13 +49,20 @@ class Model:
     """
 
     def __init__(
-        self, encoders: Mapping[str, Encoder], method: str, params: Mapping[str, Any], recipe: str = ""
+        self,
+        encoders: Mapping[str, Encoder],
+        method: str,
+        params: Mapping[str, Any],
+        recipe: str = "",
+        fine_encoders: Mapping[str, Encoder] | None = None,
     ) -> None:
         self._encoders, self.method, self.params = dict(encoders), method, dict(params)
         self._recipe = recipe  # A digest of the training data and settings, by which a rerun knows its own model.
         self._dimensions: dict[str, tuple[str, ...]] = {}  # By view: the headings of the table that it was trained on.
         self.views = tuple(encoders)
         (self.n_bits,) = {encoder.n_bits for encoder in encoders.values()}
+        self._fine_encoders = dict(fine_encoders or {})  # For every view, or for none. Their codes order tied rows.
+        (self._fine_bits,) = {encoder.n_bits for encoder in self._fine_encoders.values()} or {0}
 
     def __repr__(self) -> str:
         views = ", ".join(f"{name}: {encoder.dim}" for name, encoder in self._encoders.items())
@@ -92,6 +101,9 @@ class Model:
     def _encoder(self, view: str | None) -> Encoder:
         return self._encoders[self._view(view)]
 
+    def _fine_encoder(self, view: str | None) -> Encoder:
+        return self._fine_encoders[self._view(view)]
+
     def _matched(self, source: Source, view: str | None) -> Source:
         """Return `source` with its named dimensions in the order that this model was trained on."""
         return matched(source, self._dimensions.get(self._view(view), ()), self._encoder(view).dim)
@@ -111,17 +123,15 @@ class Model:
 
     @cached_property
     def _bytes(self) -> bytes:
-        views = [{"name": name} | {key: getattr(e, key) for key in _settings(e)} for name, e in self._encoders.items()]
-        arrays = {
-            f"{number}/{name}": getattr(encoder, name)
-            for number, encoder in enumerate(self._encoders.values())
-            for name in encoder.ARRAYS
-            if getattr(encoder, name) is not None
-        }
+        views, arrays = _stored(self._encoders, "views")
         oldest = max(encoder.oldest_format for encoder in self._encoders.values())
         header = {"format": oldest, "method": self.method, "params": self.params, "recipe": self._recipe}
         if self._dimensions:
             header |= {"format": 3, "dimensions": self._dimensions}
+        if self._fine_encoders:
+            fine_views, fine_arrays = _stored(self._fine_encoders, "fine_views")
+            header |= {"format": 3, "fine_views": fine_views}
+            arrays |= fine_arrays
         text = json.dumps(header | {"views": views, "arrays": list(arrays)})
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **{HEADER: np.frombuffer(text.encode(), np.uint8)}, **arrays)
@@ -142,6 +152,45 @@ def _settings(kind: Any) -> list[str]:
     return [field.name for field in fields(kind) if field.name not in kind.ARRAYS]
 
 
+def _stored(encoders: Mapping[str, Encoder], section: str) -> tuple[list[dict[str, Any]], dict[str, np.ndarray]]:
+    """Return what a section of the header says of `encoders`, and their arrays by member name."""
+    views = [{"name": name} | {key: getattr(e, key) for key in _settings(e)} for name, e in encoders.items()]
+    arrays = {
+        f"{_SECTIONS[section]}{number}/{name}": getattr(encoder, name)
+        for number, encoder in enumerate(encoders.values())
+        for name in encoder.ARRAYS
+        if getattr(encoder, name) is not None
+    }
+    return views, arrays
+
+
+def _listed(header: dict[str, Any], section: str) -> list[tuple[str, dict[str, Any]]]:
+    """Return each view in a section of the header, after the prefix of its arrays' names."""
+    return [(f"{_SECTIONS[section]}{number}/", view) for number, view in enumerate(header.get(section, ()))]
+
+
+def _read_encoders(archive: zipfile.ZipFile, header: dict[str, Any], section: str) -> dict[str, Encoder]:
+    encoders = {}
+    for prefix, view in _listed(header, section):
+        kind = _KINDS[view["features"]]
+        present = [key for key in kind.ARRAYS if prefix + key in header["arrays"]]
+        arrays: dict[str, Any] = {key: read_member(archive, f"{prefix}{key}.npy") for key in present}
+        try:
+            encoders[str(view["name"])] = kind(**arrays, **{key: view[key] for key in _settings(kind)})
+        except InputError as error:
+            raise ValueError(str(error)) from error
+    return encoders
+
+
+def _check_fine(encoders: Mapping[str, Encoder], fine_encoders: Mapping[str, Encoder]) -> None:
+    dims, fine_dims = ({name: e.dim for name, e in some.items()} for some in (encoders, fine_encoders))
+    are_plain = all(e.codes_compare for e in (*encoders.values(), *fine_encoders.values()))
+    if fine_dims and (
+        fine_dims != dims or not are_plain or any(e.n_bits > MAX_FINE_BITS for e in fine_encoders.values())
+    ):
+        raise ValueError("its fine codes do not go with its views")
+
+
 def _apply_to_block(block: np.ndarray, encoder: Encoder, what: str, block_info: Any = None) -> np.ndarray:
     first = block_info[0]["array-location"][0][0] if block_info else 0
     return getattr(encoder, what)(ArraySource(block, "the Dask array", first), first)
@@ -151,11 +200,11 @@ def _unknown_content(header: dict[str, Any]) -> str | None:
     """Describe what a model's header holds that this release does not know, and so cannot apply; or None."""
     if header["format"] not in range(1, NEWEST_FORMAT + 1):
         return f"model format {header['format']!r}"
-    unknown = header.keys() - {"format", "method", "params", "recipe", "views", "arrays", "dimensions"}
-    for number, view in enumerate(header["views"]):
+    unknown = header.keys() - {"format", "method", "params", "recipe", "arrays", "dimensions", *_SECTIONS}
+    for prefix, view in _listed(header, "views") + _listed(header, "fine_views"):
         if (kind := _KINDS.get(view["features"])) is None:
             return repr(view["features"])
-        arrays = {member.partition("/")[2] for member in header["arrays"] if member.startswith(f"{number}/")}
+        arrays = {member.partition("/")[2] for member in header["arrays"] if member.startswith(prefix)}
         unknown |= (view.keys() - {"name", *_settings(kind)}) | (arrays - set(kind.ARRAYS))
     return repr(min(unknown)) if unknown else None
 
@@ -170,16 +219,9 @@ def parse_model(data: bytes, name: object) -> Model:
             header = json.loads(read_member(archive, f"{HEADER}.npy").tobytes())
             if unknown := _unknown_content(header):
                 raise InputError(f"{name}: has {unknown}, which this release does not know; upgrade distimvh")
-            encoders = {}
-            for number, view in enumerate(header["views"]):
-                kind = _KINDS[view["features"]]
-                present = [key for key in kind.ARRAYS if f"{number}/{key}" in header["arrays"]]
-                arrays: dict[str, Any] = {key: read_member(archive, f"{number}/{key}.npy") for key in present}
-                try:
-                    encoders[str(view["name"])] = kind(**arrays, **{key: view[key] for key in _settings(kind)})
-                except InputError as error:
-                    raise ValueError(str(error)) from error
-            model = Model(encoders, str(header["method"]), header["params"], str(header["recipe"]))
+            encoders, fine_encoders = (_read_encoders(archive, header, section) for section in _SECTIONS)
+            _check_fine(encoders, fine_encoders)
+            model = Model(encoders, str(header["method"]), header["params"], str(header["recipe"]), fine_encoders)
             model._dimensions = {view: tuple(map(str, names)) for view, names in header.get("dimensions", {}).items()}
     except InputError as error:
         raise DamagedError(str(error)) if error.__cause__ else error from None

@@ -11,6 +11,7 @@ Most need no more. It may also override:
     _default_bits(dim)          if `n_bits=None` stands for a length that depends on the data
     _sampled_rows(...)          if some rows are worth more than others
     _given_sample(size, n_rows) if a setting depends on the size of the sample or of the corpus
+    _fine_bits, _train_fine     if a second code orders the rows that the first ties
     _labels_can_be_a_view       with several views: whether `fit` also takes one view and labels
 
 A method whose encoder is not an `Encoder`, as `nearest`'s is not, has limits and steps of its own:
@@ -62,6 +63,7 @@ class NotFittedError(InputError, exceptions.NotFittedError):
 class Hasher(BaseEstimator, ABC):
     """A scikit-learn estimator whose `fit` leaves a `Model` in `model_`."""
 
+    model_: Model
     _sample = 100_000
     _copies = 1.5
     _metric = "l2"  # The one that the model is to serve.
@@ -113,6 +115,23 @@ class Hasher(BaseEstimator, ABC):
 
     def _check_bits(self, dim: int) -> None:
         whole_number("n_bits", self._default_bits(dim), 1, MAX_BITS)
+        self._fine_bits()
+
+    def _fine_bits(self) -> int:
+        """The checked length of the fine codes; 0 for none."""
+        return 0
+
+    def _train_fine(self, views: dict[str, np.ndarray], rng: np.random.Generator) -> list[Encoder]:
+        """Learn each view's fine hash function. This runs after `_train`, whose codes it so cannot change."""
+        raise NotImplementedError
+
+    def _add_fine_codes(self, views: dict[str, np.ndarray], rng: np.random.Generator) -> None:
+        """Give `model_` its fine encoders, if these settings have any."""
+        if self._fine_bits():
+            fine_encoders = dict(zip(views, self._train_fine(views, rng), strict=False))
+            self.model_ = Model(
+                self._model()._encoders, self._method, self._plain_params(), fine_encoders=fine_encoders
+            )
 
     def _sample_size(self, n_rows: int, dim: int) -> int:
         """The rows that `train` draws from such a corpus unless told otherwise."""
@@ -204,6 +223,7 @@ class SingleViewHasher(TransformerMixin, Hasher):
         self._check_memory(len(X), X.shape[1], are_read=True)
         labels = self._labels(y, len(X)) if self._needs_labels else None
         self._finish({ONLY_VIEW: self._train(X, labels, rng)}, {ONLY_VIEW: X}, labels)
+        self._add_fine_codes({ONLY_VIEW: X}, rng)
         self.model_._dimensions = names_to_record({ONLY_VIEW: names})
         return self
 
@@ -278,6 +298,7 @@ class MultiViewHasher(Hasher):
                 )
         found = found if found is None else self._labels(found.take(rows), len(rows))
         self._finish(dict(zip(matrices, self._train(matrices, found, rng), strict=True)), matrices, found)
+        self._add_fine_codes(matrices, rng)
         self.model_._dimensions = names_to_record({name: source.dimensions for name, source in sources.items()})
         return self
 

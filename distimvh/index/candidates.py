@@ -21,6 +21,7 @@ class Queries:
     """A batch of `size` queries, which starts at query number `first` of the source called `name`.
 
     `Searcher.prepare` adds `codes` if the scan needs them. Queries that are stored rows have row numbers in `own_rows`.
+    In an index with fine codes, every query but a bare code also gets `fine_codes`.
     """
 
     name: str
@@ -29,6 +30,7 @@ class Queries:
     vectors: np.ndarray | None = None
     codes: np.ndarray | None = None
     own_rows: np.ndarray | None = None
+    fine_codes: np.ndarray | None = None
 
     def __len__(self) -> int:
         return self.size
@@ -40,13 +42,14 @@ class Queries:
     def between(self, start: int, stop: int) -> "Queries":
         if start == 0 and stop == self.size:
             return self
-        arrays = (_part(values, slice(start, stop)) for values in (self.vectors, self.codes, self.own_rows))
-        return Queries(self.name, self.first + start, stop - start, *arrays)
+        return Queries(self.name, self.first + start, stop - start, *self._arrays(slice(start, stop)))
 
     def chosen(self, numbers: np.ndarray) -> "Queries":
         """Return the queries at `numbers`. They lose their numbers in the source, so prepare the batch first."""
-        arrays = (_part(values, numbers) for values in (self.vectors, self.codes, self.own_rows))
-        return Queries(self.name, self.first, len(numbers), *arrays)
+        return Queries(self.name, self.first, len(numbers), *self._arrays(numbers))
+
+    def _arrays(self, which: Any) -> list[Any]:
+        return [_part(values, which) for values in (self.vectors, self.codes, self.own_rows, self.fine_codes)]
 
     def without_vectors(self) -> Self:
         return self if self.vectors is None else replace(self, vectors=None)

@@ -35,9 +35,14 @@ def _key(field: Field[Any]) -> str:
     return field.metadata.get("key", field.name)
 
 
+def _is_written(record: Any, field: Field[Any]) -> bool:
+    """An optional field is left out at its default, so that records without it keep the bytes they always had."""
+    return not field.metadata.get("is_optional") or getattr(record, field.name) != field.default
+
+
 def plain(value: Any) -> Any:
     if is_dataclass(value):
-        return {_key(field): plain(getattr(value, field.name)) for field in fields(value)}
+        return {_key(field): plain(getattr(value, field.name)) for field in fields(value) if _is_written(value, field)}
     return [plain(item) for item in value] if isinstance(value, tuple) else value
 
 

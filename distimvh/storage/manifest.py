@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from distimvh.kernels.rerank import METRICS
-from distimvh.limits import MAX_NEAREST_BITS, MAX_ROWS
+from distimvh.limits import MAX_FINE_BITS, MAX_NEAREST_BITS, MAX_ROWS
 from distimvh.migrate.readings import upgraded_batch
 from distimvh.sources.base import Options, Origin
 from distimvh.storage.checked_json import NEWEST_FORMAT, UnknownContentError
@@ -32,17 +32,28 @@ class Settings:
     model: str | None  # The model file's SHA-256. Codes made elsewhere have no model, view or metric.
     view: str | None
     metric: str | None
+    fine_bits: int = field(default=0, metadata={"is_optional": True})  # Of the fine code, if the model has one.
 
     def __post_init__(self) -> None:
         check_name(self.model or "0")
         if self.metric not in (*METRICS, None):
             raise UnknownContentError(f"a metric {self.metric!r}")
-        if not 1 <= self.n_bits <= MAX_NEAREST_BITS or (self.metric is None) != (self.model is None):
+        bits_fit = 1 <= self.n_bits <= MAX_NEAREST_BITS and self.fine_bits <= MAX_FINE_BITS
+        if not bits_fit or (self.metric is None) != (self.model is None):
             raise ValueError("its settings are impossible")
 
     @property
     def n_bytes(self) -> int:
         return -(-self.n_bits // 8)
+
+    @property
+    def fine_bytes(self) -> int:
+        return -(-self.fine_bits // 8)
+
+    @property
+    def code_bytes(self) -> dict[str, int]:
+        """The width of each column that holds codes."""
+        return {"codes": self.n_bytes, "fine": self.fine_bytes}
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ from distimvh.sources.formats.zarr_arrays import array_metadata
 from distimvh.storage import checked_json
 from distimvh.storage.files import load_checked, read_checked, write_file
 
-COLUMNS = {"codes": "uint8", "rows": "uint32", "cells": "uint16", "norms": "float32", "digests": "uint32"}
+_CODE_COLUMNS = {"codes": "uint8", "fine": "uint8"}  # These have several values for a row.
+COLUMNS = _CODE_COLUMNS | {"rows": "uint32", "cells": "uint16", "norms": "float32", "digests": "uint32"}
 _SHARD_FILES = {*COLUMNS, "ids", "ids-sums", "items"}
 _SEGMENT_FILE = re.compile(rf"id-table(-[0-9]+)?(-sums)?|({'|'.join(COLUMNS)})/zarr\.json")
 
@@ -37,13 +38,16 @@ class Shard:
 
 @dataclass(frozen=True)
 class Layout:
-    """The chunk size of a segment's columns: rows per shard, and bytes per code."""
+    """The chunk size of a segment's columns: rows per shard, and bytes per code and per fine code."""
 
     shard_rows: int
     n_bytes: int
+    fine_bytes: int = field(default=0, metadata={"is_optional": True})
 
     def chunk_shape(self, name: str) -> tuple[int, ...]:
-        return (self.shard_rows, self.n_bytes) if name == "codes" else (self.shard_rows,)
+        if name not in _CODE_COLUMNS:
+            return (self.shard_rows,)
+        return self.shard_rows, self.n_bytes if name == "codes" else self.fine_bytes
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Segment:
             counted = shard.n_rows == shard.stop - shard.start or "rows" in shard.files
             has_codes = "codes" in shard.files or "cells" in shard.files
             fits = 0 < shard.n_rows <= self.layout.shard_rows <= MAX_SHARD_ROWS
-            if not (counted and has_codes and fits):
+            if not (counted and has_codes and fits) or ("fine" in shard.files) != bool(self.layout.fine_bytes):
                 raise ValueError("a shard is impossible")
 
     @property
@@ -92,7 +96,7 @@ class Receipt:
 def shard_file(folder: Location, name: str, number: int) -> Location:
     """Return the location of one of a shard's files, by its `name` in `Shard.files`."""
     if name in COLUMNS:
-        return folder / (f"codes/c/{number}/0" if name == "codes" else f"{name}/c/{number}")
+        return folder / (f"{name}/c/{number}/0" if name in _CODE_COLUMNS else f"{name}/c/{number}")
     return folder / (f"items/{number}.parquet" if name == "items" else f"{name}/{number}")
 
 

@@ -72,7 +72,8 @@ class Snapshot:
     def segment(self, ref: SegmentRef) -> Segment:
         location = self.folder(ref) / "segment.json"
         segment = load_checked(location, ref.digest, lambda data: checked_json.parse(Segment, data.tobytes(), location))
-        if segment.layout.n_bytes != self.manifest.settings.n_bytes:
+        layout, settings = segment.layout, self.manifest.settings
+        if (layout.n_bytes, layout.fine_bytes) != (settings.n_bytes, settings.fine_bytes):
             raise checked_json.damaged(location, "disagrees with the manifest")
         return segment
 

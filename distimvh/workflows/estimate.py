@@ -37,7 +37,8 @@ def estimate_build(
     items = chosen_items(source, items, no_items=no_items)
     existing(root)  # Refuses a folder that is not an index.
     if method:
-        settings = Settings(n_bits or make_hasher(method)._default_bits(source.dim), None, None, None)
+        hasher = make_hasher(method)
+        settings = Settings(n_bits or hasher._default_bits(source.dim), None, None, None, hasher._fine_bits())
         kind = kind_of_method(method)(root, settings)
     else:
         settings = choose_settings(source, model, view, metric)

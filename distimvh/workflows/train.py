@@ -42,10 +42,11 @@ class Training:
         arrays = [*self.views.values(), *((self.labels.offsets, self.labels.classes) if self.labels else ())]
         settings: tuple[Any, ...] = (
             type(self.hasher).__name__,
-            repr(sorted(self.hasher.get_params().items())),
+            repr(sorted(item for item in self.hasher.get_params().items() if item[0] != "fine_bits")),
             list(self.views),
         )
         settings += (self.dimensions,) if self.dimensions else ()
+        settings += (fine_bits,) if (fine_bits := self.hasher._fine_bits()) else ()
         recipe = digest_json(settings, [(array.shape, digest_bytes(array.ravel())) for array in arrays])
         metric = self.hasher._metric
         return digest_json(recipe, metric) if metric in self.hasher._metrics_of_its_own else recipe

@@ -7,11 +7,12 @@ import numpy as np
 from distimvh.encoding.encoder import Encoder
 from distimvh.errors import InputError
 from distimvh.hashers.base import SingleViewHasher, flag, one_of, too_many_bits
+from distimvh.hashers.fine import follow_vectors
 from distimvh.hashers.imh.anchors import ANCHORS, AnchorGraph
 from distimvh.hashers.imh.embeddings import find_embedding
 from distimvh.hashers.imh.supervision import class_anchors, discriminate
 from distimvh.hashers.linalg import centred, itq_rotation, principal_axes, root_mean_square, sample_rows, unit_rows
-from distimvh.limits import MAX_EMBEDDED_ANCHORS, whole_number
+from distimvh.limits import MAX_EMBEDDED_ANCHORS, MAX_FINE_BITS, whole_number
 from distimvh.sources.tables.labels import Labels
 
 _OURS = "cooccurrence"
@@ -41,6 +42,9 @@ class IMH(SingleViewHasher):
         By default only "cooccurrence" is rotated.
     supervised : bool
         Draw anchors class by class from `y`, and separate the classes by LDA before rotating.
+    fine_bits : int, optional
+        The length of a second code, up to 256, by which an index orders rows at equal Hamming distances. It follows
+        the rows' directions. The default is 256 with the default embedding, and 0, for none, with the others.
 
     Examples
     --------
@@ -62,6 +66,7 @@ class IMH(SingleViewHasher):
         embedding: Any = _OURS,
         rotate: bool | None = None,
         supervised: bool = False,
+        fine_bits: int | None = None,
         random_state: Any = None,
     ) -> None:
         super().__init__(n_bits, random_state=random_state)
@@ -71,6 +76,7 @@ class IMH(SingleViewHasher):
         self.embedding = embedding
         self.rotate = rotate
         self.supervised = supervised
+        self.fine_bits = fine_bits
 
     @property
     def _needs_labels(self) -> bool:
@@ -79,6 +85,14 @@ class IMH(SingleViewHasher):
     @property
     def _method(self) -> str:
         return f"imh-{self.embedding}" if self.embedding in ("le", "tsne") else "imh"
+
+    def _fine_bits(self) -> int:
+        if self.fine_bits is None:
+            return MAX_FINE_BITS if self.embedding == _OURS else 0
+        return whole_number("fine_bits", self.fine_bits, 0, MAX_FINE_BITS)
+
+    def _train_fine(self, views: dict[str, np.ndarray], rng: np.random.Generator) -> list[Encoder]:
+        return [follow_vectors(X, self._fine_bits(), True, rng) for X in views.values()]
 
     def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Encoder:
         one_of("anchors", self.anchors, ANCHORS)

@@ -11,11 +11,12 @@ from distimvh.hashers.base import MultiViewHasher, one_of
 from distimvh.hashers.imvh import paper
 from distimvh.hashers.imvh.energy import Schedule, Similarity
 from distimvh.hashers.imvh.features import MOST_LINEAR, prepare
+from distimvh.hashers.imvh.fine import train_fine
 from distimvh.hashers.imvh.labelled import MOST_CLASSES, n_classes, train_with_labels
 from distimvh.hashers.imvh.paired import train_on_pairs
 from distimvh.hashers.imvh.refine import Refinement
 from distimvh.hashers.linalg import cca_bits, one_scipy_thread, sample_rows, signs
-from distimvh.limits import MAX_LINEAR_DIM, MAX_PAPER_PAIRS, whole_number
+from distimvh.limits import MAX_FINE_BITS, MAX_LINEAR_DIM, MAX_PAPER_PAIRS, whole_number
 from distimvh.sources.tables.labels import Labels
 
 
@@ -49,6 +50,9 @@ class IMVH(MultiViewHasher):
         Rounds over the views; 0 keeps the start, as does having no labels.
     n_inner : int
         Sweeps of graph cuts per view and round; 0 leaves the cuts out.
+    fine_bits : int
+        The length of a second code, up to 256, by which an index orders rows at equal Hamming distances. It follows
+        the pairs, or a lone view's vectors. 0 leaves it out.
 
     Examples
     --------
@@ -73,6 +77,7 @@ class IMVH(MultiViewHasher):
         beta: Any = 2.0,
         n_outer: int = 1,
         n_inner: int = 1,
+        fine_bits: int = MAX_FINE_BITS,
         random_state: Any = None,
     ) -> None:
         super().__init__(n_bits, random_state=random_state)
@@ -82,6 +87,13 @@ class IMVH(MultiViewHasher):
         self.beta = beta
         self.n_outer = n_outer
         self.n_inner = n_inner
+        self.fine_bits = fine_bits
+
+    def _fine_bits(self) -> int:
+        return whole_number("fine_bits", self.fine_bits, 0, MAX_FINE_BITS)
+
+    def _train_fine(self, views: dict[str, np.ndarray], rng: np.random.Generator) -> list[Encoder]:
+        return train_fine(views, self._fine_bits(), self.features, self._unit, rng)
 
     def _schedule(self, views: list[str]) -> Schedule:
         weights = _per_view("alpha", self.alpha, views), _per_view("beta", self.beta, views)
@@ -139,7 +151,7 @@ class PaperIMVH(IMVH):
         random_state: Any = None,
     ) -> None:
         settings: dict[str, Any] = {"alpha": alpha, "beta": beta, "n_outer": n_outer, "n_inner": n_inner}
-        super().__init__(n_bits, features=features, init=init, random_state=random_state, **settings)
+        super().__init__(n_bits, features=features, init=init, fine_bits=0, random_state=random_state, **settings)
 
     def _given_sample(self, size: int, n_rows: int) -> None:
         if size > MAX_PAPER_PAIRS:

@@ -2,6 +2,8 @@
 
 from distimvh.encoding.model import Model
 from distimvh.index.kinds.base import Kind
+from distimvh.index.kinds.buckets.fine import FineKind
+from distimvh.index.kinds.buckets.kind import BucketKind
 from distimvh.index.kinds.cells.kind import CellsKind
 from distimvh.index.kinds.hamming.kind import HammingKind
 from distimvh.index.kinds.ivf.kind import IvfKind
@@ -14,7 +16,20 @@ __all__ = ["Kind", "kind_of", "kind_of_method", "make_kind", "storage_of"]
 
 # Any other model, and codes that were made elsewhere, give a Hamming index.
 _BY_FEATURES: dict[str, type[Kind]] = {"cells": CellsKind, "offsets": IvfKind, "leading": IvfKind}
-_BY_METHOD: dict[str, type[Kind]] = {"imh-cells": CellsKind, "nearest": IvfKind}
+_BY_METHOD: dict[str, type[Kind]] = {
+    "imh-cells": CellsKind,
+    "nearest": IvfKind,
+    "imh": FineKind,
+    "imvh": FineKind,
+    "imh-le": BucketKind,
+    "imh-tsne": BucketKind,
+}
+
+
+def _hamming_kind(model: Model) -> type[Kind]:
+    if model._fine_bits:
+        return FineKind
+    return BucketKind if issubclass(kind_of_method(model.method), BucketKind) else HammingKind
 
 
 def make_kind(root: Location, settings: Settings, model: Model | None) -> Kind:
@@ -22,7 +37,7 @@ def make_kind(root: Location, settings: Settings, model: Model | None) -> Kind:
     if model is None:
         return HammingKind(root, settings)
     encoder = model._encoder(settings.view)
-    kind = _BY_FEATURES.get(encoder.features, HammingKind)(root, settings)
+    kind = (_BY_FEATURES.get(encoder.features) or _hamming_kind(model))(root, settings)
     kind.check_model(encoder)
     return kind
 

@@ -129,6 +129,10 @@ class Kind(ABC):
         """Return (vectors, codes) by which stored rows serve as queries without their source. One is None."""
         return None, fetch_column(snapshot, rows, "codes")
 
+    def fine_codes(self, snapshot: Snapshot, rows: np.ndarray) -> np.ndarray | None:
+        """Return the fine codes that stored rows have as queries, or None if this kind keeps none."""
+        return None
+
     def describe(self, snapshot: Snapshot) -> dict[str, Any]:
         """Return the facts that `info` shows for this kind of index."""
         return {"codes": code_statistics(snapshot) if snapshot.manifest.n_rows else {}}

@@ -98,15 +98,12 @@ class Storage:
     @property
     def row_bytes(self) -> int:
         """The bytes stored for a row, without its digest and items."""
-        sizes = (
-            self.settings.n_bytes if name == "codes" else np.dtype(COLUMNS[name]).itemsize for name in self.columns
-        )
-        return sum(sizes)
+        return sum(self.settings.code_bytes.get(name, np.dtype(COLUMNS[name]).itemsize) for name in self.columns)
 
     @property
     def largest_shard(self) -> int:
         """The most rows that a shard has by default."""
-        return self.shard_bytes // max(self.settings.n_bytes, 8)
+        return self.shard_bytes // max(self.settings.n_bytes + self.settings.fine_bytes, 8)
 
     def write_shard(self, folder: Location, layout: Layout, number: int, content: ShardContent) -> ShardFiles:
         """Store shard `number` of the segment in `folder`. This runs in a task, perhaps twice.

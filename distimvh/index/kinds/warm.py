@@ -21,7 +21,7 @@ from distimvh.kernels.cells import scan as cell_scan
 from distimvh.kernels.compiled import FOLDER
 from distimvh.kernels.encode.integer_signs import encode_by_integers
 from distimvh.kernels.encode.program import NO_HASHES
-from distimvh.kernels.hamming import histogram, radius, self_join
+from distimvh.kernels.hamming import buckets, histogram, radius, self_join
 from distimvh.kernels.hamming import scan as hamming_scan
 from distimvh.kernels.hamming.tiles import query_words
 from distimvh.kernels.hamming.topk import scan_input
@@ -49,7 +49,7 @@ class Warmed:
 
 def warm() -> Warmed:
     """Compile and save all the kernels that this CPU uses."""
-    families = _encoders, _hamming_scans, _hamming_lookups, _cells, _nearest, _two_stages, _groups, _measures
+    families = _encoders, _hamming_scans, _buckets, _hamming_lookups, _cells, _nearest, _two_stages, _groups, _measures
     with phase("warm", len(families), "families of kernels") as advance:
         for family in families:
             family()
@@ -86,6 +86,12 @@ def _hamming_scans() -> None:
         nearest.feed(scan_input(_CODES))
         nearest.finish()
         hamming_scan.TopGroups(_CODES[:n_queries], _pool(n_queries)).feed(scan_input(_CODES), _one_group())
+
+
+def _buckets() -> None:
+    stored, rows = buckets.make_buckets(_CODES, _CODES, _NUMBERS), buckets.best_rows(_N, 1)
+    for state in (rows, buckets.BestGroups(rows.cuts.copy(), _pool(), _one_group())):
+        buckets.scan_buckets(stored, None, _CODES, _CODES, state)
 
 
 def _hamming_lookups() -> None:

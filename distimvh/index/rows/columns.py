@@ -32,7 +32,8 @@ def is_live(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
 
 def fetch_column(snapshot: Snapshot, rows: np.ndarray, kind: str) -> np.ndarray:
     """Return the values of the stored column `kind`, such as "codes", for `rows`."""
-    shape = (len(rows), snapshot.manifest.settings.n_bytes) if kind == "codes" else (len(rows),)
+    widths = snapshot.manifest.settings.code_bytes
+    shape = (len(rows), widths[kind]) if kind in widths else (len(rows),)
     values = np.empty(shape, COLUMNS[kind])
     for shard, group in by_shard(snapshot, rows):
         values[group] = shard.column(kind)[shard.positions(rows[group])]

@@ -106,4 +106,5 @@ class RowBatches:
             else:
                 vectors, codes = self.kind.as_queries(self.snapshot, rows)
             vectors = self.vectors.take(rows) if self.vectors and len(rows) else vectors
-            yield Queries("the stored rows", self.first + first, len(rows), vectors, codes, rows)
+            fine_codes = self.kind.fine_codes(self.snapshot, rows)
+            yield Queries("the stored rows", self.first + first, len(rows), vectors, codes, rows, fine_codes)

@@ -45,7 +45,7 @@ def choose_settings(source: Source, model: Model | None, view: str | None, metri
         return Settings(source.n_bits, None, None, None)
     check_metric(metric)
     model._encoder(view).check_dim(source)
-    return Settings(model.n_bits, model._digest, model._view(view), metric)
+    return Settings(model.n_bits, model._digest, model._view(view), metric, model._fine_bits)
 
 
 def existing(root: Location) -> Manifest | None:

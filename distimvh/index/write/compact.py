@@ -16,7 +16,6 @@ from distimvh.limits import MAX_SHARD_ROWS, share, whole_number
 from distimvh.storage.commits import StaleError
 from distimvh.storage.manifest import Manifest, SegmentRef
 from distimvh.storage.row_set import RowSet
-from distimvh.storage.segment import Layout
 from distimvh.storage.snapshot import Snapshot
 
 
@@ -63,7 +62,7 @@ def _run(parts: list[ShardPart], largest: int) -> Run:
     """Return a stretch with the layout of its new shards. The shards are made equal, as Zarr pads the last."""
     n_rows = _n_live(parts)
     n_shards = -(-n_rows // largest)
-    return Run(parts, Layout(-(-n_rows // n_shards), parts[0].shard.layout.n_bytes))
+    return Run(parts, replace(parts[0].shard.layout, shard_rows=-(-n_rows // n_shards)))
 
 
 def _references_without(snapshot: Snapshot, keys: Collection[object]) -> Iterator[SegmentRef]:

@@ -122,11 +122,12 @@ def choose_layout(n_rows: int, kind: Kind, asked: int | None, chunk_rows: int = 
     The shards are made equal, as Zarr pads the last. The runner plays no part, so that a rerun on another cluster finds
     its finished shards.
     """
+    widths = kind.settings.n_bytes, kind.settings.fine_bytes
     if asked is not None:
-        return Layout(min(n_rows, whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)), kind.settings.n_bytes)
+        return Layout(min(n_rows, whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)), *widths)
     rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), kind.storage.largest_shard))
     if (n_shards := -(-n_rows // rows)) > 1:
         rows = -(-n_rows // n_shards)
     if chunk_rows <= 4 * rows:
         rows = -(-rows // chunk_rows) * chunk_rows
-    return Layout(min(n_rows, rows), kind.settings.n_bytes)
+    return Layout(min(n_rows, rows), *widths)

@@ -117,7 +117,7 @@ def _settings(handle: Handle, model: Model, view: str | None) -> Settings:
             f"the model takes {dim:,} columns, but the rows of {handle.root} have {old_dim:,}; use a model of these "
             "vectors, or build a new index"
         )
-    return Settings(model.n_bits, model._digest, view, old.metric)
+    return Settings(model.n_bits, model._digest, view, old.metric, model._fine_bits)
 
 
 def retrain(handle: Handle, model: Model, view: str | None, shard_rows: int | None, live_rows: Source) -> Outcome:

@@ -15,7 +15,7 @@ TILE = 64 if AVX512 else 32
 _TILE_BYTES = 8 * TILE
 _REGISTER = 16 if AVX512 else 8  # In 32-bit lanes.
 AHEAD = 4096  # Bytes between what is being read and what is being prefetched.
-_BLOCK_WORDS = 2048  # 16 KiB, which stays in L1 while every query of a batch passes over it.
+BLOCK_WORDS = 2048  # 16 KiB, which stays in L1 while every query of a batch passes over it.
 
 
 def query_words(codes: np.ndarray) -> np.ndarray:
@@ -27,7 +27,7 @@ def query_words(codes: np.ndarray) -> np.ndarray:
 
 def block_scratch(n_words: int) -> np.ndarray:
     """Room for a block of arranged codes: uint64, (tiles, n_words, TILE)."""
-    return aligned_zeros((max(1, _BLOCK_WORDS // (n_words * TILE)), n_words, TILE), np.uint64)
+    return aligned_zeros((max(1, BLOCK_WORDS // (n_words * TILE)), n_words, TILE), np.uint64)
 
 
 @step

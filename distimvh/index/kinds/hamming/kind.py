@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class _HammingSearcher(ShardTopSearcher):
 class HammingKind(Kind):
     """An index in which any two codes compare, so that a search scans every code."""
 
-    columns = ("codes",)
+    columns: ClassVar[tuple[str, ...]] = ("codes",)
 
     def allow_bare_codes(self, use: str) -> None:
         """Allow every use of bare codes: this kind compares rows by their codes alone."""
@@ -73,9 +73,11 @@ class HammingKind(Kind):
             raise InputError(
                 f"{self.root} has no cells to probe; leave out --probes (probes=), or build with no --method"
             )
-        return _HammingSearcher(
-            parts, parameters.depth + parameters.has_own_rows, self.settings.n_bytes, self, parameters.view
-        )
+        return self.top_searcher(parts, parameters.depth + parameters.has_own_rows, parameters.view)
+
+    def top_searcher(self, parts: Sequence[ShardPart], depth: int, view: str | None) -> TopSearcher:
+        """Return a searcher for the `depth` nearest codes of each query of a view."""
+        return _HammingSearcher(parts, depth, self.settings.n_bytes, self, view)
 
     def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> RadiusSearcher:
         return RadiusSearcher(parts, self, view, min(radius, self.settings.n_bits), max_matches)
