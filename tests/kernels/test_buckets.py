@@ -9,8 +9,10 @@ def distances(queries, codes):
     return np.bitwise_count(queries[:, None] ^ codes).sum(axis=2, dtype=np.int64)
 
 
-@pytest.mark.parametrize(("n_bytes", "fine_bytes", "n_distinct"), [(1, 1, 5), (8, 32, 5000), (8, 0, 40), (21, 9, 70)])
-@pytest.mark.parametrize("k", [1, 10, 7000])
+@pytest.mark.parametrize(
+    ("n_bytes", "fine_bytes", "n_distinct"), [(1, 1, 5), (8, 32, 5000), (8, 32, 2), (8, 0, 40), (21, 9, 70)]
+)
+@pytest.mark.parametrize("k", [1, 10, 100, 7000])
 def test_buckets_give_the_keys_of_a_full_sort(n_bytes, fine_bytes, n_distinct, k):
     rng = np.random.default_rng(0)
     words = rng.integers(0, 256, (n_distinct + 3, n_bytes), np.uint8)

@@ -7,20 +7,23 @@ A hit is one int64 key, (distance << FINE_BITS | fine distance) << ROW_BITS | ro
 hit must beat, so the result does not depend on the order in which buckets are opened.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distimvh.kernels import simd
 from distimvh.kernels.groups import Pool, add_hit
 from distimvh.kernels.hamming.tiles import BLOCK_WORDS, TILE, next_tile, query_words
-from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
+from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.jit import aligned_zeros, frozen, kernel, large_step, round_up, step, step_by_state
 from distimvh.limits import MAX_FINE_BITS
 
 FINE_BITS = MAX_FINE_BITS.bit_length()
 _DISTANCE_AT = FINE_BITS + ROW_BITS
 _LANES = 16
+_IN_ORDER_UP_TO = 32  # Hits. So few are quicker to shift than to sift.
+_USUAL_WORDS = MAX_FINE_BITS // 64
+_SLOTS_AT_ONCE = 1024  # Whose fine codes stay in the CPU's cache while all the bucket's queries pass over them.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # Odd, so that different words have different products.
 _ALL_ELIGIBLE = frozen([], np.bool_)
 
@@ -31,9 +34,9 @@ class Buckets(NamedTuple):
     tiles: np.ndarray  # The distinct codes: uint64, (tiles, words, TILE).
     mixed: np.ndarray  # Each distinct code's first word times _MIXER, ascending.
     starts: np.ndarray
-    fine: np.ndarray  # uint64, (words, slots + _LANES).
+    fine: np.ndarray  # uint64, (words, slots), padded to whole vectors.
     positions: np.ndarray  # By slot: the row's position in the arrays that the buckets were made from.
-    rows: np.ndarray  # By position.
+    rows: np.ndarray  # By slot.
 
     @property
     def nbytes(self) -> int:
@@ -54,7 +57,7 @@ def make_buckets(codes: np.ndarray, fine_codes: np.ndarray, rows: np.ndarray) ->
     padded = np.pad(distinct, ((0, round_up(len(distinct), TILE) - len(distinct)), (0, 0)))
     tiles = aligned_zeros((len(padded) // TILE, words.shape[1], TILE), np.uint64)
     tiles[...] = padded.reshape(-1, TILE, words.shape[1]).transpose(0, 2, 1)
-    fine = np.zeros((-(-fine_codes.shape[1] // 8), len(rows) + _LANES), np.uint64)
+    fine = aligned_zeros((-(-fine_codes.shape[1] // 8), round_up(len(rows), _LANES)), np.uint64)
     fine[:, : len(rows)] = query_words(fine_codes).take(order, axis=0).T
     return Buckets(
         frozen(tiles, np.uint64),
@@ -62,7 +65,7 @@ def make_buckets(codes: np.ndarray, fine_codes: np.ndarray, rows: np.ndarray) ->
         frozen(starts, np.uint32),
         frozen(fine, np.uint64),
         frozen(order, np.uint32),
-        frozen(rows, np.int64),
+        frozen(rows[order], np.int64),
     )
 
 
@@ -71,7 +74,7 @@ class _Batch(NamedTuple):
 
     words: np.ndarray
     fine: np.ndarray  # With no columns, ties go by row.
-    order: np.ndarray  # Queries with equal codes are neighbours in it, and so find their bucket in the CPU's cache.
+    order: np.ndarray  # Queries with equal codes are neighbours in it.
     lows: np.ndarray
     highs: np.ndarray
     eligible: np.ndarray  # By position; empty if every row is.
@@ -99,9 +102,20 @@ def best_rows(n_queries: int, k: int) -> BestRows:
 
 
 @step
-def _accept_row(best: BestRows, query: int, key: int, position: int) -> None:
-    """Put `key` in place of the query's worst key."""
-    heaps, k, at = best.heaps, best.heaps.shape[1], 0
+def _insert_in_order(heaps: np.ndarray, query: int, key: int) -> None:
+    """Replace the root of a heap that is in descending order, and keep that order. No branch depends on the keys."""
+    start, stop = query * heaps.shape[1], (query + 1) * heaps.shape[1]
+    for at in range(start, stop - 1):
+        after = simd.load_as(heaps, at + 1, np.int64)
+        simd.store(heaps, at, max(after, key))
+        key = min(after, key)
+    simd.store(heaps, stop - 1, key)
+
+
+@step
+def _sift_down(heaps: np.ndarray, query: int, key: int) -> None:
+    """Replace the root of any max-heap."""
+    k, at = heaps.shape[1], 0
     while 2 * at + 1 < k:
         child = 2 * at + 1
         child += heaps[query, min(child + 1, k - 1)] > heaps[query, child]
@@ -110,7 +124,16 @@ def _accept_row(best: BestRows, query: int, key: int, position: int) -> None:
         heaps[query, at] = heaps[query, child]
         at = child
     heaps[query, at] = key
-    best.cuts[query] = heaps[query, 0]
+
+
+@step
+def _accept_row(best: BestRows, query: int, key: int, position: int) -> None:
+    """Put `key` in place of the query's worst key."""
+    if best.heaps.shape[1] <= _IN_ORDER_UP_TO:
+        _insert_in_order(best.heaps, query, key)
+    else:
+        _sift_down(best.heaps, query, key)
+    best.cuts[query] = best.heaps[query, 0]
 
 
 @step
@@ -121,31 +144,55 @@ def _accept_in_group(best: BestGroups, query: int, key: int, position: int) -> N
 _accept = step_by_state({BestRows: _accept_row, BestGroups: _accept_in_group})
 
 
-@large_step
-def _open(buckets: Buckets, bucket: int, distance: int, batch: _Batch, query: int, best: BestRows) -> None:
-    """Offer a query the rows of a bucket whose code lies at `distance` from the query's."""
-    stop, stride, n_words = np.int64(buckets.starts[bucket + 1]), buckets.fine.shape[1], batch.fine.shape[1]
-    score = distance << FINE_BITS
-    for first in range(np.int64(buckets.starts[bucket]), stop, _LANES):
+@step
+def _next_slots(
+    fine: np.ndarray, first: int, stop: int, batch: _Batch, query: int, bound: int, n_words: int
+) -> tuple[int, int]:
+    """The next _LANES slots with a fine distance below `bound`, and a mask of which. The mask is 0 at the end."""
+    while first < stop:
         distances = simd.splat(np.uint64(0), _LANES)
         for word in range(n_words):
-            distances += simd.popcount(simd.load(buckets.fine, word * stride + first, _LANES) ^ batch.fine[query, word])
-        lanes = simd.lanes_below(simd.reinterpret(distances, np.int64), (best.cuts[query] >> ROW_BITS) - score + 1)
+            theirs = simd.load(fine, word * fine.shape[1] + first, _LANES)
+            distances += simd.popcount(theirs ^ simd.load_as(batch.fine, query * n_words + word, np.uint64))
+        lanes = simd.lanes_below(simd.reinterpret(distances, np.int64), bound)
         if lanes:
             simd.store(batch.fine_distances, 0, distances)
-            lanes &= (1 << min(_LANES, int(stop - first))) - 1
+            return first, lanes & ((1 << min(_LANES, stop - first)) - 1)
+        first += _LANES
+    return first, 0
+
+
+@large_step
+def _open(buckets: Buckets, start: int, stop: int, distance: Any, batch: _Batch, query: int, best: BestRows) -> None:
+    """Offer a query the rows in some slots of one bucket, whose code lies at `distance` from the query's."""
+    score, n_words, first = (
+        distance << FINE_BITS,
+        batch.fine.shape[1],
+        start - start % _LANES,
+    )  # Aligned loads are faster.
+    while first < stop:
+        may_win_tie = buckets.rows[max(first, start)] < best.cuts[query] & ROW_MASK  # Later slots have later rows.
+        bound = (best.cuts[query] >> ROW_BITS) - score + may_win_tie
+        if bound <= 0:
+            return
+        if n_words == _USUAL_WORDS:  # A constant count keeps the query in registers.
+            first, lanes = _next_slots(buckets.fine, first, stop, batch, query, bound, _USUAL_WORDS)
+        else:
+            first, lanes = _next_slots(buckets.fine, first, stop, batch, query, bound, n_words)
+        lanes &= -1 << max(start - first, 0)
         while lanes:
             lane = simd.trailing_zeros(lanes)
             lanes &= lanes - 1
-            key = (score | batch.fine_distances[lane]) << ROW_BITS
+            key = (score | batch.fine_distances[lane]) << ROW_BITS | buckets.rows[first + lane]
             position = np.int64(buckets.positions[first + lane])
-            if key > best.cuts[query] or (batch.eligible.size and not batch.eligible[position]):
-                continue
-            key |= buckets.rows[position]
-            if key < best.cuts[query]:
+            if key < best.cuts[query] and (not batch.eligible.size or batch.eligible[position]):
                 _accept(best, query, key, position)
-            elif n_words == 0:  # The bucket's later rows rank later still.
-                return
+        first += _LANES
+
+
+@step
+def _slots(buckets: Buckets, bucket: int) -> tuple[Any, Any]:
+    return np.int64(buckets.starts[bucket]), np.int64(buckets.starts[bucket + 1])
 
 
 @step
@@ -156,13 +203,26 @@ def _has_code(buckets: Buckets, bucket: int, words: np.ndarray, query: int) -> b
     return is_equal
 
 
+@step
+def _open_own_buckets(buckets: Buckets, batch: _Batch, best: BestRows) -> None:
+    """Take the queries in runs that have the same buckets to look in, and pass each run over their slots together."""
+    order, run_stop = batch.order, 0
+    while run_stop < len(order):
+        run_start, low, high = run_stop, batch.lows[order[run_stop]], batch.highs[order[run_stop]]
+        while run_stop < len(order) and batch.lows[order[run_stop]] == low and batch.highs[order[run_stop]] == high:
+            run_stop += 1
+        for bucket in range(low, high):
+            start, stop = _slots(buckets, bucket)
+            for first in range(start, stop, _SLOTS_AT_ONCE):
+                for at in range(run_start, run_stop):
+                    if _has_code(buckets, bucket, batch.words, order[at]):
+                        _open(buckets, first, min(first + _SLOTS_AT_ONCE, stop), np.int64(0), batch, order[at], best)
+
+
 @kernel
 def _scan(buckets: Buckets, batch: _Batch, best: BestRows, tiles_at_once: int, distances: np.ndarray) -> None:
     """Open each query's own bucket. Then pass the queries that need more over the codes, a block of tiles at a time."""
-    for query in batch.order:
-        for bucket in range(batch.lows[query], batch.highs[query]):
-            if _has_code(buckets, bucket, batch.words, query):
-                _open(buckets, bucket, np.int64(0), batch, query, best)
+    _open_own_buckets(buckets, batch, best)
     for start in range(0, len(buckets.tiles), tiles_at_once):
         stop = min(start + tiles_at_once, len(buckets.tiles))
         for query in batch.order:
@@ -176,7 +236,8 @@ def _scan(buckets: Buckets, batch: _Batch, best: BestRows, tiles_at_once: int, d
                     lanes &= lanes - 1
                     bucket = tile * TILE + lane
                     if bucket < len(buckets.mixed) and 0 < distances[lane] <= best.cuts[query] >> _DISTANCE_AT:
-                        _open(buckets, bucket, distances[lane], batch, query, best)
+                        first, last = _slots(buckets, bucket)
+                        _open(buckets, first, last, distances[lane], batch, query, best)
                 tile += 1
 
 
