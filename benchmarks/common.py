@@ -24,15 +24,18 @@ def best_time(function: Callable[[], Any], repeats: int = 5) -> float:
     return min(timed(function) for _ in range(repeats))
 
 
-def best_times(*functions: Callable[[], Any], repeats: int = 7) -> list[float]:
+def best_times(
+    *functions: Callable[[], Any], repeats: int = 7, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     """The same for functions that are to be compared. They take turns, so that drift affects them alike."""
-    return np.min([[timed(function) for function in functions] for _ in range(repeats + 1)][1:], axis=0).tolist()
+    turns = [[timed(function, clock) for function in functions] for _ in range(repeats + 1)]
+    return np.min(turns[1:], axis=0).tolist()
 
 
-def timed(function: Callable[[], Any]) -> float:
-    start = time.perf_counter()
+def timed(function: Callable[[], Any], clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
     function()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def hardware() -> str:

@@ -1,5 +1,6 @@
 """One view's hash function. Every method's training ends in one of these."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import ClassVar
@@ -10,6 +11,7 @@ from distimvh.errors import InputError
 from distimvh.kernels.encode.integer_signs import IntegerWeights, encode_by_integers, round_weights
 from distimvh.kernels.encode.program import NO_HASHES, Program, encode_rows
 from distimvh.kernels.encode.project import NO_PANELS, pack_panels
+from distimvh.kernels.encode.shortlist import IntegerAnchors, encode_by_shortlist, round_anchors
 from distimvh.kernels.jit import frozen, round_up
 from distimvh.kernels.rows import LANES
 from distimvh.limits import MAX_BITS, MAX_CELLS, MAX_DIM, whole_number
@@ -168,6 +170,18 @@ class Encoder:
     def integer_weights(self) -> IntegerWeights | None:
         return round_weights(self.program, self.weights)
 
+    @cached_property
+    def integer_anchors(self) -> IntegerAnchors | None:
+        return None if self.anchors is None else round_anchors(self.program, self.anchors)
+
+    def _for_many_rows(self, gives_codes: bool) -> Callable[..., tuple[int, dict[str, np.ndarray]]]:
+        """The fastest function that gives the results of `encode_rows`."""
+        if self.integer_anchors:
+            return partial(encode_by_shortlist, self.integer_anchors)
+        if gives_codes and self.integer_weights:
+            return partial(encode_by_integers, self.integer_weights)
+        return encode_rows
+
     def check_dim(self, source: Source) -> None:
         check_dim(source, self.dim)
 
@@ -180,8 +194,7 @@ class Encoder:
         """
         self.check_dim(source)
         is_large = len(out) >= _INTEGERS_FROM and len(source) >= _INTEGERS_FROM_SOURCE
-        integers = self.integer_weights if out.dtype == np.uint8 and is_large else None
-        encode = partial(encode_by_integers, integers) if integers else encode_rows
+        encode = self._for_many_rows(gives_codes=out.dtype == np.uint8) if is_large else encode_rows
         extras = []
         for first, block in source.blocks(start, start + len(out)):
             span = slice(first - start, first - start + len(block))

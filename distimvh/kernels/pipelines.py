@@ -7,7 +7,12 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 _WRAPPER_PREFIX = "_ZN7cpython"
-_UNROLLED_BY_HAND = "distimvh.kernels.ivf."  # LLVM would unroll these further, until the sums spill from the registers.
+# LLVM would unroll these further, until the sums spill from the registers.
+_UNROLLED_BY_HAND = (
+    "distimvh.kernels.ivf.",
+    "distimvh.kernels.encode.integer_signs",
+    "distimvh.kernels.encode.shortlist",
+)
 
 
 class _Library(JITCodeLibrary):

@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from distimvh.kernels.jit import VNNI
+
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _literal_intrinsic = intrinsic(prefer_literal=True)
 
@@ -201,17 +203,28 @@ def fma(typer: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanewise((a, b, c), lambda builder, *args: _call(builder, "fma", *args))
 
 
+def _add_pairs_by_vnni(builder: Any, sums: Any, a: Any, b: Any) -> Any:
+    signature = ir.FunctionType(sums.type, [sums.type] * 3)
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.vpdpwssd.512")
+    return builder.call(function, [sums, a, b])
+
+
+def _add_pairs_by_avx2(builder: Any, sums: Any, a: Any, b: Any) -> Any:
+    words = ir.VectorType(ir.IntType(16), 16)
+    signature = ir.FunctionType(sums.type, [words] * 2)
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx2.pmadd.wd")
+    return builder.add(sums, builder.call(function, [builder.bitcast(a, words), builder.bitcast(b, words)]))
+
+
 @intrinsic
 def add_pair_products(typer: Any, sums: Any, a: Any, b: Any) -> Any:
-    """To each int32 lane add the dot product of a's and b's two int16 halves. Needs AVX-512 VNNI."""
+    """To each int32 lane add the dot product of a's and b's two int16 halves. Needs AVX2."""
+    width, add = (16, _add_pairs_by_vnni) if VNNI else (8, _add_pairs_by_avx2)
 
     def emit(builder: Any, *args: Any) -> Any:
-        register = ir.VectorType(_I32, 16)
-        signature = ir.FunctionType(register, [register] * 3)
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.x86.avx512.vpdpwssd.512")
         parts = [
-            builder.call(function, [_shuffle(builder, arg, arg, range(lane, lane + 16)) for arg in args])
-            for lane in range(0, sums.lanes, 16)
+            add(builder, *(_shuffle(builder, arg, arg, range(lane, lane + width)) for arg in args))
+            for lane in range(0, sums.lanes, width)
         ]
         while len(parts) > 1:
             lanes = range(2 * parts[0].type.count)

@@ -161,6 +161,8 @@ for path in sys.argv[2:]:
     if model._encoder(None).n_cells:
         with tempfile.TemporaryDirectory() as folder:
             hits = distimvh.Index.build(X, folder, model).search(X, 9, probes=5)
+    many = np.tile(X, (28, 1))  # Enough rows for the integer products.
+    assert (model.encode(many) == np.tile(codes, (28, 1))).all()
     print(model.embed(X).tobytes().hex(), codes.tobytes().hex(), hits.rows.tolist(), as_vectors(X).checksum(0, len(X)))
 """
 
@@ -171,8 +173,9 @@ def test_one_code_on_every_cpu(tmp_path, cpu):
     np.save(tmp_path / "X.npy", np.random.default_rng(1).normal(size=(300, 37)))
     paths = [tmp_path / f"{kind}.npz" for kind in FEATURES]
     for kind, path in zip(FEATURES, paths, strict=True):
-        as_model(random_encoder(kind)).save(path)
-    arguments = ON_ANOTHER_CPU, tmp_path / "X.npy", *paths
+        as_model(random_encoder(kind, k=4)).save(path)
+    as_model(replace(random_encoder("none", prepared=False), bias=None)).save(tmp_path / "plain.npz")
+    arguments = ON_ANOTHER_CPU, tmp_path / "X.npy", *paths, tmp_path / "plain.npz"
     assert python(*arguments, env=on_cpu(cpu)) == python(*arguments)
 
 

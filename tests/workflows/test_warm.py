@@ -77,7 +77,8 @@ def test_warm_compiles_every_kernel_and_commands_add_no_signature(tmp_path, monk
     warmed, after = json.loads(python(code))
     is_unused_on_this_cpu = {
         "distimvh.kernels.hamming.slices.scan_slices": jit.VECTOR_POPCOUNT,
-        "distimvh.kernels.encode.integer_signs._estimate": not jit.VNNI,
+        "distimvh.kernels.encode.integer_signs._estimate": not jit.AVX2,
+        "distimvh.kernels.encode.shortlist._encode": not (jit.AVX2 or jit.ARM_DOT),
     }
     assert len(warmed) > 30
     assert [name for name, found in warmed.items() if not found and not is_unused_on_this_cpu.get(name)] == []

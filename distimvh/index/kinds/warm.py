@@ -21,6 +21,7 @@ from distimvh.kernels.cells import scan as cell_scan
 from distimvh.kernels.compiled import FOLDER
 from distimvh.kernels.encode.integer_signs import encode_by_integers
 from distimvh.kernels.encode.program import NO_HASHES
+from distimvh.kernels.encode.shortlist import encode_by_shortlist
 from distimvh.kernels.hamming import buckets, histogram, radius, self_join
 from distimvh.kernels.hamming import scan as hamming_scan
 from distimvh.kernels.hamming.tiles import query_words
@@ -76,6 +77,9 @@ def _encoders() -> None:
     if linear.integer_weights:
         encode_by_integers(linear.integer_weights, linear.program, _VECTORS, encoded, NO_HASHES)
     Encoder(np.zeros(_DIM), _WEIGHTS, features="distance", anchors=_VECTORS[:_DIM]).encode(source)
+    imh = Encoder(np.zeros(_DIM), np.eye(_N, _BITS), features="nearest", anchors=_VECTORS, n_neighbors=1)
+    if imh.integer_anchors:
+        encode_by_shortlist(imh.integer_anchors, imh.program, _VECTORS, encoded, NO_HASHES)
     rows.digests_of(rows.hash_rows(_VECTORS)[1])
 
 

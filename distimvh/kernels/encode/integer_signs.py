@@ -1,4 +1,4 @@
-"""The codes of a linear hash function from 16-bit products, which a CPU with VNNI does twice as fast as float32 ones.
+"""The codes of a linear hash function from 16-bit products, which AVX2 and VNNI do up to twice as fast as float32.
 
 A bit needs only the sign of the chain of sums that the format defines, so an estimate settles it whenever it lies
 further from zero than its worst error. Rows and columns are scaled to length L and rounded to X and W:
@@ -16,7 +16,7 @@ from distimvh.kernels import simd
 from distimvh.kernels.encode.features import scale_to_unit
 from distimvh.kernels.encode.program import Program, encode_rows, store_bits
 from distimvh.kernels.encode.project import TILE_ROWS
-from distimvh.kernels.jit import VNNI, aligned_zeros, frozen, kernel, round_up, step
+from distimvh.kernels.jit import AVX2, VNNI, aligned_zeros, frozen, kernel, round_up, step
 from distimvh.kernels.rows import LANES, Rows, as_rows, checksum_keys, prefetch_bytes, read_row, row_hash
 from distimvh.limits import max_magnitude
 
@@ -25,6 +25,7 @@ _ROUNDER = 1.5 * 2**23  # A float32 sum with this has the nearest whole number i
 _LEAST, _MOST = 2.0**-30, 2.0**30  # Between these lengths, nothing overflows and underflow is negligible.
 _MAX_DOUBT = 4e6  # About bits · d^1.5 / (3 · 10⁷) of the rows stay open; past this, little is gained.
 _BLOCK = 2 * TILE_ROWS
+_PANEL = 64 if VNNI else 16  # Six rows of sums fill 24 of 32 registers, or 12 of 16.
 
 
 class IntegerWeights(NamedTuple):
@@ -32,7 +33,7 @@ class IntegerWeights(NamedTuple):
 
     unit: bool
     mean: np.ndarray
-    pairs: np.ndarray  # W, two inputs to an int32, laid out [64 bits, pair, bit].
+    pairs: np.ndarray  # W, two inputs to an int32, laid out [panel, pair, bit].
     doubt: int  # The worst error of X·W.
     columns: np.ndarray  # The float32 weights, [bit, input].
     doubts: np.ndarray  # The worst error of each bit's dot product, per unit of a row's length.
@@ -42,7 +43,7 @@ def round_weights(program: Program, weights: np.ndarray) -> IntegerWeights | Non
     """Round `weights`, (dim, n_bits). None if this CPU or this hash function would gain nothing."""
     (dim, n_bits), width = weights.shape, program.mean.size
     plain = program.is_linear and not program.root
-    if not VNNI or not plain or program.linear.bias.any() or n_bits * dim**1.5 > _MAX_DOUBT:
+    if not AVX2 or not plain or program.linear.bias.any() or n_bits * dim**1.5 > _MAX_DOUBT:
         return None
     columns = np.pad(weights.T, ((0, 0), (0, width - dim))).astype(np.float64)
     lengths = np.linalg.norm(columns, axis=1)
@@ -53,8 +54,8 @@ def round_weights(program: Program, weights: np.ndarray) -> IntegerWeights | Non
     doubt = np.abs(rounded).sum(axis=1) / 2 + _LONGEST * np.linalg.norm(rounded - scaled, axis=1)
     whole = np.zeros((round_up(n_bits, 64), width), np.int16)
     whole[:n_bits] = rounded
-    pairs = aligned_zeros((len(whole) // 64, width // 2, 64), np.int32)
-    pairs[...] = whole.view(np.int32).reshape(-1, 64, width // 2).transpose(0, 2, 1)
+    pairs = aligned_zeros((len(whole) // _PANEL, width // 2, _PANEL), np.int32)
+    pairs[...] = whole.view(np.int32).reshape(-1, _PANEL, width // 2).transpose(0, 2, 1)
     roundings = np.arange(width, 0, -1) + width // LANES + 4  # Of each term: in the chain, and in the dot product.
     return IntegerWeights(
         program.unit,
@@ -100,24 +101,27 @@ def _round(scratch: _Scratch, row: int, width: int) -> None:
 def _multiply(weights: IntegerWeights, scratch: _Scratch, n: int, bit: int, upcoming: np.ndarray, ahead: int) -> None:
     """X·W for 64 bits of `n` rows, in the registers that `project` uses."""
     depth, x = weights.mean.size // 2, scratch.pairs
-    for row in range(0, n, TILE_ROWS):
-        a0 = a1 = a2 = a3 = a4 = a5 = simd.splat(np.int32(0), 64)
-        at = row * depth
-        for i in range(depth):
-            w = simd.load(weights.pairs, bit * depth + i * 64, 64)
-            simd.prefetch(upcoming, ahead + 2 * (at + i * TILE_ROWS))
-            a0 = simd.add_pair_products(a0, w, simd.load_as(x, at + i, np.int32))
-            a1 = simd.add_pair_products(a1, w, simd.load_as(x, at + depth + i, np.int32))
-            a2 = simd.add_pair_products(a2, w, simd.load_as(x, at + 2 * depth + i, np.int32))
-            a3 = simd.add_pair_products(a3, w, simd.load_as(x, at + 3 * depth + i, np.int32))
-            a4 = simd.add_pair_products(a4, w, simd.load_as(x, at + 4 * depth + i, np.int32))
-            a5 = simd.add_pair_products(a5, w, simd.load_as(x, at + 5 * depth + i, np.int32))
-        simd.store(scratch.sums, row * 64, a0)
-        simd.store(scratch.sums, row * 64 + 64, a1)
-        simd.store(scratch.sums, row * 64 + 128, a2)
-        simd.store(scratch.sums, row * 64 + 192, a3)
-        simd.store(scratch.sums, row * 64 + 256, a4)
-        simd.store(scratch.sums, row * 64 + 320, a5)
+    for column in range(0, 64, _PANEL):
+        share = ahead + column * n * depth // 32  # Each panel fetches its share of the upcoming rows.
+        for row in range(0, n, TILE_ROWS):
+            a0 = a1 = a2 = a3 = a4 = a5 = simd.splat(np.int32(0), _PANEL)
+            at = row * depth
+            for i in range(depth):
+                w = simd.load(weights.pairs, (bit + column) * depth + i * _PANEL, _PANEL)
+                simd.prefetch(upcoming, share + ((at + i * TILE_ROWS) * _PANEL >> 5))
+                a0 = simd.add_pair_products(a0, w, simd.load_as(x, at + i, np.int32))
+                a1 = simd.add_pair_products(a1, w, simd.load_as(x, at + depth + i, np.int32))
+                a2 = simd.add_pair_products(a2, w, simd.load_as(x, at + 2 * depth + i, np.int32))
+                a3 = simd.add_pair_products(a3, w, simd.load_as(x, at + 3 * depth + i, np.int32))
+                a4 = simd.add_pair_products(a4, w, simd.load_as(x, at + 4 * depth + i, np.int32))
+                a5 = simd.add_pair_products(a5, w, simd.load_as(x, at + 5 * depth + i, np.int32))
+            to = row * 64 + column
+            simd.store(scratch.sums, to, a0)
+            simd.store(scratch.sums, to + 64, a1)
+            simd.store(scratch.sums, to + 128, a2)
+            simd.store(scratch.sums, to + 192, a3)
+            simd.store(scratch.sums, to + 256, a4)
+            simd.store(scratch.sums, to + 320, a5)
 
 
 @step

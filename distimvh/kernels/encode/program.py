@@ -37,7 +37,7 @@ class Program(NamedTuple):
         return self.kind == NONE and not self.projection.n_outputs and not self.classes.n_outputs
 
 
-class _Ends(NamedTuple):
+class Ends(NamedTuple):
     """What every program has: its first and last stages, and their output for `block` rows."""
 
     root: bool
@@ -49,7 +49,7 @@ class _Ends(NamedTuple):
     values: np.ndarray
 
 
-class _Scratch(NamedTuple):
+class Scratch(NamedTuple):
     """Each stage's output for a block of rows, one row's nearest anchors, and every row's cell and distance from it."""
 
     prepared: np.ndarray
@@ -64,7 +64,7 @@ class _Scratch(NamedTuple):
 
 
 @step
-def _prepare(ends: _Ends, x: np.ndarray, at: int) -> None:
+def prepare(ends: Ends, x: np.ndarray, at: int) -> None:
     """Take a row's signed root and scale it to unit length, if the program says so, and subtract the mean."""
     width = ends.mean.size
     if ends.root:
@@ -76,7 +76,7 @@ def _prepare(ends: _Ends, x: np.ndarray, at: int) -> None:
 
 
 @step
-def _blend_anchors(program: Program, scratch: _Scratch, row: int) -> None:
+def blend_anchors(program: Program, scratch: Scratch, row: int) -> None:
     """The weighted mean of the nearest anchors' embeddings."""
     k, n_scores, width = program.n_neighbors, program.anchors.bias.size, program.linear.bias.size
     features.smallest(scratch.scores, row * n_scores, n_scores, k, scratch.weights, scratch.nearest)
@@ -90,7 +90,7 @@ def _blend_anchors(program: Program, scratch: _Scratch, row: int) -> None:
 
 
 @step
-def _take_residual(program: Program, scratch: _Scratch, start: int, row: int) -> None:
+def _take_residual(program: Program, scratch: Scratch, start: int, row: int) -> None:
     """Subtract the nearest anchor from a prepared row, and note which it was and how far."""
     x, width, n_scores = scratch.prepared, program.mean.size, program.anchors.bias.size
     features.smallest(scratch.scores, row * n_scores, n_scores, 1, scratch.weights, scratch.nearest)
@@ -101,7 +101,7 @@ def _take_residual(program: Program, scratch: _Scratch, start: int, row: int) ->
 
 
 @step
-def _embed(program: Program, scratch: _Scratch, start: int, n: int, upcoming: np.ndarray, ahead: int) -> None:
+def _embed(program: Program, scratch: Scratch, start: int, n: int, upcoming: np.ndarray, ahead: int) -> None:
     """Take `n` prepared rows to `scratch.values`."""
     x, stride = scratch.prepared, program.mean.size
     if program.projection.n_outputs:
@@ -112,7 +112,7 @@ def _embed(program: Program, scratch: _Scratch, start: int, n: int, upcoming: np
         width = program.anchors.bias.size
         for row in range(n):
             if program.kind == NEAREST:
-                _blend_anchors(program, scratch, row)
+                blend_anchors(program, scratch, row)
             elif program.kind == CELLS:
                 _take_residual(program, scratch, start, row)
             elif program.kind == COSINE:
@@ -146,10 +146,23 @@ def store_bits(bits: int, byte: int, n_bits: int, codes: np.ndarray, row: int) -
             codes[row, rest] = bits >> (8 * (rest - byte))
 
 
+@step
+def store_row(ends: Ends, row: int, codes: np.ndarray, values: np.ndarray, to: int) -> None:
+    """Put the signs of a row of `ends.values` in `codes[to]` or, if there are no codes, the row in `values[to]`."""
+    width, n_bits = ends.linear.bias.size, ends.linear.n_outputs
+    if codes.size:
+        for bit in range(0, n_bits, 64):
+            ones = simd.lanes_above(simd.load(ends.values, row * width + bit, 64), 0.0)
+            store_bits(ones, bit // 8, n_bits, codes, to)
+    else:
+        for bit in range(n_bits):
+            values[to, bit] = ends.values[row * width + bit]
+
+
 @kernel
 def _encode(
-    ends: _Ends,
-    middle: tuple[Program, _Scratch] | None,
+    ends: Ends,
+    middle: tuple[Program, Scratch] | None,
     rows: Rows,
     codes: np.ndarray,
     values: np.ndarray,
@@ -160,7 +173,7 @@ def _encode(
 
     A linear program has no `middle`, so numba compiles none of the features for it.
     """
-    stride, width, n_bits = ends.mean.size, ends.linear.bias.size, ends.linear.n_outputs
+    stride = ends.mean.size
     upcoming = rows.floats if rows.floats.size else ends.mean
     for start in range(0, rows.n, ends.block):
         n = min(ends.block, rows.n - start)
@@ -170,37 +183,36 @@ def _encode(
             if hashes.size:
                 hashes[start + row] = row_hash(ends.prepared, row * stride, keys)
             prefetch_bytes(rows, start + row)
-            _prepare(ends, ends.prepared, row * stride)
+            prepare(ends, ends.prepared, row * stride)
         ahead = (start + n) * rows.stride if rows.floats.size else 0
         if middle is None:
             project(ends.prepared, stride, n, ends.linear, ends.values, upcoming, ahead)
         else:
             _embed(middle[0], middle[1], start, n, upcoming, ahead)
         for row in range(n):
-            if codes.size:
-                for bit in range(0, n_bits, 64):
-                    ones = simd.lanes_above(simd.load(ends.values, row * width + bit, 64), 0.0)
-                    store_bits(ones, bit // 8, n_bits, codes, start + row)
-            else:
-                for bit in range(n_bits):
-                    values[start + row, bit] = ends.values[row * width + bit]
+            store_row(ends, row, codes, values, start + row)
     return -1
 
 
-def _scratch(program: Program, n: int) -> tuple[_Ends, _Scratch]:
-    """The buffers for encoding `n` rows."""
+def _block_rows(program: Program, n: int) -> int:
+    """How many of `n` rows to encode at a time."""
     # Small weights stay in L1 beside a small block. Large ones are fetched once per block, so that is large.
     stages = program.projection, program.anchors, program.classes, program.linear
     n_weights = sum(panels.weights.nbytes for panels in stages)
-    block = min(round_up(n, TILE_ROWS), TILE_ROWS * (2 if n_weights <= _L1_BYTES else 8))
+    return min(round_up(max(n, 1), TILE_ROWS), TILE_ROWS * (2 if n_weights <= _L1_BYTES else 8))
+
+
+def make_scratch(program: Program, n: int, block: int) -> tuple[Ends, Scratch]:
+    """The buffers for encoding `n` rows, `block` at a time."""
+    stages = program.projection, program.anchors, program.classes, program.linear
     widths = [program.mean.size] + [panels.bias.size for panels in stages]
     prepared, projected, scores, shares, values = (aligned_zeros((block * width,), np.float32) for width in widths)
     n_in_cells = n if program.kind == CELLS else 0
     cells, norms = np.empty(n_in_cells, np.uint16), np.empty(n_in_cells, np.float32)
     room = program.anchors.bias.size + COLUMN_PADDING
     weights, nearest = np.zeros(room, np.float32), np.zeros(room, np.int64)
-    ends = _Ends(program.root, program.unit, program.mean, program.linear, block, prepared, values)
-    return ends, _Scratch(prepared, projected, scores, shares, values, weights, nearest, cells, norms)
+    ends = Ends(program.root, program.unit, program.mean, program.linear, block, prepared, values)
+    return ends, Scratch(prepared, projected, scores, shares, values, weights, nearest, cells, norms)
 
 
 def encode_rows(
@@ -213,7 +225,7 @@ def encode_rows(
     rows = as_rows(matrix, max_magnitude(program.unit))
     codes = out if out.dtype == np.uint8 else np.empty((0, 0), np.uint8)
     values = out if out.dtype == np.float32 else np.empty((0, 0), np.float32)
-    ends, scratch = _scratch(program, max(rows.n, 1))
+    ends, scratch = make_scratch(program, max(rows.n, 1), _block_rows(program, rows.n))
     middle = None if program.is_linear else (program, scratch)
     bad = _encode(ends, middle, rows, codes, values, checksum_keys(rows.dim), hashes)
     extras = {"cells": scratch.cells, "norms": scratch.norms} if program.kind == CELLS else {}
