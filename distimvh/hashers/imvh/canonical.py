@@ -1,7 +1,9 @@
 """A space that the views share, from the pairs alone: kernel canonical correlation analysis.
 
 The features, the ridge and the power of the correlation that scales each direction are those under which held-out
-rows best find their partners.
+rows best find both their partners and their partners' neighbours. A setting's loss is the log of the partner's rank,
+less the log of the neighbours' average precision, so a like share of gain counts alike at either end. Codes of more
+than 64 bits are taken for the partner's sake, so there the neighbours count for less, in proportion.
 """
 
 import warnings
@@ -15,6 +17,7 @@ from scipy import linalg
 from distimvh.errors import DistimvhWarning
 from distimvh.hashers.imvh.features import N_ANCHORS, N_TRIAL_ANCHORS, Features, anchors_among, leading_axes, linear
 from distimvh.hashers.imvh.regression import Spectrum, first_unless_beaten
+from distimvh.hashers.imvh.retrieval import neighbour_precisions, neighbourhoods, partner_ranks
 from distimvh.hashers.linalg import polar, row_blocks, signs
 
 LEAST_PAIRS = 8
@@ -25,6 +28,7 @@ _WIDEST_POINTS, _REDUCED_DIM = 384, 192  # Wider rows are projected first, which
 _MANY_VIEWS_AXES = 512  # Of each, since more than two views take a square matrix of all their axes.
 _TRIAL_ROWS, _HELD_ROWS, _FOLDS = 6000, 1000, 4
 _MARGIN = 2.0
+_NEIGHBOUR_BITS = 64  # The longest code for which the neighbours count in full.
 _LINEAR_HANDICAP = 1.25  # On ranks. The trials' kernels have only a third of their anchors.
 _SURE = 4.0  # Standard errors. The best of this many settings is a little better than chance even on noise.
 
@@ -92,9 +96,10 @@ def find_shared_space(views: dict[str, View], kinds: list[str], n_bits: int, rng
     if set(kinds) == {"linear"}:
         candidates = candidates[:1]
     settings = list(product(range(len(candidates)), _RIDGES, _POWERS))
-    ranks, shares = _held_out_ranks([list(candidate) for candidate in candidates], n_bits, rng)
+    ranks, shares, precisions = _held_out_scores([list(candidate) for candidate in candidates], n_bits, rng)
     handicaps = [_LINEAR_HANDICAP if number == len(_GAMMAS) else 1 for number, _, _ in settings]
-    best = first_unless_beaten(np.log(ranks * np.array(handicaps)[:, None]), _MARGIN)
+    weight = min(1, _NEIGHBOUR_BITS / n_bits)
+    best = first_unless_beaten(np.log(ranks * np.array(handicaps)[:, None]) - weight * np.log(precisions), _MARGIN)
     _warn_if_unrelated(shares[best], list(views))
     number, ridge, power = settings[best]
     chosen = [(_anchored(features, points, N_ANCHORS, rng), points) for features, points in candidates[number]]
@@ -123,16 +128,21 @@ def _anchored(features: Features, points: np.ndarray, m: int, rng: np.random.Gen
     return replace(features, anchors=anchors_among(points, m, rng)) if features.gamma else features
 
 
-def _held_out_ranks(
+def _held_out_scores(
     candidates: list[list[View]], n_bits: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rank of each held-out row's partner, and the share of rows before it. Both are (settings, rows)."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return three arrays of (settings, held-out rows).
+
+    They hold the rank of a row's partner, the share of rows before the partner, and the average precision of the
+    partner's neighbours.
+    """
     order = rng.permutation(len(candidates[0][0][1]))[:_TRIAL_ROWS]
     folds = [fold[:_HELD_ROWS] for fold in np.array_split(order, _FOLDS)]
     rotation = polar(rng.standard_normal((min(n_bits, 2 * N_ANCHORS), n_bits)))
-    ranks, shares = [], []
+    ranks, shares, precisions = [], [], []
     for held in folds[: -(-_HELD_ROWS // len(folds[0]))]:
-        used, found = np.setdiff1d(order, held), []
+        used, fold_ranks, fold_precisions = np.setdiff1d(order, held), [], []
+        neighbours = [neighbourhoods(points[held]) for _, points in candidates[0]]
         for views in candidates:
             canonical = _Canonical(
                 [(_anchored(features, points[used], N_TRIAL_ANCHORS, rng), points[used]) for features, points in views]
@@ -145,21 +155,13 @@ def _held_out_ranks(
                 places = [F @ W for F, W in zip(rotated, directions, strict=True)]
                 for power in _POWERS:
                     to_bits = correlations[:, None] ** power * rotation[: len(correlations)]
-                    found.append(_partner_ranks([signs(V @ to_bits) for V in places]))
-        ranks.append(np.array(found))
+                    codes = [signs(V @ to_bits) for V in places]
+                    fold_ranks.append(partner_ranks(codes))
+                    fold_precisions.append(neighbour_precisions(codes, neighbours))
+        ranks.append(np.array(fold_ranks))
+        precisions.append(np.array(fold_precisions))
         shares.append((ranks[-1] - 1) / (len(held) - 1))
-    return np.hstack(ranks), np.hstack(shares)
-
-
-def _partner_ranks(codes: list[np.ndarray]) -> np.ndarray:
-    """For each row, the mean rank of its partners among the other views' codes, from 1. Ties share their ranks."""
-    ranks = []
-    for first, second in combinations(codes, 2):
-        scores = first @ second.T
-        own = np.diagonal(scores)
-        for axis, partner in ((1, own[:, None]), (0, own)):
-            ranks.append((np.sum(scores > partner, axis) + np.sum(scores >= partner, axis) + 1) / 2)
-    return np.mean(ranks, axis=0)
+    return np.hstack(ranks), np.hstack(shares), np.hstack(precisions)
 
 
 def _warn_if_unrelated(shares: np.ndarray, names: list[str]) -> None:
