@@ -5,18 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from pyarrow import parquet
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import against, best_times, folder_from, show
-from benchmarks.quality import pair
+from benchmarks.quality import load_labelled, pair
 from distimvh import IMVH, make_hasher
 from distimvh.encoding.encoder import Encoder
 from distimvh.encoding.model import Model
 from distimvh.hashers.imvh.classifier import fit_classifier
 from distimvh.metrics.protocols import PROTOCOLS
 from distimvh.metrics.relevance import label_counts, mean_average_precision
-from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.tables.labels import Labels
 from tests.public_data import DataSet, load_set
 
@@ -30,14 +28,6 @@ CASES = [  # Data, protocol, whether labels are given, and the floor.
     ("corel5k", "held-out", True, (0.261, 0.203)),
     ("wiki", "imvh-paper", True, (0.30, 0.45)),
 ]
-
-
-def _load(name: str) -> DataSet:
-    if name != "glosses":
-        return load_set(name)
-    folder = folder_from("DISTIMVH_EMBEDDINGS")
-    categories = parquet.read_table(folder / "glosses.parquet")["category"].to_pylist()
-    return {"X": np.load(folder / "glosses.npy")}, as_labels(categories, len(categories), name)
 
 
 def _by_hamming(asked: np.ndarray, stored: np.ndarray, asked_labels: Labels, stored_labels: Labels) -> float:
@@ -73,7 +63,7 @@ def scores(data: DataSet, protocol: str, has_labels: bool, **params: Any) -> np.
 def quality() -> None:
     rows = []
     for name, protocol, has_labels, floor in CASES:
-        data = _load(name)
+        data = load_labelled(name)
         codes, reranked = scores(data, protocol, has_labels)
         gain = codes - scores(data, protocol, has_labels, n_inner=0)[0] if has_labels else None
         case = {"data": name, "protocol": protocol, "labels": has_labels}

@@ -1,13 +1,15 @@
-"""Tie-aware mAP of IMH and `imvh-paper` beside the published figures, and the cost of training IMVH."""
+"""mAP beside the published figures and beside the real search's precision@10, and the cost of training IMVH."""
 
 import sys
 from typing import Any
 
 import numpy as np
+from pyarrow import parquet
 
-from benchmarks.common import against, best_times, in_process, peak_gib, show, timed
-from distimvh import IMVH
-from tests.public_data import cross_modal, load_set, single_view
+from benchmarks.common import against, best_times, folder_from, in_process, peak_gib, show, timed
+from distimvh import IMVH, compare
+from distimvh.sources.tables.label_files import as_labels
+from tests.public_data import DataSet, cross_modal, load_set, single_view
 
 TABLE_1 = {24: (0.2504, 0.1948), 48: (0.2715, 0.2084), 64: (0.2719, 0.2168)}
 POSTER = {  # CIFAR-10, by bits: k-means anchors, then random ones.
@@ -18,6 +20,15 @@ POSTER = {  # CIFAR-10, by bits: k-means anchors, then random ones.
 
 def pair(values: Any) -> str | None:
     return None if values is None else " / ".join(f"{value:.3f}" for value in values)
+
+
+def load_labelled(name: str) -> DataSet:
+    """A public data set, or the glosses with their categories."""
+    if name != "glosses":
+        return load_set(name)
+    folder = folder_from("DISTIMVH_EMBEDDINGS")
+    categories = parquet.read_table(folder / "glosses.parquet")["category"].to_pylist()
+    return {"X": np.load(folder / "glosses.npy")}, as_labels(categories, len(categories), name)
 
 
 def _cross(method: str, bits: int, name: str, protocol: str, published: Any, floor: Any) -> dict[str, Any]:
@@ -51,6 +62,34 @@ def imh() -> None:
         for method, bits, name, anchors, published, floor in cases
     ]
     show("IMH protocol", rows)
+
+
+def _ends(row: dict[str, Any]) -> dict[str, Any]:
+    return {"method": row["method"], "mAP": row["map"], "precision@10": row["search_precision_at_10"]}
+
+
+def one_view() -> None:
+    """Both ends of the ranking by class, through `compare`. Only `imvh` learns from the labels."""
+    rows = []
+    for name in ("mnist", "cifar10_gist", "glosses"):
+        views, labels = load_labelled(name)
+        common: dict[str, Any] = {"labels": labels, "seeds": 0, "protocol": "supervised"}
+        short = compare(views["X"], methods=["itq", "imh", "imvh"], n_bits=64, **common).summary()[:-1]
+        rows += [
+            {"data": name} | _ends(row) for row in short + compare(views["X"], methods="nearest", **common).summary()
+        ]
+    show("By class, supervised protocol, seed 0", rows)
+
+
+def two_views() -> None:
+    """The same across views, where `nearest` cannot search."""
+    rows = []
+    for name in ("wiki", "corel5k"):
+        views, labels = load_set(name)
+        for row in compare(views, labels=labels, methods=["cca-itq", "imvh"], n_bits=64, seeds=0).summary():
+            if len(set(row["direction"].split("→"))) == 2:
+                rows.append({"data": name, "direction": row["direction"]} | _ends(row))
+    show("By class, held-out protocol, seed 0", rows)
 
 
 def generated_pairs(n: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -91,5 +130,6 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("paper", "imh", "cost"):
-        {"paper": paper, "imh": imh, "cost": cost}[part]()
+    parts = {"paper": paper, "imh": imh, "one-view": one_view, "two-views": two_views, "cost": cost}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

@@ -62,6 +62,8 @@ def evaluate(
         "queries": scores.n_queries,
         "queries with nothing relevant": scores.n_without_relevant,
         "at k": at_k,
+        "precision of a search for 10": scores.search_precision_at_10,
+        "partner recall of a search for 10": scores.search_partner_recall_at_10,
         "mAP": scores.map,
         "mAP, re-ranked": scores.reranked_map,
     }

@@ -1,7 +1,7 @@
 """The scores of a set of queries."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from distimvh.metrics.ranking import answerable, average_precision, by_radius, f
 
 DEFAULT_KS = (1, 10, 100, 1000)
 PARTNER_KS = (1, 10, 100)
+FIRST_HITS = 10  # The k of the search that `search_precision_at_10` scores.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,9 @@ class Scores:
         For queries that each have a partner among the rows of another view: the share that find it in their first k.
     reranked_map : float or None
         Mean average precision after re-ranking, if that covered every row. Not given for true neighbours.
+    search_precision_at_10, search_partner_recall_at_10 : float or None
+        Of the very hits that `search(k=10)` returns, in its own order of ties: the share that are relevant, and the
+        share of queries whose partner is among them. Not given if fewer than 10 rows are re-ranked.
     """
 
     protocol: str
@@ -49,10 +53,22 @@ class Scores:
     recall_with_ties_at: dict[int, float] | None = None
     partner_recall_at: dict[int, float] | None = None
     reranked_map: float | None = None
+    search_precision_at_10: float | None = None
+    search_partner_recall_at_10: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the scores as a dict that JSON can hold."""
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+
+
+def with_partners(scores: Scores, partners: Scores, ks: Sequence[int], n_rows: int) -> Scores:
+    """Return `scores` with the partner recalls of `partners`, which scored `n_rows` with only the partner relevant."""
+    precision = partners.search_precision_at_10
+    return replace(
+        scores,
+        partner_recall_at={k: partners.recall_at[k] for k in ks},
+        search_partner_recall_at_10=None if precision is None else precision * min(FIRST_HITS, n_rows),
+    )
 
 
 def within_depth(ks: Sequence[int], rerank: int | None) -> list[int]:

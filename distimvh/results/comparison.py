@@ -19,7 +19,7 @@ def _mean(values: list[Any]) -> Any:
 def _across_views(runs: list[dict[str, Any]]) -> dict[str, Any]:
     """The means of the scores that only a search of one view by another has."""
     recalls = [run.get("partner_recall_at") or {} for run in runs]
-    return {"reranked_map": _mean([run.get("reranked_map") for run in runs])} | {
+    return {name: _mean([run[name] for run in runs]) for name in ("reranked_map", "search_partner_recall_at_10")} | {
         f"partner_recall_at_{k}": _mean([recall.get(k) for recall in recalls]) for k in ("1", "10", "100")
     }
 
@@ -30,6 +30,7 @@ def _over_seeds(runs: list[dict[str, Any]], has_partners: bool) -> dict[str, Any
     group = {name: runs[0][name] for name in ("method", "bits", "params")}
     group |= {"seeds": len(runs), "map": _mean(maps)}
     group["map_spread"] = float(np.std(maps, ddof=1)) if len(runs) > 1 and maps[0] else None
+    group["search_precision_at_10"] = _mean([run["search_precision_at_10"] for run in runs])
     for name in ("precision", "recall"):
         group[f"{name}_at_100"] = _mean([run[f"{name}_at"].get("100") for run in runs])
     if has_partners:

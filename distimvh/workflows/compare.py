@@ -32,13 +32,16 @@ from distimvh.version import __version__
 from distimvh.workflows import plots as plotting
 from distimvh.workflows.trials import EXACT, Experiment, Trial, run_trial
 
+_DEFAULT_METHOD = "nearest"
+_USUAL_BITS = (16, 32, 64)
+
 
 def listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, list | tuple | range | np.ndarray) else [values]
 
 
 def _suitable(experiment: Experiment) -> list[str]:
-    """Return the methods that suit the data. A method with far longer codes than the rest runs only when named."""
+    """Return the methods with short codes that suit the data."""
     hashers = {name: make_hasher(name) for name in METHODS if not kind_of_method(name).has_long_codes}
     return [
         name
@@ -48,8 +51,14 @@ def _suitable(experiment: Experiment) -> list[str]:
     ]
 
 
-def _trials(methods: list[str], n_bits: Any, seeds: Any, sweep: Mapping[str, Any]) -> list[Trial]:
-    """A swept setting applies to the methods that have it."""
+def _lengths(method: str, n_bits: Any) -> Sequence[int | None]:
+    if n_bits is None:
+        return [None] if kind_of_method(method.lower()).has_long_codes else _USUAL_BITS
+    return [whole_number("the number of bits", bits, 1, MAX_BITS) for bits in dict.fromkeys(listed(n_bits))]
+
+
+def _trials(methods: list[str], n_bits: Any, seeds: list[int], sweep: Mapping[str, Any]) -> list[Trial]:
+    """A swept setting applies to the methods that have it. Without `n_bits`, long codes take their own length."""
     known = {method: make_hasher(method).get_params() for method in methods}
     if unknown := [name for name in sweep if not any(name in params for params in known.values())]:
         raise InputError(f"none of {', '.join(methods)} has a setting {unknown[0]!r}")
@@ -59,14 +68,12 @@ def _trials(methods: list[str], n_bits: Any, seeds: Any, sweep: Mapping[str, Any
         )
     except TypeError:
         raise InputError("a sweep takes numbers, text and truth values") from None
-    lengths = [whole_number("the number of bits", bits, 1, MAX_BITS) for bits in dict.fromkeys(listed(n_bits))]
-    seeds = [whole_number("a seed", seed, 0) for seed in dict.fromkeys(listed(seeds))]
     trials = []
-    for method, bits in product(methods, lengths):
+    for method in methods:
         names = [name for name in sweep if name in known[method]]
-        for values, seed in product(product(*(sweep[name] for name in names)), seeds):
+        for bits, values, seed in product(_lengths(method, n_bits), product(*(sweep[name] for name in names)), seeds):
             trials.append(Trial(method.lower(), bits, seed, dict(zip(names, values, strict=True))))
-    return trials + [Trial(EXACT, None, seed, {}) for seed in seeds]
+    return trials
 
 
 def _identity(experiment: Experiment, runner: Runner) -> str:
@@ -125,7 +132,7 @@ def compare(
     *,
     labels: Any = None,
     methods: str | Sequence[str] | None = None,
-    n_bits: int | Sequence[int] = (16, 32, 64),
+    n_bits: int | Sequence[int] | None = None,
     seeds: int | Sequence[int] = (0, 1, 2),
     protocol: str | None = None,
     sweep: Mapping[str, Any] | None = None,
@@ -142,9 +149,12 @@ def compare(
     """Score methods on `source`, or on a dict of views, beside the exact scan of the raw vectors.
 
     Relevant rows share a label with the query. Without labels they are its own pair in the other view or, with one
-    view, its `n_neighbors` nearest. `methods` defaults to all that suit the data but "nearest", and `protocol` to
-    "imh" for one view and "held-out" for several. `sweep` maps a setting to the values to try, and `sample` caps the
-    training rows.
+    view, its `n_neighbors` nearest. `protocol` defaults to "imh" for one view and "held-out" for several. `sweep` maps
+    a setting to the values to try, and `sample` caps the training rows.
+
+    `methods` defaults to all that suit the data, and "nearest" with its own defaults, which searches within a view
+    only. `n_bits` defaults to 16, 32 and 64, or for "nearest" to its own length. Every run builds an index, and
+    "search_precision_at_10" scores the hits that it returns.
     With `metric="cosine"` every model ignores length, as in `train`.
 
     Across views, each query's partner is also sought among the rows that were not trained on. With `rerank`, the scores
@@ -170,7 +180,10 @@ def compare(
         n_neighbors=whole_number("n_neighbors", n_neighbors),
         rerank=None if rerank is None else whole_number("rerank", rerank),
     )
+    seeds = [whole_number("a seed", seed, 0) for seed in dict.fromkeys(listed(seeds))]
     trials = _trials(_suitable(experiment) if methods is None else listed(methods), n_bits, seeds, sweep or {})
+    baselines = [_DEFAULT_METHOD, EXACT] if methods is None and not experiment.is_paired else [EXACT]
+    trials += [Trial(method, None, seed, {}) for method, seed in product(baselines, seeds)]
     if plots:
         plotting.require_matplotlib()
     folder = locate(output) if output else None

@@ -15,7 +15,7 @@ from distimvh.index.search.plan import Request, plan_nearest
 from distimvh.limits import whole_number
 from distimvh.locations import PathLike, locate
 from distimvh.metrics.ranking import average_precisions_by_distance
-from distimvh.metrics.scores import DEFAULT_KS, PARTNER_KS, Scores, at_k, within_depth
+from distimvh.metrics.scores import DEFAULT_KS, FIRST_HITS, PARTNER_KS, Scores, at_k, with_partners, within_depth
 from distimvh.runners import make_runner
 from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.vectors import as_queries, as_vectors
@@ -49,6 +49,7 @@ def evaluate(
     Otherwise the relevant rows are a query's `n_neighbors` (10) nearest: the first columns of `truth`, or computed
     exactly from the index's sources. With `rerank`, precision and recall at `k` are those of the re-ranked search;
     by labels or across views, one that covers every row also gives `reranked_map`.
+    `search_precision_at_10` is always that of the real search, so it compares indexes of any kind.
     `plots` is a folder to draw the curves in.
 
     Queries of another `view` have a partner in place of neighbours: row i for query i, or the one row that `truth`
@@ -79,11 +80,10 @@ def evaluate(
     known = GroundTruth(source, view, answers.relevance, answers.relevant, ks, n_rows)
     scores = score_index(handle, known, rerank=depth, probes=probes, recall=recall, with_ties=True)
     if answers.partners:
-        recall_at = scores.recall_at
+        partners = scores
         if answers.partners is not answers.relevance:
-            recall_at = score_index(handle, replace(known, relevance=answers.partners), rerank=depth).recall_at
-        shown = within_depth(PARTNER_KS, depth) if k is None else ks
-        scores = replace(scores, partner_recall_at={size: recall_at[size] for size in shown})
+            partners = score_index(handle, replace(known, relevance=answers.partners), rerank=depth)
+        scores = with_partners(scores, partners, within_depth(PARTNER_KS, depth) if k is None else ks, n_rows)
     if plots:
         plot_scores(
             scores.to_dict(),
@@ -92,6 +92,13 @@ def evaluate(
             locate(plots),
         )
     return scores
+
+
+def _search_precision(handle: Handle, known: GroundTruth, n_relevant: np.ndarray, **settings: Any) -> float:
+    """Return the precision of a search for 10 hits. A deeper search probes further, so its first 10 may differ."""
+    plan = plan_nearest(handle, Request(known.queries, known.view), FIRST_HITS, **settings)
+    found = np.concatenate([known.relevance.holds(hits.rows, hits._first_query) for hits in pipeline.run(plan)])
+    return at_k(found.sum(axis=1, keepdims=True), n_relevant, known.n_rows, [FIRST_HITS])[0][FIRST_HITS]
 
 
 def score_index(
@@ -107,6 +114,9 @@ def score_index(
     handle.check_workers()
     with handle.snapshot.reading():
         scores, n_relevant = handle.kind.score(handle.parts, handle.runner, known)
+    if rerank is None or rerank >= FIRST_HITS:
+        precision = _search_precision(handle, known, n_relevant, rerank=rerank, probes=probes, recall=recall)
+        scores = replace(scores, search_precision_at_10=precision)
     needs_search = not scores.recall_at or rerank or probes or recall is not None
     holds_codes = handle.manifest.settings.model is None
     judge = tie_judge(handle, known) if with_ties and (needs_search or holds_codes) else None

@@ -1,4 +1,4 @@
-"""One run of a comparison: train under a protocol, encode, and score every direction. Workers run these."""
+"""One run of a comparison: train under a protocol, build an index, and score every direction. Workers run these."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from distimvh.encoding.model import ONLY_VIEW, Model
-from distimvh.errors import DistimvhError, InputError
+from distimvh.errors import DistimvhError
 from distimvh.hashers.linalg import row_blocks, squared_distances, unit_rows
 from distimvh.hashers.methods import make_hasher
 from distimvh.index.handle import Handle
-from distimvh.index.kinds import kind_of_method
 from distimvh.index.kinds.base import GroundTruth
 from distimvh.index.rows.selection import Named
 from distimvh.index.write.build import build
@@ -24,7 +23,7 @@ from distimvh.locations.temporary import private_folder
 from distimvh.metrics.protocols import PROTOCOLS, Split
 from distimvh.metrics.ranking import average_precision, counts_by_distance, found_in_top
 from distimvh.metrics.relevance import Listed, Relevance, SharedLabel
-from distimvh.metrics.scores import DEFAULT_KS, PARTNER_KS, Scores, at_k, score_counts, within_depth
+from distimvh.metrics.scores import DEFAULT_KS, FIRST_HITS, PARTNER_KS, Scores, at_k, with_partners, within_depth
 from distimvh.progress import listening
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source, check_fits
@@ -73,8 +72,10 @@ class Experiment:
     @property
     def description(self) -> str:
         clauses = [f"{self.protocol} protocol, tie-aware", f"relevant: {self.relevant}"]
+        clauses.append("search: the real hits for k=10")
         if len(self.views) > 1:
             clauses.append("partner: among the rows not trained on")
+            clauses.append("nearest: cannot search across views")
         if self.rerank:
             clauses.append(f"at k across views: after re-ranking {self.rerank:,}")
         return "; ".join(clauses)
@@ -101,32 +102,25 @@ class Experiment:
 
 
 @contextmanager
-def _temporary_index(source: Source, model: Model, view: str | None, metric: str) -> Iterator[Handle]:
+def _temporary_index(experiment: Experiment, model: Model, view: str, rows: np.ndarray) -> Iterator[Handle]:
+    """An index of these rows of a view, in which they keep their numbers."""
+    source, metric = experiment.views[view], experiment.metric
+    if metric == "ip" and metric not in make_hasher(model.method)._metrics_of_its_own:
+        metric = "l2"  # The model's own. Under `ip`, its index would refuse rows of unequal lengths.
     with private_folder() as folder, listening(None):
-        yield build(source, folder, model, ThreadRunner(1), view=view, metric=metric)[0]
+        handle = build(source, folder, model, ThreadRunner(1), view=_in_model(model, view), metric=metric)[0]
+        if len(others := np.delete(np.arange(len(source)), rows)):
+            delete(handle, Named(None, others), missing_ok=False)
+        yield handle
 
 
-def _indexed(experiment: Experiment, model: Model, split: Split, relevance: Relevance) -> dict[str, Any]:
-    """Codes that do not compare on their own are scored by searching a real index, with its defaults."""
-    if len(experiment.views) > 1:
-        raise InputError(f"{model.method} takes one view")
-    source = experiment.views[ONLY_VIEW]
-    queries = as_vectors(source.take(split.queries))
-    truth = GroundTruth(queries, None, relevance, experiment.relevant, DEFAULT_KS, len(split.database))
-    metric = "l2" if kind_of_method(model.method).ranks_by_l2 else experiment.metric
-    started = time.perf_counter()
-    with _temporary_index(source, model, None, metric) as handle:
-        speed = len(source) / (time.perf_counter() - started)
-        _keep_only(handle, split.database)
-        return {"scores": {"": score_index(handle, truth).to_dict()}, "encoded_per_second": speed}
+def _in_model(model: Model, view: str) -> str | None:
+    """Return the model's name for a view. A model of one view has none."""
+    return view if len(model.views) > 1 else None
 
 
-def _keep_only(handle: Handle, rows: np.ndarray) -> None:
-    if len(others := np.delete(np.arange(handle.manifest.next_row), rows)):
-        delete(handle, Named(None, others), missing_ok=False)
-
-
-def _hashed(experiment: Experiment, trial: Trial, split: Split, relevance: Relevance) -> dict[str, Any]:
+def _train(experiment: Experiment, trial: Trial, split: Split) -> tuple[list[dict[str, Model]], float]:
+    """Return the groups of views that can search each other, each view with its model, and the seconds taken."""
     from distimvh.hashers.base import MultiViewHasher
 
     hasher = make_hasher(trial.method, trial.bits, **{"random_state": trial.seed} | trial.params)
@@ -135,44 +129,42 @@ def _hashed(experiment: Experiment, trial: Trial, split: Split, relevance: Relev
     labels = experiment.labels and experiment.labels.take(split.training)
     started = time.perf_counter()
     if isinstance(hasher, MultiViewHasher) and len(training) > 1:
-        model = hasher.fit(training, labels).model_
-        encoders = [{name: model._encoder(name) for name in training}]
+        groups = [dict.fromkeys(training, hasher.fit(training, labels).model_)]
     else:  # Each view is hashed on its own, and searches only itself.
-        encoders = [{name: hasher.fit(X, labels).model_._encoder(None)} for name, X in training.items()]
-    trained = time.perf_counter()
-    if not all(encoder.codes_compare for group in encoders for encoder in group.values()):
-        return _indexed(experiment, hasher.model_, split, relevance) | {"train_seconds": trained - started}
-    codes = {name: encoder.encode(experiment.views[name]) for group in encoders for name, encoder in group.items()}
-    speed = sum(map(len, codes.values())) / (time.perf_counter() - trained)
+        groups = [{name: hasher.fit(X, labels).model_} for name, X in training.items()]
+    return groups, time.perf_counter() - started
+
+
+def _encoded_per_second(experiment: Experiment, models: dict[str, Model], rows: np.ndarray) -> float:
+    views = {name: as_vectors(experiment.take(name, rows)) for name in models}
+    started = time.perf_counter()
+    for name, model in models.items():
+        model._encoder(_in_model(model, name)).encode(views[name])
+    return len(views) * len(rows) / (time.perf_counter() - started)
+
+
+def _hashed(experiment: Experiment, trial: Trial, split: Split, relevance: Relevance) -> dict[str, Any]:
+    """Train, and score each direction on a real index, as `evaluate` does."""
+    groups, train_seconds = _train(experiment, trial, split)
+    models = {name: model for group in groups for name, model in group.items()}
 
     def score(asked: str, stored: str, rows: np.ndarray, relevance: Relevance) -> Scores:
-        if experiment.rerank and asked != stored:
-            return _reranked(experiment, hasher.model_, (asked, stored), replace(split, database=rows), relevance)
-        counts = relevance.counts(codes[stored][rows], rows, codes[asked][split.queries])
-        return score_counts([counts], hasher.model_.n_bits, DEFAULT_KS, experiment.description)[0]
+        model, rerank = models[stored], experiment.rerank if asked != stored else None
+        queries, ks = as_vectors(experiment.take(asked, split.queries)), within_depth(DEFAULT_KS, rerank)
+        truth = GroundTruth(queries, _in_model(model, asked), relevance, experiment.relevant, ks, len(rows))
+        with _temporary_index(experiment, model, stored, rows) as handle:
+            return replace(score_index(handle, truth, rerank=rerank), protocol=experiment.description)
 
     scores = {
-        direction: _with_partners(score, asked, stored, split, relevance).to_dict()
-        for group in encoders
+        direction: _score_direction(score, asked, stored, split, relevance).to_dict()
+        for group in groups
         for direction, asked, stored in experiment.directions(group)
     }
-    return {"scores": scores, "train_seconds": trained - started, "encoded_per_second": speed}
+    speed = _encoded_per_second(experiment, models, split.training)
+    return {"scores": scores, "train_seconds": train_seconds, "encoded_per_second": speed}
 
 
-def _reranked(
-    experiment: Experiment, model: Model, views: tuple[str, str], split: Split, relevance: Relevance
-) -> Scores:
-    """The scores of a real search of the second view by queries of the first."""
-    asked, stored = views
-    queries, ks = as_vectors(experiment.take(asked, split.queries)), within_depth(DEFAULT_KS, experiment.rerank)
-    truth = GroundTruth(queries, asked, relevance, experiment.relevant, ks, len(split.database))
-    metric = "cosine" if experiment.metric == "cosine" else "l2"  # The model's own. It does not affect these scores.
-    with _temporary_index(experiment.views[stored], model, stored, metric) as handle:
-        _keep_only(handle, split.database)
-        return replace(score_index(handle, truth, rerank=experiment.rerank), protocol=experiment.description)
-
-
-def _with_partners(score: _Scorer, asked: str, stored: str, split: Split, relevance: Relevance) -> Scores:
+def _score_direction(score: _Scorer, asked: str, stored: str, split: Split, relevance: Relevance) -> Scores:
     """One direction's scores. Across views, each query also seeks its partner among the rows not trained on."""
     scores = score(asked, stored, split.database, relevance)
     if asked == stored:
@@ -180,7 +172,7 @@ def _with_partners(score: _Scorer, asked: str, stored: str, split: Split, releva
     held_out = np.setdiff1d(np.union1d(split.database, split.queries), split.training)
     is_same_search = isinstance(relevance, Listed) and np.array_equal(held_out, split.database)
     partners = scores if is_same_search else score(asked, stored, held_out, Listed(split.queries[:, None]))
-    return replace(scores, partner_recall_at={k: v for k, v in partners.recall_at.items() if k in PARTNER_KS})
+    return with_partners(scores, partners, [k for k in PARTNER_KS if k in partners.recall_at], len(held_out))
 
 
 def _scanned_counts(
@@ -207,10 +199,11 @@ def _exact(experiment: Experiment, split: Split, relevance: Relevance) -> dict[s
         ]
         table = np.reshape(lines, (-1, 2 + len(DEFAULT_KS)))
         tops = at_k(table[:, 2:], table[:, 1], len(rows), DEFAULT_KS)
-        return Scores(experiment.description, n_queries, n_queries - len(table), table[:, 0].mean(), *tops)
+        scores = Scores(experiment.description, n_queries, n_queries - len(table), table[:, 0].mean(), *tops)
+        return replace(scores, search_precision_at_10=scores.precision_at[FIRST_HITS])
 
     scores = {
-        direction: _with_partners(score, asked, stored, split, relevance).to_dict()
+        direction: _score_direction(score, asked, stored, split, relevance).to_dict()
         for direction, asked, stored in experiment.directions(views)
         if views[asked].dim == views[stored].dim
     }

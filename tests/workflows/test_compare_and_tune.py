@@ -7,7 +7,7 @@ import pytest
 from helpers import blobs, run, summary, true_distances
 from sklearn.metrics import average_precision_score
 
-from distimvh import ITQ, Index, InputError, compare, evaluate, tune
+from distimvh import ITQ, Index, InputError, compare, evaluate, make_hasher, tune
 from distimvh.sources.vectors import as_vectors
 from distimvh.workflows.trials import Experiment, Trial, run_trial
 
@@ -106,3 +106,39 @@ def test_a_target_out_of_reach_gives_the_best(tmp_path, base, Q, compute):
     )
     assert not tuning.best.met and tuning.best.n_bits == 16 and not list((tmp_path / "scratch").iterdir())
     assert "Nothing reaches 0.99" in run("tune", base, "--recall", 0.99, "--bits", 4, "--max-rerank", 20, code=1).stdout
+
+
+@pytest.mark.parametrize("method", ["imh", "nearest"])
+def test_a_comparison_scores_the_hits_of_the_real_search(path, method):
+    X, labels = blobs(500, 12, spread=3)
+    queries, rest = map(np.sort, np.split(np.random.default_rng(0).permutation(500), [100]))
+    bits = None if method == "nearest" else 8
+    index = Index.build(X[rest], path, make_hasher(method, bits, random_state=0).fit(X[rest]))
+    hashed, exact = compare(X, labels=labels, methods=method, n_bits=bits, seeds=0).summary()
+    nearest_rows = true_distances(X[rest], X[queries], "l2").argsort(axis=1)[:, :10]
+    slack = 0.01 if method == "nearest" else 1e-9  # Its probes are calibrated on the rows of each index.
+    for row, hits in ((hashed, index.search(X[queries], 10).rows), (exact, nearest_rows)):
+        expected = np.mean(labels[rest][hits] == labels[queries, None])
+        assert row["search_precision_at_10"] == pytest.approx(expected, abs=slack)
+
+
+def test_nearest_stands_beside_the_default_methods_within_each_view():
+    comparison = compare({"image": IMAGE[:150], "text": TEXT[:150]}, labels=LABELS[:150], n_bits=4, seeds=0)
+    rows = {row["direction"]: row for row in comparison.summary() if row["method"] == "nearest"}
+    assert list(rows) == ["image→image", "text→text"] and "nearest: cannot search across views" in comparison.protocol
+    assert rows["text→text"]["bits"] is None and rows["text→text"]["search_precision_at_10"] > 0.3
+
+
+def test_inner_products_of_unequal_rows_are_compared():
+    X = IMAGE * np.linspace(1, 5, 500, dtype=np.float32)[:, None]
+    rows = compare(X, methods=["itq", "nearest"], n_bits=160, seeds=0, metric="ip").summary()
+    short, nearest, exact = (row["search_precision_at_10"] for row in rows)
+    assert short < 0.9 < nearest and exact == 1
+
+
+def test_the_partner_is_sought_among_the_hits_of_the_real_search(path):
+    hasher = make_hasher("cca-itq", 4, random_state=0).fit({"image": IMAGE, "text": TEXT})
+    index = Index.build(IMAGE, path, hasher, view="image")
+    found = (index.search(TEXT, 10, view="text").rows == np.arange(500)[:, None]).any(axis=1)
+    scores = evaluate(index, TEXT, view="text", labels=LABELS, query_labels=LABELS)
+    assert scores.search_partner_recall_at_10 == pytest.approx(found.mean())

@@ -2,10 +2,10 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import hamming, run, summary, true_distances
+from helpers import blobs, hamming, run, summary, true_distances
 from index_kinds import cases
 
-from distimvh import Index, InputError, evaluate
+from distimvh import Index, InputError, evaluate, make_hasher
 from distimvh.index.search.exact import true_neighbors
 from distimvh.metrics.ranking import average_precision, found_in_top
 from distimvh.sources.vectors import as_vectors
@@ -122,4 +122,16 @@ def test_the_command_leaves_out_scores_that_do_not_apply(base, path, Q, tmp_path
     Index.build(base, path)
     np.save(tmp_path / "q.npy", Q)
     lines = run("evaluate", path, tmp_path / "q.npy", "-k", 10).stdout.splitlines()
-    assert lines[0].startswith("protocol:") and lines[-3] == "at k:"
+    assert lines[0].startswith("protocol:") and lines[-4] == "at k:"
+
+
+@pytest.mark.parametrize("method", ["nearest", "imh", "itq", "imh-cells"])
+def test_precision_at_10_is_that_of_the_hits_that_a_search_returns(path, method):
+    X, labels = blobs(700, 12, spread=3)
+    index = Index.build(X[50:], path, make_hasher(method, 24, random_state=0).fit(X[50:]))
+    known = {"labels": labels[50:], "query_labels": labels[:50]}
+    for rerank in (None, 30):
+        expected = np.mean(labels[50:][index.search(X[:50], 10, rerank=rerank).rows] == labels[:50, None])
+        assert evaluate(index, X[:50], k=1, rerank=rerank, **known).search_precision_at_10 == pytest.approx(expected)
+        assert expected < 1
+    assert evaluate(index, X[:50], rerank=5, **known).search_precision_at_10 is None
