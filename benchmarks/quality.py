@@ -1,13 +1,17 @@
 """mAP beside the published figures and beside the real search's precision@10, and the cost of training IMVH."""
 
 import sys
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from pyarrow import parquet
 
 from benchmarks.common import against, best_times, folder_from, in_process, peak_gib, show, timed
-from distimvh import IMVH, compare
+from distimvh import IMVH, Index, compare, evaluate
+from distimvh.metrics.protocols import PROTOCOLS
 from distimvh.sources.tables.label_files import as_labels
 from tests.public_data import DataSet, cross_modal, load_set, single_view
 
@@ -64,31 +68,29 @@ def imh() -> None:
     show("IMH protocol", rows)
 
 
-def _ends(row: dict[str, Any]) -> dict[str, Any]:
-    return {"method": row["method"], "mAP": row["map"], "precision@10": row["search_precision_at_10"]}
-
-
-def one_view() -> None:
-    """Both ends of the ranking by class, through `compare`. Only `imvh` learns from the labels."""
+def nearest(names: Sequence[str] = ("mnist", "cifar10_gist", "glosses")) -> None:
+    """What `imh` is up against: the precision by class of the default index's first ten hits."""
     rows = []
-    for name in ("mnist", "cifar10_gist", "glosses"):
+    for name in names:
         views, labels = load_labelled(name)
-        common: dict[str, Any] = {"labels": labels, "seeds": 0, "protocol": "supervised"}
-        short = compare(views["X"], methods=["itq", "imh", "imvh"], n_bits=64, **common).summary()[:-1]
-        rows += [
-            {"data": name} | _ends(row) for row in short + compare(views["X"], methods="nearest", **common).summary()
-        ]
-    show("By class, supervised protocol, seed 0", rows)
+        split = PROTOCOLS["imh"](len(labels), 0)
+        known: dict[str, Any] = {"labels": labels.take(split.database), "query_labels": labels.take(split.queries)}
+        with TemporaryDirectory() as folder:
+            index = Index.build(views["X"][split.database], Path(folder, "index"))
+            scores = evaluate(index, views["X"][split.queries], k=10, **known)
+        rows.append({"data": name, "precision@10": scores.search_precision_at_10})
+    show("nearest by class, imh protocol, seed 0", rows)
 
 
 def two_views() -> None:
-    """The same across views, where `nearest` cannot search."""
+    """Both ends of the ranking by class across views, where `nearest` cannot search."""
     rows = []
     for name in ("wiki", "corel5k"):
         views, labels = load_set(name)
         for row in compare(views, labels=labels, methods=["cca-itq", "imvh"], n_bits=64, seeds=0).summary():
             if len(set(row["direction"].split("→"))) == 2:
-                rows.append({"data": name, "direction": row["direction"]} | _ends(row))
+                case = {"data": name, "direction": row["direction"], "method": row["method"]}
+                rows.append(case | {"mAP": row["map"], "precision@10": row["search_precision_at_10"]})
     show("By class, held-out protocol, seed 0", rows)
 
 
@@ -130,6 +132,6 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"paper": paper, "imh": imh, "one-view": one_view, "two-views": two_views, "cost": cost}
+    parts = {"paper": paper, "imh": imh, "nearest": nearest, "two-views": two_views, "cost": cost}
     for part in sys.argv[1:] or parts:
         parts[part]()
