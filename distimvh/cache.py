@@ -24,6 +24,7 @@ class _Entry:
     version: Any
     size: int
     last_used: int
+    is_mapped: bool
 
 
 class Cache:
@@ -51,7 +52,7 @@ class Cache:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._by_use
 
-    def get(self, key: Hashable, load: Callable[[], T], version: Any = None) -> T:
+    def get(self, key: Hashable, load: Callable[[], T], version: Any = None, *, may_be_mapped: bool = True) -> T:
         """Return the value cached under `key`, or else call `load` and cache the result.
 
         `key` and `version` together must name all that the value depends on. A new version replaces the old.
@@ -64,8 +65,18 @@ class Cache:
                 return entry.value
         value = load()
         with self._lock:
-            self._admit(key, _Entry(value, version, getattr(value, "nbytes", 0) + _ENTRY_BYTES, self._clock))
+            size = getattr(value, "nbytes", 0) + _ENTRY_BYTES
+            self._admit(key, _Entry(value, version, size, self._clock, may_be_mapped and size >= MAP_FROM))
         return value
+
+    def find(self, key: Hashable) -> Any:
+        """Return the value cached under `key`, of whatever version, or None."""
+        with self._lock:
+            self._clock += 1
+            if entry := self._by_use.get(key):
+                self._by_use.move_to_end(key)
+                entry.last_used = self._clock
+            return entry.value if entry else None
 
     def forget(self, key: Hashable) -> None:
         with self._lock:
@@ -79,7 +90,7 @@ class Cache:
         self._last_loaded[hash(key)] = self._clock
         if len(self._last_loaded) > _REMEMBERED_LOADS:
             self._last_loaded.popitem(last=False)
-        self._count(entry.size, 1)
+        self._count(entry, 1)
         while self._by_use and (self._bytes > self.max_bytes or self._maps > self.max_maps):
             self._drop(self._victim(loaded_before, entry.size))
         self._by_arrival[key] = self._by_use[key] = entry
@@ -95,11 +106,11 @@ class Cache:
 
     def _drop(self, key: Hashable) -> None:
         del self._by_arrival[key]
-        self._count(self._by_use.pop(key).size, -1)
+        self._count(self._by_use.pop(key), -1)
 
-    def _count(self, size: int, sign: int) -> None:
-        self._bytes += sign * size
-        self._maps += sign * (size >= MAP_FROM)
+    def _count(self, entry: _Entry, sign: int) -> None:
+        self._bytes += sign * entry.size
+        self._maps += sign * entry.is_mapped
 
     def clear(self) -> None:
         with self._lock:

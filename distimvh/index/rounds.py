@@ -10,23 +10,16 @@ A seat is a slot of the runner. Scans of one seat go to one worker, which has th
 With no seats, a search scans in the process that it runs in, and yields nothing.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from distimvh.runners import Runner
+from distimvh.runners.base import Scan
 
 T = TypeVar("T")
-
-
-class Scan(NamedTuple):
-    """One task of a round: `function(*arguments)`."""
-
-    seat: int
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
 
 
 Rounds = Generator[list[Scan], list[Any], T]
@@ -41,12 +34,7 @@ def run_rounds(rounds: Rounds[T], runner: Runner | None = None) -> T:
         except StopIteration as finished:
             return finished.value
         assert runner is not None
-        tasks = [(scan.function, *scan.arguments) for scan in scans]
-        results = runner.run(_call, tasks, sticky=[scan.seat for scan in scans])
-
-
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)
+        results = runner.scan(scans)
 
 
 def no_rounds(result: T) -> Rounds[T]:

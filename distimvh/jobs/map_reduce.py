@@ -46,7 +46,8 @@ class Job:
 
     Each piece's work yields results that have `to_table()`, and `reduce` makes one result of all those results.
     `record` names all that the results depend on beside the index's version. `source` is any source that the tasks
-    read.
+    read. `write_parts` takes the job, its folder, the numbers of the missing parts and the progress; by default each
+    piece is one task.
     """
 
     handle: Handle
@@ -55,6 +56,7 @@ class Job:
     pieces: Sequence[Piece]
     reduce: Callable[[list[Any]], Any]
     source: Source | None = None
+    write_parts: Callable[["Job", PartsFolder, Sequence[int], Advance], None] | None = None
 
 
 def run_job(job: Job, output: PathLike | None, overwrite: bool) -> Any:
@@ -92,10 +94,15 @@ def describe_filter(where: Any) -> Any:
 def _write_folder(job: Job, folder: PartsFolder) -> None:
     job.runner.check_reach([folder.marker], job.source)
     missing = folder.missing(len(job.pieces))
-    pieces = [job.pieces[number].wrapped(_write_part, folder.part(number)) for number in missing]
-    with phase("search", sum(piece.size for piece in pieces), "queries") as advance, _unchanged(job.source):
-        map_pieces(job.handle, job.runner, pieces, advance)
+    missing = folder.missing(len(job.pieces))
+    with phase("search", sum(job.pieces[n].size for n in missing), "queries") as advance, _unchanged(job.source):
+        (job.write_parts or _write_parts)(job, folder, missing, advance)
     folder.finish()
+
+
+def _write_parts(job: Job, folder: PartsFolder, missing: Sequence[int], advance: Advance) -> None:
+    pieces = [job.pieces[number].wrapped(_write_part, folder.part(number)) for number in missing]
+    map_pieces(job.handle, job.runner, pieces, advance)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from distimvh.index.search import pipeline
 from distimvh.index.search.batches import RowBatches, SourceBatches
 from distimvh.index.search.plan import Plan
 from distimvh.jobs.map_reduce import Job, Piece, run_job
+from distimvh.jobs.split_index import write_by_seats
 from distimvh.locations import PathLike
 from distimvh.progress import warn
 from distimvh.ranges import in_steps
@@ -23,7 +24,7 @@ from distimvh.results.hits import join
 from distimvh.results.writers import write_results
 from distimvh.runners import IN_THIS_THREAD, Runner
 
-_PIECE_QUERIES = 1 << 16
+_PIECE_QUERIES, _FEWEST_PIECE_QUERIES = 1 << 14, 1 << 10  # Between these, a piece is one batch.
 
 
 def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], output: PathLike, overwrite: bool) -> int:
@@ -37,12 +38,17 @@ def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], outp
     record = {"command": "search", **settings, "queries": queries}
     record["query ids"] = plan.query_ids and plan.query_ids.digest()
     record["estimates"] = getattr(plan.form, "are_estimates", None)
-    pieces = []
-    for start, stop in in_steps(0, len(plan.batches), _PIECE_QUERIES) or [(0, 0)]:
+    record["queries in a part"] = size = min(_PIECE_QUERIES, max(plan.batches.size, _FEWEST_PIECE_QUERIES))
+    spans, runner, pieces = in_steps(0, len(plan.batches), size) or [(0, 0)], runner_of(plan), []
+    n_seats = plan.searcher.seats_of_job(runner, len(plan.batches), len(spans))
+    if n_seats and isinstance(plan.batches, SourceBatches):
+        plan = replace(plan, batches=replace(plan.batches, n_joined=2))
+    for start, stop in spans:
         query_ids = plan.query_ids and plan.query_ids.between(start, stop)
         own = replace(plan, batches=plan.batches.between(start, stop), query_ids=query_ids)
         pieces.append(_piece(own, None, stop - start))
-    run_job(Job(handle, runner_of(plan), record, pieces, join, source), output, overwrite)
+    write_parts = partial(write_by_seats, plan.searcher, n_seats) if n_seats else None
+    run_job(Job(handle, runner, record, pieces, join, source, write_parts), output, overwrite)
     return len(plan.batches)
 
 
@@ -69,7 +75,8 @@ def _piece(plan: Plan[Any], rows: RowGroup | None, size: int) -> Piece:
     return Piece(partial(_search, there, rows), size, partial(_search, here, rows))
 
 
-def _search(plan: Plan[Any], rows: RowGroup | None) -> Iterator[Any]:
+def _search(plan: Plan[Any], rows: RowGroup | None, **changes: Any) -> Iterator[Any]:
+    plan = replace(plan, **changes)
     if rows is not None:
         assert isinstance(plan.batches, RowBatches)
         plan = replace(plan, batches=replace(plan.batches, rows=rows()))

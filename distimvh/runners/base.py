@@ -2,12 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from distimvh.cache import CACHE
 from distimvh.locations import Location
 from distimvh.sources.base import Source
 
 T = TypeVar("T")
+
+
+class Scan(NamedTuple):
+    """One task of a search's round: `function(*arguments)`, on the slot numbered `seat`."""
+
+    seat: int
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
 
 
 class Runner(ABC):
@@ -39,6 +48,16 @@ class Runner(ABC):
         `sticky` may also list a slot for each task.
         """
 
+    def scan(self, scans: Sequence[Scan]) -> list[Any]:
+        """Run one round of a search, and return the results in order."""
+        tasks = [(scan.function, *scan.arguments) for scan in scans]
+        return self.run(_call, tasks, sticky=[scan.seat for scan in scans])
+
+    @property
+    def cache_bytes(self) -> int:
+        """How much of an index each slot can count on holding. Threads share all of their cache."""
+        return CACHE.max_bytes
+
     @property
     def n_caches(self) -> int:
         """How many caches can each hold a share of an index: one per slot on a cluster, and one on threads."""
@@ -54,6 +73,10 @@ class Runner(ABC):
     def portion(self, source: Source, start: int, stop: int) -> Any:
         """Return the task argument that stands for `source` in a task that reads only rows `start` to `stop`."""
         return source
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 def is_delayed(value: Any) -> bool:

@@ -34,6 +34,11 @@ class DaskRunner(Runner):
     def n_caches(self) -> int:
         return self.slots
 
+    @property
+    def cache_bytes(self) -> int:
+        self._cluster.seats()
+        return self._cluster.memory_per_seat // 4 or super().cache_bytes
+
     def in_process(self) -> Runner:
         return ThreadRunner()
 

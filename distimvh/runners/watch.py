@@ -36,6 +36,7 @@ class WatchedCluster:
         self.deadline: float = checked_deadline(deadline)
         self.max_silence: float = min(max(self.deadline / 4, _SILENT_SECONDS[0]), _SILENT_SECONDS[1])
         self.silent: set[str] = set()  # Workers that do not answer, though the scheduler may still choose them.
+        self.memory_per_seat = 0  # The least that a worker has for each of its threads; 0 if none has a limit.
         self._seats: list[str] = []
         self._reports: dict[str, concurrent.futures.Future[dict[str, Any]]] = {}  # Of each worker's versions.
         self._demand: concurrent.futures.Future[None] | None = None
@@ -90,6 +91,8 @@ class WatchedCluster:
         leaving = {address for address in heard if workers[address]["status"] in _LEAVING}
         answering = self._with_our_python(heard - leaving)
         self._seats = [address for address in sorted(answering) for _ in range(workers[address]["nthreads"])]
+        shares = [(workers[address]["memory_limit"] or 0) // workers[address]["nthreads"] for address in answering]
+        self.memory_per_seat = min(filter(None, shares), default=0)
         self.silent, self._looked = set(workers) - answering - leaving, time.monotonic()
 
     def _ask(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:

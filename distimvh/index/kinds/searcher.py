@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -65,6 +65,18 @@ class Searcher(ABC):
     @abstractmethod
     def search(self, queries: Queries, seats: int) -> Rounds[Candidates]:
         """Find each query's candidates in the whole index, by (score, row). With no `seats`, scan in this process."""
+
+    def outgrows(self, runner: Runner) -> bool:
+        """Whether each batch costs a read of much of the index, since the runner's caches cannot hold it."""
+        return False
+
+    def seats_of_job(self, runner: Runner, n_queries: int, n_pieces: int) -> int:
+        """The number of parts into which a job should split the index; 0 if it should split only the queries."""
+        return 0
+
+    def large_parts(self) -> list[Any]:
+        """The objects that all of this searcher's scans refer to, and that are worth sending only once."""
+        return []
 
     def retry(self, found: Candidates) -> Retry | None:
         """Return the queries to search again, given the refined candidates; None if every query is done."""

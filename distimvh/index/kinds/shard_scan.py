@@ -9,11 +9,12 @@ import numpy as np
 
 from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.kinds.searcher import Retry, Route, Searcher, TopSearcher
-from distimvh.index.rounds import Rounds, Scan, share_out
+from distimvh.index.rounds import Rounds, share_out
 from distimvh.kernels.groups import Pool, Quota, add_hits, make_pool
 from distimvh.kernels.hamming.topk import NO_HIT
 from distimvh.ranges import in_steps
 from distimvh.runners import Runner
+from distimvh.runners.base import Scan
 
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping

@@ -32,6 +32,7 @@ class SourceBatches:
     size: int
     n_bytes: int
     first: int = 0  # The number of the source's first query, within the whole search.
+    n_joined: int = 1  # If more, so many batches of vectors go as one, whatever blocks and files they come from.
 
     can_travel = True  # A task gets only its own queries.
 
@@ -46,6 +47,18 @@ class SourceBatches:
         return replace(self, source=some, first=start)
 
     def __iter__(self) -> Iterator[Queries]:
+        return self._batches() if self.n_joined == 1 else self._joined()
+
+    def _joined(self) -> Iterator[Queries]:
+        held: list[Queries] = []
+        for batch in self._batches():
+            if held and batch.first + len(batch) - held[0].first > self.n_joined * self.size:
+                yield _as_one(held)
+                held = []
+            held.append(batch)
+        yield _as_one(held)
+
+    def _batches(self) -> Iterator[Queries]:
         name, first_of_file = self.source.name, self.first
         if not len(self.source):
             yield Queries(name, 0, 0, codes=np.empty((0, self.n_bytes), np.uint8))
@@ -75,6 +88,13 @@ class SourceBatches:
             check()
             for start in range(0, len(block), self.size):
                 yield first + start, block[start : start + self.size]
+
+
+def _as_one(batches: list[Queries]) -> Queries:
+    if len(batches) == 1:
+        return batches[0]
+    vectors = np.concatenate([batch.vectors for batch in batches if batch.vectors is not None])
+    return Queries(batches[0].name, batches[0].first, len(vectors), vectors)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Checking what a user asks for, and choosing the pipeline's stages for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
@@ -32,6 +32,8 @@ from distimvh.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
+
+_FEW_QUERIES, _JOINED_BATCHES = 1024, 4  # Where each batch reads the index again, batches are this much larger.
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,8 @@ def plan_nearest(
         elif _needs_source(handle, parameters, searcher):
             vectors = stored_vectors(handle, request)
         batches = make_batches(handle, request, depth, vectors)
+        if isinstance(batches, SourceBatches) and len(batches) > _FEW_QUERIES and searcher.outgrows(handle.runner):
+            batches = replace(batches, n_joined=_JOINED_BATCHES)
         if isinstance(batches, RowBatches) and len(batches) > batches.size:
             k = min(k, count_eligible(parts, handle.runner, but_one_of=batches.rows))  # One width for all batches.
     stages = batches, searcher, refiners, items, HitsForm(k)

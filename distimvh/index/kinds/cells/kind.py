@@ -17,7 +17,7 @@ from distimvh.index.kinds.cells.blocks import CellBlock, cell_blocks
 from distimvh.index.kinds.partitioned import PartitionedKind, growing_probes
 from distimvh.index.kinds.searcher import TopSearcher
 from distimvh.index.kinds.shard_scan import ShardTopSearcher
-from distimvh.index.rounds import Rounds, Scan, share_out
+from distimvh.index.rounds import Rounds, share_out
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.kernels.cells.scan import CellTopGroups, CellTopK, Rotated, Visits, residual_hamming
 from distimvh.kernels.groups import Pool
@@ -26,6 +26,7 @@ from distimvh.kernels.rerank import group_by_piece
 from distimvh.kernels.rows import hash_rows
 from distimvh.limits import max_magnitude
 from distimvh.runners import Runner
+from distimvh.runners.base import Scan
 from distimvh.sources.memory import ArraySource
 from distimvh.storage.snapshot import Snapshot
 

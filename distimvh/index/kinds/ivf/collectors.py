@@ -12,14 +12,15 @@ from distimvh.index.kinds.ivf.entries import Entries, ScanRequest
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.lists import ListCache
 from distimvh.index.kinds.ivf.precision import RIVALS
-from distimvh.index.kinds.ivf.probes import Probes, counts_by_list
-from distimvh.index.rounds import Rounds, Scan
+from distimvh.index.kinds.ivf.probes import Probes, between, counts_by_list
+from distimvh.index.rounds import Rounds
 from distimvh.kernels.groups import Quota, add_hits, cuts_of, make_pool, sorted_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
 from distimvh.kernels.ivf.best import UNBOUNDED, Best, BestGroups, Tally, estimates_of, make_best, offer_all
 from distimvh.kernels.ivf.products import PANEL
 from distimvh.kernels.ivf.steps import drop_beyond_margins, fill_progress, mark_lists
 from distimvh.kernels.jit import frozen
+from distimvh.runners.base import Scan
 
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
@@ -59,13 +60,13 @@ class Collector(ABC):
     def scan_here(self, probes: Probes, start: int, stop: int) -> None:
         """Scan in this process, which owns and caches the lists from `start` to `stop`."""
         ivf, excluded = self.ivf, self.ivf.exclusion.bitmap()
-        for low, high in ivf.store.cache_ranges(self.quantiser, start, stop):
-            for pairs in probes.spelled_out(low, high, ivf.exclusion.lists):
-                cache, wanted = ivf.store.cache(self.quantiser, low, high), np.zeros(high - low, bool)
-                request = ScanRequest(self.queries, frozen(pairs, np.int64), excluded, None, self.depth)
-                mark_lists(request.probes, low, wanted)
-                cache.load(wanted)
-                self.scan_cache(cache, wanted, request)
+        for pairs in probes.spelled_out(start, stop, ivf.exclusion.lists):
+            pairs, wanted = frozen(pairs, np.int64), np.zeros(stop, bool)
+            mark_lists(pairs, 0, wanted)
+            for cache in ivf.store.caches(self.quantiser, wanted, start, stop):
+                own = pairs if cache.stop - cache.start == stop - start else between(pairs, cache.start, cache.stop)
+                request = ScanRequest(self.queries, own, excluded, None, self.depth)
+                self.scan_cache(cache, wanted[cache.start : cache.stop], request)
 
     @property
     @abstractmethod

@@ -8,19 +8,15 @@ from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.lists import ListCache
 from distimvh.index.rows.columns import fetch_column
 from distimvh.kernels.ivf.products import TILE
-from distimvh.ranges import concatenated
 
 
 def _eligible_slots(ivf: InvertedFile, wanted: np.ndarray) -> Iterator[tuple[ListCache, np.ndarray]]:
     """Each cached range of lists that has some of the `wanted`, with the slots of their eligible rows."""
     store, quantiser, excluded = ivf.store, ivf.quantiser, ivf.exclusion.bitmap()
-    for start, stop in store.cache_ranges(quantiser, 0, store.n_lists):
-        if (own := wanted[start:stop]).any():
-            cache = store.cache(quantiser, start, stop)
-            cache.load(own)
-            slots = concatenated(TILE * cache.tiles.starts[:-1][own], cache.tiles.sizes[own])
-            rows = cache.tiles.rows[slots]
-            yield cache, slots[excluded[rows >> 3] << (rows & 7) & 0x80 == 0] if len(excluded) else slots
+    for cache in store.caches(quantiser, wanted, 0, store.n_lists):
+        slots = cache.entries.slots(wanted[cache.start : cache.stop])
+        rows = cache.tiles.rows[slots]
+        yield cache, slots[excluded[rows >> 3] << (rows & 7) & 0x80 == 0] if len(excluded) else slots
 
 
 def rows_of_lists(ivf: InvertedFile, wanted: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:

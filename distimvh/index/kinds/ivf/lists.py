@@ -1,9 +1,13 @@
-"""The inverted lists of one version, and the caches in which a process lays out a range of them for the scan."""
+"""The inverted lists of one version, and the caches in which a process lays out a range of them for the scan.
+
+Lists are laid out at a byte for each value, and stay so if the process has room for all that it owns. Otherwise they
+are *streamed*: the process keeps only stored bytes, and lays out the lists of each scan anew, a few at a time.
+"""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -14,7 +18,7 @@ from distimvh.digests import digest_json
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.kinds.ivf.copies import Copies
 from distimvh.index.kinds.ivf.entries import bytes_per_entry, empty_entries
-from distimvh.index.kinds.ivf.storage.list_files import ListFile, load_table, read_layer, read_lists
+from distimvh.index.kinds.ivf.storage.list_files import ListFile, load_lists, load_table, read_layer, read_lists
 from distimvh.index.rows.columns import by_shard
 from distimvh.kernels.ivf.products import TILE
 from distimvh.kernels.ivf.tiles import Tiles
@@ -29,6 +33,8 @@ if TYPE_CHECKING:
 
 _CACHE_BYTES = 2 << 30
 _FEWEST_CACHES = 8  # That fit in the process's cache together.
+_RESIDENT_SHARE = 0.8  # Of the process's cache. The model and the shards' columns need the rest.
+_STREAMED_BYTES = 24 << 20  # Of lists that are laid out for one scan.
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +73,36 @@ class ListStore:
             self._splits[key] = list(pairwise(np.unique(np.clip([start, *cuts, stop], start, stop)).tolist()))
         return self._splits[key]
 
-    def cache_ranges(self, quantiser: Quantiser, start: int, stop: int) -> list[tuple[int, int]]:
-        """The ranges of the caches for a range of lists."""
-        size = (self._rows_before.item(stop) - self._rows_before.item(start)) * bytes_per_entry(quantiser)
-        return self.split(start, stop, 1 + int(size // min(_CACHE_BYTES, CACHE.max_bytes // _FEWEST_CACHES + 1)))
+    def laid_out_bytes(self, quantiser: Quantiser, start: int, stop: int) -> float:
+        """About what a range of lists takes in caches."""
+        return (self._rows_before[stop] - self._rows_before[start]) * bytes_per_entry(quantiser)
 
-    def cache(self, quantiser: Quantiser, start: int, stop: int) -> "ListCache":
-        key = "lists", self.root.url, start, stop
-        return CACHE.get(key, lambda: ListCache(self, quantiser, start, stop), version=self.key)
+    def is_streamed(self, quantiser: Quantiser, start: int, stop: int) -> bool:
+        """Whether this process lacks the room to keep a range of lists laid out."""
+        return self.laid_out_bytes(quantiser, start, stop) > _RESIDENT_SHARE * CACHE.max_bytes
+
+    def caches(self, quantiser: Quantiser, wanted: np.ndarray, start: int, stop: int) -> Iterator["ListCache"]:
+        """Caches in which the lists in the mask `wanted` are loaded. This process owns those from `start` to `stop`."""
+        size = self.laid_out_bytes(quantiser, start, stop)
+        if size > _RESIDENT_SHARE * CACHE.max_bytes:
+            yield from self._streamed(quantiser, wanted, start + np.flatnonzero(wanted[start:stop]))
+            return
+        n_caches = 1 + int(size // min(_CACHE_BYTES, CACHE.max_bytes // _FEWEST_CACHES + 1))
+        for low, high in self.split(start, stop, n_caches):
+            if np.count_nonzero(own := wanted[low:high]):
+                key, make = ("lists", self.root.url, low, high), partial(ListCache, self, quantiser, low, high)
+                cache = CACHE.get(key, make, self.key, may_be_mapped=False)
+                cache.load(own)
+                yield cache
+
+    def _streamed(self, quantiser: Quantiser, wanted: np.ndarray, numbers: np.ndarray) -> Iterator["ListCache"]:
+        sizes = (self._rows_before[numbers + 1] - self._rows_before[numbers]) * bytes_per_entry(quantiser)
+        for some in np.split(numbers, np.flatnonzero(np.diff(np.cumsum(sizes) // _STREAMED_BYTES)) + 1):
+            if len(some):
+                low, high = int(some[0]), int(some[-1]) + 1
+                cache = ListCache(self, quantiser, low, high, only=wanted[low:high])
+                cache.load(wanted[low:high])
+                yield cache
 
 
 def list_store(snapshot: Snapshot, quantiser: Quantiser) -> ListStore:
@@ -110,17 +138,29 @@ class _OncePerList:
 
 
 class ListCache:
-    """Every stored row of a range of lists, from all layers and deleted or not. A list is read when first probed."""
+    """Every stored row of a range of lists, from all layers and deleted or not. A list is read when first probed.
 
-    def __init__(self, store: ListStore, quantiser: Quantiser, start: int, stop: int) -> None:
+    With the mask `only`, it is for one scan of streamed lists, and has room for those alone.
+    """
+
+    def __init__(
+        self, store: ListStore, quantiser: Quantiser, start: int, stop: int, only: np.ndarray | None = None
+    ) -> None:
         self._root, self._quantiser, self.start, self.stop = store.root, quantiser, start, stop
         self._files = [(file, row) for file, row in store.files if file.first_cell < stop and start < file.stop_cell]
+        self._read_lists = read_lists if only is None else load_lists
+        if only is not None:
+            self._files = [each for each in self._files if only[self._span_of(each[0])].any()]
         room = np.zeros(store.n_lists, np.int64)
         for file, _ in self._files:
             table = load_table(self._root, file)
             room[table["cell"]] += table["count"]
-        self.entries, self._reading = empty_entries(quantiser, start, room[start:stop]), _OncePerList(stop - start)
+        self.entries = empty_entries(quantiser, start, room[start:stop] * (True if only is None else only))
         self.tiles, self.nbytes, self._identity = self.entries.tiles, self.entries.nbytes, object()
+        self._reading = _OncePerList(stop - start)
+
+    def _span_of(self, file: ListFile) -> slice:
+        return slice(max(file.first_cell - self.start, 0), file.stop_cell - self.start)
 
     def load(self, wanted: np.ndarray) -> None:
         """Read those of the `wanted` lists that have not been read. The mask counts from `start`."""
@@ -130,7 +170,7 @@ class ListCache:
         wanted = np.zeros(self._quantiser.n_cells, bool)
         wanted[self.start : self.stop], self.tiles.sizes[undone] = undone, 0
         for file, first_row in self._files:
-            for table, records in read_lists(self._root, file, wanted):
+            for table, records in self._read_lists(self._root, file, wanted):
                 self.entries.place(records, table["cell"].astype(np.int64) - self.start, table["count"], first_row)
 
     def copies(self, number: int) -> Copies:

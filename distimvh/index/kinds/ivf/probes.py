@@ -24,8 +24,7 @@ class Probes(NamedTuple):
 
     def between(self, start: int, stop: int) -> "Probes":
         """The probes of a range of lists, for a scan of that range alone."""
-        low, high = self.pairs.searchsorted((start << QUERY_BITS, stop << QUERY_BITS))
-        return Probes(self.pairs[low:high], self.everywhere)
+        return Probes(between(self.pairs, start, stop), self.everywhere)
 
     def renumbered(self) -> tuple[np.ndarray, "Probes"]:
         """The numbers of the queries that take part, and the same probes for a batch of those alone."""
@@ -52,6 +51,12 @@ class Probes(NamedTuple):
             pairs = merged(without(pairs, own), without(own, pairs))
             if len(pairs := pairs if lists is None else pairs[lists[pairs >> QUERY_BITS]]):
                 yield pairs
+
+
+def between(pairs: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """The sorted pairs of a range of lists."""
+    low, high = pairs.searchsorted((start << QUERY_BITS, stop << QUERY_BITS))
+    return pairs[low:high]
 
 
 def without(pairs: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -1,10 +1,12 @@
 """The searchers of an inverted file for the nearest rows and the nearest groups."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from distimvh.cache import CACHE
 from distimvh.index.candidates import Candidates, Queries
 from distimvh.index.kinds.ivf.collectors import Collector, GroupCollector, RowCollector
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
@@ -24,7 +26,9 @@ if TYPE_CHECKING:
 
 _SMALL_INDEX_BYTES = 16 << 20  # Every worker of a cluster may hold this much, and take a share of the queries.
 _THREAD_QUERIES = 64  # Fewer are not worth a thread.
-_TASK_BYTES = 96 << 20  # For the probes and the hits of the queries that pass over the lists together.
+_TASK_BYTES = 512 << 20  # At most, for the probes and the hits of the queries that pass over the lists together.
+_CACHES_PER_SEAT = 2  # A cache has room for the lists of so many seats of a job.
+_USUAL_PROBES, _USUAL_SEATS = 30, 8  # Of a query, over all its rounds.
 _PROBE_BYTES = 1024  # Of a usual query.
 
 
@@ -41,13 +45,34 @@ class IvfSearcher(Searcher):
     reads_vectors = True
 
     def route(self, queries: Queries, runner: Runner) -> Route:
-        if not runner.shares_memory and self.ivf.store.n_rows * self.ivf.quantiser.dim > _SMALL_INDEX_BYTES:
-            return Route(len(queries), runner.slots)
+        if runner.n_caches > 1 and (runner.shares_memory or self._laid_out_bytes() > _SMALL_INDEX_BYTES):
+            return Route(len(queries), runner.n_caches)
         return Route(max(_THREAD_QUERIES, -(-len(queries) // runner.slots)))
+
+    def outgrows(self, runner: Runner) -> bool:
+        return self._laid_out_bytes() > runner.n_caches * runner.cache_bytes
+
+    def seats_of_job(self, runner: Runner, n_queries: int, n_pieces: int) -> int:
+        """Compare the bytes that each way moves. Queries that travel are written and read, and their work is redone."""
+        size, store = self._laid_out_bytes(), self.ivf.store
+        if size <= _SMALL_INDEX_BYTES:
+            return 0
+        probed = store.n_rows * self.ivf.quantiser.record_bytes * min(1, _USUAL_PROBES * n_queries / store.n_lists)
+        n_reads = min(runner.n_caches, n_pieces) if size < runner.cache_bytes else 2 * n_pieces
+        n_seats = max(2, runner.slots, math.ceil(_CACHES_PER_SEAT * size / runner.cache_bytes))
+        travelling = 4 * n_queries * min(2 * n_seats, _USUAL_SEATS) * (_PROBE_BYTES // 2 + 3 * self.ivf.quantiser.dim)
+        return n_seats if 2 * probed + travelling < n_reads * probed else 0
+
+    def large_parts(self) -> list[Any]:
+        return [self.ivf]
+
+    def _laid_out_bytes(self) -> float:
+        return self.ivf.store.laid_out_bytes(self.ivf.quantiser, 0, self.ivf.store.n_lists)
 
     def spans(self, queries: Queries, hit_bytes: int) -> list[tuple[int, int]]:
         """The ranges of the queries that fit in memory together, if each query's hits take `hit_bytes`."""
-        return queries.spans(_TASK_BYTES // (_PROBE_BYTES + 4 * self.ivf.quantiser.dim + hit_bytes))
+        room = min(_TASK_BYTES, max(CACHE.max_bytes // 2, _TASK_BYTES // 8))
+        return queries.spans(room // (_PROBE_BYTES + 4 * self.ivf.quantiser.dim + hit_bytes))
 
     def rotated(self, queries: Queries) -> np.ndarray:
         """The queries in the model's frame. This is where their values are checked."""

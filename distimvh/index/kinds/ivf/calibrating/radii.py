@@ -27,13 +27,13 @@ def measure_radii(ivf: InvertedFile, runner: Runner) -> np.ndarray:
 def _radii_between(ivf: InvertedFile, start: int, stop: int) -> np.ndarray:
     """The root mean square residual, or factor, of each list in a range; NaN if it is empty. Copies count once."""
     radii = np.full(stop - start, np.nan)
-    for low, high in ivf.store.cache_ranges(ivf.quantiser, start, stop):
-        cache = ivf.store.cache(ivf.quantiser, low, high)
-        cache.load(np.ones(high - low, bool))
+    for cache in ivf.store.caches(ivf.quantiser, np.ones(stop, bool), start, stop):
         tiles, is_product = cache.tiles, ivf.quantiser.is_product
         for list_no in np.flatnonzero(tiles.sizes).tolist():
             slots = slice(TILE * tiles.starts[list_no], TILE * tiles.starts[list_no] + tiles.sizes[list_no])
             values = np.unique((tiles.factors if is_product else tiles.norms)[slots]).astype(np.float64)
             squares = values * values if is_product else values
-            radii[low - start + list_no] = np.sqrt(np.minimum(squares, _LONGEST * squares[len(squares) // 2]).mean())
+            radii[cache.start - start + list_no] = np.sqrt(
+                np.minimum(squares, _LONGEST * squares[len(squares) // 2]).mean()
+            )
     return radii

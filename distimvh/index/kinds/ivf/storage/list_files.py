@@ -118,6 +118,23 @@ def read_lists(root: Location, file: ListFile, wanted: np.ndarray) -> Iterator[t
         yield table[run], records
 
 
+def load_lists(root: Location, file: ListFile, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the same as `read_lists`, but all at once, and through the process's cache of each list's stored bytes."""
+    table = load_table(root, file)
+    table = table[wanted[table["cell"]]]
+    found = {number: CACHE.find(("list", file.digest, number)) for number in table["cell"].tolist()}
+    if absent := [number for number, records in found.items() if records is None]:
+        is_absent = np.zeros_like(wanted)
+        is_absent[absent] = True
+        for entries, records in read_lists(root, file, is_absent):
+            for number, own in zip(
+                entries["cell"].tolist(), np.split(records, entries["count"].cumsum()), strict=False
+            ):
+                found[number] = CACHE.get(("list", file.digest, number), own.copy, may_be_mapped=False)
+    if found:
+        yield table, np.concatenate(list(found.values()))
+
+
 def layer_path(name: str) -> str:
     """Return the path of the file that describes a layer's list files."""
     return f"{folder_path(name)}/layer.json"
