@@ -1,8 +1,10 @@
-"""Convert, train ITQ, build, search and re-rank the SIFT corpus on two Dask workers, against FAISS, Dask and Zarr.
+"""Convert, train ITQ, build, search and re-rank a corpus on two Dask workers, against FAISS, Dask and Zarr.
 
-Both sides get the same running cluster, 128 bits, 32,768 training rows, 10,000 queries and 2,000 candidates.
+Both sides get the same running cluster, 128 bits, 32,768 training rows, the corpus's queries and 2,000 candidates.
+Arguments: `sift`, `gist` or, by default, both.
 """
 
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +18,8 @@ from benchmarks.scan import faiss_levels
 from distimvh.runners.connect import local_cluster
 
 BITS, SAMPLE, DEPTH, CHUNK = 128, 32_768, 2000, 62_500
+CORPORA = {"sift": ("DISTIMVH_SIFT", 2), "gist": ("DISTIMVH_GIST", 1)}  # The variable, and the number of runs.
+WARM_ROWS = 10_000
 
 
 def _vectors(path: Path) -> np.ndarray:
@@ -53,16 +57,15 @@ def _search(folder: str, model: np.ndarray, queries: np.ndarray, use_heap: bool)
     return np.take_along_axis(candidates, np.argpartition(distances, 10, axis=1)[:, :10], axis=1)
 
 
-def glued(client: Any, folder: str, queries: np.ndarray, use_heap: bool) -> np.ndarray:
+def glued(client: Any, source: Path, folder: str, queries: np.ndarray, use_heap: bool) -> np.ndarray:
     import faiss
 
-    source = texmex("base")
     X = _vectors(source)
     starts = range(0, len(X), CHUNK)
     zarr.create_array(f"{folder}/base", shape=X.shape, chunks=(CHUNK, X.shape[1]), dtype="f4", compressors=None)
     client.gather([client.submit(_copy, source, folder, start) for start in starts])
     itq = faiss.index_factory(X.shape[1], f"ITQ{BITS},LSH")
-    itq.train(X[np.sort(np.random.default_rng(0).choice(len(X), SAMPLE, replace=False))])
+    itq.train(X[np.sort(np.random.default_rng(0).choice(len(X), min(SAMPLE, len(X)), replace=False))])
     model = faiss.serialize_index(itq)
     zarr.create_array(
         f"{folder}/codes", shape=(len(X), BITS // 8), chunks=(CHUNK, BITS // 8), dtype="u1", compressors=None
@@ -73,23 +76,34 @@ def glued(client: Any, folder: str, queries: np.ndarray, use_heap: bool) -> np.n
     )
 
 
-def ours(client: Any, folder: str, queries: np.ndarray, _: bool) -> np.ndarray:
+def ours(client: Any, source: Path, folder: str, queries: np.ndarray, _: bool) -> np.ndarray:
     from distimvh import Index, convert, train
 
-    convert(texmex("base"), base := f"{folder}/base", client=client)
+    convert(source, base := f"{folder}/base", client=client)
     index = Index.build(base, f"{folder}/index", train(base, "itq", BITS, sample=SAMPLE), client=client)
     return index.search(queries, 10, rerank=DEPTH).rows
 
 
-def measure(side: str, use_heap: bool) -> tuple[float, float]:
-    """The faster of two runs, so that neither side pays for its imports."""
-    queries, runs = np.ascontiguousarray(load(texmex("query"))), []
+def _cpu_seconds(client: Any) -> float:
+    """The CPU time of the driver and the workers so far."""
+    return time.process_time() + sum(client.run(time.process_time).values())
+
+
+def measure(side: str, use_heap: bool, corpus: str) -> tuple[float, float, float]:
+    """The seconds, CPU seconds and recall of the fastest run. A small job comes first, to import and compile."""
+    job, (variable, n_runs) = globals()[side], CORPORA[corpus]
+    source, truth = texmex("base", variable), load(texmex("groundtruth", variable))
+    queries, runs = np.ascontiguousarray(load(texmex("query", variable))), []
     with local_cluster(2) as client:
-        for _ in range(2):
+        with tempfile.TemporaryDirectory() as folder:
+            small = Path(folder, "small.fvecs")
+            np.fromfile(source, np.float32, WARM_ROWS * (1 + queries.shape[1])).tofile(small)
+            job(client, small, folder, queries[:200], use_heap)
+        for _ in range(n_runs):
             with tempfile.TemporaryDirectory() as folder:
-                started = time.perf_counter()
-                rows = globals()[side](client, folder, queries, use_heap)
-                runs.append((time.perf_counter() - started, recall(rows, load(texmex("groundtruth")))))
+                cpu, started = _cpu_seconds(client), time.perf_counter()
+                rows = job(client, source, folder, queries, use_heap)
+                runs.append((time.perf_counter() - started, _cpu_seconds(client) - cpu, recall(rows, truth)))
     return min(runs)
 
 
@@ -108,12 +122,14 @@ if __name__ == "__main__":
         (blas | {"FAISS_SIMD_LEVEL": level}, use_heap) for level in faiss_levels() for use_heap in (True, False)
     ]
     env, use_heap = min(settings, key=lambda s: in_process(__spec__.name, "scan_seconds", s[1], env=s[0]))
-    (mine, found), (peer, theirs) = (
-        in_process(__spec__.name, "measure", side, use_heap, env=env) for side in ("ours", "glued")
-    )
-    rows = [
-        {"what": f"the script ({peer:.1f} s, recall@10 {theirs:.3f}) over ours ({mine:.1f} s)"}
-        | against(peer / mine, 2),
-        {"what": "our recall@10"} | against(found, 0.95),
-    ]
-    show("The whole job on two workers", rows)
+    for corpus in sys.argv[1:] or CORPORA:
+        (mine, my_cpu, found), (peer, peer_cpu, theirs) = (
+            in_process(__spec__.name, "measure", side, use_heap, corpus, env=env) for side in ("ours", "glued")
+        )
+        rows = [
+            {"what": f"the script ({peer:.1f} s) over ours ({mine:.1f} s)"} | against(peer / mine, 2),
+            {"what": f"the same in CPU time ({peer_cpu:.1f} s, {my_cpu:.1f} s)"} | against(peer_cpu / my_cpu),
+            {"what": f"our recall@10 (the script's is {theirs:.3f})"}
+            | against(found, 0.95 if corpus == "sift" else theirs - 0.01),
+        ]
+        show(f"The whole job on two workers: {corpus}", rows)
