@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,12 @@ from tests.public_data import load_set
 BITS = (24, 48, 64)
 RIVALS = ["crh", "cvh", "cmssh", "pdh"]
 SINGLE = ["imh", "imh-le", "imh-tsne", "itq", "lsh", "pcah", "sh", "agh", "sth", "sph", "bre"]
+CORPORA = {
+    "sift-from-photographs": "DISTIMVH_SIFT",
+    "gist-from-photographs": "DISTIMVH_GIST",
+    "sift1m": "DISTIMVH_SIFT1M",
+    "gist1m": "DISTIMVH_GIST1M",
+}
 PUBLISHED = {
     "crh": (0.1858, 0.1195),
     "cvh": (0.1512, 0.1215),
@@ -32,10 +39,18 @@ PUBLISHED = {
 class Page:
     def __init__(self, docs: Path, work: Path) -> None:
         self.docs, self.work, self.parts = docs, work, []
+        self.rest: list[str] = []  # The sections that follow the one being written.
+
+    def reopen_at(self, name: str) -> None:
+        """Keep the page but for the section on the corpus `name`, which what is said next replaces."""
+        sections = re.split(r"\n\n(?=#)", (self.docs / "experiments.md").read_text().rstrip())
+        end = next(i for i, text in enumerate(sections) if text.startswith((f"### {name}:", "## Controls")))
+        self.parts = sections[:end]
+        self.rest = [text for text in sections[end:] if not text.startswith(f"### {name}:")]
 
     def say(self, text: str) -> None:
         self.parts.append(text)
-        (self.docs / "experiments.md").write_text("\n\n".join(self.parts) + "\n")
+        (self.docs / "experiments.md").write_text("\n\n".join(self.parts + self.rest) + "\n")
 
     def table(self, rows: list[dict[str, Any]]) -> None:
         names = list(dict.fromkeys(name for row in rows for name in row))
@@ -167,16 +182,22 @@ def chance(labels: Any) -> float:
     return mean_average_precision(label_counts(codes, labels, codes[::-1], labels))
 
 
-def single_view(page: Page, name: str, source: Any, labels: Any = None, **options: Any) -> None:
-    result = page.run(name, source, labels=labels, methods=SINGLE, n_bits=(32, 64), seeds=0, **options)
+def retrieval_scores(result: Comparison, method: str, lengths: Any) -> dict[str, Any]:
+    """A method's row of a table: its mAP, and its precision within a Hamming radius of 2, at each length."""
+    row: dict[str, Any] = {"method": method}
+    for bits in lengths:
+        row[f"mAP, {bits} bits"] = values(result, method=method, bits=bits)[0]
+    for bits in lengths:
+        by_radius = values(result, "precision_by_radius", method=method, bits=bits)[0]
+        row[f"precision within radius 2, {bits} bits"] = by_radius[2]
+    return row
+
+
+def single_view(page: Page, name: str, source: Any, labels: Any) -> None:
+    result = page.run(name, source, labels=labels, methods=SINGLE, n_bits=(32, 64), seeds=0)
     page.say(f"### {name}: {result.protocol}")
     rows = [
-        {"method": m}
-        | {f"mAP, {bits} bits": values(result, method=m, bits=bits)[0] for bits in (32, 64)}
-        | {
-            f"precision within radius 2, {bits} bits": values(result, "precision_by_radius", method=m, bits=bits)[0][2]
-            for bits in (32, 64)
-        }
+        retrieval_scores(result, m, (32, 64))
         | {"training s": f"{values(result, 'train_seconds', method=m, bits=64)[0]:.1f}"}
         | {"encoding µs": f"{1e6 / values(result, 'encoded_per_second', method=m, bits=64)[0]:.1f}"}
         for m in SINGLE
@@ -187,9 +208,23 @@ def single_view(page: Page, name: str, source: Any, labels: Any = None, **option
         "`imh-tsne` has a higher mAP than every comparison method.",
         all((ours > values(result, method=m)).all() for m in SINGLE[3:]),
     )
-    if labels is not None:
-        page.claim("`imh-tsne` beats the exact L2 scan.", ours.min() > exact)
+    page.claim("`imh-tsne` beats the exact L2 scan.", ours.min() > exact)
     page.figures(name, result, "precision-recall-64")
+
+
+def large_corpus(page: Page, name: str, methods: list[str], lengths: list[int]) -> None:
+    """The poster's retrieval on a million unlabelled rows."""
+    source = texmex("base", CORPORA[name])
+    result = page.run(name, source, methods=methods, n_bits=lengths, seeds=0, n_neighbors=1000)
+    page.say(f"### {name}: {result.protocol}")
+    page.table([retrieval_scores(result, method, lengths) for method in methods])
+    rivals = [values(result, method=method) for method in methods if not method.startswith("imh")]
+    for method in ("imh-le", "imh-tsne"):
+        if method in methods and rivals:
+            wins = values(result, method=method) > np.max(rivals, axis=0)
+            page.claim(f"`{method}` has a higher mAP than every comparison method above.", wins.all())
+    if 64 in lengths:
+        page.figures(name, result, "precision-recall-64")
 
 
 def imh_experiments(page: Page) -> None:
@@ -225,13 +260,6 @@ def imh_experiments(page: Page) -> None:
     page.claim("k-means anchors beat random ones.", all(line.y[1] > line.y[0] for line in panels["anchors"]))
     single_view(page, "cifar10_gist", cifar, kinds)
     single_view(page, "mnist", mnist, digits)
-    for name, variable in {
-        "sift-from-photographs": "DISTIMVH_SIFT",
-        "sift1m": "DISTIMVH_SIFT1M",
-        "gist1m": "DISTIMVH_GIST1M",
-    }.items():
-        if variable in os.environ:
-            single_view(page, name, texmex("base", variable), n_neighbors=1000)
 
     page.say("### Linear-SVM accuracy on 64-bit codes: mnist, 10,000 rows to train on and 10,000 to test")
     bits = {
@@ -244,6 +272,18 @@ def imh_experiments(page: Page) -> None:
     page.table(
         [{m: LinearSVC(dual=False).fit(B[:10_000], y[:10_000]).score(B[10_000:], y[10_000:]) for m, B in bits.items()}]
     )
+
+
+def large_corpora(page: Page, methods: list[str], lengths: list[int]) -> None:
+    page.say(
+        "## IMH on a million rows\n\nThe poster uses TEXMEX's SIFT1M and GIST1M. **The corpora from photographs are "
+        "not those**, but\n[our own](benchmarks.md#data) of the same size and dimension, so their scores do not "
+        "compare with the poster's.\nSeed 0. Each table lists the methods and lengths that were run. `--only CORPUS` "
+        "runs one corpus and rewrites its section alone;\n`--methods` and `--bits` choose the grid."
+    )
+    for name, variable in CORPORA.items():
+        if variable in os.environ:
+            large_corpus(page, name, methods, lengths)
 
 
 def controls(page: Page) -> None:
@@ -273,7 +313,15 @@ def controls(page: Page) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="a folder in which to keep finished runs")
-    page = Page(Path(__file__).parents[1] / "docs", parser.parse_args().work)
+    parser.add_argument("--only", choices=CORPORA, help="run this large corpus alone, and keep the rest of the page")
+    parser.add_argument("--methods", nargs="+", choices=SINGLE, default=SINGLE, help="for the large corpora")
+    parser.add_argument("--bits", nargs="+", type=int, default=[32, 64], help="for the large corpora")
+    options = parser.parse_args()
+    page = Page(Path(__file__).parents[1] / "docs", options.work)
+    if options.only:
+        page.reopen_at(options.only)
+        large_corpus(page, options.only, options.methods, options.bits)
+        return
     page.say(
         "# The papers' experiments\n\n`python -m benchmarks.experiments FOLDER` writes this page. Scores are "
         "tie-aware mAP under the\n"
@@ -281,6 +329,7 @@ def main() -> None:
     )
     imvh_experiments(page)
     imh_experiments(page)
+    large_corpora(page, options.methods, options.bits)
     controls(page)
 
 
