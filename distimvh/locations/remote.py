@@ -82,15 +82,18 @@ class ObjectUrl(Location):
         """Call `send(obstore client, key)`, which must be safe to repeat. Every request goes through here."""
         scheme, _, rest = self.url.partition("://")
         name, _, key = rest.partition("/")
-        bucket = None
+        bucket = client = None
         try:
             bucket = buckets.open_bucket(f"{scheme}://{name}")
-            answer = send(bucket.client, key)
+            client = bucket.client
+            answer = send(client, key)
         except (exceptions.BaseError, OSError, ValueError, NotImplementedError) as error:
             if self.version and (isinstance(error, FileNotFoundError) or buckets.status_of(error) in _OTHER_VERSION):
                 raise self.changed() from None
             if isinstance(error, FileNotFoundError) and not buckets.has_passing_code(error):
                 raise NotFoundError(f"{self}: no such object or bucket; check the URL") from None
+            if bucket is not None:
+                bucket.follow_redirect(client, error)
             has_answered = bucket is not None and bucket.has_answered
             raise buckets.failure(error, f"{self}: cannot {action}", has_answered=has_answered) from None
         bucket.has_answered = True
@@ -124,11 +127,22 @@ class ObjectUrl(Location):
         return self.version is not None or super().is_file()
 
     def children(self) -> list[str]:
-        return list(self.entries())
+        return list(self._listed_entries())
 
     def entries(self) -> dict[str, Entry]:
+        entries = self._listed_entries()
+        if "" in entries:  # A bucket has keys that begin with a slash, and would seem to lie inside itself.
+            raise buckets.unusable_key(f"{self}: cannot list", "/...")
+        return entries
+
+    def _listed_entries(self) -> dict[str, Entry]:
         def listing(client: Any, key: str) -> tuple[list[str], list[Any]]:
-            found = obstore.list_with_delimiter(client, key or None)
+            try:
+                found = obstore.list_with_delimiter(client, key or None)
+            except exceptions.InvalidPathError:  # This may name only a prefix. A full listing fails at the whole key.
+                for _ in obstore.list(client, key or None):
+                    pass
+                raise
             return list(found["common_prefixes"]), [meta for meta in found["objects"] if meta["path"] != key]
 
         prefixes, objects = self._request("list", listing)

@@ -4,10 +4,12 @@ import http.client
 import logging
 import os
 import socket
+import ssl
 import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import patch
@@ -15,7 +17,18 @@ from unittest.mock import patch
 from moto.server import ThreadedMotoServer
 
 SECRET = "dummy-secret-for-moto"
-Fault = int | str | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the proxy says in the store's place."""
+
+    status: int
+    body: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+Fault = int | str | Answer | None
 
 
 def environment(endpoint: str) -> dict[str, str]:
@@ -31,7 +44,14 @@ class _Relay(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.command, self.path))
         self.server.conditions.append(self.headers.get("If-Match"))
-        fault = self.server.fault(self.command, self.path)
+        fault = self.server.fault(self.command, self.path) or self.server.gate(self.headers.get("Authorization", ""))
+        if isinstance(fault, Answer):
+            self.send_response(fault.status)
+            for name, value in (fault.headers | {"Content-Length": str(len(fault.body))}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else fault.body.encode())
+            return
         if isinstance(fault, int):
             self.send_error(fault)
             return
@@ -63,7 +83,7 @@ class _Relay(BaseHTTPRequestHandler):
 
 
 class Proxy(ThreadingHTTPServer):
-    """`fault(method, path)` gives None, a status to answer with, or the name of what goes wrong.
+    """`fault(method, path)` gives None, a status or an `Answer` to give, or the name of what goes wrong.
 
     After "reset" the store has not seen the request. After "cut off", "no reply" and "stored, then 500" it has. So it
     has after "cut off unseen", whose answer gives no length by which to tell that half of it is missing.
@@ -78,6 +98,7 @@ class Proxy(ThreadingHTTPServer):
         self.conditions: list[str | None] = []  # Each request's If-Match.
         self.ignored: set[str] = set()  # Headers, in lower case, that the store does not know.
         self.fault: Callable[[str, str], Fault] = lambda method, path: None
+        self.gate: Callable[[str], Fault] = lambda authorization: None  # Judges a request by its signature.
 
 
 @cache
@@ -90,9 +111,11 @@ def _moto_port() -> int:
 
 
 @contextmanager
-def bucket(name: str = "bucket") -> Iterator[Proxy]:
+def bucket(name: str = "bucket", tls: ssl.SSLContext | None = None) -> Iterator[Proxy]:
     """An empty s3://NAME, for this process and those that it starts."""
     with Proxy(_moto_port()) as proxy:
+        if tls:
+            proxy.socket = tls.wrap_socket(proxy.socket, server_side=True)
         threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
         for method, path in (("POST", "/moto-api/reset"), ("PUT", f"/{name}")):
             connection = http.client.HTTPConnection("127.0.0.1", proxy.upstream)
@@ -100,7 +123,7 @@ def bucket(name: str = "bucket") -> Iterator[Proxy]:
             assert connection.getresponse().status == 200
             connection.close()
         try:
-            with patch.dict(os.environ, environment(f"http://127.0.0.1:{proxy.server_port}")):
+            with patch.dict(os.environ, environment(f"{'https' if tls else 'http'}://127.0.0.1:{proxy.server_port}")):
                 yield proxy
         finally:
             proxy.shutdown()

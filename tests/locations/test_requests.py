@@ -103,7 +103,9 @@ def test_a_refusal_is_not_retried(proxy, status):
     for request in requests:
         with pytest.raises((StorageError, NotFoundError)):
             request()
-    assert len(proxy.requests) == len(requests)
+    asked_for_region = [("HEAD", "/bucket/")] if status == 400 else []
+    assert proxy.requests[1 : 1 + len(asked_for_region)] == asked_for_region
+    assert len(proxy.requests) == len(requests) + len(asked_for_region)
 
 
 def test_a_wrong_bucket_or_endpoint_does_not_wait_for_the_deadline(proxy, monkeypatch):
