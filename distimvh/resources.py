@@ -7,6 +7,7 @@ is where SLURM and systemd put a job.
 import math
 import os
 import resource
+import sys
 from pathlib import Path
 
 import psutil
@@ -26,22 +27,30 @@ def allowed_cores() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
-def allowed_memory() -> int:
-    """How many bytes this process may use in all."""
+def allowed_memory(n_processes: int = 1) -> int:
+    """How many bytes this process may use in all, or each of `n_processes` that share its limits."""
     limits = [psutil.virtual_memory().total]
     limits.append(resource.getrlimit(resource.RLIMIT_RSS)[1])  # All that a bare `srun` says; -1 is no limit.
     limits.append(_slurm("MEM_PER_NODE") << 20)
     limits.append(_slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE") << 20)
     for group in _groups("memory"):
         limits += _numbers(group, "memory.max", "memory.high", "memory.limit_in_bytes")
-    return min(limit for limit in limits if limit > 0)
+    shared = min(limit for limit in limits if limit > 0)
+    return min(shared // n_processes, _address_space())
 
 
 def free_memory() -> int:
     """How many more bytes this process may use. Pages of mapped files count as free, since the system can drop them."""
     own = psutil.Process().memory_info()
     held = own.rss - getattr(own, "shared", 0)  # Only Linux reports it.
-    return max(0, min(psutil.virtual_memory().available, allowed_memory() - held))
+    unmapped = _address_space() - own.vms  # `ulimit -v` counts every mapping, whether or not it is in memory.
+    return max(0, min(psutil.virtual_memory().available, allowed_memory() - held, unmapped))
+
+
+def _address_space() -> int:
+    """Return how many bytes `ulimit -v` lets a process map. Each process has that limit to itself."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
 
 
 def _slurm(name: str) -> int:

@@ -2,6 +2,8 @@
 
 import os
 import resource
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -65,3 +67,18 @@ def test_a_slurm_job_limits_without_control_groups(confine, monkeypatch, memory)
     for name, value in (memory | {"CPUS_ON_NODE": "4"}).items():
         monkeypatch.setenv(f"SLURM_{name}", value)
     assert (resources.allowed_cores(), resources.allowed_memory()) == (4, GIB)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_what_is_free_under_ulimit_v_can_be_allocated():
+    code = """
+import mmap, resource, psutil
+from distimvh.resources import allowed_memory, free_memory
+reserved = mmap.mmap(-1, 200 << 20)  # Never touched, so only its addresses are in use.
+limit = psutil.Process().memory_info().vms + (100 << 20)
+resource.setrlimit(resource.RLIMIT_AS, (limit, resource.getrlimit(resource.RLIMIT_AS)[1]))
+assert allowed_memory() == allowed_memory(2) == limit
+assert 90 << 20 < free_memory() <= 100 << 20
+bytearray(int(0.9 * free_memory()))
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)

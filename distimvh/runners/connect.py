@@ -21,6 +21,9 @@ def local_cluster(
         "distributed.worker.profile.enabled": False,
         "distributed.logging.distributed": "critical",
         "distributed.admin.system-monitor.gil.enabled": False,
+        # These timers feed only Dask's dashboard and logs, and by default wake each process 50 times a second.
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "2s",
         # Dask's default returns every freed block to the system at once, which slows each allocation after it.
         "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
     }
@@ -29,7 +32,7 @@ def local_cluster(
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=threads_per_worker or max(1, allowed_cores() // n_workers),
-            memory_limit=memory_limit or allowed_memory() // n_workers,
+            memory_limit=memory_limit or allowed_memory(n_workers),
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
