@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # sbatch build.sbatch SOURCE INDEX MODEL, from a folder that every node shares. Submit it again to resume.
+# Ask for memory on the command line: sbatch refuses --mem beside a --mem-per-cpu in this file, and the reverse.
 #SBATCH --job-name=distimvh
 #SBATCH --ntasks=8
 #SBATCH --cpus-per-task=4
-#SBATCH --mem-per-cpu=1G
 #SBATCH --time=02:00:00
 set -euo pipefail
 : "${3:?usage: sbatch build.sbatch SOURCE INDEX MODEL}"
@@ -23,8 +23,15 @@ until [ -s "$state/scheduler.json" ]; do
   kill -0 "$scheduler"
   sleep 0.2
 done
+
+# Each worker takes its cores' share of the job's memory on its own node, whether --mem or --mem-per-cpu set that.
+worker() {
+  local memory
+  memory=$(python3 -c 'from distimvh.resources import allowed_memory as m; import sys; print(m(int(sys.argv[1])))' \
+    "$((SLURM_CPUS_ON_NODE / SLURM_CPUS_PER_TASK))") || exit
+  exec dask worker --nthreads "$SLURM_CPUS_PER_TASK" --memory-limit "$memory" --death-timeout 60 "$@"
+}
 # In SLURM 22.05 srun does not take --cpus-per-task from the job, and may bind each worker to one core.
-srun --cpus-per-task "$SLURM_CPUS_PER_TASK" dask worker --nthreads "$SLURM_CPUS_PER_TASK" \
-  --memory-limit "$((SLURM_CPUS_PER_TASK * SLURM_MEM_PER_CPU))MiB" --death-timeout 60 "${dask[@]}" &
+srun --cpus-per-task "$SLURM_CPUS_PER_TASK" bash -c "$(declare -f worker); worker \"\$@\"" worker "${dask[@]}" &
 
 distimvh build "$1" "$2" --model "$3" --scheduler "$state/scheduler.json"

@@ -42,7 +42,8 @@ def test_the_slurm_script_builds_over_tls(tmp_path, base, path, hasher, X):
     (tmp_path / "srun").write_text('#!/bin/sh\nshift 2\nexec "$@"\n')  # One task here, less --cpus-per-task N.
     (tmp_path / "srun").chmod(0o755)
     hasher.save(tmp_path / "m.npz")
-    slurm = {"SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_CPU": "1024", "INTERFACE": "lo", "DEPLOY": str(DEPLOY)}
+    slurm = {"SLURM_CPUS_PER_TASK": "1", "SLURM_CPUS_ON_NODE": "2", "SLURM_MEM_PER_NODE": "2048"}  # As under --mem.
+    slurm |= {"INTERFACE": "lo", "DEPLOY": str(DEPLOY)}
     script("bash", DEPLOY / "build.sbatch", base, path, "m.npz", cwd=tmp_path, **slurm)
     np.testing.assert_array_equal(Index.open(path).get(rows=range(1500)).codes, hasher.encode(X))
     assert not list(tmp_path.glob(".dask*"))

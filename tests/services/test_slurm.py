@@ -51,15 +51,17 @@ def test_life_on_an_adaptive_cluster_with_no_workers(node, kind, tmp_path):
     assert node.run("python", DRIVERS, job, cwd=tmp_path).endswith(f"{job}: done\n")
 
 
-@pytest.mark.parametrize(("n_tasks", "n_cores"), [(2, 1), (1, 2)])
+@pytest.mark.parametrize(
+    ("n_tasks", "n_cores", "memory"), [(2, 1, "--mem-per-cpu=1G"), (1, 2, "--mem-per-cpu=1G"), (2, 1, "--mem=2G")]
+)
 def test_the_batch_script_gives_each_worker_its_cores_and_builds(
-    node, tmp_path, base, path, hasher, X, n_tasks, n_cores
+    node, tmp_path, base, path, hasher, X, n_tasks, n_cores, memory
 ):
     hasher.save(tmp_path / "m.npz")
     (tmp_path / "record.py").write_text(RECORD_THE_WORKER)
     variables = {"DEPLOY": str(CHECKOUT / "deploy"), "INTERFACE": "lo"}
     variables["DASK_DISTRIBUTED__WORKER__PRELOAD"] = repr([str(tmp_path / "record.py")])
-    options = "--wait", f"--ntasks={n_tasks}", f"--cpus-per-task={n_cores}"
+    options = "--wait", f"--ntasks={n_tasks}", f"--cpus-per-task={n_cores}", memory
     node.run("sbatch", *options, CHECKOUT / "deploy/build.sbatch", base, path, "m.npz", cwd=tmp_path, **variables)
     np.testing.assert_array_equal(Index.open(path).get(rows=range(len(X))).codes, hasher.encode(X))
     assert {file.read_text() for file in tmp_path.glob("worker-*")} == {f"{n_cores} {n_cores} {n_cores}\n"}
