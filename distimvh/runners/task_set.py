@@ -1,11 +1,11 @@
 """The tasks of one call to a Dask runner, from submission to the last result."""
 
 import concurrent.futures
-import os
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,11 @@ from distributed import KilledWorker
 from distimvh.errors import ClusterError, DistimvhError
 from distimvh.progress import log
 from distimvh.runners import worker
+from distimvh.runners.backlog import Backlog, task_key
 from distimvh.runners.base import is_delayed
 from distimvh.runners.watch import LOST, POLL_SECONDS, WatchedCluster
+
+_BRIEF_SECONDS = 1.0  # Tasks that all finish within this time ask for no more workers.
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class _Attempt:
     number: int
     future: Any
     workers: frozenset[str] | None  # The only workers that may take the task. None allows any.
+    preferred: str | None  # The worker whose cache the task would like to use.
 
     def may_be_stuck(self, answering: set[str], silent: set[str]) -> bool:
         """Whether a silent worker may hold this attempt, or no worker that may take the attempt still answers."""
@@ -45,12 +49,13 @@ class _Attempt:
         return bool(self.workers & silent) or not self.workers & answering
 
 
-def _submit(client: Any, *args: Any, **options: Any) -> Any:
-    """`client.submit`, with a lost scheduler as a `ClusterError`."""
+@contextmanager
+def _submitting(client: Any) -> Iterator[None]:
+    """Turn the loss of the scheduler, while tasks are sent to it, into a `ClusterError`."""
     with warnings.catch_warnings():  # Rows that have no file can only travel with their task.
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
-            return client.submit(*args, **options)
+            yield
         except Exception as error:
             if client.status == "running":
                 raise
@@ -74,6 +79,8 @@ class TaskSet:
         self.attempts: dict[concurrent.futures.Future[Any], _Attempt] = {}
         self.results: dict[int, Any] = {}
         self.failures: dict[int, BaseException] = {}
+        self.backlog: Backlog | None = None
+        self.began = time.monotonic()
 
     def submit(self, number: int, seats: list[str], *, again: bool = False) -> None:
         """Send one task to the scheduler. With `again`, only the workers in `seats` may take the task."""
@@ -84,23 +91,25 @@ class TaskSet:
             values[position] = None  # Dask computes it, and the worker puts it back.
         packed = _Packed(tuple(values), delayed)
         placement: dict[str, Any] = {}
+        preferred = None
         if again:
             placement = {"workers": sorted(set(seats))}
         elif self.sticky:
-            placement = {"workers": [seats[self.sticky[number] % len(seats)]], "allow_other_workers": True}
-        future = _submit(
-            client,
-            worker.execute,
-            worker.versions(),
-            self.cluster.deadline,
-            self.function,
-            packed,
-            *(client.compute(task[position]) for position in delayed),
-            key=f"{self.function.__name__}-{os.urandom(16).hex()}",
-            **placement,
-        )
+            preferred = seats[self.sticky[number] % len(seats)]
+            placement = {"workers": [preferred], "allow_other_workers": True}
+        with _submitting(client):
+            future = client.submit(
+                worker.execute,
+                worker.versions(),
+                self.cluster.deadline,
+                self.function,
+                packed,
+                *(client.compute(task[position]) for position in delayed),
+                key=task_key(self.function.__name__),
+                **placement,
+            )
         reply = self.cluster.start(future.result)
-        self.attempts[reply] = _Attempt(number, future, frozenset(seats) if again else None)
+        self.attempts[reply] = _Attempt(number, future, frozenset(seats) if again else None, preferred)
 
     def collect(self, reply: "concurrent.futures.Future[Any]") -> int | None:
         """Record a reply. Return the task's number if the task succeeded, and else None."""
@@ -132,12 +141,39 @@ class TaskSet:
 
     def move_from_silent(self, seats: list[str]) -> None:
         """Submit again, to workers that answer, every task that a silent worker may be holding."""
-        answering, silent = set(seats), self.cluster.silent
+        answering, silent = set(seats) - self.cluster.paused or set(seats), self.cluster.silent
         safe = {attempt.number for attempt in self.attempts.values() if not attempt.may_be_stuck(answering, silent)}
         if stuck := {attempt.number for attempt in self.attempts.values()} - safe:
             log.warning("a worker has stopped answering; running %d tasks on the others", len(stuck))
         for number in sorted(stuck):
             self.submit(number, seats, again=True)
+
+    def move_stranded(self, seats: list[str]) -> None:
+        """Submit again every task that the scheduler is holding for a worker that is paused or gone.
+
+        Dask passes over such a worker, but a task that once found no worker at all then waits for its preferred one.
+        """
+        running = set(seats) - self.cluster.paused
+        suspects = {
+            attempt.future.key: reply
+            for reply, attempt in self.attempts.items()
+            if attempt.preferred and attempt.preferred not in running
+        }
+        if not running or not suspects:
+            return
+        for key in self.cluster.without_a_worker(list(suspects)):
+            suspects[key].cancel()
+            attempt = self.attempts.pop(suspects[key])
+            attempt.future.release()
+            self.submit(attempt.number, seats, again=True)
+
+    def show_backlog(self) -> None:
+        """Let the scheduler know how many tasks are still held back, so that an adaptive cluster grows."""
+        if self.backlog:
+            self.backlog.shrink_to(len(self.waiting))
+        elif self.waiting and time.monotonic() - self.began > _BRIEF_SECONDS:
+            with _submitting(self.cluster.client):
+                self.backlog = Backlog(self.cluster.client, self.function.__name__, len(self.waiting))
 
     def finish(self, done: Callable[[int, Any], None]) -> list[Any]:
         """Run every task and return the results in order, or raise the earliest failure."""
@@ -147,7 +183,10 @@ class TaskSet:
             self.move_from_silent(seats)
             while self.waiting and len(self.attempts) < 3 * len(seats):
                 self.submit(self.waiting.popleft(), seats, again=bool(cluster.silent))
+            self.show_backlog()
             ready, _ = concurrent.futures.wait(self.attempts, POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
+            if not ready:
+                self.move_stranded(seats)
             for reply in ready:
                 progressed = time.monotonic()
                 if reply in self.attempts and (number := self.collect(reply)) is not None:
@@ -155,16 +194,15 @@ class TaskSet:
             if time.monotonic() - progressed > cluster.deadline:
                 if self.failures:
                     break
-                raise ClusterError(
-                    f"no task has finished in {cluster.deadline:g} s; "
-                    "check the workers and their storage, or raise --deadline (deadline=)"
-                )
+                raise ClusterError(f"no task has finished in {cluster.deadline:g} s; {cluster.remedy_for_stall()}")
         if self.failures:
             raise self.failures[min(self.failures)]
         return [self.results[number] for number in range(len(self.tasks))]
 
     def abandon(self) -> None:
         """Let go of the tasks that have not finished."""
+        if self.backlog:
+            self.backlog.shrink_to(0)
         for reply, attempt in self.attempts.items():
             reply.cancel()
             attempt.future.release()

@@ -2,6 +2,9 @@
 
 Dask waits for ever when it has no workers, and for five minutes on a frozen worker. So nothing here blocks on Dask:
 every call runs on the client's event loop, and this thread watches the clock and the workers' heartbeats.
+
+A worker that Dask has paused for memory keeps its seats, so that the other workers' caches stay of use. Dask gives it
+no new task, and we have it hand back those that it holds.
 """
 
 import asyncio
@@ -16,6 +19,7 @@ from distributed import Client
 
 from distimvh.errors import ClusterError, InputError
 from distimvh.locations.retries import checked_deadline
+from distimvh.progress import log
 from distimvh.runners import worker
 from distimvh.runners.base import T
 
@@ -24,6 +28,7 @@ LOST = "the connection to the Dask scheduler is closed; start it and run the com
 _SILENT_SECONDS = 3.0, 20.0  # A worker is passed over after a quarter of the deadline, within these bounds.
 _HOLD_SECONDS = 30.0  # For how long an unused adaptive cluster keeps the worker that we asked for.
 _LEAVING = "closing", "closing_gracefully"
+_MORE_MEMORY = "give each worker more memory (--memory-limit) or fewer threads, or use smaller shards"
 
 
 class WatchedCluster:
@@ -36,10 +41,12 @@ class WatchedCluster:
         self.deadline: float = checked_deadline(deadline)
         self.max_silence: float = min(max(self.deadline / 4, _SILENT_SECONDS[0]), _SILENT_SECONDS[1])
         self.silent: set[str] = set()  # Workers that do not answer, though the scheduler may still choose them.
+        self.paused: set[str] = set()  # Workers that answer, but start no task until they use less memory.
         self.memory_per_seat = 0  # The least that a worker has for each of its threads; 0 if none has a limit.
         self._seats: list[str] = []
         self._reports: dict[str, concurrent.futures.Future[dict[str, Any]]] = {}  # Of each worker's versions.
         self._demand: concurrent.futures.Future[None] | None = None
+        self._reliefs: dict[str, concurrent.futures.Future[Any]] = {}  # The last call to each worker that has paused.
         self._looked: float = 0.0
 
     def start(self, call: Callable[[], Coroutine[Any, Any, T]]) -> "concurrent.futures.Future[T]":
@@ -69,6 +76,17 @@ class WatchedCluster:
             self._look()
         return self._seats
 
+    def without_a_worker(self, keys: list[str]) -> list[str]:
+        """Return the `keys` of the tasks for which the scheduler has found no worker."""
+        states = self._ask(lambda: self.client.scheduler.get_task_status(keys=keys))
+        return [key for key in keys if states[key] == "no-worker"]
+
+    def remedy_for_stall(self) -> str:
+        """Say what the user can do when no task finishes."""
+        if self.paused and self.paused >= set(self._seats):
+            return f"Dask has paused every worker for lack of memory; {_MORE_MEMORY}"
+        return "check the workers and their storage, or raise --deadline (deadline=)"
+
     async def _demand_a_worker(self) -> None:
         """Submit an empty task, and hold its result until the cluster is no longer being used.
 
@@ -81,7 +99,7 @@ class WatchedCluster:
         task.release()
 
     def _look(self) -> None:
-        """Update `_seats` and `silent` from the scheduler's list. A worker that is leaving is in neither."""
+        """Update `_seats`, `silent` and `paused` from the scheduler's list. A worker that is leaving is in none."""
         if not self._looked:
             _check_python("the scheduler", self._ask(lambda: self.client.scheduler.versions()))
         workers = self._ask(lambda: self.client.scheduler.identity(n_workers=-1))["workers"]
@@ -94,6 +112,19 @@ class WatchedCluster:
         shares = [(workers[address]["memory_limit"] or 0) // workers[address]["nthreads"] for address in answering]
         self.memory_per_seat = min(filter(None, shares), default=0)
         self.silent, self._looked = set(workers) - answering - leaving, time.monotonic()
+        self.paused = {address for address in answering if workers[address]["status"] == "paused"}
+        for address in self.paused:
+            self._relieve(address)
+
+    def _relieve(self, address: str) -> None:
+        """Have a paused worker give up its tasks and its cache, unless it has yet to answer the last such call."""
+        if address not in self._reliefs:
+            log.warning("Dask has paused worker %s for lack of memory; if this lasts, %s", address, _MORE_MEMORY)
+        elif not self._reliefs[address].done():
+            return
+        self._reliefs[address] = self.start(
+            lambda: self.client.run(worker.relieve, workers=[address], on_error="ignore", asynchronous=True)
+        )
 
     def _ask(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
         """The scheduler's answer to a call."""

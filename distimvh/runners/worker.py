@@ -48,6 +48,26 @@ def find_problem(expected: dict[str, str], deadline: float, files: Sequence[tupl
     return None
 
 
+def relieve(dask_worker: Any) -> None:
+    """Hand a paused worker's unstarted tasks back to the scheduler, and free what memory we hold so that it can resume.
+
+    Dask would leave those tasks with the worker, and cannot spill our cache. The cache stays while any task is running,
+    since that task would only load its data again.
+    """
+    import pyarrow as pa
+    from distributed import Status
+    from distributed.worker_state_machine import RescheduleMsg
+
+    if dask_worker.status != Status.paused:
+        return
+    for task in dask_worker.state.tasks.values():
+        if task.state in ("waiting", "ready"):
+            dask_worker.batched_send(RescheduleMsg(key=task.key, stimulus_id="distimvh-paused").to_dict())
+    if not dask_worker.state.executing_count:
+        CACHE.clear()
+        pa.default_memory_pool().release_unused()
+
+
 def execute(
     expected: dict[str, str], deadline: float, function: Callable[..., T], packed: Any, *computed: Any
 ) -> T | DistimvhError:

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_worker
 from helpers import assert_same, summary
 
 from distimvh import Index
@@ -43,6 +43,28 @@ def test_build_search_and_duplicates_equal_the_local_run(tmp_path, adaptive, X, 
     assert_same(opened_with_no_workers().search(Q), local.search(Q))
     duplicates = opened_with_no_workers().duplicates(max_distance=0.01)
     assert len(duplicates) == 20 and duplicates == local.duplicates(max_distance=0.01)
+
+
+def test_a_cluster_grows_for_short_tasks_and_shrinks_after_them(adaptive):
+    """The job would take one worker 20 s, and its three submitted tasks far less than Dask's target of 5 s."""
+    workers = set()
+
+    def address_after_a_nap():
+        time.sleep(0.1)
+        return get_worker().address
+
+    class Grown(Exception):
+        pass
+
+    def stop_at_two_workers(number, address):
+        workers.add(address)
+        if len(workers) == 2:
+            raise Grown
+
+    wait_for(lambda: not adaptive.nthreads())
+    with pytest.raises(Grown):
+        make_runner(adaptive).run(address_after_a_nap, [()] * 200, done=stop_at_two_workers)
+    wait_for(lambda: not adaptive.cluster.scheduler.tasks and not adaptive.nthreads())
 
 
 def test_the_worker_is_kept_between_the_steps_of_a_job(adaptive, monkeypatch):
