@@ -104,8 +104,8 @@ class Index:
                 seed=seed,
                 metric=metric,
                 params=params,
+                runner=runner,
             )
-            training.hasher._n_threads = n_threads
             model = train_for_index(training, root, overwrite)
         elif unused := [*params, *_given(n_bits=n_bits, labels=labels, sample=sample)]:
             raise InputError(f"{unused[0]}= is no option of a build with a model; training options go with method=")

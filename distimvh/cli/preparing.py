@@ -82,7 +82,8 @@ def convert(
     "--method", type=click.Choice(list(METHODS), case_sensitive=False), help="[default: imh; with views, imvh]"
 )
 @click.option("-o", "--output", required=True, metavar="MODEL", help="The model file to write.")
-@options.together(options.training, options.metric, options.overwrite, options.reading, options.reported)
+@options.together(options.training, options.metric, options.overwrite, options.reading)
+@options.together(options.compute, options.reported)
 def train(
     source: str | None,
     views: dict[str, str],
@@ -92,15 +93,18 @@ def train(
     metric: str,
     overwrite: bool,
     reading: Reading,
+    compute: Compute,
     report: Report,
 ) -> None:
     """Train a hasher on a sample, and save its model. A model for --metric cosine ignores length."""
     from distimvh.workflows.train import train_file
 
     data, method = options.source_or_views(source, views, reading), method or ("imvh" if views else "imh")
-    model, n_rows, changed = train_file(
-        data, output, method=method, metric=metric, overwrite=overwrite, **training.arguments(method)
-    )
+    settings = training.arguments(method)
+    with compute.arguments() as runner:
+        model, n_rows, changed = train_file(
+            data, output, method=method, metric=metric, overwrite=overwrite, **settings, **runner
+        )
     report.finish(
         {"output": output, "method": model.method, "bits": model.n_bits, "rows": n_rows, "changed": changed},
         f"{output}: {model.method}, {model.n_bits} bits, {'' if changed else 'already '}trained on {n_rows:,} rows",

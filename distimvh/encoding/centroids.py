@@ -16,6 +16,7 @@ from distimvh.kernels.jit import aligned_zeros, frozen, round_up
 from distimvh.kernels.rows import LANES
 
 _PROBES_AT_ONCE = 1 << 23
+_LAID_OUT_AT_ONCE = 64 * PANEL
 _FEWEST_PARENTS_PER_OPENED = 20
 _NO_CHILDREN = frozen([], np.int64)
 
@@ -33,6 +34,13 @@ def rounded(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.rint(points / np.maximum(steps, 1e-37)[:, None]).clip(-127, 127).astype(np.int8), steps
 
 
+def unrounded(values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The points of int8 values and their steps, as padded float32."""
+    points = aligned_zeros((len(values), round_up(values.shape[1], LANES)), np.float32)
+    np.multiply(values, steps[:, None], out=points[:, : values.shape[1]])
+    return points
+
+
 def parent_points(values: np.ndarray, steps: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean of each parent's centroids, rounded. The sums are of whole numbers, so every CPU agrees."""
     means = np.empty((len(sizes), values.shape[1]))
@@ -46,10 +54,12 @@ def parent_points(values: np.ndarray, steps: np.ndarray, sizes: np.ndarray) -> t
 def _tiles_of(values: np.ndarray, steps: np.ndarray) -> Tiles:
     (n, dim), width = values.shape, round_up(len(values), PANEL)
     tiles = empty_tiles(np.array([width]), dim)
-    n_tiles, depth, _ = tiles.codes.shape
-    padded = np.full((width, 4 * depth), 128, np.uint8)
-    padded[:n, :dim] = values.view(np.uint8) ^ 0x80
-    tiles.codes[...] = padded.view(np.int32).reshape(n_tiles, TILE, depth).transpose(0, 2, 1)
+    depth = tiles.codes.shape[1]
+    for start in range(0, width, _LAID_OUT_AT_ONCE):
+        stop = min(start + _LAID_OUT_AT_ONCE, width)
+        own, padded = values[start:stop], np.full((stop - start, 4 * depth), 128, np.uint8)
+        padded[: len(own), :dim] = own.view(np.uint8) ^ 0x80
+        tiles.codes[start // TILE : stop // TILE] = padded.view(np.int32).reshape(-1, TILE, depth).transpose(0, 2, 1)
     squared = np.einsum("ij,ij->i", values, values, dtype=np.int32) * np.square(steps, dtype=np.float64)
     tiles.norms[:n], tiles.norms[n:], tiles.factors[:n], tiles.sizes[0] = squared, np.inf, steps, n
     return tiles

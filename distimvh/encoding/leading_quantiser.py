@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from distimvh.encoding.centroids import Centroids
+from distimvh.encoding.centroids import Centroids, unrounded
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.errors import InputError
 from distimvh.kernels.encode.project import Panels
@@ -24,7 +24,7 @@ from distimvh.kernels.ivf.leading import (
 )
 from distimvh.kernels.ivf.products import WORDS
 from distimvh.kernels.ivf.rotate import rotate
-from distimvh.kernels.jit import aligned_zeros, frozen
+from distimvh.kernels.jit import frozen
 from distimvh.kernels.rows import LANES
 
 MOST_AXES = 1024
@@ -74,8 +74,7 @@ class LeadingQuantiser(Quantiser):
 
     @cached_property
     def codebook(self) -> Codebook:
-        leading = aligned_zeros(self.leading_anchors.shape, np.float32)
-        leading[:] = self.leading_anchors * self.leading_steps[:, None]
+        leading = unrounded(self.leading_anchors, self.leading_steps)
         values = frozen(np.pad(self.anchors, ((0, 0), (0, -self.dim % WORDS))), np.int8)
         return Codebook(self.dim, self.centres, values, self.steps, frozen(leading, np.float32))
 
@@ -104,16 +103,18 @@ class LeadingQuantiser(Quantiser):
         return points
 
     def rotated(self, points: np.ndarray) -> np.ndarray:
-        return points.view(np.int16)[:, : self.centres.shape[1]] * points[:, STEP_AT - LANES, None]
+        return points.view(np.int16)[:, : self.frame.mean.size] * points[:, STEP_AT - LANES, None]
 
     def centroid_scores(self, points: np.ndarray, lists: np.ndarray) -> np.ndarray:
-        leading = self._scores(points[:, -self.n_axes - LANES : -LANES], self.codebook.leading, lists)
+        leading = self._scores(
+            points[:, -self.n_axes - LANES : -LANES], self.leading_anchors, self.leading_steps, lists
+        )
         return leading + np.square(points[:, TAIL_AT - LANES, None], dtype=np.float64)
 
     def _encode(self, rotated: np.ndarray, points: np.ndarray, lists: np.ndarray, records: np.ndarray) -> None:
         encode_points(self.codebook, rotated, points, lists, records)
 
     def _values(self, records: np.ndarray) -> np.ndarray:
-        values = np.zeros((len(records), self.centres.shape[1]), np.float32)
+        values = np.zeros((len(records), self.frame.mean.size), np.float32)
         values[:, : self.dim] = records[:, CODE_AT : CODE_AT + self.dim].view(np.int8)
         return values

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from distimvh.encoding.centroids import Centroids, Parents
+from distimvh.encoding.centroids import Centroids, Parents, unrounded
 from distimvh.encoding.encoder import check_dim
 from distimvh.errors import InputError
 from distimvh.kernels.encode.program import NO_HASHES
@@ -31,6 +31,7 @@ _CHUNK_BYTES = 1 << 19  # Of rows that go through every stage together, in the c
 _LENGTH_WEIGHT = 0.35  # In a guide, a doubling of the length counts as this much distance between directions.
 _FIRST_REACH = 2.5  # Standard deviations of a random residual's product, by which a query's first lists are chosen.
 _DECODED_VALUES = 1 << 16  # At a time, so that the steps between stay in the cache.
+_SCORED_VALUES = 1 << 19  # Of centroids that are turned into float32 at a time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,8 +114,14 @@ class Quantiser:
         return len(self.anchors)
 
     @property
+    def list_type(self) -> np.dtype:
+        """The type of a list's number: two bytes where they suffice."""
+        return np.dtype(np.uint16 if self.n_cells <= 1 << 16 else np.uint32)
+
+    @property
     def oldest_format(self) -> int:
-        return 2 if self.parent_sizes is None and self.features == "offsets" else 3
+        is_plain = self.parent_sizes is None and self.features == "offsets" and self.list_type == np.uint16
+        return 2 if is_plain else 3
 
     @property
     def _parents(self) -> Parents | None:
@@ -149,10 +156,11 @@ class Quantiser:
 
     @cached_property
     def centres(self) -> np.ndarray:
-        """The centroids as padded float32."""
-        centres = aligned_zeros((self.n_cells, self.frame.mean.size), np.float32)
-        centres[:, : self.dim] = self.anchors * self.steps[:, None]
-        return frozen(centres, np.float32)
+        """The centroids as padded float32, for the kernels that encode and scan. A cluster's driver needs none."""
+        return frozen(unrounded(self.anchors, self.steps), np.float32)
+
+    def _centres_of(self, lists: np.ndarray) -> np.ndarray:
+        return unrounded(self.anchors[lists], self.steps[lists])
 
     @cached_property
     def spreads(self) -> np.ndarray:
@@ -187,16 +195,21 @@ class Quantiser:
 
     def centroid_scores(self, points: np.ndarray, lists: np.ndarray) -> np.ndarray:
         """Each point's scores of a line of lists, as `ranking` gives them but for its rounding and any bonus."""
-        return self._scores(points, self.centres, lists)
+        return self._scores(points, self.anchors, self.steps, lists)
 
-    def _scores(self, rows: np.ndarray, centroids: np.ndarray, lists: np.ndarray) -> np.ndarray:
+    def _scores(self, rows: np.ndarray, values: np.ndarray, steps: np.ndarray, lists: np.ndarray) -> np.ndarray:
         scores, pairs = np.empty(lists.shape), np.column_stack([*np.indices(lists.shape).reshape(2, -1), lists.ravel()])
-        Measurer(np.ascontiguousarray(rows), "ip" if self.is_product else "l2", scores).measure(centroids, 0, pairs)
+        measurer = Measurer(np.ascontiguousarray(rows), "ip" if self.is_product else "l2", scores)
+        step = max(1, _SCORED_VALUES // values.shape[1])
+        for start in range(0, len(pairs), step):
+            some = pairs[start : start + step]
+            used, some[:, 2] = np.unique(some[:, 2], return_inverse=True)
+            measurer.measure(unrounded(values[used], steps[used]), 0, some)
         return scores if self.is_product else np.square(scores)
 
     def squared_residuals(self, points: np.ndarray, lists: np.ndarray) -> np.ndarray:
         """Each point's squared distance from the centroid of one list."""
-        return np.square(row_lengths(self.rotated(points) - self.centres[lists]))
+        return np.square(row_lengths(self.rotated(points) - self._centres_of(lists)))
 
     def distances(self, estimates: np.ndarray, queries: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """In the metric and the rows' own units, from the scan's estimates: `counts[i]` of them for query i."""
@@ -232,7 +245,7 @@ class Quantiser:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lists of a range of rows, and their records without their numbers. Fills any `hashes`."""
         self.check_dim(source)
-        cells = np.empty(stop - start, np.uint16)
+        cells = np.empty(stop - start, self.list_type)
         records = np.empty((stop - start, self.record_bytes), np.uint8)
         size = 24 * max(10, _CHUNK_BYTES // (4 * self.dim) // 24)
         for first, block in source.blocks(start, stop):
@@ -272,7 +285,7 @@ class Quantiser:
         values, factors = self._values(records), field(records, FACTOR_AT).astype(np.float64)
         squared = np.square(values, dtype=np.float64).sum(axis=1)  # Whole numbers, so their order cannot matter.
         lengths = np.minimum(factors, np.sqrt(field(records, NORM_AT) / np.maximum(squared, 1)))
-        return restored(self.frame, self.centres[cells] + values * lengths.astype(np.float32)[:, None])
+        return restored(self.frame, self._centres_of(cells) + values * lengths.astype(np.float32)[:, None])
 
     def encode(self, source: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
         return self.codes_in(self.records(source, start, len(source) if stop is None else stop)[1])

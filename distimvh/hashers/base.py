@@ -18,6 +18,7 @@ A method whose encoder is not an `Encoder`, as `nearest`'s is not, has limits an
 
     _metrics_of_its_own         those for which it trains another model than for l2
     _sample_size(n_rows, dim)   in place of `_sample`, if that depends on the corpus
+    _training_in_tasks(...)     if a large sample is to be read and used by tasks, and not by `fit`
     _check_bits, _largest_value the code lengths and the values that it takes
     _rows, _finish              how the rows are read, and how the model is made
 
@@ -48,6 +49,7 @@ from distimvh.hashers.scoring import self_retrieval
 from distimvh.kernels.rows import hash_rows
 from distimvh.limits import MAX_BITS, max_magnitude, whole_number
 from distimvh.locations import PathLike
+from distimvh.runners import Runner
 from distimvh.sources.base import Source, check_fits
 from distimvh.sources.files import is_path
 from distimvh.sources.memory import ArraySource, comes_from, frame_headings, is_frame
@@ -136,6 +138,10 @@ class Hasher(BaseEstimator, ABC):
     def _sample_size(self, n_rows: int, dim: int) -> int:
         """The rows that `train` draws from such a corpus unless told otherwise."""
         return self._sample
+
+    def _training_in_tasks(self, source: Source, size: int, seed: int, runner: Runner) -> Any:
+        """A training on `size` rows that has a `recipe` and a `fit` of its own; or None, for one in this process."""
+        return None
 
     def _working_bytes(self, n_rows: int, dim: int) -> int:
         """The most that training holds beside `n_rows` float32 rows. With several views, `dim` is their sum."""

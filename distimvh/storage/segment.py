@@ -38,11 +38,21 @@ class Shard:
 
 @dataclass(frozen=True)
 class Layout:
-    """The chunk size of a segment's columns: rows per shard, and bytes per code and per fine code."""
+    """The chunk size of a segment's columns: rows per shard, and bytes per code, per fine code and per cell."""
 
     shard_rows: int
     n_bytes: int
     fine_bytes: int = field(default=0, metadata={"is_optional": True})
+    cell_bytes: int = field(default=2, metadata={"is_optional": True})
+
+    def __post_init__(self) -> None:
+        if self.cell_bytes not in (2, 4):
+            raise ValueError("its layout is impossible")
+
+    def dtype(self, name: str) -> np.dtype:
+        """Return the type of a column's stored values."""
+        types = COLUMNS | {"cells": f"u{self.cell_bytes}"}
+        return np.dtype(types[name]).newbyteorder("<")
 
     def chunk_shape(self, name: str) -> tuple[int, ...]:
         if name not in _CODE_COLUMNS:
@@ -139,7 +149,7 @@ class StoredShard:
         """Return one of the shard's columns, checked and cached."""
 
         def parse(data: np.ndarray) -> np.ndarray:
-            shape, dtype = self.layout.chunk_shape(name), np.dtype(COLUMNS[name]).newbyteorder("<")
+            shape, dtype = self.layout.chunk_shape(name), self.layout.dtype(name)
             if len(data) != np.prod(shape) * dtype.itemsize + 4:
                 raise checked_json.damaged(self._files[name], f"does not hold {shape} values")
             return data[:-4].view(dtype).reshape(shape)[: self.record.n_rows]  # The padding is not rows.
@@ -166,7 +176,7 @@ class StoredShard:
 
 def chunk_bytes(layout: Layout, name: str, values: np.ndarray) -> tuple[bytes, bytes]:
     """Return a column's chunk as Zarr stores it: the values padded to full size, and their CRC-32C."""
-    values = values.astype(np.dtype(COLUMNS[name]).newbyteorder("<"), copy=False)
+    values = values.astype(layout.dtype(name), copy=False)
     body = values.tobytes().ljust(layout.shard_rows * values[:1].nbytes, b"\0")
     return body, google_crc32c.value(body).to_bytes(4, "little")
 
@@ -199,7 +209,7 @@ def finished_receipt(folder: Location, number: int) -> Receipt | None:
 def write_metadata(folder: Location, layout: Layout, name: str, n_rows: int) -> str:
     """Store a column's `zarr.json`, and return its digest."""
     chunks = layout.chunk_shape(name)
-    metadata = array_metadata((n_rows, *chunks[1:]), chunks, np.dtype(COLUMNS[name]), [{"name": "crc32c"}])
+    metadata = array_metadata((n_rows, *chunks[1:]), chunks, layout.dtype(name), [{"name": "crc32c"}])
     return write_file(folder / f"{name}/zarr.json", json.dumps(metadata).encode())
 
 

@@ -22,7 +22,7 @@ class _LiveRows(Source):
     """An index's live vectors, numbered without gaps."""
 
     def __init__(self, handle: Handle) -> None:
-        self._parts, self._vectors = handle.parts, handle.vectors()
+        self._parts, self.vectors = handle.parts, handle.vectors()
         self.name, self.dtype = f"the rows of {handle.root}", np.dtype(np.float32)
         self.shape = handle.manifest.n_rows, handle.kind.encoder().dim
         self.dimensions = index_dimensions(handle.snapshot)
@@ -36,7 +36,7 @@ class _LiveRows(Source):
 
     def take(self, rows: np.ndarray, limit: float = MAX_READ_MAGNITUDE) -> np.ndarray:
         """Their values were checked when they were indexed."""
-        return self._vectors.take(self.rows(rows))
+        return self.vectors.take(self.rows(rows))
 
 
 def _train(handle: Handle, given: dict[str, Any]) -> Model:
@@ -62,10 +62,10 @@ def _train(handle: Handle, given: dict[str, Any]) -> Model:
     if labels is not None:
         labels = as_labels(labels, manifest.next_row, "the index").take(source.rows(np.arange(len(source))))
     metric = str(manifest.settings.metric)
-    training = draw_sample(
-        source, method, n_bits=n_bits, labels=labels, sample=sample, seed=seed, metric=metric, params=kept | params
-    )
-    return find_model(handle.root, training.recipe) or training.fit()
+    options: dict[str, Any] = {"n_bits": n_bits, "labels": labels, "sample": sample, "seed": seed, "metric": metric}
+    runner = source.vectors.runner_for(handle.runner)
+    training = draw_sample(source, method, **options, params=kept | params, runner=runner)
+    return find_model(handle.root, training.recipe) or training.fit(handle.root / "staging")
 
 
 def _check_dimensions(handle: Handle, model: Model, view: str | None) -> None:

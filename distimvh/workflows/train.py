@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from distimvh.index.write.build import check_metric, existing
 from distimvh.limits import whole_number
 from distimvh.locations import Location, PathLike, locate
 from distimvh.progress import log, phase
+from distimvh.runners import Runner, make_runner
+from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.memory import ArraySource
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.tables.labels import Labels
@@ -23,8 +25,23 @@ from distimvh.sources.vectors import as_vectors
 from distimvh.storage.models import find_model
 
 
+class Training(Protocol):
+    """A training whose settings are checked, and which has yet to run."""
+
+    @property
+    def n_rows(self) -> int:
+        """The size of the sample."""
+
+    @property
+    def recipe(self) -> str:
+        """A digest by which a rerun knows the model."""
+
+    def fit(self, staging: Location | None = None) -> Model:
+        """Train the model. Any tasks on a cluster pass files through the folder `staging`."""
+
+
 @dataclass(frozen=True)
-class Training:
+class _TrainingInMemory:
     """A hasher and its sample."""
 
     hasher: Any
@@ -51,7 +68,7 @@ class Training:
         metric = self.hasher._metric
         return digest_json(recipe, metric) if metric in self.hasher._metrics_of_its_own else recipe
 
-    def fit(self) -> Model:
+    def fit(self, staging: Location | None = None) -> Model:
         sources = {name: ArraySource(X, "the sample") for name, X in self.views.items()}
         with phase("train"):
             model = self.hasher.fit(sources[ONLY_VIEW] if list(sources) == [ONLY_VIEW] else sources, self.labels).model_
@@ -69,8 +86,9 @@ def draw_sample(
     seed: int,
     metric: str,
     params: Mapping[str, Any],
+    runner: Runner,
 ) -> Training:
-    """Check the settings, and read the rows to train on."""
+    """Check the settings, and read the rows to train on, unless tasks on `runner` are to read them."""
     from distimvh.hashers.base import MultiViewHasher
 
     check_metric(metric)
@@ -92,13 +110,16 @@ def draw_sample(
         log.warning("%s does not use labels with these settings", method)
     found = as_labels(labels, len(first), first.name) if labels is not None and uses_labels else None
     size = hasher._sample_size(len(first), first.dim) if sample is None else whole_number("the sample size", sample, 2)
+    if in_tasks := hasher._training_in_tasks(first, min(size, len(first)), seed, runner):
+        return in_tasks
+    hasher._n_threads = runner.in_process().slots
     rows = hasher._sampled_rows(len(first), size, found, np.random.default_rng(seed))
     hasher._given_sample(len(rows), len(first))
     hasher._check_memory(len(rows), sum(view.dim for view in sources.values()), are_read=False)
     with phase("sample"):
         views = {name: view.take(rows, hasher._largest_value()) for name, view in sources.items()}
     dimensions = names_to_record({name: view.dimensions for name, view in sources.items()})
-    return Training(hasher, views, found and found.take(rows), dimensions)
+    return _TrainingInMemory(hasher, views, found and found.take(rows), dimensions)
 
 
 class ModelFile(NamedTuple):
@@ -107,6 +128,7 @@ class ModelFile(NamedTuple):
     is_new: bool
 
 
+@obeys_deadline
 def train_file(
     source: Any,
     path: PathLike,
@@ -118,12 +140,14 @@ def train_file(
     seed: int,
     metric: str,
     overwrite: bool,
+    client: Any = None,
+    n_threads: int | None = None,
+    deadline: float | None = None,
     **params: Any,
 ) -> ModelFile:
     """Train and save a model, unless the file was already trained from the same sample and settings."""
-    training = draw_sample(
-        source, method, n_bits=n_bits, labels=labels, sample=sample, seed=seed, metric=metric, params=params
-    )
+    options: dict[str, Any] = {"n_bits": n_bits, "labels": labels, "sample": sample, "seed": seed, "metric": metric}
+    training = draw_sample(source, method, **options, params=params, runner=make_runner(client, n_threads, deadline))
     output = locate(path)
     if output.children():
         raise output.in_the_way()
@@ -133,7 +157,7 @@ def train_file(
                 return ModelFile(model, training.n_rows, is_new=False)
         if not overwrite:
             raise output.in_the_way()
-    model = training.fit()
+    model = training.fit(output.parent)
     model.save(output, overwrite=overwrite)
     return ModelFile(model, training.n_rows, is_new=True)
 
@@ -142,13 +166,14 @@ def train_for_index(training: Training, root: Location, overwrite: bool) -> Mode
     """The model for `build --method`: the one that an earlier run stored, or else a new one."""
     base = existing(root)
     if base is None or overwrite:
-        return find_model(root, training.recipe) or training.fit()
+        return find_model(root, training.recipe) or training.fit(root / "staging")
     model = find_model(root, training.recipe)
     if model and model._digest == base.settings.model:
         return model
     raise root.in_the_way()
 
 
+@obeys_deadline
 def train(
     source: Any,
     method: str = "imh",
@@ -160,6 +185,9 @@ def train(
     metric: str = "l2",
     output: PathLike | None = None,
     overwrite: bool = False,
+    client: Any = None,
+    n_threads: int | None = None,
+    deadline: float | None = None,
     **params: Any,
 ) -> Model:
     """Train `method` on a uniform sample of `source`, or of a dict of views, reading only the sampled rows.
@@ -168,8 +196,15 @@ def train(
     saved; if that file was already trained from the same sample and settings, it is returned as it is.
 
     With `metric="cosine"` the model ignores length: it learns from rows of unit length, and scales each row it encodes.
+
+    A large `nearest` is trained in tasks, on `n_threads` or on the Dask cluster of `client`. A cluster needs `output`,
+    since its workers pass files through that file's folder.
     """
     options: dict[str, Any] = {"n_bits": n_bits, "labels": labels, "sample": sample, "seed": seed, "metric": metric}
     if output is None:
-        return draw_sample(source, method, **options, params=params).fit()
+        if client is not None:
+            raise InputError("training on a cluster needs output=, in a folder that every worker sees")
+        runner = make_runner(None, n_threads, deadline)
+        return draw_sample(source, method, **options, params=params, runner=runner).fit()
+    options |= {"client": client, "n_threads": n_threads, "deadline": deadline}
     return train_file(source, output, method=method, **options, overwrite=overwrite, **params).model

@@ -4,16 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from distimvh.encoding.centroids import Parents, rounded
-from distimvh.encoding.leading_quantiser import N_ROUNDS, LeadingQuantiser
 from distimvh.encoding.model import ONLY_VIEW, ONLY_WITHIN_CELLS, Model
-from distimvh.encoding.quantiser import Quantiser, guide_rows
+from distimvh.encoding.quantiser import Quantiser
 from distimvh.errors import InputError
 from distimvh.hashers.base import SingleViewHasher
-from distimvh.hashers.nearest.axes import choose_axes, could_lead
-from distimvh.hashers.nearest.kmeans import cell_means, kmeans
-from distimvh.kernels.ivf.rotate import Frame, make_frame, n_rounds, rotate
-from distimvh.kernels.jit import aligned_zeros
+from distimvh.hashers.nearest.geometry import LOCATING_ROWS, Geometry, Rotated, choose_geometry
+from distimvh.hashers.nearest.kmeans import kmeans
+from distimvh.hashers.nearest.lists import describe_lists, make_quantiser
+from distimvh.hashers.nearest.tasks import TrainingByRegion
 from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, MAX_READ_MAGNITUDE, whole_number
 from distimvh.runners import Runner, ThreadRunner
 from distimvh.sources.base import Source
@@ -22,10 +20,8 @@ from distimvh.sources.tables.labels import Labels
 
 _ROWS_PER_ANCHOR, _LEAST_ROWS_PER_ANCHOR = 64, 12
 _SAMPLE_BYTES = 192 << 20  # Past this, the sample grows only to give each centroid its least.
-_LOCATING_ROWS = 1000
-_ROTATED_AT_ONCE = 256
-_OUTLIER_FROM = 8  # Times the length that 9 rows in 10 stay within.
-_SHARE_TOO_LONG = 0.001
+_BY_REGION_FROM = 4096  # Centroids.
+_LEAST_ROWS_BY_REGION = 32  # For each centroid. No process holds that sample, so it can be larger.
 
 
 def _default_anchors(n_rows: int) -> int:
@@ -71,7 +67,17 @@ class Nearest(SingleViewHasher):
 
     def _sample_size(self, n_rows: int, dim: int) -> int:
         m = self._anchors_for(n_rows)
-        return max(_LOCATING_ROWS, _LEAST_ROWS_PER_ANCHOR * m, min(_ROWS_PER_ANCHOR * m, _SAMPLE_BYTES // (4 * dim)))
+        least = _LEAST_ROWS_BY_REGION if m >= _BY_REGION_FROM else _LEAST_ROWS_PER_ANCHOR
+        return max(LOCATING_ROWS, least * m, min(_ROWS_PER_ANCHOR * m, _SAMPLE_BYTES // (4 * dim)))
+
+    def _count_lists(self, n_corpus: int, n_sample: int) -> int:
+        """The number of centroids to train for a corpus, on a sample of it."""
+        return max(1, min(self._anchors_for(n_corpus), n_sample if self.n_anchors else n_sample // 4))
+
+    def _training_in_tasks(self, source: Source, size: int, seed: int, runner: Runner) -> TrainingByRegion | None:
+        """The runner plays no part in the choice, so that threads and a cluster train alike."""
+        is_large = self._count_lists(len(source), size) >= _BY_REGION_FROM
+        return TrainingByRegion(self, source, size, seed, runner) if is_large else None
 
     def _working_bytes(self, n_rows: int, dim: int) -> int:
         copies = 5 if self._metric == "ip" else 2.5
@@ -95,98 +101,20 @@ class Nearest(SingleViewHasher):
 
     def _finish(self, encoders: dict[str, Any], views: dict[str, np.ndarray], labels: Labels | None) -> Self:
         """Neither outliers nor tiny values can spoil this training, so there is nothing to warn of."""
-        self.model_ = Model({ONLY_VIEW: encoders[ONLY_VIEW]}, self._method, self._plain_params())
+        self.model_ = self._model_of(encoders[ONLY_VIEW])
         return self
 
+    def _model_of(self, quantiser: Quantiser) -> Model:
+        encoders: dict[str, Any] = {ONLY_VIEW: quantiser}
+        return Model(encoders, self._method, self._plain_params())
+
+    def _geometry(self, X: np.ndarray, n_corpus: int, rng: np.random.Generator) -> tuple[Geometry, Rotated]:
+        return choose_geometry(X, self._metric, self.n_bits, n_corpus, self._n_axes, rng)
+
     def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Any:
-        dim, runner = X.shape[1], ThreadRunner(self._n_threads)
-        scale, mean = _locate(X[rng.permutation(len(X))[:_LOCATING_ROWS]], self._metric)
-        signs = rng.choice(np.array([-1, 1], np.int8), (n_rounds(dim), dim))
-        order, n_corpus = rng.permutation(len(X)), self._corpus_rows or len(X)
-        may_lead = self._metric != "ip" and self.n_bits is None  # Bits that were asked for are a limit on the size.
-        axes = None
-        if may_lead and could_lead(dim, n_corpus, len(X), self._n_axes):
-            frame = make_frame(self._metric == "cosine", scale, mean, signs[:N_ROUNDS])
-            rows, lengths = _usual_rotated(frame, X, order)
-            axes = choose_axes(rows[:, :dim], n_corpus, rng, self._n_axes)
-        if axes is not None:
-            signs = signs[:N_ROUNDS]
-        else:
-            rows, lengths = _usual_rotated(make_frame(self._metric == "cosine", scale, mean, signs), X, order)
-        m = min(self._anchors_for(n_corpus), len(rows))
-        m = m if self.n_anchors else max(1, min(m, len(rows) // 4))
-        settings = self._metric, self._default_bits(dim), scale, mean, signs
-        if axes is not None:
-            return _leading_quantiser(settings, rows, axes, m, rng, runner)
-        if self._metric != "ip":
-            centres, parents = kmeans(rows, m, rng, runner)
-            return Quantiser(*settings, *rounded(centres[:, :dim]), **_fields_of(parents))
-        longest = 1.05 * float(np.quantile(lengths, 1 - _SHARE_TOO_LONG))
-        rows, directions = rows[lengths <= longest], guide_rows(rows, lengths)[lengths <= longest]
-        guides = kmeans(directions, m := min(m, len(rows)), rng, runner)
-        centres, radii = _cells_of_guides(rows, guides.assign(directions, runner), m)
-        arrays = *rounded(centres[:, :dim]), *rounded(guides.centres), radii
-        return Quantiser(*settings, *arrays, longest, **_fields_of(guides.parents))
-
-
-def _fields_of(parents: Parents | None) -> dict[str, Any]:
-    return {"parent_sizes": parents.sizes, "parents_opened": np.array([parents.n_opened])} if parents else {}
-
-
-def _leading_quantiser(
-    settings: tuple[Any, ...], rows: np.ndarray, axes: np.ndarray, m: int, rng: np.random.Generator, runner: Runner
-) -> LeadingQuantiser:
-    """Cluster the rows on their leading axes. A list's whole centroid takes its other values from its rows' mean."""
-    projected = aligned_zeros((len(rows), axes.shape[1]), np.float32)
-    np.matmul(rows[:, : len(axes)], axes, out=projected)
-    centroids, parents = clustering = kmeans(projected, m, rng, runner)
-    means, counts = cell_means(rows, clustering.assign(projected, runner), m)
-    means = means[:, : len(axes)] * (counts > 1)[:, None]
-    whole = means + (centroids - means @ axes) @ axes.T
-    fields: dict[str, Any] = {"axes": axes} | _fields_of(parents)
-    fields["leading_anchors"], fields["leading_steps"] = rounded(centroids)
-    arguments: tuple[Any, ...] = *settings, *rounded(whole)
-    return LeadingQuantiser(*arguments, **fields)
-
-
-def _locate(X: np.ndarray, metric: str) -> tuple[float, np.ndarray]:
-    """A power of two that gives centred rows a length near 1, and the scaled centre. Outliers move neither."""
-    rows = X.astype(np.float64)
-    if metric == "cosine":
-        rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300)
-    centre = np.zeros(X.shape[1]) if metric == "ip" else np.median(rows[:255], axis=0)
-    if metric != "ip":
-        centre = rows[_usual(rows - centre)].mean(axis=0)
-    lengths = np.linalg.norm(rows - centre, axis=1)
-    floor = 1e-6 * np.linalg.norm(centre)  # Less is only rounding.
-    usual = np.median(lengths[lengths > floor]) if (lengths > floor).any() else np.linalg.norm(centre) or 1
-    scale = 2.0 ** -np.clip(np.round(np.log2(usual)), -120, 120)
-    return float(scale), centre * scale
-
-
-def _usual_rotated(frame: Frame, X: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that are no outliers, in this order and in the frame; and their scaled lengths."""
-    rows, lengths = aligned_zeros((len(X), frame.mean.size), np.float32), np.empty(len(X))
-    for start in range(0, len(X), _ROTATED_AT_ONCE):
-        span = slice(start, start + _ROTATED_AT_ONCE)
-        _, rows[span], lengths[span] = rotate(frame, X[order[span]])
-    if len(usual := _usual(rows)) < len(rows):
-        rows, lengths = rows[usual], lengths[usual]
-    return rows, lengths * float(frame.scale)
-
-
-def _usual(rows: np.ndarray) -> np.ndarray:
-    """The numbers of the rows that are no outliers. If most rows are one and the same, none is."""
-    squared = np.einsum("ij,ij->i", rows, rows)
-    limit = _OUTLIER_FROM**2 * np.quantile(squared, 0.9, method="lower")
-    return np.flatnonzero(squared <= limit) if limit > 0 and np.mean(squared > limit) < 0.02 else np.arange(len(rows))
-
-
-def _cells_of_guides(rows: np.ndarray, cells: np.ndarray, m: int) -> tuple[np.ndarray, np.ndarray]:
-    """The means and radii of m lists, and of a last, empty one. A small list's radius leans on its mean's length."""
-    centres, counts = cell_means(rows, cells, m + 1)
-    offsets = rows - centres[cells]
-    squared = np.bincount(cells, np.einsum("ij,ij->i", offsets, offsets), m + 1)
-    own = np.einsum("ij,ij->i", centres, centres)
-    usual_share = squared.sum() / max(float(counts @ own), 1e-30)
-    return centres, np.sqrt((squared + 2 * usual_share * own) / (counts + 1))
+        n_corpus, runner = self._corpus_rows or len(X), ThreadRunner(self._n_threads)
+        geometry, sample = self._geometry(X, n_corpus, rng)
+        points = geometry.points(sample)
+        clustering = kmeans(points, self._count_lists(n_corpus, len(points)), rng, runner)
+        lists = describe_lists(geometry, sample.rows, points, clustering, runner)
+        return make_quantiser(geometry, lists, clustering.parents)

@@ -15,9 +15,10 @@ _SETTLING = 2  # In the last iterations, no centre is moved elsewhere.
 _TASK_ROWS = 1 << 14
 _TWO_LEVELS_FROM = 1500
 _CHILDREN = 48  # Of a parent, on average.
-_TRIED_ROWS = 1500
+TRIED_ROWS = 1500
 _FOUND_SHARE = 0.99  # Of the rows must find their nearest centre among the parents that they open,
 _OPENED_SHARE = 0.3  # and if that takes more than this share of the parents, one level is as fast.
+_MOST_OPENED = 100
 
 
 class Clustering(NamedTuple):
@@ -28,9 +29,12 @@ class Clustering(NamedTuple):
 
     def assign(self, X: np.ndarray, runner: Runner) -> np.ndarray:
         """The number of each padded row's centre."""
-        centroids = Centroids(*rounded(self.centres), self.parents)
-        tasks = [(X[start : start + _TASK_ROWS],) for start in range(0, len(X), _TASK_ROWS)]
-        return np.concatenate(runner.run(centroids.nearest, tasks))
+        return _nearest(Centroids(*rounded(self.centres), self.parents), X, runner)
+
+
+def _nearest(centroids: Centroids, X: np.ndarray, runner: Runner) -> np.ndarray:
+    tasks = [(X[start : start + _TASK_ROWS],) for start in range(0, len(X), _TASK_ROWS)]
+    return np.concatenate(runner.run(centroids.nearest, tasks))
 
 
 def cell_means(X: np.ndarray, cells: np.ndarray, m: int) -> tuple[np.ndarray, np.ndarray]:
@@ -42,14 +46,25 @@ def cell_means(X: np.ndarray, cells: np.ndarray, m: int) -> tuple[np.ndarray, np
 
 def kmeans(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner) -> Clustering:
     """m centres of padded rows that are in random order, with neighbours together."""
-    n_held_out = min(_TRIED_ROWS, len(X) - m) if m >= _TWO_LEVELS_FROM else 0
+    n_held_out = min(TRIED_ROWS, len(X) - m) if m >= _TWO_LEVELS_FROM else 0
     centres, parents = _with_parents(_lloyd(X[: len(X) - n_held_out], m, rng, runner), X, rng, runner)
     if parents is None:
         return Clustering(centres[_spatial_order(centres)])
-    families = np.split(centres, np.cumsum(parents.sizes)[:-1])
+    centres, sizes = _families_in_order(centres, parents.sizes)
+    return Clustering(centres, parents._replace(sizes=sizes))
+
+
+def kmeans_in_families(
+    X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner
+) -> tuple[np.ndarray, np.ndarray]:
+    """Centres as from `kmeans`, and how many consecutive centres each parent has, however small m is."""
+    return _families_in_order(*_families(_lloyd(X, m, rng, runner), rng, runner))
+
+
+def _families_in_order(centres: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    families = np.split(centres, np.cumsum(sizes)[:-1])
     order = _spatial_order(np.array([family.mean(axis=0) for family in families]))
-    centres = np.concatenate([families[parent][_spatial_order(families[parent])] for parent in order])
-    return Clustering(centres, parents._replace(sizes=parents.sizes[order]))
+    return np.concatenate([families[parent][_spatial_order(families[parent])] for parent in order]), sizes[order]
 
 
 def _lloyd(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner) -> np.ndarray:
@@ -71,17 +86,34 @@ def _with_parents(centres: np.ndarray, X: np.ndarray, rng: np.random.Generator, 
     """Cluster many centres in turn, and measure on the last rows how many parents a row must open."""
     if len(centres) < _TWO_LEVELS_FROM:
         return Clustering(centres)
-    means = _lloyd(centres[rng.permutation(len(centres))], len(centres) // _CHILDREN, rng, runner)
+    centres, sizes = _families(centres, rng, runner)
+    return Clustering(centres, choose_parents(*rounded(centres), sizes, X, runner))
+
+
+def _families(centres: np.ndarray, rng: np.random.Generator, runner: Runner) -> tuple[np.ndarray, np.ndarray]:
+    """The centres in the order of their parents, and how many each parent has."""
+    means = _lloyd(centres[rng.permutation(len(centres))], max(1, len(centres) // _CHILDREN), rng, runner)
     parent_of = np.unique(Clustering(means).assign(centres, runner), return_inverse=True)[1]
-    order, sizes = np.argsort(parent_of, kind="stable"), np.bincount(parent_of)
-    centres, parent_of, rows = centres[order], parent_of[order], X[-_TRIED_ROWS:]
-    most = int(_OPENED_SHARE * len(sizes))
-    if most < 2:
-        return Clustering(centres)
-    ranked = Centroids(*parent_points(*rounded(centres), sizes)).best_keys(rows, most) & ROW_MASK
-    is_wanted = ranked == parent_of[Clustering(centres).assign(rows, runner), None]
-    n_opened = 1 + int(np.searchsorted(is_wanted.mean(axis=0).cumsum(), _FOUND_SHARE))
-    return Clustering(centres, Parents(sizes, max(n_opened, 2)) if n_opened <= most else None)
+    return centres[np.argsort(parent_of, kind="stable")], np.bincount(parent_of)
+
+
+def choose_parents(
+    values: np.ndarray, steps: np.ndarray, sizes: np.ndarray, X: np.ndarray, runner: Runner
+) -> Parents | None:
+    """Measure on the last rows of `X` how many parents of rounded centres a row must open. None means one level.
+
+    Past `_MOST_OPENED`, one level costs too much to fall back on. More rows then lie in a list that is not their
+    nearest, and the recall calibration makes up for that.
+    """
+    worth_opening, rows = int(_OPENED_SHARE * len(sizes)), X[-TRIED_ROWS:]
+    if (most := min(worth_opening, _MOST_OPENED)) < 2:
+        return None
+    ranked = Centroids(*parent_points(values, steps, sizes)).best_keys(rows, most) & ROW_MASK
+    wanted = np.cumsum(sizes).searchsorted(_nearest(Centroids(values, steps), rows, runner), "right")
+    n_opened = 1 + int(np.searchsorted((ranked == wanted[:, None]).mean(axis=0).cumsum(), _FOUND_SHARE))
+    if n_opened > most == worth_opening:
+        return None
+    return Parents(sizes, min(max(n_opened, 2), most))
 
 
 def _within_crowded(

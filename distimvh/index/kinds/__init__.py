@@ -1,6 +1,7 @@
 """The kinds of index. Only this file chooses among them; other code calls the `Kind` that it returns."""
 
 from distimvh.encoding.model import Model
+from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.kinds.base import Kind
 from distimvh.index.kinds.buckets.fine import FineKind
 from distimvh.index.kinds.buckets.kind import BucketKind
@@ -37,7 +38,8 @@ def make_kind(root: Location, settings: Settings, model: Model | None) -> Kind:
     if model is None:
         return HammingKind(root, settings)
     encoder = model._encoder(settings.view)
-    kind = (_BY_FEATURES.get(encoder.features) or _hamming_kind(model))(root, settings)
+    cell_bytes = encoder.list_type.itemsize if isinstance(encoder, Quantiser) else 2
+    kind = (_BY_FEATURES.get(encoder.features) or _hamming_kind(model))(root, settings, cell_bytes)
     kind.check_model(encoder)
     return kind
 

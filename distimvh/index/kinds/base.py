@@ -75,6 +75,7 @@ class Kind(ABC):
 
     root: Location
     settings: Settings
+    cell_bytes: int = 2  # Of a value in the column `cells`, if the kind has that column.
 
     columns: ClassVar[tuple[str, ...]]  # What a shard stores for each row, as named in `storage.segment.COLUMNS`.
     ranks_by_l2: ClassVar[bool] = False  # Whether a scan's scores estimate the Euclidean distance.

@@ -34,7 +34,7 @@ def fetch_column(snapshot: Snapshot, rows: np.ndarray, kind: str) -> np.ndarray:
     """Return the values of the stored column `kind`, such as "codes", for `rows`."""
     widths = snapshot.manifest.settings.code_bytes
     shape = (len(rows), widths[kind]) if kind in widths else (len(rows),)
-    values = np.empty(shape, COLUMNS[kind])
+    values = np.empty(shape, snapshot.shards[0].layout.dtype(kind) if snapshot.shards else COLUMNS[kind])
     for shard, group in by_shard(snapshot, rows):
         values[group] = shard.column(kind)[shard.positions(rows[group])]
     return values

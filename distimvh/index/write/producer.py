@@ -122,7 +122,7 @@ def choose_layout(n_rows: int, kind: Kind, asked: int | None, chunk_rows: int = 
     The shards are made equal, as Zarr pads the last. The runner plays no part, so that a rerun on another cluster finds
     its finished shards.
     """
-    widths = kind.settings.n_bytes, kind.settings.fine_bytes
+    widths = kind.settings.n_bytes, kind.settings.fine_bytes, kind.cell_bytes
     if asked is not None:
         return Layout(min(n_rows, whole_number("shard_rows", asked, 1, MAX_SHARD_ROWS)), *widths)
     rows = max(_MIN_SHARD_ROWS, min(-(-n_rows // 16), kind.storage.largest_shard))

@@ -93,7 +93,7 @@ def test_a_row_finds_itself_first_however_long_its_tail(path):
 
 @pytest.mark.parametrize(("metric", "n_axes"), [("l2", 16), ("l2", 0), ("ip", 0)])
 def test_centroids_in_two_levels(path, tmp_path, monkeypatch, metric, n_axes):
-    for name, value in {"_TWO_LEVELS_FROM": 200, "_CHILDREN": 8, "_TRIED_ROWS": 500, "_OPENED_SHARE": 0.6}.items():
+    for name, value in {"_TWO_LEVELS_FROM": 200, "_CHILDREN": 8, "TRIED_ROWS": 500, "_OPENED_SHARE": 0.6}.items():
         monkeypatch.setattr(f"distimvh.hashers.nearest.kmeans.{name}", value)
     monkeypatch.setattr("distimvh.encoding.centroids._FEWEST_PARENTS_PER_OPENED", 0)
     monkeypatch.setattr(Nearest, "_n_axes", n_axes)

@@ -58,7 +58,7 @@ def calibrate(ivf: InvertedFile, runner: Runner, exact: Callable[[], ExactDistan
 
 def _calibrate(ivf: InvertedFile, runner: Runner, exact: ExactDistances | None) -> Calibration:
     quantiser, snapshot = ivf.quantiser, ivf.exclusion.snapshot
-    own = query_rows(snapshot, lambda rows: _by_shard(ivf, runner, fetch_column, rows, "digests"))
+    own = query_rows(snapshot, runner, lambda rows: _by_shard(ivf, runner, fetch_column, rows, "digests"))
     vectors = exact.take(own) if exact else _by_shard(ivf, runner, decoded_rows, own)
     calibration = Calibration.blank(measure_radii(ivf, runner))
     queries = quantiser.rotate_queries(vectors)[1]

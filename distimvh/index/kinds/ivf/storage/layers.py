@@ -17,14 +17,13 @@ from distimvh.errors import DamagedError, NotFoundError
 from distimvh.index.kinds.ivf.storage.list_files import (
     ListFile,
     folder_path,
-    read_lists,
+    read_range,
     read_table,
     write_layer,
     write_list_file,
 )
 from distimvh.index.kinds.ivf.storage.record_layout import row_numbers, set_row_numbers
 from distimvh.index.kinds.storage import Workspace
-from distimvh.limits import MAX_ANCHORS
 from distimvh.locations import Location
 from distimvh.progress import phase
 from distimvh.storage import checked_json
@@ -78,14 +77,15 @@ def even_ranges(root: Location, inputs: Sequence[Input]) -> list[tuple[int, int]
     """Split the lists into ranges that hold about equally many of the inputs' records."""
     total = sum(each.file.nbytes for each in inputs)
     n_files = -(-total // min(max(total // _FILES + 1, _LEAST_FILE_BYTES), _MOST_FILE_BYTES))
+    n_lists = max(each.file.stop_cell for each in inputs)
     if n_files <= 1:
-        return [(0, MAX_ANCHORS)]
-    counts = np.zeros(MAX_ANCHORS, np.int64)
+        return [(0, n_lists)]
+    counts = np.zeros(n_lists, np.int64)
     for each in inputs:
         table = read_table(root, each.file)
         counts[table["cell"]] += table["count"]
     cuts = np.cumsum(counts).searchsorted(np.arange(1, n_files) * counts.sum() // n_files, "right")
-    return list(pairwise(np.unique([0, *cuts, MAX_ANCHORS]).tolist()))
+    return list(pairwise(np.unique([0, *cuts, n_lists]).tolist()))
 
 
 def _merge_range(
@@ -120,16 +120,14 @@ def _finished(root: Location, receipt: Location) -> ListFile | None:
 
 
 def _gather(root: Location, lists: tuple[int, int], inputs: Sequence[Input]) -> tuple[np.ndarray, np.ndarray]:
-    wanted = np.zeros(MAX_ANCHORS, bool)
-    wanted[slice(*lists)] = True
-    own_lists, pieces = [np.empty(0, np.uint16)], [np.empty((0, inputs[0].file.record_bytes), np.uint8)]
+    own_lists, pieces = [], []
     for file, shift in inputs:
-        for entries, records in read_lists(root, file, wanted):
-            if shift:
-                records = records.copy()
-                set_row_numbers(records, row_numbers(records) + shift)
-            own_lists.append(np.repeat(entries["cell"], entries["count"]))
-            pieces.append(records)
+        entries, records = read_range(root, file, *lists)
+        if shift and len(records):
+            records = records.copy()
+            set_row_numbers(records, row_numbers(records) + shift)
+        own_lists.append(np.repeat(entries["cell"], entries["count"]))
+        pieces.append(records)
     return np.concatenate(own_lists), np.concatenate(pieces)
 
 

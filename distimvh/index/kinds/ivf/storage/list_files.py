@@ -5,6 +5,7 @@ checksum of each list that is not empty. A *layer* is this kind's sidecar: list 
 which together hold a range of the index's rows and count them from its first. Stored keys call a list a cell.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,8 +20,12 @@ from distimvh.storage import checked_json
 from distimvh.storage.files import load_checked, mismatch, missing, write_file
 from distimvh.storage.manifest import KIND_FOLDER, SidecarRef, check_name
 
-_ENTRY = np.dtype([("cell", "<u2"), ("count", "<u4"), ("checksum", "<u8")])
 _READ_BYTES = 16 << 20  # Neighbouring lists are read together, up to about this much.
+
+
+def _entry_type(stop_cell: int) -> np.dtype:
+    """Return the type of a table's entry, in a file whose lists end at `stop_cell`."""
+    return np.dtype([("cell", "<u2" if stop_cell <= 1 << 16 else "<u4"), ("count", "<u4"), ("checksum", "<u8")])
 
 
 def folder_path(name: str) -> str:
@@ -60,9 +65,9 @@ class _Layer:
 
 def file_content(lists: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the body and the table of a list file, given records in row order and the list of each."""
-    records = records.take(np.argsort(lists.astype(np.uint16), kind="stable"), axis=0)
     counts = np.bincount(lists)
-    table = np.empty(np.count_nonzero(counts), _ENTRY)
+    table = np.empty(np.count_nonzero(counts), _entry_type(len(counts)))
+    records = records.take(np.argsort(lists.astype(table["cell"].dtype), kind="stable"), axis=0)
     table["cell"], table["count"] = np.flatnonzero(counts), counts[counts > 0]
     table["checksum"] = _checksums(records, table["count"])
     return records.reshape(-1), table.view(np.uint8)
@@ -78,9 +83,8 @@ def write_list_file(root: Location, folder: str, number: int, lists: np.ndarray,
     body, table = file_content(lists, records)
     digest = write_file(root / f"{folder_path(folder)}/{number}", body, table)
     (n_rows, record_bytes), bounds = records.shape, (int(lists.min()), int(lists.max()) + 1)
-    return ListFile(
-        folder, number, digest, n_rows, record_bytes, *bounds, digest_bytes(table), len(table) // _ENTRY.itemsize
-    )
+    n_entries = len(table) // _entry_type(bounds[1]).itemsize
+    return ListFile(folder, number, digest, n_rows, record_bytes, *bounds, digest_bytes(table), n_entries)
 
 
 def _read(location: Location, start: int, stop: int) -> np.ndarray:
@@ -95,10 +99,11 @@ def _read(location: Location, start: int, stop: int) -> np.ndarray:
 
 def read_table(root: Location, file: ListFile) -> np.ndarray:
     """Read a list file's checked table: the number (`cell`), `count` and `checksum` of each list with records."""
-    data = _read(root / file.path, file.nbytes, file.nbytes + file.n_entries * _ENTRY.itemsize)
+    entry = _entry_type(file.stop_cell)
+    data = _read(root / file.path, file.nbytes, file.nbytes + file.n_entries * entry.itemsize)
     if digest_bytes(data) != file.table_digest:
         raise mismatch(root / file.path)
-    return data.view(_ENTRY)
+    return data.view(entry)
 
 
 def load_table(root: Location, file: ListFile) -> np.ndarray:
@@ -112,10 +117,26 @@ def read_lists(root: Location, file: ListFile, wanted: np.ndarray) -> Iterator[t
     offsets = np.r_[0, np.cumsum(table["count"], dtype=np.int64)] * file.record_bytes
     is_apart = (np.diff(entries) > 1) | (np.diff(offsets[entries] // _READ_BYTES) > 0)
     for run in np.split(entries, np.flatnonzero(is_apart) + 1) if len(entries) else ():
-        records = _read(location, int(offsets[run[0]]), int(offsets[run[-1] + 1])).reshape(-1, file.record_bytes)
-        if not np.array_equal(_checksums(records, table["count"][run]), table["checksum"][run]):
-            raise mismatch(location)
-        yield table[run], records
+        yield table[run], _read_records(location, file, table[run], int(offsets[run[0]]))
+
+
+def read_range(root: Location, file: ListFile, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the table entries and the checked records of the lists from `start` to `stop`."""
+    table = load_table(root, file)
+    low, high = bisect_left(table["cell"], start), bisect_left(table["cell"], stop)
+    if low == high:
+        return table[:0], np.empty((0, file.record_bytes), np.uint8)
+    offset = int(table["count"][:low].sum()) * file.record_bytes
+    return table[low:high], _read_records(root / file.path, file, table[low:high], offset)
+
+
+def _read_records(location: Location, file: ListFile, entries: np.ndarray, offset: int) -> np.ndarray:
+    """Read and check the records of consecutive entries of a table, which begin at byte `offset`."""
+    stop = offset + int(entries["count"].sum()) * file.record_bytes
+    records = _read(location, offset, stop).reshape(-1, file.record_bytes)
+    if not np.array_equal(_checksums(records, entries["count"]), entries["checksum"]):
+        raise mismatch(location)
+    return records
 
 
 def load_lists(root: Location, file: ListFile, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
