@@ -16,6 +16,9 @@ from distimvh.locations import PathLike
 from distimvh.results.folder import is_folder
 from distimvh.results.hits import Hits, join
 
+_BATCH_BYTES = 256 << 20  # Of a slot's share of the caches, for each usual batch that it takes at once.
+_MOST_JOINED = 4
+
 
 def make_graph(
     handle: Handle, k: int, where: Any, options: dict[str, Any], output: PathLike | None, overwrite: bool
@@ -29,6 +32,10 @@ def make_graph(
     width = max(0, min(whole_number("k", k), n_rows - 1))
     if output is None or not is_folder(output):
         check_result_size(n_rows, width)
+    if plan.searcher.outgrows(runner):  # Each batch then reads again what it probes, so fewer batches read less.
+        room = runner.cache_bytes * runner.n_caches // runner.slots
+        n_joined = min(max(1, room // _BATCH_BYTES), _MOST_JOINED)
+        plan = replace(plan, batches=replace(plan.batches, size=n_joined * plan.batches.size))
     pieces = pieces_of_rows(replace(plan, form=HitsForm(width, is_graph=True)), groups)
     record = {"command": "graph", **options, "k": k, "where": where, "parts": len(pieces)}
     return run_job(Job(handle, runner_of(plan), record, pieces, _in_row_order), output, overwrite)

@@ -94,7 +94,6 @@ def describe_filter(where: Any) -> Any:
 def _write_folder(job: Job, folder: PartsFolder) -> None:
     job.runner.check_reach([folder.marker], job.source)
     missing = folder.missing(len(job.pieces))
-    missing = folder.missing(len(job.pieces))
     with phase("search", sum(job.pieces[n].size for n in missing), "queries") as advance, _unchanged(job.source):
         (job.write_parts or _write_parts)(job, folder, missing, advance)
     folder.finish()

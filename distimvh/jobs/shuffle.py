@@ -1,6 +1,7 @@
 """The shuffle between two stages of a job. Each task writes one file, with a slice for each task of the next stage."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,9 +24,23 @@ def read_slice(file: Location, number: int) -> bytes:
     return file.read(start, stop) if start < stop else b""
 
 
-def run_stage(handle: Handle, runner: Runner, name: str, folder: Location, pieces: Sequence[Piece]) -> list[Location]:
+@dataclass(frozen=True)
+class StageFiles:
+    """The files that a stage's tasks wrote, by task number. A task that is sent these is sent no list of names."""
+
+    folder: Location
+    numbers: range
+
+    def __iter__(self) -> Iterator[Location]:
+        return (self.folder / str(number) for number in self.numbers)
+
+    def between(self, start: int, stop: int) -> "StageFiles":
+        return StageFiles(self.folder, self.numbers[start:stop])
+
+
+def run_stage(handle: Handle, runner: Runner, name: str, folder: Location, pieces: Sequence[Piece]) -> StageFiles:
     """Call each piece's `work` with a file to write, unless an earlier run wrote that file. Returns all the files."""
-    files, done = [folder / str(number) for number in range(len(pieces))], set(folder.children())
+    files, done = StageFiles(folder, range(len(pieces))), set(folder.children())
     pending = [piece.wrapped(_write, file) for piece, file in zip(pieces, files, strict=True) if file.name not in done]
     with phase(name, len(pending), "parts") as advance:
         map_pieces(handle, runner, pending, advance)

@@ -14,9 +14,10 @@ from helpers import hamming, random_codes, run, summary, true_distances
 from index_kinds import cases
 
 from distimvh import ConflictError, Index, InputError, SourceChangedError
+from distimvh.encoding import centroids
 from distimvh.index.kinds.hamming import block_pairs
-from distimvh.index.kinds.ivf import row_groups
-from distimvh.jobs.duplicates import pairs, stages
+from distimvh.index.kinds.ivf import duplicate_pairs, row_groups
+from distimvh.jobs.duplicates import pairs, stages, tally
 from distimvh.sources import base as sources
 from distimvh.sources.formats import zarr_arrays
 
@@ -26,6 +27,7 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr(row_groups, "GROUP_ROWS", 700)
     monkeypatch.setattr(pairs, "_MOST_RANGE_ROWS", 500)
     monkeypatch.setattr(sources, "BLOCK_BYTES", 250 * 96)
+    monkeypatch.setattr(tally, "_COUNTED_ROWS", 700)
 
 
 @pytest.fixture(scope="module")
@@ -213,6 +215,17 @@ def test_an_interrupted_folder_redoes_only_what_is_missing(nearest, tmp_path, mo
         nearest.duplicates(0.5, output=f"{folder}/")
     assert not found and pq.read_table(folder) == nearest.duplicates(0.5)
     assert (folder / "_SUCCESS").exists() and not (folder / "_work").exists()
+
+
+def test_the_sizes_of_scans_and_tasks_change_nothing(nearest, path, monkeypatch):
+    index, expected = Index.open(path, n_threads=1), nearest.duplicates(0.5)
+    monkeypatch.setattr(duplicate_pairs, "_VALUES_AT_ONCE", 1)
+    monkeypatch.setattr(centroids, "_PROBES_AT_ONCE", 1)
+    assert index.duplicates(0.5) == expected
+    monkeypatch.setattr(duplicate_pairs, "_HELD_SHARE", 0)
+    monkeypatch.setattr(pairs, "_MEASURED_PAIRS", 50)
+    monkeypatch.setattr(stages, "_RULE_SECONDS", 0)
+    assert index.duplicates(0.5) == expected
 
 
 def test_the_command_helps_to_choose_a_threshold(nearest, path, rows, tmp_path):

@@ -54,11 +54,15 @@ class PairFinder(ABC):
         return self.pairs(rows[rows >= since])
 
 
-class DistancePairs(PairFinder):
+class DistancePairs(ABC):
     """Proposes a few pairs for each row by estimated distances, and can search again among the kept rows.
 
     In each method, `not_kept` is a bitmap over all row numbers, `rows` ascend, and `vectors` has a line for each row.
     """
+
+    @abstractmethod
+    def of_group(self, group: RowGroup) -> Proposals:
+        """The pairs of the rows of one of the kind's groups, with earlier eligible rows."""
 
     @abstractmethod
     def decoded(self, rows: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from distimvh.errors import ConflictError, InputError
@@ -15,6 +14,7 @@ from distimvh.index.search.joins import vectors_if_at_hand
 from distimvh.index.write.rebase import rows_lost
 from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.jobs.duplicates.stages import Criterion, DuplicateSearch, read_part
+from distimvh.jobs.duplicates.tally import tally
 from distimvh.jobs.map_reduce import claim_folder, describe_filter
 from distimvh.limits import distance_limit, share, whole_number
 from distimvh.locations import PathLike, locate
@@ -25,8 +25,6 @@ from distimvh.storage.commits import read_manifest
 from distimvh.storage.manifest import Manifest
 from distimvh.storage.row_set import RowSet
 from distimvh.storage.snapshot import Snapshot
-
-_LARGEST_GROUPS = 5
 
 
 @dataclass(frozen=True)
@@ -71,36 +69,15 @@ def _temporary_folder(handle: Handle) -> Iterator[PartsFolder]:
         yield PartsFolder.claim(location, {}, overwrite=False)
 
 
-class _Tally:
-    """A tally of the parts read so far: the dropped rows, and each kept row's number of duplicates."""
-
-    def __init__(self) -> None:
-        self.dropped, self._kept, self._counts = RowSet(), np.empty(0, np.int64), np.empty(0, np.int64)
-
-    def add(self, table: pa.Table) -> None:
-        self.dropped |= RowSet.of(table["row"].to_numpy())
-        kept, counts = np.unique(table["kept_row"].to_numpy(), return_counts=True)
-        self._kept, groups = np.unique(np.r_[self._kept, kept], return_inverse=True)
-        self._counts = np.bincount(groups, np.r_[self._counts, counts]).astype(np.int64)
-
-    @property
-    def kept(self) -> RowSet:
-        return RowSet.of(self._kept)
-
-    def largest(self) -> list[tuple[int, int]]:
-        chosen = np.argsort(-self._counts, kind="stable")[:_LARGEST_GROUPS]
-        return list(zip(self._kept[chosen].tolist(), self._counts[chosen].tolist(), strict=True))
-
-
-def _delete(handle: Handle, groups: _Tally) -> Outcome:
+def _delete(handle: Handle, dropped: RowSet, kept: RowSet) -> Outcome:
     """Delete the dropped rows in one commit. Fails if another writer has deleted a row that stands for duplicates."""
-    searched, kept, n_deleted = handle.snapshot, groups.kept, 0
+    searched, n_deleted = handle.snapshot, 0
 
     def attempt(transaction: Update) -> bool:
         def change(now: Snapshot) -> Manifest | None:
             nonlocal n_deleted
             lost = rows_lost(searched, now)
-            rows = groups.dropped - lost
+            rows = dropped - lost
             if (n_deleted := len(rows)) and len(kept - lost) < len(kept):
                 raise ConflictError(f"{now.root}: another writer has deleted rows that were to be kept; run this again")
             return transaction.with_tombstones(now.manifest, added=rows) if n_deleted else None
@@ -132,26 +109,27 @@ def find_duplicates(
     search = DuplicateSearch(handle, criterion, None if radius is not None else vectors_if_at_hand(handle))
     if delete and search.are_estimates:
         raise InputError(f"--delete needs exact distances, and so the source of {handle.root}; restore or relink it")
-    groups, table = _Tally(), None
+    table = None
     if output is not None and to_folder:
         settings = vars(replace(criterion, where=str(describe_filter(where)))) | {"ranges": search.edges.tolist()}
-        record = {"command": "duplicates", **settings, "estimates": search.are_estimates, "algorithm": 2}
-        for part in search.run(claim_folder(handle, record, output, overwrite)):
-            groups.add(part)
+        record = {"command": "duplicates", **settings, "estimates": search.are_estimates, "algorithm": 3}
+        folder = claim_folder(handle, record, output, overwrite)
+        dropped = search.run(folder)
+        groups = tally(handle, folder, search.edges)
     else:
         with _temporary_folder(handle) as folder:
-            for part in search.run(folder):
-                groups.add(part)
+            dropped = search.run(folder)
+            groups = tally(handle, folder, search.edges)
             tables = (read_part(folder.part(number)) for number in range(len(search.edges) - 1))
             if output is None:
                 table = pa.concat_tables(tables)
             else:
                 write_table_file(tables, locate(output), overwrite)
-    if delete and len(groups.dropped) > max_drop * handle.manifest.n_rows:
+    if delete and len(dropped) > max_drop * handle.manifest.n_rows:
         raise InputError(
-            f"{handle.root}: this would drop {len(groups.dropped):,} of {handle.manifest.n_rows:,} rows, so nothing "
+            f"{handle.root}: this would drop {len(dropped):,} of {handle.manifest.n_rows:,} rows, so nothing "
             "was deleted. The limit is a distance, where 0 means identical, and not a similarity; check it, or raise "
             f"--max-drop (max_drop=) from {max_drop:g}"
         )
-    outcome = _delete(handle, groups) if delete else Outcome(False)
-    return Duplicates(table, len(groups.dropped), groups.largest(), search.are_estimates, outcome)
+    outcome = _delete(handle, dropped, groups.kept) if delete else Outcome(False)
+    return Duplicates(table, len(dropped), groups.largest, search.are_estimates, outcome)

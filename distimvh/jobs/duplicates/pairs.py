@@ -5,7 +5,6 @@ and sends each vector to the range of the later row. That range's task reads its
 a block is read twice at most.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,12 +12,13 @@ import numpy as np
 
 from distimvh.index.kinds.pairs import PAIR, PairSource, Proposals, joined
 from distimvh.index.originals.vectors import StoredVectors
-from distimvh.jobs.shuffle import read_slice, write_slices
+from distimvh.jobs.shuffle import StageFiles, read_slice, write_slices
 from distimvh.kernels.rerank import Measurer
 from distimvh.locations import Location
 
 _RANGE_BYTES = 48 << 20
 _MOST_RANGE_ROWS = 1 << 19
+_MEASURED_PAIRS = 1 << 12
 
 
 def row_ranges(next_row: int, vectors: StoredVectors | None) -> np.ndarray:
@@ -35,10 +35,10 @@ def row_ranges(next_row: int, vectors: StoredVectors | None) -> np.ndarray:
 
 def _by_range(pairs: np.ndarray, side: str, edges: np.ndarray) -> list[np.ndarray]:
     pairs = pairs[np.argsort(pairs[side], kind="stable")]
-    return np.split(pairs, pairs[side].searchsorted(edges[1:-1]))
+    return [pairs[low:high] for low, high in pairwise(pairs[side].searchsorted(edges).tolist())]
 
 
-def read_pairs(files: Sequence[Location], number: int) -> np.ndarray:
+def read_pairs(files: StageFiles, number: int) -> np.ndarray:
     return joined([np.frombuffer(read_slice(file, number), PAIR) for file in files])
 
 
@@ -51,24 +51,24 @@ def find_pairs(source: PairSource, side: str, edges: np.ndarray, file: Location)
 
 
 @dataclass(frozen=True)
-class RangeFiles:
-    """The files that hold the pairs of one range of rows. `measured` is None if the pairs were not measured."""
+class PairFiles:
+    """The files that hold the pairs of all ranges of rows. `measured` is None if the pairs were not measured."""
 
-    found: Sequence[Location]
-    measured: Location | None
-    number: int
+    found: StageFiles
+    measured: StageFiles | None
     n_ranges: int
 
-    def read(self) -> Proposals:
-        """Return the range's pairs within the limit, and the range's rows that may have more pairs."""
-        pairs = read_pairs(self.found, self.number) if self.measured is None else read_pairs([self.measured], 0)
-        incomplete = b"".join(read_slice(file, self.n_ranges + self.number) for file in self.found)
+    def read(self, number: int) -> Proposals:
+        """Return one range's pairs within the limit, and the range's rows that may have more pairs."""
+        if self.measured is None:
+            pairs = read_pairs(self.found, number)
+        else:
+            pairs = read_pairs(self.measured.between(number, number + 1), 0)
+        incomplete = b"".join(read_slice(file, self.n_ranges + number) for file in self.found)
         return Proposals(pairs, np.frombuffer(incomplete, "<i8"))
 
 
-def send_vectors(
-    vectors: StoredVectors, found: Sequence[Location], number: int, edges: np.ndarray, file: Location
-) -> None:
+def send_vectors(vectors: StoredVectors, found: StageFiles, number: int, edges: np.ndarray, file: Location) -> None:
     """Send the pairs whose earlier row is in range `number`, with that row's vector, to the later row's range.
 
     The slice for each range holds the number of pairs, the pairs, and the vectors of their distinct earlier rows.
@@ -77,8 +77,10 @@ def send_vectors(
     others, slices = np.unique(pairs["other"]), []
     matrix = vectors.take(others) if len(others) else np.empty(0)
     for own in _by_range(pairs, "row", edges):
-        their_vectors = matrix[others.searchsorted(np.unique(own["other"]))]
-        slices.append([np.array([len(own)], "<i8"), own, their_vectors] if len(own) else [])
+        if len(own):
+            slices.append([np.array([len(own)], "<i8"), own, matrix[others.searchsorted(np.unique(own["other"]))]])
+        else:
+            slices.append([])
     write_slices(file, slices)
 
 
@@ -99,15 +101,19 @@ def measure(pairs: np.ndarray, rows: np.ndarray, vectors: np.ndarray, others: np
     return distances
 
 
-def measure_pairs(
-    vectors: StoredVectors, found: Sequence[Location], number: int, max_distance: float, file: Location
-) -> None:
+def measure_pairs(vectors: StoredVectors, found: StageFiles, number: int, max_distance: float, file: Location) -> None:
     """Measure the pairs that were sent to range `number`, and write the pairs within `max_distance`."""
     sent = [np.frombuffer(raw, np.uint8) for each in found if (raw := read_slice(each, number))]
     stops = [8 + PAIR.itemsize * int(data[:8].view("<i8")[0]) for data in sent]
-    slices = [data[8:stop].view(PAIR).copy() for data, stop in zip(sent, stops, strict=True)]
-    if len(rows := np.unique(joined(slices)["row"])):
+    slices = [data[8:stop].view(PAIR) for data, stop in zip(sent, stops, strict=True)]
+    pairs = joined(slices)
+    if len(rows := np.unique(pairs["row"])):
         own, metric = vectors.take(rows), str(vectors.kind.settings.metric)
-        for pairs, data, stop in zip(slices, sent, stops, strict=True):
-            pairs["distance"] = measure(pairs, rows, own, data[stop:].view("<f4").reshape(-1, own.shape[1]), metric)
-    write_slices(file, [[pairs[pairs["distance"] <= max_distance] for pairs in slices]])
+        others = [data[stop:].view("<f4").reshape(-1, own.shape[1]) for data, stop in zip(sent, stops, strict=True)]
+        # The senders' rows ascend, so their vectors can be joined, and many small slices measured in one call.
+        ends = np.cumsum([0, *map(len, slices)])
+        for low, high in pairwise([0, *np.flatnonzero(np.diff(ends[1:] // _MEASURED_PAIRS)) + 1, len(slices)]):
+            some = pairs[ends[low] : ends[high]]
+            some[:] = some[np.argsort(some["row"], kind="stable")]
+            some["distance"] = measure(some, rows, own, np.concatenate(others[low:high]), metric)
+    write_slices(file, [[pairs[pairs["distance"] <= max_distance]]])

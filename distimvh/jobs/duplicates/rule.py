@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from distimvh.index.kinds.pairs import joined
+from distimvh.index.kinds.pairs import Proposals, joined
 from distimvh.index.rows.fetch import chosen_fields, fetch_items
-from distimvh.jobs.duplicates.pairs import RangeFiles
 from distimvh.jobs.duplicates.undecided import KeptSearch
 from distimvh.kernels.duplicates import DROPPED, KEPT, UNDECIDED, decide
 from distimvh.locations import Location
@@ -19,17 +18,17 @@ from distimvh.storage.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class RowRange:
-    """The rows from `start` to `stop`, the files of their pairs, and the rows dropped before `start`."""
+    """The rows from `start` to `stop`, their pairs, and the rows dropped before `start`."""
 
     start: int
     stop: int
-    files: RangeFiles
+    proposals: Proposals
     dropped: RowSet
 
 
 def _dropping_pairs(rows: RowRange, search: KeptSearch | None, next_row: int) -> np.ndarray:
     """Return a pair for each dropped row of a range: the row, and the earliest kept row near it."""
-    (pairs, incomplete), start = rows.files.read(), rows.start
+    (pairs, incomplete), start = rows.proposals, rows.start
     pairs = pairs[~rows.dropped.holds(pairs["other"])]
     pairs = pairs[np.lexsort((pairs["other"], pairs["row"]))]
     is_incomplete = np.zeros(rows.stop - start, bool)

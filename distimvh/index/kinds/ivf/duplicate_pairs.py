@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,18 @@ from distimvh.index.kinds.ivf.policy import ProbePolicy
 from distimvh.index.kinds.ivf.precision import code_error
 from distimvh.index.kinds.ivf.probes import Probes, counts_by_list
 from distimvh.index.kinds.ivf.records import decoded_rows
-from distimvh.index.kinds.pairs import DistancePairs, Proposals, make_pairs
+from distimvh.index.kinds.ivf.row_groups import ListRange, StoredRows
+from distimvh.index.kinds.pairs import DistancePairs, Proposals, joined, make_pairs
+from distimvh.index.kinds.row_groups import RowGroup
 from distimvh.index.rows.columns import fetch_column
 from distimvh.kernels.ivf.best import Earliest
 from distimvh.kernels.ivf.scan import QUERY_BITS, QUERY_MASK
+from distimvh.kernels.jit import aligned_zeros
 
 _EARLIEST = 8  # Candidates of a row among all the rows,
 _EARLIEST_KEPT = 32  # and among the kept rows.
 _VALUES_AT_ONCE = 1 << 22
+_HELD_SHARE = 0.3  # Of a task's room, for rows that wait for their scan. Joining them takes as much again.
 _COPY_FROM_QUERIES = 64  # A list that so many queries probe is first copied without its excluded rows.
 _QUERY_ERROR = 0.02  # The length of the error of a query's int8 values, as a share of its residual's.
 
@@ -32,8 +37,8 @@ _QUERY_ERROR = 0.02  # The length of the error of a query's int8 values, as a sh
 class _EarliestCollector(RowCollector):
     """Keeps the `depth` earliest rows within each query's bound, of those before its own. It scans in this process."""
 
-    def __init__(self, ivf: InvertedFile, vectors: np.ndarray, own_rows: np.ndarray, depth: int) -> None:
-        super().__init__(ivf, ivf.quantiser.rotate_queries(vectors)[1], depth, 1)
+    def __init__(self, ivf: InvertedFile, points: np.ndarray, own_rows: np.ndarray, depth: int) -> None:
+        super().__init__(ivf, points, depth, 1)
         self._best: Any = Earliest(depth, self._best.keys, self._best.bounds, own_rows.astype(np.int64))
 
     def found(self) -> Any:
@@ -67,51 +72,103 @@ class _VectorLimit(DistanceLimit):
 
 
 @dataclass(frozen=True)
+class _Probed:
+    """Rows that wait for their scan as queries: their points, their bounds, and their probes.
+
+    `later_probes` yields any parts beyond the `probes`. `is_nonzero` is all that distances need of the rows' vectors.
+    """
+
+    rows: np.ndarray
+    points: np.ndarray
+    bounds: np.ndarray
+    is_nonzero: np.ndarray
+    probes: list[Probes]
+    later_probes: Iterator[Probes]
+
+    @property
+    def nbytes(self) -> int:
+        return self.points.nbytes + sum(part.pairs.nbytes for part in self.probes)
+
+
+def _shifted(probes: Probes, first: int) -> Probes:
+    """The same probes, with the queries numbered from `first`."""
+    return Probes(probes.pairs + first, probes.everywhere + first)
+
+
+@dataclass(frozen=True)
 class NearPairs(DistancePairs):
-    """Each row's few earliest rows within the limit. Looking no further keeps a crowd of near copies cheap."""
+    """Each row's few earliest rows within the limit. Looking no further keeps a crowd of near copies cheap.
+
+    A scan may have to read every list that it probes. So as many rows are scanned together as `room` bytes allow.
+    """
 
     ivf: InvertedFile
     policy: ProbePolicy
     limit: DistanceLimit
+    room: int
 
-    def pairs(self, rows: np.ndarray) -> Proposals:
-        copies, originals = copies_of(self.ivf, rows)
-        found = [Proposals(make_pairs(copies, originals, np.zeros(len(copies))), copies)]
-        if self.limit.distance or self.limit.has_margin:  # An estimate of 0 proves nothing.
-            step = max(64, _VALUES_AT_ONCE // self.ivf.quantiser.dim)
-            found += [self._batch(rows[first : first + step]) for first in range(0, len(rows), step)]
-        return Proposals.joined(found)
+    def of_group(self, group: RowGroup) -> Proposals:
+        assert isinstance(group, ListRange)
+        rows, own_lists = [np.empty(0, np.int64)], np.zeros(self.ivf.store.n_lists, bool)
+        found, held = list[Proposals](), list[_Probed]()
+        for stored in group.stored(max(64, _VALUES_AT_ONCE // self.ivf.quantiser.dim)):
+            rows.append(stored.rows)
+            own_lists[stored.lists] = True
+            if self.limit.distance or self.limit.has_margin:  # An estimate of 0 proves nothing.
+                held.append(self._decoded_and_probed(stored))
+            if sum(each.nbytes for each in held) > _HELD_SHARE * self.room:
+                found.append(self._scan(held, _EarliestCollector, self.ivf, _EARLIEST))
+                held = []
+        found.append(self._scan(held, _EarliestCollector, self.ivf, _EARLIEST))
+        copies, originals = copies_of(self.ivf, np.concatenate(rows), own_lists)
+        return Proposals.joined([Proposals(make_pairs(copies, originals, np.zeros(len(copies))), copies), *found])
 
-    def _batch(self, rows: np.ndarray) -> Proposals:
-        vectors = self.decoded(rows)
-        collector = _EarliestCollector(self.ivf, vectors, rows, _EARLIEST)
-        return self._search(collector, rows, vectors, self.limit, _EARLIEST)
+    def _decoded_and_probed(self, stored: StoredRows) -> _Probed:
+        vectors = self.ivf.quantiser.decode(stored.lists, stored.records)
+        return self._probed(stored.rows, stored.lists, vectors, self.limit)
 
-    def _search(
-        self, collector: _EarliestCollector, rows: np.ndarray, vectors: np.ndarray, limit: DistanceLimit, depth: int
-    ) -> Proposals:
-        probes, quantiser = probes_within(collector, vectors, limit, self.policy), self.ivf.quantiser
+    def _probed(self, rows: np.ndarray, lists: np.ndarray, vectors: np.ndarray, limit: DistanceLimit) -> _Probed:
+        """Choose the lists that some rows probe, given the `lists` that hold them."""
+        quantiser = self.ivf.quantiser
+        points = quantiser.rotate_queries(vectors)[1]
+        probes = probes_within(RowCollector(self.ivf, points, 1, 1), vectors, limit, self.policy)
         # The margin grows with the residual. Near a centroid, its rounded score may be far below the true one.
-        lists = fetch_column(self.ivf.exclusion.snapshot, rows, "cells")
-        collector.bounds[:] = limit.bounds(quantiser, vectors, quantiser.squared_residuals(collector.queries, lists))
-        for part in probes:
-            collector.scan_here(part, 0, quantiser.n_cells)
+        bounds = limit.bounds(quantiser, vectors, quantiser.squared_residuals(points, lists))
+        return _Probed(rows, points, bounds, np.c_[vectors.any(axis=1)], list(islice(probes, 2)), probes)
+
+    @staticmethod
+    def _scan(held: list[_Probed], collect: type[_EarliestCollector], ivf: InvertedFile, depth: int) -> Proposals:
+        """Scan the lists once for all the `held` rows, and return each row's `depth` earliest pairs."""
+        if not held:
+            return Proposals(joined([]))
+        rows = np.concatenate([each.rows for each in held])
+        points = aligned_zeros((len(rows), held[0].points.shape[1]), np.float32)
+        collector = collect(ivf, np.concatenate([each.points for each in held], out=points), rows, depth)
+        collector.bounds[:] = np.concatenate([each.bounds for each in held])
+        firsts = np.cumsum([0, *(len(each.rows) for each in held[:-1])]).tolist()
+        parts = [_shifted(part, first) for each, first in zip(held, firsts, strict=True) for part in each.probes]
+        probes = np.sort(np.concatenate([part.pairs for part in parts]), kind="stable")
+        collector.scan_here(Probes(probes, np.concatenate([part.everywhere for part in parts])), 0, ivf.store.n_lists)
+        for each, first in zip(held, firsts, strict=True):
+            for part in each.later_probes:
+                collector.scan_here(_shifted(part, first), 0, ivf.store.n_lists)
         counts, others, estimates = collector.found()
-        pairs = make_pairs(np.repeat(rows, counts), others, quantiser.distances(estimates, vectors, counts))
-        return Proposals(pairs, rows[counts == depth])
+        distances = ivf.quantiser.distances(estimates, np.concatenate([each.is_nonzero for each in held]), counts)
+        return Proposals(make_pairs(np.repeat(rows, counts), others, distances), rows[counts == depth])
 
     def decoded(self, rows: np.ndarray) -> np.ndarray:
         return decoded_rows(self.ivf.exclusion.snapshot, rows)
 
     def kept_pairs(self, rows: np.ndarray, vectors: np.ndarray, not_kept: np.ndarray) -> Proposals:
-        collector = _KeptCollector(self._without(not_kept), vectors, rows, _EARLIEST_KEPT)
-        return self._search(collector, rows, vectors, _VectorLimit(self.limit.distance, True), _EARLIEST_KEPT)
+        lists = fetch_column(self.ivf.exclusion.snapshot, rows, "cells")
+        probed = self._probed(rows, lists, vectors, _VectorLimit(self.limit.distance, True))
+        return self._scan([probed], _KeptCollector, self._without(not_kept), _EARLIEST_KEPT)
 
     def kept_lists(
         self, rows: np.ndarray, vectors: np.ndarray, not_kept: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         ivf = self._without(not_kept)
-        collector = _EarliestCollector(ivf, vectors, rows, 1)
+        collector = RowCollector(ivf, ivf.quantiser.rotate_queries(vectors)[1], 1, 1)
         limit, n_lists = _VectorLimit(self.limit.distance, True), ivf.store.n_lists
         for probes in probes_within(collector, vectors, limit, self.policy):
             for pairs in probes.spelled_out(0, n_lists):

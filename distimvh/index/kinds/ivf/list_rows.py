@@ -27,20 +27,23 @@ def rows_of_lists(ivf: InvertedFile, wanted: np.ndarray) -> Iterator[tuple[int, 
             yield cache.start + number, cache.tiles.rows[slots[cuts[number] : cuts[number + 1]]]
 
 
-def copies_of(ivf: InvertedFile, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def copies_of(ivf: InvertedFile, rows: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Those of `rows` that are stored exactly as an earlier eligible row is, and for each the earliest such row.
+
+    `wanted` is a mask of the lists that hold the `rows`.
 
     Identical vectors share a list, a residual's norm and factor, and a digest. The digest's 32 bits alone would pair
     different rows, about a hundred times in a million.
     """
-    snapshot, wanted = ivf.exclusion.snapshot, np.zeros(ivf.store.n_lists, bool)
-    wanted[fetch_column(snapshot, rows, "cells")] = True
+    snapshot = ivf.exclusion.snapshot
     copies, originals = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     for cache, slots in _eligible_slots(ivf, wanted):
         tiles = cache.tiles
         keys = np.column_stack([tiles.norms[slots], tiles.factors[slots]]).view(np.int64)[:, 0]
         ordered = np.sort(keys)
         is_repeated = np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])
+        if not is_repeated.any():
+            continue
         slots, keys = slots[is_repeated], keys[is_repeated]
         alike, lists = tiles.rows[slots], tiles.starts.searchsorted(slots // TILE, "right")
         marks = np.stack([keys, fetch_column(snapshot, alike, "digests"), lists])

@@ -81,6 +81,13 @@ class ListStore:
         """Whether this process lacks the room to keep a range of lists laid out."""
         return self.laid_out_bytes(quantiser, start, stop) > _RESIDENT_SHARE * CACHE.max_bytes
 
+    def records(
+        self, quantiser: Quantiser, file: ListFile, wanted: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the table entries and records of a file's `wanted` lists. Streamed lists share the scan's cache."""
+        read = load_lists if self.is_streamed(quantiser, 0, self.n_lists) else read_lists
+        return read(self.root, file, wanted)
+
     def caches(self, quantiser: Quantiser, wanted: np.ndarray, start: int, stop: int) -> Iterator["ListCache"]:
         """Caches in which the lists in the mask `wanted` are loaded. This process owns those from `start` to `stop`."""
         size = self.laid_out_bytes(quantiser, start, stop)
