@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.cells_at_scale import clustered
 from benchmarks.common import against, best_times, blas_kernels, folder_from, in_process, peak_gib, show, timed
+from benchmarks.corpus import clustered
 from distimvh import Index
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OPENBLAS_CORETYPE": blas_kernels()[-1]}
