@@ -27,6 +27,18 @@ def damage_to_hamming(folder: Path) -> Outcome:
     return damage.every_file(folder, "itq")
 
 
+def kills_of_fine_codes(folder: Path) -> Outcome:
+    return crashes.seeded_kills(folder, 30, "imh")
+
+
+def damage_to_fine_codes(folder: Path) -> Outcome:
+    return damage.every_file(folder, "imh")
+
+
+def damage_to_cells(folder: Path) -> Outcome:
+    return damage.every_file(folder, "imh-cells")
+
+
 def lost_worker_of_hamming(folder: Path) -> Outcome:
     return workers.lost_worker(folder, "itq")
 
@@ -57,6 +69,9 @@ CASES: dict[str, Callable[[Path], Outcome]] = {
     "Hamming codes: kill -9": kills_of_hamming,
     "Hamming codes: each file harmed": damage_to_hamming,
     "Hamming codes: a worker killed or frozen": lost_worker_of_hamming,
+    "Fine codes: kill -9": kills_of_fine_codes,
+    "Fine codes: each file harmed": damage_to_fine_codes,
+    "imh-cells: each file harmed": damage_to_cells,
 }
 
 

@@ -1,9 +1,11 @@
 """What a build would take, found without training, encoding or touching the index."""
 
+from dataclasses import replace
 from typing import Any
 
 from distimvh.encoding.model import as_model
-from distimvh.hashers.methods import make_hasher
+from distimvh.hashers.methods import DEFAULT_METHOD, make_hasher
+from distimvh.hashers.nearest.axes import could_lead
 from distimvh.index.kinds import kind_of_method, make_kind
 from distimvh.index.write.build import choose_settings, existing
 from distimvh.index.write.encode import NewRows
@@ -13,6 +15,7 @@ from distimvh.locations.temporary import private_folder
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source, WholeSource
 from distimvh.storage.manifest import Settings
+from distimvh.workflows.sizing import Corpus
 
 _PROCESS_BYTES = 300 << 20  # An idle worker that has loaded Dask, numba and the kernels.
 _SAMPLE_ITEMS = 1 << 16
@@ -54,7 +57,7 @@ def estimate_build(
     block_bytes = min(source.block_rows, plan.layout.shard_rows) * (2 * source.row_bytes + 4 * source.dim)
     thread_bytes = block_bytes + 2 * (shard_bytes + item_bytes // n_shards)
     held = len(source) * source.row_bytes if isinstance(source, WholeSource) else 0
-    return {
+    facts: dict[str, Any] = {
         "rows": len(source),
         "bits": settings.n_bits,
         "shards": n_shards,
@@ -64,3 +67,20 @@ def estimate_build(
         "memory_per_worker_bytes": _PROCESS_BYTES + held + (model.nbytes if model else 0) + thread_bytes,
         "memory_per_further_thread_bytes": thread_bytes,
     }
+    if method == DEFAULT_METHOD or (model and model.method == DEFAULT_METHOD):
+        corpus = Corpus.usual(len(source), source.dim, source.row_bytes)
+        if model or not _could_have_axes(corpus, n_bits, metric):
+            n_axes = getattr(model._encoder(view), "n_axes", 0) if model else 0
+            corpus = replace(corpus, code_bytes=settings.n_bytes, n_axes=n_axes)
+        facts["index_bytes"] += len(source) * corpus.entry_bytes
+        facts["estimated"] = {
+            "build_cpu_seconds": corpus.build_seconds,
+            "build_bytes_moved": corpus.build_bytes,
+            "queries_per_cpu_second": round(1 / corpus.query_seconds),
+            "worker_memory_to_cache_all_bytes": corpus.resident_memory,
+        }
+    return facts
+
+
+def _could_have_axes(corpus: Corpus, n_bits: int | None, metric: str) -> bool:
+    return n_bits is None and metric != "ip" and could_lead(corpus.dim, corpus.n_rows, corpus.n_rows, None)

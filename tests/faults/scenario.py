@@ -10,7 +10,7 @@ from distimvh import Index, NotFoundError, train
 
 STEPS = ("build", "add", "delete", "compact", "vacuum")
 ALL_STEPS = (*STEPS, "sync", "retrain")
-_BITS = {"itq": 32, "imh-cells": 32, "nearest": 128}
+_BITS = {"itq": 32, "imh": 32, "imh-cells": 32, "nearest": 128}
 X = np.random.default_rng(0).standard_normal((3000, 16), np.float32)
 
 
