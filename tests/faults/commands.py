@@ -86,6 +86,7 @@ def _damage() -> None:
 
 _ITQ = "build a.npy out/index --method itq --bits 16 --items a.csv --shard-rows 200"
 _CELLS = "build a.npy out/index --method imh-cells --bits 16 --items a.csv --shard-rows 200"
+_FINE = "build a.npy out/index --method imh --bits 16 --set n_anchors=40 --items a.csv --shard-rows 200"
 _NEAREST = "build a.npy out/index --items a.csv --shard-rows 200"
 _PACKED = "build codes.npy out/index --packed --items a.csv --shard-rows 200"
 _ADD = "add out/index b.npy --items b.csv"
@@ -98,7 +99,7 @@ _FOLDER = finished_by("parts/_SUCCESS")
 
 def life(method: str) -> list[Command]:
     """The changes whose files depend on the kind of index."""
-    build = {"itq": _ITQ, "imh-cells": _CELLS, "nearest": _NEAREST}[method]
+    build = {"itq": _ITQ, "imh": _FINE, "imh-cells": _CELLS, "nearest": _NEAREST}[method]
     return [
         Command(build),
         Command(_ADD, (build,)),
@@ -114,6 +115,7 @@ def life(method: str) -> list[Command]:
 
 CHANGES = [
     *life("itq"),
+    *life("imh"),
     *life("imh-cells"),
     *life("nearest"),
     Command(_PACKED),
