@@ -126,8 +126,14 @@ def test_repair_encodes_again_and_never_from_other_vectors(tmp_path, index, base
 
 
 def test_a_dry_run_of_nearest_counts_the_leading_axes(tmp_path, path):
-    np.save(source := tmp_path / "x.npy", (np.random.default_rng(0).normal(size=(9000, 512)) / np.arange(1, 513)).astype("f4"))
-    plan, plain = summary("build", source, path, "--dry-run"), summary("build", source, path, "--dry-run", "--bits", 4096)
+    np.save(
+        source := tmp_path / "x.npy",
+        (np.random.default_rng(0).normal(size=(9000, 512)) / np.arange(1, 513)).astype("f4"),
+    )
+    plan, plain = (
+        summary("build", source, path, "--dry-run"),
+        summary("build", source, path, "--dry-run", "--bits", 4096),
+    )
     index = Index.build(source, path)
     size = sum(file.stat().st_size for file in [*path.glob("cells/*/[0-9]*"), *path.glob("segments/*/*/c/*")])
     index.model.save(tmp_path / "m.npz")

@@ -24,7 +24,7 @@ _BY_REGION_FROM = 4096  # Centroids.
 _LEAST_ROWS_BY_REGION = 32  # For each centroid. No process holds that sample, so it can be larger.
 
 
-def _default_anchors(n_rows: int) -> int:
+def default_lists(n_rows: int) -> int:
     return max(1, min(round(max(2 * n_rows**0.5, n_rows**0.75 / 16)), n_rows // 32, MAX_ANCHORS - 1))
 
 
@@ -62,7 +62,7 @@ class Nearest(SingleViewHasher):
 
     def _anchors_for(self, n_rows: int) -> int:
         if self.n_anchors is None:
-            return _default_anchors(n_rows)
+            return default_lists(n_rows)
         return whole_number("n_anchors", self.n_anchors, 1, MAX_ANCHORS - 1)
 
     def _sample_size(self, n_rows: int, dim: int) -> int:
