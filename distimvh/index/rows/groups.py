@@ -18,7 +18,7 @@ from distimvh.storage.items import items_key, read_column
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
 
-_NUMBER, _MISSING = 0, 1  # The second word of groups that are not digests.
+_NUMBER, MISSING = 0, 1  # The second word of groups that are not digests.
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Grouping:
 
     def of(self, shard: StoredShard) -> np.ndarray:
         """The group at each of a shard's positions: int64, (n, 2)."""
-        return CACHE.get(self.key(shard), lambda: _groups(read_column(shard, self.field, None), shard.rows()))
+        return CACHE.get(self.key(shard), lambda: groups_of(read_column(shard, self.field, None), shard.rows()))
 
 
 def make_grouping(snapshot: Snapshot, column: str) -> Grouping | None:
@@ -49,7 +49,8 @@ def make_grouping(snapshot: Snapshot, column: str) -> Grouping | None:
     return None if field.name == "id" else Grouping(field)
 
 
-def _groups(column: pa.Array, rows: np.ndarray) -> np.ndarray:
+def groups_of(column: pa.Array, rows: np.ndarray) -> np.ndarray:
+    """Return the group of each value. `rows` are the numbers that stand for missing values."""
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     if pa.types.is_primitive(column.type):
@@ -57,7 +58,7 @@ def _groups(column: pa.Array, rows: np.ndarray) -> np.ndarray:
     else:
         groups = _digests(column)
     missing = column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
-    groups[missing, 0], groups[missing, 1] = rows[missing], _MISSING
+    groups[missing, 0], groups[missing, 1] = rows[missing], MISSING
     return frozen(groups, np.int64)
 
 
