@@ -14,7 +14,7 @@ from distimvh.index.originals.reading import codes_for, rows_for, vectors_for
 from distimvh.index.search import pipeline
 from distimvh.index.search.joins import plan_near
 from distimvh.index.search.plan import Plan, Request, plan_nearest, plan_within
-from distimvh.index.search.query_ids import QueryIds
+from distimvh.index.search.query_items import QueryItems
 from distimvh.index.upkeep.vacuum import vacuum
 from distimvh.index.upkeep.verify import Verified, verify
 from distimvh.index.write.add import AddOptions, add
@@ -221,6 +221,7 @@ class Index:
         rows: Any = None,
         codes: Any = None,
         query_items: Any = None,
+        query_columns: str | Sequence[str] | None = None,
         output: PathLike | None = None,
         overwrite: bool = False,
     ) -> Hits | None:
@@ -249,11 +250,13 @@ class Index:
         codes
             Queries that are codes already, as in `search_codes`.
         query_items : a table with an `id` for each query, which the hits then carry
+        query_columns : names of columns of `query_items`, or of stored queries' own items, to put beside the hits
         output : a file, or a folder that ends in "/"
             Write the hits there instead of returning them. Tasks write a folder's Parquet parts, and a rerun resumes.
         """
         asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
-        request, options = _request(asked, view, where, columns, query_items), {"rerank": rerank, "probes": probes}
+        request = self._request(asked, view, where, columns, query_items, query_columns)
+        options = {"rerank": rerank, "probes": probes}
         plan = plan_nearest(self._handle, request, k, **options, recall=recall, per=per)
         if output is None:
             return pipeline.gather(plan)
@@ -277,13 +280,14 @@ class Index:
         rows: Any = None,
         codes: Any = None,
         query_items: Any = None,
+        query_columns: str | Sequence[str] | None = None,
     ) -> Iterator[Hits]:
         """Yield the hits of `search` a batch of queries at a time, in order, so that memory stays bounded.
 
         All batches come from the version that this `Index` reads at the time of the call.
         """
         asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
-        request = _request(asked, view, where, columns, query_items)
+        request = self._request(asked, view, where, columns, query_items, query_columns)
         return pipeline.run(
             plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, recall=recall, per=per)
         )
@@ -324,6 +328,7 @@ class Index:
         rows: Any = None,
         codes: Any = None,
         query_items: Any = None,
+        query_columns: str | Sequence[str] | None = None,
         max_matches: int = MAX_MATCHES,
         output: PathLike | None = None,
         overwrite: bool = False,
@@ -335,7 +340,8 @@ class Index:
         default 0.99. The other options are as in `search`. An index without a model takes `queries` as codes too. With
         `output`, `max_matches` holds for each batch.
         """
-        request = _request(self._lookup_queries(view, queries, ids, rows, codes), view, where, columns, query_items)
+        asked = self._lookup_queries(view, queries, ids, rows, codes)
+        request = self._request(asked, view, where, columns, query_items, query_columns)
         radius = _checked_radius(radius, max_distance)
         plan = self._plan_lookup(request, radius, max_distance, recall, max_matches)
         if output is None:
@@ -360,10 +366,12 @@ class Index:
         rows: Any = None,
         codes: Any = None,
         query_items: Any = None,
+        query_columns: str | Sequence[str] | None = None,
         max_matches: int = MAX_MATCHES,
     ) -> Iterator[Matches]:
         """Yield the matches of `within` a batch of queries at a time. `max_matches` holds for each batch."""
-        request = _request(self._lookup_queries(view, queries, ids, rows, codes), view, where, columns, query_items)
+        asked = self._lookup_queries(view, queries, ids, rows, codes)
+        request = self._request(asked, view, where, columns, query_items, query_columns)
         radius = _checked_radius(radius, max_distance)
         return pipeline.run(self._plan_lookup(request, radius, max_distance, recall, max_matches))
 
@@ -381,18 +389,19 @@ class Index:
         probes: int | None = None,
         recall: float | None = None,
         where: Any = None,
+        columns: str | Sequence[str] | None = None,
         output: PathLike | None = None,
         overwrite: bool = False,
     ) -> Hits | None:
         """Return the k nearest other rows of every live row, in row order.
 
         `Hits.query_rows` names the row of each line, and `Hits.to_sparse` gives the graph as a matrix. `where` limits
-        both the rows and their neighbours. The other options are as in `search`.
+        both the rows and their neighbours, and `columns` are given for both. The other options are as in `search`.
         """
         from distimvh.jobs.graph import make_graph
 
         options = {"rerank": rerank, "probes": probes, "recall": recall}
-        return make_graph(self._handle, k, where, options, output, overwrite)
+        return make_graph(self._handle, k, where, columns, options, output, overwrite)
 
     @obeys_own_deadline
     def duplicates(
@@ -570,7 +579,23 @@ class Index:
         from distimvh.jobs.searches import write_search
 
         settings |= {"view": request.view, "where": request.where, "columns": request.columns}
+        if request.query_items and (shown := request.query_items.shown.column_names[1:]):
+            settings["query columns"] = shown
         self._outcome = Outcome(False, write_search(self._handle, plan, settings, output, overwrite))
+
+    def _request(
+        self, queries: Source | np.ndarray, view: str | None, where: Any, columns: Any, table: Any, query_columns: Any
+    ) -> Request:
+        """Return the request of a search, with the queries' items from `table` or, for stored rows, their own."""
+        shown, items = [query_columns] if isinstance(query_columns, str) else list(query_columns or []), None
+        if table is not None:
+            items = QueryItems.read(table, queries, shown)
+        elif shown and isinstance(queries, np.ndarray):
+            with self._handle.snapshot.reading():
+                items = QueryItems.of_rows(self._handle.snapshot, queries, shown, [])
+        elif shown:
+            raise InputError(f"the queries have no column {shown[0]!r}; give them --query-items (query_items=)")
+        return Request(queries, view, where, columns, items)
 
     def _queries(self, view: str | None, **forms: Any) -> Source | np.ndarray:
         """Return the queries as a source or as live row numbers. Exactly one of `forms` must be given."""
@@ -584,10 +609,6 @@ class Index:
         if "codes" in given:
             return codes_for(self._handle.snapshot, given["codes"])
         return self._rows(given.get("ids"), given.get("rows"))
-
-
-def _request(queries: Source | np.ndarray, view: str | None, where: Any, columns: Any, query_items: Any) -> Request:
-    return Request(queries, view, where, columns, None if query_items is None else QueryIds.read(query_items, queries))
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -238,6 +238,15 @@ packed = click.option("--packed", is_flag=True, help="The rows are codes made el
 where = click.option(
     "--where", multiple=True, metavar="COL=VALUE", help="Take only rows that pass; also != < <= > >= and 'COL in A,B'."
 )
+
+
+def _split_names(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    return [name for names in given for name in names.split(",")]
+
+
+_NAMES: dict[str, Any] = {"multiple": True, "metavar": "NAME[,NAME]", "callback": _split_names}
+item_columns = click.option("--column", "--columns", "columns", help="Item columns to return.", **_NAMES)
+query_columns = click.option("--query-columns", help="Columns of the query items to put beside the hits.", **_NAMES)
 query_view = click.option("--view", metavar="NAME", help="The view of the queries.  [default: the index's own]")
 rerank = together(
     click.option(

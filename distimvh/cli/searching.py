@@ -31,7 +31,7 @@ _STANDARD_INPUT = "-"
 @click.option("--per", metavar="COLUMN", help="One row per value of this column; -k and --rerank then count values.")
 @options.where
 @click.option("--query-items", metavar="TABLE", help="An id for each query, to put in the results.")
-@click.option("--column", "--columns", "columns", multiple=True, metavar="NAME[,NAME]", help="Item columns to return.")
+@options.together(options.query_columns, options.item_columns)
 @click.option(
     "-o",
     "--output",
@@ -67,13 +67,14 @@ def search(
         )
     if queries == _STANDARD_INPUT and (output or report.as_json):
         raise click.UsageError("- is answered on standard output, so it goes with neither -o nor --json")
+    if queries == _STANDARD_INPUT and chosen["query_columns"]:
+        raise click.UsageError("- takes only the ids of --query-items, so it does not go with --query-columns")
     if report.as_json and not output:
         raise click.UsageError("--json takes standard output, so the hits need -o FILE")
     if kind and output and not output.lower().endswith(f".{kind}"):
         raise click.UsageError(f"-o picks the format by extension, and {output} does not end in .{kind}")
     from distimvh.results.writers import print_results
 
-    chosen["columns"] = [name for names in chosen["columns"] for name in names.split(",")]
     chosen |= (within | {"max_matches": max_matches, "recall": join_recall}) if within else nearest
     with compute.opened(index) as opened:
         if queries and not packed and not opened.model:

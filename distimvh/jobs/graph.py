@@ -21,11 +21,11 @@ _MOST_JOINED = 4
 
 
 def make_graph(
-    handle: Handle, k: int, where: Any, options: dict[str, Any], output: PathLike | None, overwrite: bool
+    handle: Handle, k: int, where: Any, columns: Any, options: dict[str, Any], output: PathLike | None, overwrite: bool
 ) -> Hits | None:
     """Return the graph, or write it to `output`. A filter limits both the rows and their neighbours."""
     snapshot, runner = handle.snapshot, handle.runner
-    plan = plan_nearest(handle, Request(np.empty(0, np.int64), None, where), k, **options)
+    plan = plan_nearest(handle, Request(np.empty(0, np.int64), None, where, columns), k, **options)
     with snapshot.reading():
         parts = filtered(snapshot, handle.parts, where)
         n_rows, groups = count_eligible(parts, runner), handle.kind.row_groups(snapshot, parts, runner)
@@ -37,7 +37,7 @@ def make_graph(
         n_joined = min(max(1, room // _BATCH_BYTES), _MOST_JOINED)
         plan = replace(plan, batches=replace(plan.batches, size=n_joined * plan.batches.size))
     pieces = pieces_of_rows(replace(plan, form=HitsForm(width, is_graph=True)), groups)
-    record = {"command": "graph", **options, "k": k, "where": where, "parts": len(pieces)}
+    record = {"command": "graph", **options, "k": k, "where": where, "columns": columns or None, "parts": len(pieces)}
     return run_job(Job(handle, runner_of(plan), record, pieces, _in_row_order), output, overwrite)
 
 
@@ -47,4 +47,6 @@ def _in_row_order(results: list[Hits]) -> Hits:
     order, k = np.argsort(hits.query_rows), hits.rows.shape[1]
     arrays = {name: getattr(hits, name) for name in ("rows", "hamming", "distances", "query_rows", "query_ids")}
     items = None if hits.items is None else hits.items.take((order[:, None] * k + np.arange(k)).ravel())
-    return replace(hits, items=items, **{name: values[order] for name, values in arrays.items() if values is not None})
+    query_items = None if hits.query_items is None else hits.query_items.take(order)
+    ordered = {name: values[order] for name, values in arrays.items() if values is not None}
+    return replace(hits, items=items, query_items=query_items, **ordered)

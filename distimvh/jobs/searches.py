@@ -36,7 +36,7 @@ def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], outp
     else:
         source, queries = None, digest_bytes(np.ascontiguousarray(plan.batches.rows))
     record = {"command": "search", **settings, "queries": queries}
-    record["query ids"] = plan.query_ids and plan.query_ids.digest()
+    record["query ids"] = plan.query_items and plan.query_items.digest()
     record["estimates"] = getattr(plan.form, "are_estimates", None)
     record["queries in a part"] = size = min(_PIECE_QUERIES, max(plan.batches.size, _FEWEST_PIECE_QUERIES))
     spans, runner, pieces = in_steps(0, len(plan.batches), size) or [(0, 0)], runner_of(plan), []
@@ -44,8 +44,8 @@ def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], outp
     if n_seats and isinstance(plan.batches, SourceBatches):
         plan = replace(plan, batches=replace(plan.batches, n_joined=2))
     for start, stop in spans:
-        query_ids = plan.query_ids and plan.query_ids.between(start, stop)
-        own = replace(plan, batches=plan.batches.between(start, stop), query_ids=query_ids)
+        query_items = plan.query_items and plan.query_items.between(start, stop)
+        own = replace(plan, batches=plan.batches.between(start, stop), query_items=query_items)
         pieces.append(_piece(own, None, stop - start))
     write_parts = partial(write_by_seats, plan.searcher, n_seats) if n_seats else None
     run_job(Job(handle, runner, record, pieces, join, source, write_parts), output, overwrite)

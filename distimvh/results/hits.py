@@ -63,6 +63,8 @@ class Hits(WithItems):
         The stored rows that served as the queries.
     query_ids : strings, (n_queries,), or None
         The ids from `query_items` or, in a graph, the ids of `query_rows`.
+    query_items : pyarrow.Table or None
+        The id and the `query_columns` of each query, if any were chosen. A graph has its `columns` here too.
     """
 
     rows: np.ndarray
@@ -72,6 +74,7 @@ class Hits(WithItems):
     _first_query: int = field(default=0, repr=False)
     query_rows: np.ndarray | None = field(default=None, kw_only=True)
     query_ids: np.ndarray | None = field(default=None, kw_only=True, repr=False)
+    query_items: "pa.Table | None" = field(default=None, kw_only=True, repr=False)
     _is_graph: bool = field(default=False, kw_only=True, repr=False)
 
     def __len__(self) -> int:
@@ -120,6 +123,7 @@ class Matches(WithItems):
     _first_query: int = field(default=0, repr=False)
     query_rows: np.ndarray | None = field(default=None, kw_only=True)
     query_ids: np.ndarray | None = field(default=None, kw_only=True, repr=False)
+    query_items: "pa.Table | None" = field(default=None, kw_only=True, repr=False)
     _is_graph: bool = field(default=False, kw_only=True, repr=False)
     distances: np.ndarray | None = field(default=None, kw_only=True)
     are_estimates: bool = field(default=False, kw_only=True)
@@ -154,6 +158,9 @@ def _hit_table(result: Hits | Matches) -> "pa.Table":
         before["query_id"] = pa.array(result.query_ids, pa.large_string()).take(
             np.repeat(np.arange(len(counts)), counts)
         )
+    if result.query_items is not None:
+        beside = result.query_items.drop_columns("id").take(np.repeat(np.arange(len(counts)), counts))
+        before |= {f"query_{name}": beside[name] for name in beside.column_names}
     table = result._table(before | {"rank": ranks}, hamming | distances)
     return table.replace_schema_metadata(ESTIMATED) if getattr(result, "are_estimates", False) else table
 
@@ -169,8 +176,9 @@ def join(parts: Sequence[Result]) -> Result:
     joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     if isinstance(first, Matches):
         joined["offsets"] = np.r_[0, np.cumsum(np.concatenate([part._counts for part in parts]))]
-    if first.items is not None:
-        import pyarrow as pa
+    for name in ("items", "query_items"):
+        if getattr(first, name) is not None:
+            import pyarrow as pa
 
-        joined["items"] = pa.concat_tables(part.items for part in parts)
+            joined[name] = pa.concat_tables(getattr(part, name) for part in parts)
     return replace(first, **joined)

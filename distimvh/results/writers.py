@@ -69,7 +69,7 @@ def _write_parquet(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
 
 
 def _no_columns(batch: Hits | Matches, kind: str) -> None:
-    if batch.items is not None and batch.items.num_columns > 1:
+    if batch.query_items is not None or (batch.items is not None and batch.items.num_columns > 1):
         raise InputError(f"{kind} cannot hold item columns; write .parquet, .jsonl or .csv")
 
 

@@ -47,12 +47,16 @@ class ItemReader:
                 piece, fetch_items(self._snapshot, piece.rows, self._fields), start, int(found.offsets[start])
             )
 
-    def ids_of(self, rows: np.ndarray) -> np.ndarray | None:
+    def of_rows(self, rows: np.ndarray) -> "pa.Table | None":
+        """Return the id and the chosen columns of stored rows; None if the index has no items."""
         if not self._fields:
             return None
         from distimvh.index.rows.fetch import fetch_items
 
-        return fetch_items(self._snapshot, rows, self._fields[:1])["id"].to_numpy()
+        return fetch_items(self._snapshot, rows, self._fields)
+
+    def ids_of(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if (items := self.of_rows(rows)) is None else items["id"].to_numpy()
 
     def _cuts(self, found: Candidates) -> list[int]:
         from distimvh.index.rows.fetch import item_bytes

@@ -66,4 +66,4 @@ def plan_near(
         refiners += [_Confirm(Reranker(vectors, 0), max_distance)] if vectors else []
         batches = make_batches(handle, request, 1, vectors)
     form = MatchesForm(are_estimates=not vectors)
-    return Plan(snapshot, handle.runner, batches, searcher, refiners, items, form, request.where, request.query_ids)
+    return Plan(snapshot, handle.runner, batches, searcher, refiners, items, form, request.where, request.query_items)

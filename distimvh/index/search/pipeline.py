@@ -34,7 +34,7 @@ def run(plan: Plan[Result]) -> Iterator[Result]:
             found = searcher.estimated(plan.form.trim(found), queries)
             hamming = run_rounds(searcher.hamming(found, queries, runner), runner)
             for piece in plan.items.attach(found):
-                yield _with_query_ids(plan, plan.form.result(piece, hamming, queries))
+                yield _with_query_items(plan, plan.form.result(piece, hamming, queries))
             advance(len(queries))
 
 
@@ -78,12 +78,16 @@ def _refuse_early(plan: Plan[Matches], max_matches: int) -> None:
                 raise too_many_matches(max_matches)
 
 
-def _with_query_ids(plan: Plan[Result], result: Result) -> Result:
-    if plan.query_ids:
-        return replace(result, query_ids=plan.query_ids.of(result._first_query, len(result)))
-    if result._is_graph and result.query_rows is not None:
-        return replace(result, query_ids=plan.items.ids_of(result.query_rows))
-    return result
+def _with_query_items(plan: Plan[Result], result: Result) -> Result:
+    """Give a result its queries' ids and columns: the query items, or in a graph the rows' own."""
+    table = None
+    if plan.query_items:
+        table = plan.query_items.of(result._first_query, len(result)).shown
+    elif result._is_graph and result.query_rows is not None:
+        table = plan.items.of_rows(result.query_rows)
+    if table is None:
+        return result
+    return replace(result, query_ids=table["id"].to_numpy(), query_items=table if table.num_columns > 1 else None)
 
 
 def _explain_no_hits(plan: Plan[Result]) -> None:

@@ -18,7 +18,7 @@ from distimvh.index.search.close_calls import CloseCalls, CloseGroups, CloseRows
 from distimvh.index.search.collapse import Collapse, rerank_quota
 from distimvh.index.search.forms import HitsForm, MatchesForm, ResultForm
 from distimvh.index.search.items import ItemReader
-from distimvh.index.search.query_ids import QueryIds
+from distimvh.index.search.query_items import QueryItems
 from distimvh.index.search.refiners import Refiner, WithoutOwnRow
 from distimvh.index.search.rerank import Reranker
 from distimvh.kernels.groups import Quota
@@ -44,7 +44,7 @@ class Request:
     view: str | None = None
     where: Any = None
     columns: str | Sequence[str] | None = None
-    query_ids: QueryIds | None = None
+    query_items: QueryItems | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Plan(Generic[Result]):
     items: ItemReader
     form: ResultForm[Result]
     where: Any = None  # The filter as it was given, to explain an empty result.
-    query_ids: QueryIds | None = None
+    query_items: QueryItems | None = None
     close_calls: CloseCalls | None = None
     warn: Warn = log.warning
 
@@ -109,7 +109,7 @@ def plan_nearest(
         if isinstance(batches, RowBatches) and len(batches) > batches.size:
             k = min(k, count_eligible(parts, handle.runner, but_one_of=batches.rows))  # One width for all batches.
     stages = batches, searcher, refiners, items, HitsForm(k)
-    return Plan(snapshot, handle.runner, *stages, request.where, request.query_ids, close_calls, handle.warn_once)
+    return Plan(snapshot, handle.runner, *stages, request.where, request.query_items, close_calls, handle.warn_once)
 
 
 def _plan_groups(
@@ -139,7 +139,7 @@ def _plan_groups(
         k = min(k, census.fewest_for(batches.rows) if isinstance(batches, RowBatches) else census.n_groups)
     close_calls = CloseGroups(test, handle.unchecked_vectors(), inner, grouping) if test else None
     stages = batches, searcher, refiners, items, HitsForm(k)
-    return Plan(snapshot, runner, *stages, request.where, request.query_ids, close_calls, handle.warn_once)
+    return Plan(snapshot, runner, *stages, request.where, request.query_items, close_calls, handle.warn_once)
 
 
 def plan_within(handle: Handle, request: Request, radius: int, max_matches: int) -> Plan[Matches]:
@@ -154,7 +154,7 @@ def plan_within(handle: Handle, request: Request, radius: int, max_matches: int)
         refiners = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []
         batches = make_batches(handle, request, 1, None)
     return Plan(
-        snapshot, handle.runner, batches, searcher, refiners, items, MatchesForm(), request.where, request.query_ids
+        snapshot, handle.runner, batches, searcher, refiners, items, MatchesForm(), request.where, request.query_items
     )
 
 

@@ -3,7 +3,7 @@
 The columns' names and types are settled first. Then each piece is converted, and its values checked, when it is read.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -178,6 +178,39 @@ def read_ids(data: Any) -> pa.Array:
     raw, column = open_table(data, name)
     _warn_of_floats(raw, column, name)
     return id_text(raw.columns([column])[0], name)
+
+
+def read_columns(
+    data: Any, inferred: Sequence[str], typed: Mapping[str, pa.DataType]
+) -> tuple[pa.Table, pa.Table | None]:
+    """Read a table's `id` with the columns `inferred`; and the columns `typed`, if there are any, under those names.
+
+    Names match in any letter case. In a text file, the cells of a `typed` column are parsed as its given type.
+    """
+    name = str(data) if is_path(data) else "the query items"
+    raw, id_column = open_table(data, name)
+    _warn_of_floats(raw, id_column, name)
+    ids = _ItemColumn(id_column, pa.field("id", pa.large_string()))
+    numbers = {heading.casefold(): number for number, heading in enumerate(raw.schema.names)} | {"id": id_column}
+
+    def find(wanted: str, text_type: pa.DataType | None = None) -> _ItemColumn:
+        if (number := numbers.get(str(wanted).casefold())) is None:
+            raise InputError(f"{name}: has no column {wanted!r}; it has {', '.join(raw.schema.names)}")
+        if str(wanted).casefold() == "id":
+            return ids
+        field = raw.schema.field(number)
+        is_untyped = field.name in raw.untyped
+        kind = text_type if is_untyped and text_type is not None else stored_type(field.type)
+        return _ItemColumn(number, pa.field(field.name, kind), is_untyped)
+
+    def read(columns: list[_ItemColumn], n_settled: int) -> pa.Table:
+        by_name = {column.field.name: column for column in _typed(raw, columns, n_settled, name, HERE)}
+        return _ConvertedPiece(name, raw, 0, by_name).read([column.field.name for column in columns])
+
+    others = {column.number: column for column in map(find, inferred) if column.number != id_column}
+    shown = read([ids, *others.values()], 0)
+    used = {wanted: read([find(wanted, kind)], 1)[0] for wanted, kind in typed.items()}
+    return shown, pa.table(used) if used else None
 
 
 def read_row_numbers(path: str) -> np.ndarray:
