@@ -216,6 +216,8 @@ class Index:
         recall: float | None = None,
         per: str | None = None,
         where: Any = None,
+        same: str | Sequence[str] | None = None,
+        different: str | Sequence[str] | None = None,
         columns: str | Sequence[str] | None = None,
         ids: Any = None,
         rows: Any = None,
@@ -244,6 +246,10 @@ class Index:
             is a group of its own. `rerank` then counts groups.
         where : pyarrow expression, text such as "year>2020" or "kind in cat,dog", or a list of them
             Only rows whose items pass are ranked. If no row passes, a warning is logged.
+        same, different : a name of an item column, or several
+            Only rows whose item equals the query's, or differs from it, are ranked. The query's item comes from
+            `query_items`, or is a stored row's own. A null equals nothing. Queries may then have fewer than k hits
+            each, so the result is `Matches`.
         columns : names of item columns to return beside the ids
         ids, rows
             Stored items to use in place of `queries`. Each item is left out of its own results.
@@ -255,7 +261,7 @@ class Index:
             Write the hits there instead of returning them. Tasks write a folder's Parquet parts, and a rerun resumes.
         """
         asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
-        request = self._request(asked, view, where, columns, query_items, query_columns)
+        request = self._request(asked, view, where, columns, query_items, query_columns, same, different)
         options = {"rerank": rerank, "probes": probes}
         plan = plan_nearest(self._handle, request, k, **options, recall=recall, per=per)
         if output is None:
@@ -275,6 +281,8 @@ class Index:
         recall: float | None = None,
         per: str | None = None,
         where: Any = None,
+        same: str | Sequence[str] | None = None,
+        different: str | Sequence[str] | None = None,
         columns: str | Sequence[str] | None = None,
         ids: Any = None,
         rows: Any = None,
@@ -287,7 +295,7 @@ class Index:
         All batches come from the version that this `Index` reads at the time of the call.
         """
         asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
-        request = self._request(asked, view, where, columns, query_items, query_columns)
+        request = self._request(asked, view, where, columns, query_items, query_columns, same, different)
         return pipeline.run(
             plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, recall=recall, per=per)
         )
@@ -323,6 +331,8 @@ class Index:
         recall: float | None = None,
         view: str | None = None,
         where: Any = None,
+        same: str | Sequence[str] | None = None,
+        different: str | Sequence[str] | None = None,
         columns: str | Sequence[str] | None = None,
         ids: Any = None,
         rows: Any = None,
@@ -341,7 +351,7 @@ class Index:
         `output`, `max_matches` holds for each batch.
         """
         asked = self._lookup_queries(view, queries, ids, rows, codes)
-        request = self._request(asked, view, where, columns, query_items, query_columns)
+        request = self._request(asked, view, where, columns, query_items, query_columns, same, different)
         radius = _checked_radius(radius, max_distance)
         plan = self._plan_lookup(request, radius, max_distance, recall, max_matches)
         if output is None:
@@ -361,6 +371,8 @@ class Index:
         recall: float | None = None,
         view: str | None = None,
         where: Any = None,
+        same: str | Sequence[str] | None = None,
+        different: str | Sequence[str] | None = None,
         columns: str | Sequence[str] | None = None,
         ids: Any = None,
         rows: Any = None,
@@ -371,7 +383,7 @@ class Index:
     ) -> Iterator[Matches]:
         """Yield the matches of `within` a batch of queries at a time. `max_matches` holds for each batch."""
         asked = self._lookup_queries(view, queries, ids, rows, codes)
-        request = self._request(asked, view, where, columns, query_items, query_columns)
+        request = self._request(asked, view, where, columns, query_items, query_columns, same, different)
         radius = _checked_radius(radius, max_distance)
         return pipeline.run(self._plan_lookup(request, radius, max_distance, recall, max_matches))
 
@@ -389,6 +401,8 @@ class Index:
         probes: int | None = None,
         recall: float | None = None,
         where: Any = None,
+        same: str | Sequence[str] | None = None,
+        different: str | Sequence[str] | None = None,
         columns: str | Sequence[str] | None = None,
         output: PathLike | None = None,
         overwrite: bool = False,
@@ -401,7 +415,8 @@ class Index:
         from distimvh.jobs.graph import make_graph
 
         options = {"rerank": rerank, "probes": probes, "recall": recall}
-        return make_graph(self._handle, k, where, columns, options, output, overwrite)
+        request = self._request(np.empty(0, np.int64), None, where, columns, None, None, same, different)
+        return make_graph(self._handle, k, request, options, output, overwrite)
 
     @obeys_own_deadline
     def duplicates(
@@ -579,23 +594,37 @@ class Index:
         from distimvh.jobs.searches import write_search
 
         settings |= {"view": request.view, "where": request.where, "columns": request.columns}
+        settings |= request.pair.record if request.pair else {}
         if request.query_items and (shown := request.query_items.shown.column_names[1:]):
             settings["query columns"] = shown
         self._outcome = Outcome(False, write_search(self._handle, plan, settings, output, overwrite))
 
     def _request(
-        self, queries: Source | np.ndarray, view: str | None, where: Any, columns: Any, table: Any, query_columns: Any
+        self,
+        queries: Source | np.ndarray,
+        view: str | None,
+        where: Any,
+        columns: Any,
+        table: Any,
+        query_columns: Any,
+        same: Any,
+        different: Any,
     ) -> Request:
         """Return the request of a search, with the queries' items from `table` or, for stored rows, their own."""
         shown, items = [query_columns] if isinstance(query_columns, str) else list(query_columns or []), None
+        pair = None
+        if same is not None or different is not None:
+            from distimvh.index.search.pair_plan import PairConditions
+
+            pair = PairConditions.named(self._handle.snapshot, same, different)
         if table is not None:
-            items = QueryItems.read(table, queries, shown)
+            items = QueryItems.read(table, queries, shown, pair.types if pair else None)
         elif shown and isinstance(queries, np.ndarray):
             with self._handle.snapshot.reading():
                 items = QueryItems.of_rows(self._handle.snapshot, queries, shown, [])
         elif shown:
             raise InputError(f"the queries have no column {shown[0]!r}; give them --query-items (query_items=)")
-        return Request(queries, view, where, columns, items)
+        return Request(queries, view, where, columns, items, pair)
 
     def _queries(self, view: str | None, **forms: Any) -> Source | np.ndarray:
         """Return the queries as a source or as live row numbers. Exactly one of `forms` must be given."""

@@ -14,7 +14,7 @@ _BAR = 40
 @click.command()
 @click.argument("index")
 @click.option("-k", type=POSITIVE, default=15, show_default=True, help="Neighbours per row.")
-@options.together(options.rerank, options.where, options.item_columns)
+@options.together(options.rerank, options.where, options.pair_conditions, options.item_columns)
 @click.option("-o", "--output", required=True, metavar="FILE|FOLDER/", help="As in search.")
 @options.together(options.overwrite, options.compute, options.reported)
 def graph(index: str, output: str, compute: Compute, report: Report, **chosen: Any) -> None:

@@ -247,6 +247,17 @@ def _split_names(context: click.Context, option: click.Parameter, given: tuple[s
 _NAMES: dict[str, Any] = {"multiple": True, "metavar": "NAME[,NAME]", "callback": _split_names}
 item_columns = click.option("--column", "--columns", "columns", help="Item columns to return.", **_NAMES)
 query_columns = click.option("--query-columns", help="Columns of the query items to put beside the hits.", **_NAMES)
+
+
+def _none_if_empty(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...] | None:
+    return given or None
+
+
+_COLUMNS: dict[str, Any] = {"multiple": True, "metavar": "COLUMN", "callback": _none_if_empty}
+pair_conditions = together(
+    click.option("--same", help="Take only rows that equal the query in this column.", **_COLUMNS),
+    click.option("--different", help="Take only rows that differ from the query in this column.", **_COLUMNS),
+)
 query_view = click.option("--view", metavar="NAME", help="The view of the queries.  [default: the index's own]")
 rerank = together(
     click.option(

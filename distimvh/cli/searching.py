@@ -29,7 +29,7 @@ _STANDARD_INPUT = "-"
 @click.option("--like-row", multiple=True, type=click.IntRange(0), metavar="ROW", help="As --like, but by row number.")
 @options.together(options.packed, options.query_view, options.rerank)
 @click.option("--per", metavar="COLUMN", help="One row per value of this column; -k and --rerank then count values.")
-@options.where
+@options.together(options.where, options.pair_conditions)
 @click.option("--query-items", metavar="TABLE", help="An id for each query, to put in the results.")
 @options.together(options.query_columns, options.item_columns)
 @click.option(
@@ -69,6 +69,8 @@ def search(
         raise click.UsageError("- is answered on standard output, so it goes with neither -o nor --json")
     if queries == _STANDARD_INPUT and chosen["query_columns"]:
         raise click.UsageError("- takes only the ids of --query-items, so it does not go with --query-columns")
+    if queries == _STANDARD_INPUT and (chosen["same"] or chosen["different"]):
+        raise click.UsageError("- takes only the ids of --query-items, so it goes with neither --same nor --different")
     if report.as_json and not output:
         raise click.UsageError("--json takes standard output, so the hits need -o FILE")
     if kind and output and not output.lower().endswith(f".{kind}"):

@@ -71,6 +71,10 @@ class Handle:
         """Return `vectors()` without opening a source to check the workers, for a search that may read none."""
         return self.originals.vectors(self.snapshot, self.kind, IN_THIS_THREAD)
 
+    def warn(self, message: str) -> None:
+        """Give a warning of planning."""
+        log.warning("%s", message)
+
     def warn_once(self, message: str) -> None:
         """Log a warning, unless this handle has logged the same message before."""
         if message not in self._warnings:

@@ -5,27 +5,29 @@ from typing import Any
 
 import numpy as np
 
+from distimvh.index.candidates import offsets_of
 from distimvh.index.handle import Handle
 from distimvh.index.rows.eligible import count_eligible, filtered
-from distimvh.index.search.forms import HitsForm
+from distimvh.index.search.forms import HitsForm, MatchesForm
 from distimvh.index.search.plan import Request, plan_nearest
 from distimvh.jobs.map_reduce import Job, run_job
 from distimvh.jobs.searches import pieces_of_rows, runner_of
 from distimvh.limits import check_result_size, whole_number
 from distimvh.locations import PathLike
+from distimvh.ranges import concatenated
 from distimvh.results.folder import is_folder
-from distimvh.results.hits import Hits, join
+from distimvh.results.hits import Hits, Matches, join
 
 _BATCH_BYTES = 256 << 20  # Of a slot's share of the caches, for each usual batch that it takes at once.
 _MOST_JOINED = 4
 
 
 def make_graph(
-    handle: Handle, k: int, where: Any, columns: Any, options: dict[str, Any], output: PathLike | None, overwrite: bool
+    handle: Handle, k: int, request: Request, options: dict[str, Any], output: PathLike | None, overwrite: bool
 ) -> Hits | None:
-    """Return the graph, or write it to `output`. A filter limits both the rows and their neighbours."""
-    snapshot, runner = handle.snapshot, handle.runner
-    plan = plan_nearest(handle, Request(np.empty(0, np.int64), None, where, columns), k, **options)
+    """Return the graph, or write it to `output`. `request` has no queries, and its filter limits both sides."""
+    snapshot, runner, where, columns = handle.snapshot, handle.runner, request.where, request.columns
+    plan = plan_nearest(handle, request, k, **options)
     with snapshot.reading():
         parts = filtered(snapshot, handle.parts, where)
         n_rows, groups = count_eligible(parts, runner), handle.kind.row_groups(snapshot, parts, runner)
@@ -36,17 +38,24 @@ def make_graph(
         room = runner.cache_bytes * runner.n_caches // runner.slots
         n_joined = min(max(1, room // _BATCH_BYTES), _MOST_JOINED)
         plan = replace(plan, batches=replace(plan.batches, size=n_joined * plan.batches.size))
-    pieces = pieces_of_rows(replace(plan, form=HitsForm(width, is_graph=True)), groups)
+    form: Any = MatchesForm(is_graph=True) if request.pair else HitsForm(width, is_graph=True)
+    pieces = pieces_of_rows(replace(plan, form=form), groups)
     record = {"command": "graph", **options, "k": k, "where": where, "columns": columns or None, "parts": len(pieces)}
+    record |= request.pair.record if request.pair else {}
     return run_job(Job(handle, runner_of(plan), record, pieces, _in_row_order), output, overwrite)
 
 
 def _in_row_order(results: list[Hits]) -> Hits:
     """Join the hits of all pieces, and sort their lines by the query's row number."""
     hits: Any = join([result for result in results if len(result)] or results[:1])
-    order, k = np.argsort(hits.query_rows), hits.rows.shape[1]
-    arrays = {name: getattr(hits, name) for name in ("rows", "hamming", "distances", "query_rows", "query_ids")}
-    items = None if hits.items is None else hits.items.take((order[:, None] * k + np.arange(k)).ravel())
-    query_items = None if hits.query_items is None else hits.query_items.take(order)
-    ordered = {name: values[order] for name, values in arrays.items() if values is not None}
-    return replace(hits, items=items, query_items=query_items, **ordered)
+    order = np.argsort(hits.query_rows)
+    counts = hits._counts
+    places = concatenated(offsets_of(counts)[order], counts[order])
+    ordered: dict[str, Any] = {"offsets": offsets_of(counts[order])} if isinstance(hits, Matches) else {}
+    for name in ("rows", "hamming", "distances"):
+        if (values := getattr(hits, name)) is not None:
+            ordered[name] = values.ravel()[places].reshape(values.shape)
+    for name, chosen in (("query_rows", order), ("query_ids", order), ("query_items", order), ("items", places)):
+        if (values := getattr(hits, name)) is not None:
+            ordered[name] = values.take(chosen)
+    return replace(hits, **ordered)

@@ -40,7 +40,7 @@ def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], outp
     record["estimates"] = getattr(plan.form, "are_estimates", None)
     record["queries in a part"] = size = min(_PIECE_QUERIES, max(plan.batches.size, _FEWEST_PIECE_QUERIES))
     spans, runner, pieces = in_steps(0, len(plan.batches), size) or [(0, 0)], runner_of(plan), []
-    n_seats = plan.searcher.seats_of_job(runner, len(plan.batches), len(spans))
+    n_seats = 0 if plan.pairs else plan.searcher.seats_of_job(runner, len(plan.batches), len(spans))
     if n_seats and isinstance(plan.batches, SourceBatches):
         plan = replace(plan, batches=replace(plan.batches, n_joined=2))
     for start, stop in spans:
@@ -60,6 +60,7 @@ def pieces_of_rows(plan: Plan[Any], groups: Sequence[RowGroup]) -> list[Piece]:
 def runner_of(plan: Plan[Any]) -> Runner:
     """Return the runner for a plan's pieces: the plan's own, or threads if only this process holds the vectors."""
     can_travel = plan.batches.can_travel and all(refiner.can_travel for refiner in plan.refiners)
+    can_travel = can_travel and (plan.pairs is None or plan.pairs.scope.source.is_stored)
     return plan.runner if can_travel else plan.runner.in_process()
 
 

@@ -95,23 +95,14 @@ class Hits(WithItems):
         own row first, as an explicit zero, and then its k neighbours, nearest first. Under `ip` the distances are
         negated products, which scikit-learn refuses as long as any is negative.
         """
-        from scipy.sparse import csr_matrix
-
-        values = self.hamming if self.distances is None else self.distances
-        if not self._is_graph or self.query_rows is None or values is None:
-            raise InputError("only the hits of a graph make a square matrix; use Index.graph, or to_table")
-        if (values[:, 1:] < values[:, :-1]).any():
-            raise InputError("the codes of imh-cells give no distances between rows; make the graph with rerank=")
-        n_rows, width = len(self), self.rows.shape[1] + 1
-        columns = np.c_[np.arange(n_rows), self.query_rows.searchsorted(self.rows)]
-        distances = np.c_[np.zeros(n_rows), values]
-        return csr_matrix((distances.ravel(), columns.ravel(), width * np.arange(n_rows + 1)), shape=(n_rows, n_rows))
+        return _sparse_graph(self)
 
 
 @dataclass(frozen=True, eq=False)
 class Matches(WithItems):
-    """The rows within a radius. Query i has `rows[offsets[i]:offsets[i + 1]]`, ordered by (distance, row).
+    """Any number of rows for each query. Query i has `rows[offsets[i]:offsets[i + 1]]`, ordered by (distance, row).
 
+    These are the rows within a radius or a distance, or the nearest rows under `same` or `different`.
     The other attributes are as in `Hits`, but flat. A lookup by distance has `distances` in place of `hamming`, and
     `are_estimates` is true if the source was not there to give exact distances.
     """
@@ -139,8 +130,26 @@ class Matches(WithItems):
         """One row per match: query, rank, row, id, hamming, distance and chosen columns, as far as they apply."""
         return _hit_table(self)
 
+    def to_sparse(self) -> Any:
+        """Return a graph with `same` or `different` as `Hits.to_sparse` does. Its lines may differ in length."""
+        return _sparse_graph(self)
+
 
 Result = TypeVar("Result", Hits, Matches)
+
+
+def _sparse_graph(graph: Hits | Matches) -> Any:
+    from scipy.sparse import csr_matrix
+
+    values = graph.hamming if graph.distances is None else graph.distances
+    if not graph._is_graph or graph.query_rows is None or values is None:
+        raise InputError("only the hits of a graph make a square matrix; use Index.graph, or to_table")
+    n_rows, values, offsets = len(graph), values.ravel(), np.r_[0, np.cumsum(graph._counts)]
+    if not np.isin(np.flatnonzero(values[1:] < values[:-1]) + 1, offsets).all():
+        raise InputError("the codes of imh-cells give no distances between rows; make the graph with rerank=")
+    columns = np.insert(graph.query_rows.searchsorted(graph.rows.ravel()), offsets[:-1], np.arange(n_rows))
+    distances = np.insert(values.astype(np.float64), offsets[:-1], 0)
+    return csr_matrix((distances, columns, offsets + np.arange(n_rows + 1)), shape=(n_rows, n_rows))
 
 
 def _hit_table(result: Hits | Matches) -> "pa.Table":

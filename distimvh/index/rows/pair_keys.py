@@ -22,6 +22,7 @@ from distimvh.index.rows.fetch import find_field, item_schema
 from distimvh.index.rows.groups import MISSING, Grouping, groups_of
 from distimvh.ranges import concatenated
 from distimvh.runners import Runner
+from distimvh.sources.tables.casts import cast_table
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
 
@@ -70,8 +71,8 @@ class KeyColumns:
         return np.stack([grouping.of(shard).take(positions, axis=0) for grouping in self.groupings], axis=1)
 
     def of_table(self, table: pa.Table) -> np.ndarray:
-        """Return the keys of the queries in a table that has these columns, in the index's types."""
-        numbers = np.arange(len(table))
+        """Return the keys of the queries in a table that has these columns, as values of the index's types."""
+        table, numbers = cast_table(table, pa.schema(self.fields)), np.arange(len(table))
         columns = [groups_of(table[field.name].combine_chunks(), numbers) for field in self.fields]
         return as_asked(np.stack(columns, axis=1))
 

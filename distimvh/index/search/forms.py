@@ -58,6 +58,7 @@ class MatchesForm:
     """Makes `Matches`, which keep every candidate."""
 
     are_estimates: bool = False
+    is_graph: bool = False
 
     def trim(self, found: Candidates) -> Candidates:
         return found
@@ -70,5 +71,6 @@ class MatchesForm:
             piece.found.offsets,
             distances=piece.found.distances,
             are_estimates=self.are_estimates,
+            _is_graph=self.is_graph,
             **fields,
         )

@@ -1,6 +1,7 @@
 """The search for every row within a distance of each query, and the stage that confirms the distances."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from distimvh.index.search.plan import Plan, Request, make_batches
 from distimvh.index.search.refiners import Refiner, WithoutOwnRow
 from distimvh.index.search.rerank import MeasuringRefiner, Reranker, by_distance
 from distimvh.limits import distance_limit, recall_target, whole_number
-from distimvh.progress import log
 from distimvh.results.hits import Matches
 from distimvh.runners import Runner
 
@@ -43,7 +43,7 @@ def vectors_if_at_hand(handle: Handle) -> StoredVectors | None:
     vectors = handle.vectors()
     if (problem := vectors.first_problem()) is None:
         return vectors
-    log.warning("the distances are estimates, since %s", problem)
+    handle.warn(f"the distances are estimates, since {problem}")
     return None
 
 
@@ -55,6 +55,9 @@ def plan_near(
     kind.allow_distances()
     max_distance = distance_limit(max_distance, kind.settings.metric)
     recall = None if recall is None else recall_target(recall)
+    if request.pair:
+        plain = partial(plan_near, max_distance=max_distance, recall=recall, max_matches=max_matches)
+        return request.pair.within(handle, request, plain, max_distance, max_matches)
     with snapshot.reading():
         parts, items = filtered(snapshot, handle.parts, request.where), ItemReader(snapshot, request.columns)
         handle.check_workers()

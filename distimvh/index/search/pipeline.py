@@ -26,7 +26,10 @@ def run(plan: Plan[Result]) -> Iterator[Result]:
     with plan.snapshot.reading(), phase("search", len(plan.batches), "queries") as advance:
         for number, batch in enumerate(plan.batches):
             queries = searcher.prepare(batch)
-            found = find(searcher, plan.refiners, queries, runner)
+            if plan.pairs:
+                found = plan.pairs.find(queries, plan.query_items, runner, plan.warn)
+            else:
+                found = find(searcher, plan.refiners, queries, runner)
             if number == 0 and not len(found.rows):
                 _explain_no_hits(plan)
             if plan.close_calls:
@@ -40,14 +43,16 @@ def run(plan: Plan[Result]) -> Iterator[Result]:
 
 def gather(plan: Plan[Hits]) -> Hits:
     """Return the hits of all batches as one result. Fails first if the result would be too large for memory."""
-    assert isinstance(plan.form, HitsForm)
-    check_result_size(len(plan.batches), plan.form.k)
+    if isinstance(plan.form, HitsForm):
+        check_result_size(len(plan.batches), plan.form.k)
+    elif plan.pairs and plan.pairs.k:
+        check_result_size(len(plan.batches), min(plan.pairs.k, plan.snapshot.manifest.n_rows))
     return join(list(run(plan)))
 
 
 def gather_matches(plan: Plan[Matches], max_matches: int) -> Matches:
     """Return the matches of all batches as one result. More than `max_matches` in all is an error."""
-    if len(plan.batches) > plan.batches.size:
+    if len(plan.batches) > plan.batches.size and not plan.pairs:
         with plan.snapshot.reading():
             _refuse_early(plan, max_matches)
     found, n_matches = [], 0

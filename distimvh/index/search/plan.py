@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
@@ -32,6 +33,8 @@ from distimvh.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
+    from distimvh.index.search.pair_plan import PairConditions
+    from distimvh.index.search.pair_search import PairSearch
 
 _FEW_QUERIES, _JOINED_BATCHES = 1024, 4  # Where each batch reads the index again, batches are this much larger.
 
@@ -45,6 +48,7 @@ class Request:
     where: Any = None
     columns: str | Sequence[str] | None = None
     query_items: QueryItems | None = None
+    pair: "PairConditions | None" = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Plan(Generic[Result]):
     query_items: QueryItems | None = None
     close_calls: CloseCalls | None = None
     warn: Warn = log.warning
+    pairs: "PairSearch | None" = None  # If given, it finds the hits in place of the searcher and the refiners.
 
 
 def plan_nearest(
@@ -76,6 +81,10 @@ def plan_nearest(
 ) -> Plan[Hits]:
     """Plan a search for each query's k nearest rows. The options are as in `Index.search`."""
     snapshot, n_rows, k = handle.snapshot, handle.manifest.n_rows, whole_number("k", k)
+    if request.pair:
+        return request.pair.nearest(
+            handle, request, k, {"rerank": rerank, "probes": probes, "per": per, "recall": recall}
+        )
     depth = k if rerank is None else whole_number("rerank", rerank)
     k, depth = min(k, n_rows), min(depth, n_rows)
     if depth < k:
@@ -146,6 +155,9 @@ def plan_within(handle: Handle, request: Request, radius: int, max_matches: int)
     """Plan a search for every row within a Hamming radius. `max_matches` holds for each batch of queries."""
     snapshot = handle.snapshot
     radius, max_matches = whole_number("radius", radius, 0), whole_number("max_matches", max_matches)
+    if request.pair:
+        plain = partial(plan_within, radius=radius, max_matches=max_matches)
+        return request.pair.within(handle, request, plain, None, max_matches)
     with snapshot.reading():
         parts = filtered(snapshot, handle.parts, request.where)
         searcher = handle.kind.within(parts, radius=radius, view=request.view, max_matches=max_matches)
