@@ -38,7 +38,7 @@ def recall(X: np.ndarray, Q: np.ndarray, found: np.ndarray, values: np.ndarray, 
 
 
 def measure(folder: Path) -> list[dict[str, Any]]:
-    """Tenants are random. A document is a run of rows along the nearest centroids, so its rows are alike."""
+    """Tenants are random. The rows of a document share their nearest of 256 glosses, and so are alike."""
     data, rng = folder_from("DISTIMVH_EMBEDDINGS"), np.random.default_rng(0)
     X, words = np.load(data / "glosses.npy"), np.load(data / "headwords.npy")
     X /= np.linalg.norm(X, axis=1, keepdims=True)

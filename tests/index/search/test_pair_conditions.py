@@ -36,7 +36,7 @@ CONDITIONS = [
 
 def build(folder, method=None, **options):
     np.save(folder / "x.npy", X)
-    hasher = method and make_hasher(method, 16, random_state=0).fit(X)
+    hasher = method and make_hasher(method, 16, random_state=0, **({} if method == "itq" else {"n_anchors": 24})).fit(X)
     index = Index.build(folder / "x.npy", folder / "i", hasher, items=ITEMS, shard_rows=500, n_threads=1, **options)
     index.delete(rows=DELETED)
     return index
