@@ -9,7 +9,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -41,9 +41,6 @@ from distimvh.runners import Runner
 from distimvh.sources.memory import ArraySource
 from distimvh.storage.manifest import Manifest
 from distimvh.storage.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from distimvh.index.search.plan import Plan
 
 SMALL_GROUP_ROWS = 4096
 _FEW_ROWS = 256
@@ -88,11 +85,11 @@ class Scope:
 class PairSearch:
     """The stage that finds the hits of a batch under conditions on the pair.
 
-    `planner(scope, extra)` plans the plain search of a scope, with room for `extra` more hits a query.
+    `planner(scope, extra)` returns the `Plan` of a plain search of a scope, with room for `extra` more hits a query.
     """
 
     scope: Scope
-    planner: Callable[[Any, int], "Plan[Any]"]
+    planner: Callable[[Any, int], Any]
     same: KeyColumns
     different: KeyColumns
     group_scan: GroupScan | None
@@ -209,4 +206,4 @@ class PairSearch:
 
     def _passing(self, found: Candidates, different: np.ndarray) -> Candidates:
         keys = self.different.of_rows(self.scope.snapshot, found.rows)
-        return found.where(~are_equal(keys, np.repeat(different, found.counts, axis=0)).any(axis=1))
+        return found.where(are_equal(keys, np.repeat(different, found.counts, axis=0)).sum(axis=1) == 0)

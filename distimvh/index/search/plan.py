@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 import numpy as np
 
@@ -33,10 +33,22 @@ from distimvh.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
-    from distimvh.index.search.pair_plan import PairConditions
     from distimvh.index.search.pair_search import PairSearch
 
 _FEW_QUERIES, _JOINED_BATCHES = 1024, 4  # Where each batch reads the index again, batches are this much larger.
+
+
+class PairPlanner(Protocol):
+    """Plans a request that has `same` or `different`, out of plans without them. See `pair_plan.py`."""
+
+    @property
+    def record(self) -> dict[str, list[str]]: ...
+
+    def nearest(self, handle: Handle, request: "Request", k: int, options: dict[str, Any]) -> "Plan[Any]": ...
+
+    def within(
+        self, handle: Handle, request: "Request", plan_join: Any, max_distance: float | None, max_matches: int
+    ) -> "Plan[Matches]": ...
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,7 @@ class Request:
     where: Any = None
     columns: str | Sequence[str] | None = None
     query_items: QueryItems | None = None
-    pair: "PairConditions | None" = None
+    pair: PairPlanner | None = None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from distimvh.index.candidates import Candidates, Queries, offsets_of
 from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.groups import Grouping
 from distimvh.index.rows.pair_keys import KeyColumns, are_equal
-from distimvh.kernels.ivf.rotate import row_lengths
 from distimvh.kernels.rerank import Measurer
 from distimvh.limits import too_many_matches
 from distimvh.ranges import in_steps
@@ -79,8 +78,8 @@ class GroupScan:
 
         `different` holds each query's keys in those columns.
         """
-        assert queries.vectors is not None
-        vectors, lengths = queries.vectors, row_lengths(queries.vectors)
+        vectors = np.asarray(queries.vectors, np.float32)
+        lengths = _lengths(vectors)
         points = (vectors / np.maximum(lengths, 1e-300)[:, None]) if self._metric == "cosine" else vectors
         asked = _Asked(vectors, points.astype(np.float32, copy=False), lengths, queries.own_rows, different)
         found, n_hits = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))], 0
@@ -110,7 +109,7 @@ class GroupScan:
         return [self._held(matrix.take(rows.searchsorted(group.rows), axis=0)) for group in groups]
 
     def _held(self, matrix: np.ndarray) -> _Held:
-        lengths, zeros = row_lengths(matrix).astype(np.float64), np.zeros(len(matrix))
+        lengths, zeros = _lengths(matrix), np.zeros(len(matrix))
         if self._metric == "cosine":
             return _Held(matrix, -1 / np.maximum(lengths, 1e-300), zeros, 1 + 1e-30 / _least_positive(lengths))
         if self._metric == "ip":
@@ -133,7 +132,9 @@ class GroupScan:
         bounds = self._bounds(scores, labels, asked.lengths[numbers], held).clip(max=1e300)
         lines, places = np.divmod(np.flatnonzero(scores <= bounds[:, None]), len(rows))
         grid = np.empty(scores.shape)
-        Measurer(asked.vectors[numbers], self._metric, grid).measure(held.matrix, 0, np.c_[lines, places, places])
+        Measurer(asked.vectors[numbers], self._metric, grid).measure(
+            held.matrix, 0, np.array([lines, places, places]).T
+        )
         distances = grid[lines, places]
         order = np.lexsort((distances, lines))  # Stable, and the rows ascend.
         if labels is not None:
@@ -159,6 +160,10 @@ class GroupScan:
         if self.k is not None and self.k < scores.shape[1]:
             limits = np.partition(scores, self.k - 1, axis=1)[:, self.k - 1]
         return limits + (held.matrix.shape[1] + 8) * 2.0**-22 * sizes + 1e-37
+
+
+def _lengths(matrix: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64))
 
 
 def _least_positive(lengths: np.ndarray) -> float:
