@@ -19,6 +19,7 @@ from distimvh.version import __version__
 
 if TYPE_CHECKING:
     from distimvh.api import Index
+    from distimvh.cleaning import clean
     from distimvh.encoding.model import Model, load_model
     from distimvh.hashers.imh.estimator import IMH
     from distimvh.hashers.imvh.estimator import IMVH
@@ -49,6 +50,7 @@ _HOMES = {
     "Records": "results.records",
     "Scores": "metrics.scores",
     "Tuning": "workflows.tune",
+    "clean": "cleaning",
     "compare": "workflows.compare",
     "convert": "workflows.convert",
     "evaluate": "workflows.evaluate",
@@ -83,6 +85,7 @@ __all__ = [
     "StorageError",
     "Tuning",
     "__version__",
+    "clean",
     "compare",
     "convert",
     "evaluate",

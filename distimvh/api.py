@@ -426,6 +426,10 @@ class Index:
         radius: int | None = None,
         where: Any = None,
         since: int | None = None,
+        keep_highest: str | None = None,
+        keep_lowest: str | None = None,
+        same: str | Sequence[str] | None = None,
+        columns: str | Sequence[str] | None = None,
         delete: bool = False,
         max_drop: float = 0.5,
         output: PathLike | None = None,
@@ -442,6 +446,11 @@ class Index:
         where : a filter as in `search`, which limits the rows
         since : a version
             Check only the rows that were added after this version, and take all older live rows as kept.
+        keep_highest, keep_lowest : name of an item column
+            Take the rows in this column's order, so that the best copy is kept. Nulls come last, and ties go by row.
+        same : names of item columns
+            Only rows that are equal in these columns are duplicates of each other. A null equals nothing.
+        columns : names of item columns to return, for the dropped row as NAME and for the kept row as kept_NAME
         delete : bool
             Also delete the duplicates, in one commit.
         max_drop : float
@@ -452,6 +461,7 @@ class Index:
         from distimvh.jobs.duplicates.job import find_duplicates
 
         limits = {"max_distance": max_distance, "radius": radius, "where": where, "since": since}
+        limits |= {"keep_highest": keep_highest, "keep_lowest": keep_lowest, "same": same, "columns": columns}
         deletion: dict[str, Any] = {"delete": delete, "max_drop": max_drop}
         return find_duplicates(self._handle, **limits, **deletion, output=output, overwrite=overwrite).table
 
@@ -463,6 +473,15 @@ class Index:
         snapshot, found = self._handle.snapshot, self._rows(ids, rows, where)
         with snapshot.reading():
             return fetch_records(snapshot, found, self._handle.kind.fetch(snapshot, found))
+
+    @obeys_own_deadline
+    def vectors(self, *, ids: Any = None, rows: Any = None, where: Any = None) -> np.ndarray:
+        """Return the source's vectors of the rows that `get` would return, with their own type and values."""
+        from distimvh.jobs.export_vectors import stored_vectors
+
+        found, vectors = self._rows(ids, rows, where), stored_vectors(self._handle)
+        with self._handle.snapshot.reading():
+            return vectors.as_stored(found, vectors.dtype(found))
 
     @obeys_own_deadline
     def add(
@@ -548,14 +567,23 @@ class Index:
         self._outcome = relink(self._handle, opened)
 
     @obeys_own_deadline
-    def export(self, path: PathLike, *, overwrite: bool = False) -> list[str]:
+    def export(self, path: PathLike, *, vectors: bool = False, where: Any = None, overwrite: bool = False) -> list[str]:
         """Write the live codes in row order, and return the names of the files written.
 
         A Parquet file also holds the row numbers and items. Beside NAME.npy go NAME.ids.npy if the index has ids, and
         NAME.rows.npy if rows have been deleted.
+
+        With `vectors`, `path` is a folder. Tasks fill it with Parquet parts that hold the items and the source's
+        vectors of the rows that pass `where`, and a rerun resumes.
         """
         from distimvh.index.upkeep.export import export
 
+        if vectors:
+            from distimvh.jobs.export_vectors import export_vectors
+
+            return [str(file) for file in export_vectors(self._handle, path, where, overwrite)]
+        if where is not None and not (isinstance(where, list | tuple) and not where):
+            raise InputError("--where (where=) goes with --vectors (vectors=True); codes are exported whole")
         return [str(file) for file in export(self._handle, locate(path), overwrite)]
 
     @obeys_own_deadline

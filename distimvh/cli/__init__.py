@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from distimvh.cli import corpus, indexing, measuring, preparing, searching, upkeep, warming
+from distimvh.cli import cleaning, corpus, indexing, measuring, preparing, searching, upkeep, warming
 from distimvh.errors import DistimvhError
 from distimvh.version import __version__
 
@@ -56,6 +56,7 @@ for _command in (
     searching.search,
     corpus.graph,
     corpus.duplicates,
+    cleaning.clean,
     indexing.add,
     indexing.delete,
     indexing.retrain,

@@ -119,11 +119,14 @@ def _given(chosen: dict[str, Any], *names: str) -> dict[str, Any]:
 @click.command()
 @click.argument("index")
 @click.argument("output")
-@options.together(options.overwrite, options.reported)
-def export(index: str, output: str, overwrite: bool, report: Report) -> None:
-    """Write the codes and ids to a .npy or .parquet file."""
-    from distimvh.api import Index
+@click.option("--vectors", is_flag=True, help="Write the items and the source's vectors, as Parquet parts in a folder.")
+@options.together(options.where, options.overwrite, options.compute, options.reported)
+def export(index: str, output: str, compute: Compute, report: Report, **chosen: Any) -> None:
+    """Write the codes and ids to a .npy or .parquet file, or the vectors and items to a folder."""
+    from distimvh.index.rows.eligible import count_eligible, filtered
 
-    opened = Index.open(index)
-    files = opened.export(output, overwrite=overwrite)
-    report.finish({"files": files, "rows": len(opened)}, f"{', '.join(files)}: {len(opened):,} rows")
+    with compute.opened(index) as opened:
+        files, handle = opened.export(output, **chosen), opened._handle
+        n_rows = count_eligible(filtered(handle.snapshot, handle.parts, chosen["where"]), handle.runner)
+    written = output if chosen["vectors"] else ", ".join(files)
+    report.finish({"files": files, "rows": n_rows}, f"{written}: {n_rows:,} rows")

@@ -213,6 +213,13 @@ class Source(ABC):
             out[places] = values
         return out
 
+    def take_as_stored(self, rows: np.ndarray) -> np.ndarray:
+        """Ascending rows, unchecked and in the source's own type."""
+        out = np.empty((len(rows), self.dim), self.dtype.newbyteorder("="))
+        for places, values in self._pick(rows):
+            out[places] = values
+        return out
+
     def _pick(self, rows: np.ndarray) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
         """Places in the ascending `rows`, and the values of the rows there, about a block at a time."""
         lone: list[int] = []

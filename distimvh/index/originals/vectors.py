@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -220,19 +220,40 @@ class StoredVectors:
             raise block.changed(int(rows[wrong[0]]))
         return copied
 
-    def _take(self, rows: np.ndarray) -> np.ndarray:
+    def _take(self, rows: np.ndarray, *, as_stored: bool = False) -> np.ndarray:
         """Return the checked vectors of ascending rows that lie in one original, without caching them."""
         original = self.originals[self.firsts.searchsorted(rows[0], "right") - 1]
         block = SourceBlock(original, self._open(original), int(rows[0]), int(rows[-1]) + 1)
         source = block.opened.source
         try:
-            matrix = source.take(rows - original.first_row)
+            matrix = (source.take_as_stored if as_stored else source.take)(rows - original.first_row)
             expected = original.digests_of(self.snapshot, source, rows)
         except (NotFoundError, InputError, SourceChangedError) as error:
             raise _Unusable(original, error) from error
-        if len(wrong := np.flatnonzero(expected != digests_of(hash_rows(matrix)[1]))):
+        unusable, hashes = hash_rows(matrix)
+        if unusable >= 0:
+            raise block.changed(int(rows[unusable]))
+        if len(wrong := np.flatnonzero(expected != digests_of(hashes))):
             raise block.changed(int(rows[wrong[0]]))
         return matrix
+
+    def dtype(self, rows: np.ndarray | None = None) -> np.dtype:
+        """Return the type that holds the values of the sources of `rows`, by default of all live rows."""
+        if rows is None:
+            originals = self.live_originals()
+        else:
+            originals = [self.originals[number] for number in np.unique(self.firsts.searchsorted(rows, "right") - 1)]
+        types = {self._open(original).source.dtype for original in originals}
+        return np.result_type(*types or [np.float32]).newbyteorder("=")
+
+    def as_stored(self, rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """Return the checked vectors of live rows, in any order, with their source's values and the type `dtype`."""
+        dim, (distinct, inverse) = self.kind.encoder().dim, np.unique(rows, return_inverse=True)
+        check_fits(f"{len(rows):,} stored rows", 3 * len(rows) * dim * dtype.itemsize, "take fewer at a time")
+        out = np.empty((len(distinct), dim), dtype)
+        for low, high in pairwise(np.unique([*distinct.searchsorted(self.firsts), len(distinct)]).tolist()):
+            out[low:high] = self.checked(partial(self._take, distinct[low:high], as_stored=True))
+        return out[inverse]
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """Return the checked float32 vectors of one or more live rows, which may come in any order."""

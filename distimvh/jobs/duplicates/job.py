@@ -1,6 +1,6 @@
 """The job of `duplicates`: checking its options, sending its parts to a sink, and deleting what it found."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,11 +10,16 @@ import pyarrow as pa
 from distimvh.errors import ConflictError, InputError
 from distimvh.index.handle import Handle
 from distimvh.index.rows.eligible import filtered
+from distimvh.index.rows.pair_keys import KeyColumns
 from distimvh.index.search.joins import vectors_if_at_hand
 from distimvh.index.write.rebase import rows_lost
 from distimvh.index.write.transaction import Outcome, Update, update
+from distimvh.jobs.duplicates.best_copy import BestCopySearch
+from distimvh.jobs.duplicates.ranked import Preference
+from distimvh.jobs.duplicates.rule import item_columns
 from distimvh.jobs.duplicates.stages import Criterion, DuplicateSearch, read_part
 from distimvh.jobs.duplicates.tally import tally
+from distimvh.jobs.export_vectors import source_vectors
 from distimvh.jobs.map_reduce import claim_folder, describe_filter
 from distimvh.limits import distance_limit, share, whole_number
 from distimvh.locations import PathLike, locate
@@ -69,7 +74,7 @@ def _temporary_folder(handle: Handle) -> Iterator[PartsFolder]:
         yield PartsFolder.claim(location, {}, overwrite=False)
 
 
-def _delete(handle: Handle, dropped: RowSet, kept: RowSet) -> Outcome:
+def delete_rows(handle: Handle, dropped: RowSet, kept: RowSet) -> Outcome:
     """Delete the dropped rows in one commit. Fails if another writer has deleted a row that stands for duplicates."""
     searched, n_deleted = handle.snapshot, 0
 
@@ -94,6 +99,10 @@ def find_duplicates(
     radius: int | None,
     where: Any,
     since: int | None,
+    keep_highest: str | None,
+    keep_lowest: str | None,
+    same: str | Sequence[str] | None,
+    columns: str | Sequence[str] | None,
     delete: bool,
     max_drop: float,
     output: PathLike | None,
@@ -101,18 +110,26 @@ def find_duplicates(
 ) -> Duplicates:
     """Find an index's duplicates, and write or delete them if asked. The options are as in `Index.duplicates`."""
     criterion = _criterion(handle, max_distance, radius, where, since)
+    keys = tuple(field.name for field in KeyColumns.named(handle.snapshot, same, "same").fields)
+    criterion = replace(criterion, same=keys, columns=item_columns(handle.snapshot, columns))
+    preference = Preference.named(handle.snapshot, keep_highest, keep_lowest)
     share("max_drop", max_drop)
     to_folder = output is not None and is_folder(output)
     if output is not None and not to_folder:
         table_writer(locate(output))  # Refuses an unknown extension before the work.
     handle.check_workers()
-    search = DuplicateSearch(handle, criterion, None if radius is not None else vectors_if_at_hand(handle))
+    search: DuplicateSearch | BestCopySearch
+    if preference:
+        search = BestCopySearch(handle, criterion, None if radius is not None else source_vectors(handle), preference)
+    else:
+        search = DuplicateSearch(handle, criterion, None if radius is not None else vectors_if_at_hand(handle))
     if delete and search.are_estimates:
         raise InputError(f"--delete needs exact distances, and so the source of {handle.root}; restore or relink it")
     table = None
     if output is not None and to_folder:
         settings = vars(replace(criterion, where=str(describe_filter(where)))) | {"ranges": search.edges.tolist()}
         record = {"command": "duplicates", **settings, "estimates": search.are_estimates, "algorithm": 3}
+        record["preference"] = preference and vars(preference)
         folder = claim_folder(handle, record, output, overwrite)
         dropped = search.run(folder)
         groups = tally(handle, folder, search.edges)
@@ -131,5 +148,5 @@ def find_duplicates(
             "was deleted. The limit is a distance, where 0 means identical, and not a similarity; check it, or raise "
             f"--max-drop (max_drop=) from {max_drop:g}"
         )
-    outcome = _delete(handle, dropped, groups.kept) if delete else Outcome(False)
+    outcome = delete_rows(handle, dropped, groups.kept) if delete else Outcome(False)
     return Duplicates(table, len(dropped), groups.largest, search.are_estimates, outcome)

@@ -1,5 +1,6 @@
 """The rule: rows are taken in order, and a row is dropped if a kept, earlier row lies within the distance."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,38 @@ class RowRange:
     dropped: RowSet
 
 
+@dataclass(frozen=True)
+class PairTable:
+    """Makes the table of pairs of a dropped row and a kept row, with the item `columns` of both."""
+
+    snapshot: Snapshot
+    columns: tuple[str, ...] = ()
+    are_estimates: bool = False
+
+    def of(self, pairs: np.ndarray) -> pa.Table:
+        own, kept = self.items(pairs["row"]), self.items(pairs["other"])
+        table = {"row": np.ascontiguousarray(pairs["row"]), "id": own["id"]}
+        table |= {"kept_row": np.ascontiguousarray(pairs["other"]), "kept_id": kept["id"]}
+        table["distance"] = np.ascontiguousarray(pairs["distance"])
+        for name in self.columns:
+            heading = name
+            while heading in table or f"kept_{heading}" in table:
+                heading = f"item_{heading}"
+            table |= {heading: own[name], f"kept_{heading}": kept[name]}
+        return pa.table(table, metadata=ESTIMATED if self.are_estimates else None)
+
+    def items(self, rows: np.ndarray) -> pa.Table:
+        """Return the id and the `columns` of some rows. An index without items has null ids."""
+        if not self.snapshot.manifest.schema:
+            return pa.table({"id": pa.nulls(len(rows), pa.large_string())})
+        return fetch_items(self.snapshot, rows, chosen_fields(self.snapshot, self.columns))
+
+
+def item_columns(snapshot: Snapshot, columns: str | Sequence[str] | None) -> tuple[str, ...]:
+    """Return the index's own names of the user's `columns`, without the id. An unknown name is an error."""
+    return tuple(field.name for field in chosen_fields(snapshot, columns)[1:]) if columns else ()
+
+
 def _dropping_pairs(rows: RowRange, search: KeptSearch | None, next_row: int) -> np.ndarray:
     """Return a pair for each dropped row of a range: the row, and the earliest kept row near it."""
     (pairs, incomplete), start = rows.proposals, rows.start
@@ -46,16 +79,7 @@ def _dropping_pairs(rows: RowRange, search: KeptSearch | None, next_row: int) ->
     return pairs[np.unique(pairs["row"], return_index=True)[1]]
 
 
-def apply_rule(
-    file: Location, snapshot: Snapshot, rows: RowRange, search: KeptSearch | None, are_estimates: bool
-) -> None:
+def apply_rule(file: Location, table: PairTable, rows: RowRange, search: KeptSearch | None) -> None:
     """Write the part of a range of rows. A `search` is needed unless every row has all its pairs."""
-    pairs, columns = _dropping_pairs(rows, search, snapshot.manifest.next_row), {}
-    for side, prefix in (("row", ""), ("other", "kept_")):
-        columns[f"{prefix}row"] = np.ascontiguousarray(pairs[side])
-        ids = pa.nulls(len(pairs), pa.large_string())
-        if snapshot.manifest.schema:
-            ids = fetch_items(snapshot, pairs[side], chosen_fields(snapshot, None))["id"]
-        columns[f"{prefix}id"] = ids
-    columns["distance"] = np.ascontiguousarray(pairs["distance"])
-    write_table_file([pa.table(columns, metadata=ESTIMATED if are_estimates else None)], file, overwrite=True)
+    pairs = _dropping_pairs(rows, search, table.snapshot.manifest.next_row)
+    write_table_file([table.of(pairs)], file, overwrite=True)

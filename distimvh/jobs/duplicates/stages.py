@@ -1,6 +1,7 @@
 """The stages of a search for duplicates. Each stage leaves files, from which a rerun resumes."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,10 +12,12 @@ from pyarrow import parquet
 
 from distimvh.index.handle import Handle
 from distimvh.index.kinds.pairs import PairSource
+from distimvh.index.kinds.same_pairs import SamePairs
 from distimvh.index.originals.vectors import StoredVectors
-from distimvh.index.rows.eligible import filtered
+from distimvh.index.rows.eligible import ShardPart, filtered
+from distimvh.index.rows.pair_keys import KeyColumns, by_value, with_key
 from distimvh.jobs.duplicates.pairs import PairFiles, find_pairs, measure_pairs, row_ranges, send_vectors
-from distimvh.jobs.duplicates.rule import RowRange, apply_rule
+from distimvh.jobs.duplicates.rule import PairTable, RowRange, apply_rule
 from distimvh.jobs.duplicates.undecided import KeptSearch
 from distimvh.jobs.map_reduce import Piece, map_pieces
 from distimvh.jobs.shuffle import run_stage
@@ -29,12 +32,17 @@ _RULE_SECONDS = 3
 
 @dataclass(frozen=True)
 class Criterion:
-    """What makes a row a duplicate: `max_distance` or `radius`. Only rows from number `since` on may be dropped."""
+    """What makes a row a duplicate: `max_distance` or `radius`. Only rows from number `since` on may be dropped.
+
+    Duplicates are equal in the item columns `same`. The result shows the item `columns`.
+    """
 
     max_distance: float | None
     radius: int | None
     where: Any
     since: int
+    same: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,12 +50,11 @@ class _Rule:
     """All that tasks need to write the `missing` parts. `files` is None if no part is missing."""
 
     folder: PartsFolder
-    snapshot: Snapshot
+    table: PairTable
     edges: np.ndarray
     missing: frozenset[int]
     files: PairFiles | None
     search: KeptSearch | None
-    are_estimates: bool
 
     def apply_from(self, first: int, dropped_before: RowSet) -> tuple[int, RowSet]:
         """Apply the rule to ranges from number `first` on. Return how many were done, and the rows that they dropped.
@@ -59,7 +66,7 @@ class _Rule:
             part, (start, stop) = self.folder.part(number), self.edges[number : number + 2].tolist()
             if self.files and number in self.missing:
                 rows = RowRange(start, stop, self.files.read(number), dropped_before | dropped)
-                apply_rule(part, self.snapshot, rows, self.search, self.are_estimates)
+                apply_rule(part, self.table, rows, self.search)
             dropped |= RowSet.of(read_part(part, ["row"])["row"].to_numpy())
             if time.monotonic() >= until:
                 break
@@ -82,7 +89,8 @@ class DuplicateSearch:
             runner.check_reach([folder.marker])
             sources, search = self._plan() if missing else ([], None)
             files = self._pairs(folder, sources) if missing else None
-            rule = _Rule(folder, snapshot, self.edges, frozenset(missing), files, search, self.are_estimates)
+            table = PairTable(snapshot, self._criterion.columns, self.are_estimates)
+            rule = _Rule(folder, table, self.edges, frozenset(missing), files, search)
             runner = self._vectors.runner_for(runner) if self._vectors else runner
             dropped, n_done = RowSet(), 0
             with phase("keep or drop", n_ranges, "parts") as advance:
@@ -99,13 +107,19 @@ class DuplicateSearch:
         handle, criterion, vectors = self._handle, self._criterion, self._vectors
         snapshot, kind, runner = handle.snapshot, handle.kind, handle.runner
         parts = filtered(snapshot, handle.parts, criterion.where)
+        same = KeyColumns.named(snapshot, criterion.same, "same")
         if criterion.max_distance is None:
-            return kind.radius_pairs(snapshot, parts, criterion.radius or 0, criterion.since), None
+            by_key = [with_key(parts, same, key) for key in _repeated_keys(snapshot, parts, same)] if same else [parts]
+            radius, since = criterion.radius or 0, criterion.since
+            return [source for own in by_key for source in kind.radius_pairs(snapshot, own, radius, since)], None
         finder = kind.near_pairs(snapshot, parts, runner, criterion.max_distance, is_confirmed=bool(vectors))
+        finder = SamePairs(finder, snapshot, same) if same else finder
         groups = kind.row_groups(snapshot, parts, runner, criterion.since)
         sources: list[PairSource] = [partial(finder.of_group, group) for group in groups]
         metric, dim = str(kind.settings.metric), kind.encoder().dim
-        return sources, KeptSearch(finder, vectors, metric, criterion.max_distance, dim)
+        return sources, KeptSearch(
+            finder, vectors, metric, criterion.max_distance, dim, partial(same.of_rows, snapshot) if same else None
+        )
 
     def _pairs(self, folder: PartsFolder, sources: list[PairSource]) -> PairFiles:
         """Find the pairs, and measure them if there are vectors."""
@@ -125,6 +139,12 @@ class DuplicateSearch:
         ]
         measured = run_stage(self._handle, runner, "measure", folder.work / "near", measuring)
         return PairFiles(found, measured, len(numbers))
+
+
+def _repeated_keys(snapshot: Snapshot, parts: Sequence[ShardPart], same: KeyColumns) -> list[np.ndarray]:
+    """Return each key that two or more eligible rows have."""
+    keys = same.of_rows(snapshot, np.concatenate([np.empty(0, np.int64), *(part.rows() for part in parts)]))
+    return [keys[places[0]] for places in by_value(keys) if len(places) > 1]
 
 
 def read_part(file: Location, columns: list[str] | None = None) -> pa.Table:

@@ -33,7 +33,7 @@ class Tally(NamedTuple):
 def tally(handle: Handle, folder: PartsFolder, edges: np.ndarray) -> Tally:
     """Tally a folder's finished parts, whose rows lie between the `edges`."""
     pieces = [
-        Piece(partial(_count, folder, range(edges.searchsorted(start, "right") - 1, len(edges) - 1), start, stop))
+        Piece(partial(_count, folder, range(len(edges) - 1), start, stop))
         for start, stop in in_steps(0, int(edges[-1]), _COUNTED_ROWS)
     ]
     return Tally.joined(map_pieces(handle, handle.runner, pieces, lambda size: None))

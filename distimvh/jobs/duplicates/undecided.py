@@ -5,13 +5,14 @@ apart and so give few candidates. The batch's rows are then compared with each o
 not need a round for each row.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from distimvh.index.kinds.pairs import DistancePairs, joined, make_pairs
 from distimvh.index.originals.vectors import StoredVectors
+from distimvh.index.rows.pair_keys import by_value
 from distimvh.jobs.duplicates.pairs import measure
 from distimvh.kernels.duplicates import Keepers, find_keepers
 from distimvh.ranges import in_steps
@@ -28,13 +29,17 @@ def _bits(rows: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class KeptSearch:
-    """A search among the kept rows. Without `vectors`, the rows are decoded from their codes."""
+    """A search among the kept rows. Without `vectors`, the rows are decoded from their codes.
+
+    With `keys_of`, which gives rows' keys, only rows with equal keys are compared.
+    """
 
     finder: DistancePairs
     vectors: StoredVectors | None
     metric: str
     max_distance: float
     dim: int
+    keys_of: Callable[[np.ndarray], np.ndarray] | None = None
 
     def settle(self, rows: np.ndarray, known: np.ndarray, not_kept: np.ndarray) -> np.ndarray:
         """Decide the ascending `rows`. Return a pair for each dropped row: the row, and the earliest kept row near it.
@@ -68,7 +73,11 @@ class KeptSearch:
                 _take_earliest(keepers, rows, pairs[pairs["distance"] <= self.max_distance])
             if len(asked := np.flatnonzero((keepers.rows == rows) & np.isin(rows, incomplete))):
                 self._compare_with_lists(rows, vectors, asked, not_kept, keepers)
-        find_keepers((rows, vectors), None, self.metric, self.max_distance, keepers)
+        for own in by_value(self.keys_of(rows)) if self.keys_of else [np.arange(len(rows))]:
+            if len(own) > 1:
+                found = Keepers(keepers.rows[own], keepers.distances[own])
+                find_keepers((rows[own], vectors[own]), None, self.metric, self.max_distance, found)
+                keepers.rows[own], keepers.distances[own] = found
         return keepers
 
     def _compare_with_lists(

@@ -1,0 +1,207 @@
+"""`clean`: build an index, drop the rows near another set and the duplicates, and write the rest."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import compute
+
+from distimvh.api import Index
+from distimvh.errors import InputError, SourceChangedError
+from distimvh.index.handle import Handle
+from distimvh.index.originals.content import read_content
+from distimvh.index.rows.pair_keys import KeyColumns
+from distimvh.index.write.given_items import first_vectors, items_in_source
+from distimvh.jobs.dropped import drop_rows, dropped_tables
+from distimvh.jobs.duplicates.ranked import Preference
+from distimvh.jobs.duplicates.rule import item_columns
+from distimvh.jobs.export_vectors import check_apart, source_vectors, vector_parts, write_parts
+from distimvh.jobs.map_reduce import describe_filter
+from distimvh.jobs.parquet_rows import RowGroups, copied_parts, row_groups, write_numbered
+from distimvh.jobs.shuffle import StageFiles
+from distimvh.limits import distance_limit
+from distimvh.locations import Location, PathLike, locate
+from distimvh.progress import log
+from distimvh.results.folder import PartsFolder
+from distimvh.results.writers import write_table_file
+from distimvh.runners import Runner, make_runner
+from distimvh.runners.deadline import obeys_deadline
+from distimvh.sources.base import Source, stamp_of
+from distimvh.sources.files import is_path, split_key
+from distimvh.sources.format_names import TABLE_FORMATS, format_of
+from distimvh.sources.memory import FrameSource
+from distimvh.sources.vectors import as_vectors
+
+_DROPPED, _SUMMARY = "_dropped.parquet", "_summary.json"
+
+
+@obeys_deadline
+def clean(
+    source: Any,
+    output: PathLike,
+    *,
+    max_distance: float,
+    metric: str = "l2",
+    against: Any = None,
+    keep_highest: str | None = None,
+    keep_lowest: str | None = None,
+    same: str | Sequence[str] | None = None,
+    where: Any = None,
+    columns: str | Sequence[str] | None = None,
+    items: Any = None,
+    overwrite: bool = False,
+    client: Any = None,
+    n_threads: int | None = None,
+    deadline: float | None = None,
+) -> dict[str, int]:
+    """Write the rows of `source` to the folder `output` as Parquet parts, without duplicates and leaked rows.
+
+    First the rows that fail `where` are dropped, then those within `max_distance` of any vector of `against`, and then
+    the duplicates among the rest. `output`/_dropped.parquet says why each row went, and for which row. `metric` and
+    `items` are as in `Index.build`, and the other options as in `Index.duplicates`. An interrupted call resumes.
+
+    Returns the numbers of the source's `rows`, of those `kept`, of those dropped for each reason (`filter`, `against`
+    and `duplicate`), and of the `parts`.
+    """
+    if metric not in ("l2", "cosine"):
+        raise InputError(f"duplicates need a distance, so the metric must be l2 or cosine, not {metric!r}")
+    max_distance, runner = distance_limit(max_distance, metric), make_runner(client, n_threads, deadline)
+    vectors = first_vectors(source, items, None, None)
+    held_out = None if against is None else as_vectors(against, allow_empty=True)
+    if held_out is not None and len(held_out) and held_out.dim != vectors.dim:
+        raise InputError(f"{held_out.name} has {held_out.dim} dimensions, but {vectors.name} has {vectors.dim}")
+    inputs = [locate(each.origin.url) for each in (vectors, held_out) if each is not None and each.origin]
+    inputs += [locate(file.origin.url) for file in vectors.files() if file.origin]
+    check_apart(locate(output), [*inputs, *split_key(items)[:1]] if is_path(items) else inputs)
+
+    choice: dict[str, Any] = {"keep_highest": keep_highest, "keep_lowest": keep_lowest, "same": same}
+    runs = row_groups(vectors) if items is None else []
+    if runs and not _has_partitions(vectors):
+        _check_names(vectors, runs[0].column_names(), [keep_highest, keep_lowest, same, columns])
+    record = {"command": "clean", "max_distance": max_distance, "metric": metric, **choice, "columns": columns}
+    record = {
+        name: [value] if name in ("same", "columns") and isinstance(value, str) else value or None
+        for name, value in record.items()
+    }
+    record |= {"where": describe_filter(where) or None, "items": _items_identity(items)}
+    record |= {"source": _identity(vectors, runner), "against": _identity(held_out, runner)}
+    folder, version = PartsFolder.claim(output, record, overwrite), vectors.version()
+
+    if (summary := _finished_summary(folder)) is None:
+        folder.make_work_private()
+        has_ids = items is not None or items_in_source(vectors) is not None
+        if not has_ids:
+            needs_columns = any([keep_highest, keep_lowest, same, columns, record["where"]])
+            items = _items_without_ids(vectors, runs, needs_columns, runner, folder.work)
+        compute_on: dict[str, Any] = {"client": client, "n_threads": n_threads, "deadline": deadline}
+        index = Index.build(vectors, (folder.work / "index").url, metric=metric, items=items, **compute_on)
+        handle = index._handle
+        shown = _checked_columns(handle, columns, **choice)
+        leaked = None
+        if held_out is not None and len(held_out):
+            join = partial(index.within, held_out, max_distance=max_distance, where=where)
+            leaked = _drop(handle, join, "query", folder.work / "against")
+        search = partial(index.duplicates, max_distance, where=where, **choice)
+        duplicates = _drop(handle, search, "kept_row", folder.work / "duplicates")
+        pieces = copied_parts(handle, runs, where, has_ids) if runs else vector_parts(handle, where)
+        write_parts(handle, source_vectors(handle).runner_for(runner), folder, pieces)
+        if vectors.version() != version:
+            raise SourceChangedError(f"{vectors.name} changed while it was being read; clean again with --overwrite")
+        counts = _write_dropped(dropped_tables(handle, shown, where, leaked, duplicates), folder.location / _DROPPED)
+        summary = {"rows": len(vectors), "kept": len(vectors) - sum(counts.values()), **counts, "parts": len(pieces)}
+        (folder.location / _SUMMARY).write(json.dumps(summary).encode())
+    folder.finish()
+    return summary
+
+
+def _has_partitions(source: Source) -> bool:
+    """Whether some of a source's files lie in subfolders that are named COLUMN=VALUE."""
+    root = source.origin.url if source.origin else ""
+    paths = (file.origin.url.removeprefix(root) for file in source.files() if file.origin)
+    return any("=" in path.rpartition("/")[0] for path in paths)
+
+
+def _check_names(source: Source, names: list[str], options: list[Any]) -> None:
+    """Refuse an option that names none of a table's columns, before any work and before an old output is removed."""
+    for option in options:
+        for name in [option] if isinstance(option, str) else option or []:
+            if str(name).casefold() not in {"id", *map(str.casefold, names)}:
+                raise InputError(f"{source.name} has no column {name!r}; it has {', '.join(names):.200}")
+
+
+def _identity(source: Source | None, runner: Runner) -> Any:
+    """Return what tells a source from any other. A data frame's columns have no checksum, so it never resumes."""
+    if source is None:
+        return None
+    if source.origin:
+        return [repr(source.origin), source.stamp()]
+    return os.urandom(8).hex() if isinstance(source, FrameSource) else read_content(source, runner)
+
+
+def _items_identity(items: Any) -> Any:
+    if not is_path(items):
+        return None if items is None else os.urandom(8).hex()
+    table, key = split_key(items)
+    return [table.url, key, stamp_of({"": table.stat()} if table.is_file() else table.files())]
+
+
+def _finished_summary(folder: PartsFolder) -> dict[str, int] | None:
+    """Return the summary of an earlier run if all its output is there. It is written before the work is removed."""
+    if not (file := folder.location / _SUMMARY).is_file():
+        return None
+    summary: dict[str, int] = json.loads(file.read())
+    if not folder.missing(summary["parts"]) and (folder.location / _DROPPED).is_file():
+        return summary
+    folder.work.delete()
+    file.delete()
+    return None
+
+
+def _items_without_ids(source: Source, runs: list[RowGroups], are_needed: bool, runner: Runner, work: Location) -> Any:
+    """Return the items of a source without ids: a Parquet source's columns by row number if needed, or else None."""
+    origins = [file.origin for file in source.files() if file.origin]
+    if not runs:
+        if isinstance(source, FrameSource) or any(
+            format_of(locate(each.url), each.options.format) in TABLE_FORMATS for each in origins
+        ):
+            log.warning("%s has no column `id`, so only its vectors are written; name one with --items", source.name)
+        return None
+    if _has_partitions(source):
+        raise InputError(
+            f"{source.name} has Hive partitions but no column `id`; name its ids with --items FOLDER:COLUMN"
+        )
+    if not are_needed:
+        return None
+    vector_columns = (*{origin.key for origin in origins}, *source.dimensions)
+    runner.run(write_numbered, [(run, vector_columns, work / "items") for run in runs])
+    return (work / "items").url
+
+
+def _checked_columns(handle: Handle, columns: Any, keep_highest: Any, keep_lowest: Any, same: Any) -> tuple[str, ...]:
+    """Refuse a wrong column before any search, and return the names of the columns to show."""
+    Preference.named(handle.snapshot, keep_highest, keep_lowest)
+    KeyColumns.named(handle.snapshot, same, "same")
+    return item_columns(handle.snapshot, columns)
+
+
+def _drop(handle: Handle, search: Any, other: str, work: Location) -> StageFiles:
+    """Run a search into a folder, unless an earlier run has finished it, and delete the rows that it found."""
+    if not (found := PartsFolder(work / "found")).is_finished:
+        search(output=f"{found.location.url}/")
+    return drop_rows(handle, found, other, work / "by-row")
+
+
+def _write_dropped(tables: Iterator[pa.Table], file: Location) -> dict[str, int]:
+    """Write the table of dropped rows, and return how many have each reason."""
+    counts = Counter({"filter": 0, "against": 0, "duplicate": 0})
+
+    def counted(table: pa.Table) -> pa.Table:
+        counts.update({each["values"]: each["counts"] for each in compute.value_counts(table["reason"]).to_pylist()})
+        return table
+
+    write_table_file(map(counted, tables), file, overwrite=True)
+    return dict(counts)
