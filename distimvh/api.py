@@ -12,6 +12,7 @@ from distimvh.index.handle import Handle
 from distimvh.index.originals.content import open_like
 from distimvh.index.originals.reading import codes_for, rows_for, vectors_for
 from distimvh.index.search import pipeline
+from distimvh.index.search.capped_joins import plan_capped_join
 from distimvh.index.search.joins import plan_near
 from distimvh.index.search.plan import Plan, Request, plan_nearest, plan_within
 from distimvh.index.search.query_items import QueryItems
@@ -215,6 +216,8 @@ class Index:
         probes: int | None = None,
         recall: float | None = None,
         per: str | None = None,
+        positive: str | None = None,
+        margin: float | None = None,
         where: Any = None,
         same: str | Sequence[str] | None = None,
         different: str | Sequence[str] | None = None,
@@ -244,6 +247,9 @@ class Index:
         per : name of an item column
             Return the best row of each of the k best groups, which are the rows that share a value. Each null or NaN
             is a group of its own. `rerank` then counts groups.
+        positive, margin : a column of the query items that holds ids or lists of ids; a distance, by default 0
+            Return hard negatives: the nearest rows that lie more than `margin` beyond the query's farthest positive.
+            A query may have fewer than k, so the result is `Matches`.
         where : pyarrow expression, text such as "year>2020" or "kind in cat,dog", or a list of them
             Only rows whose items pass are ranked. If no row passes, a warning is logged.
         same, different : a name of an item column, or several
@@ -261,12 +267,14 @@ class Index:
             Write the hits there instead of returning them. Tasks write a folder's Parquet parts, and a rerun resumes.
         """
         asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
-        request = self._request(asked, view, where, columns, query_items, query_columns, same, different)
-        options = {"rerank": rerank, "probes": probes}
-        plan = plan_nearest(self._handle, request, k, **options, recall=recall, per=per)
+        request = self._request(
+            asked, view, where, columns, query_items, query_columns, same, different, positive=positive
+        )
+        options = {"rerank": rerank, "probes": probes, "recall": recall, "per": per}
+        plan = self._plan_search(request, k, options, positive, margin)
         if output is None:
             return pipeline.gather(plan)
-        self._write(plan, request, options | {"k": k, "recall": recall, "per": per}, output, overwrite)
+        self._write(plan, request, options | {"k": k} | _given(positive=positive, margin=margin), output, overwrite)
         return None
 
     @obeys_own_deadline
@@ -280,6 +288,8 @@ class Index:
         probes: int | None = None,
         recall: float | None = None,
         per: str | None = None,
+        positive: str | None = None,
+        margin: float | None = None,
         where: Any = None,
         same: str | Sequence[str] | None = None,
         different: str | Sequence[str] | None = None,
@@ -295,10 +305,11 @@ class Index:
         All batches come from the version that this `Index` reads at the time of the call.
         """
         asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
-        request = self._request(asked, view, where, columns, query_items, query_columns, same, different)
-        return pipeline.run(
-            plan_nearest(self._handle, request, k, rerank=rerank, probes=probes, recall=recall, per=per)
+        request = self._request(
+            asked, view, where, columns, query_items, query_columns, same, different, positive=positive
         )
+        options = {"rerank": rerank, "probes": probes, "recall": recall, "per": per}
+        return pipeline.run(self._plan_search(request, k, options, positive, margin))
 
     @obeys_own_deadline
     def search_codes(
@@ -328,6 +339,7 @@ class Index:
         radius: int | None = None,
         *,
         max_distance: float | None = None,
+        k: int | None = None,
         recall: float | None = None,
         view: str | None = None,
         where: Any = None,
@@ -348,17 +360,16 @@ class Index:
         For nearest, give `max_distance` and no `radius`. Distances are confirmed in the source, so a row may be missed
         but none is too far; without the source they are estimates. `recall` is the share of the pairs to find, by
         default 0.99. The other options are as in `search`. An index without a model takes `queries` as codes too. With
-        `output`, `max_matches` holds for each batch.
+        `output`, `max_matches` holds for each batch. With `k`, a query keeps only the k nearest of its rows.
         """
         asked = self._lookup_queries(view, queries, ids, rows, codes)
         request = self._request(asked, view, where, columns, query_items, query_columns, same, different)
         radius = _checked_radius(radius, max_distance)
-        plan = self._plan_lookup(request, radius, max_distance, recall, max_matches)
+        plan = self._plan_lookup(request, radius, max_distance, k, recall, max_matches)
         if output is None:
             return pipeline.gather_matches(plan, max_matches)
-        self._write(
-            plan, request, {"radius": radius, "max_distance": max_distance, "recall": recall}, output, overwrite
-        )
+        settings = {"radius": radius, "max_distance": max_distance, "recall": recall} | _given(k=k)
+        self._write(plan, request, settings, output, overwrite)
         return None
 
     @obeys_own_deadline
@@ -368,6 +379,7 @@ class Index:
         radius: int | None = None,
         *,
         max_distance: float | None = None,
+        k: int | None = None,
         recall: float | None = None,
         view: str | None = None,
         where: Any = None,
@@ -385,7 +397,7 @@ class Index:
         asked = self._lookup_queries(view, queries, ids, rows, codes)
         request = self._request(asked, view, where, columns, query_items, query_columns, same, different)
         radius = _checked_radius(radius, max_distance)
-        return pipeline.run(self._plan_lookup(request, radius, max_distance, recall, max_matches))
+        return pipeline.run(self._plan_lookup(request, radius, max_distance, k, recall, max_matches))
 
     @overload
     def graph(self, k: int = 15, *, output: None = None, **options: Any) -> Hits: ...
@@ -417,6 +429,60 @@ class Index:
         options = {"rerank": rerank, "probes": probes, "recall": recall}
         request = self._request(np.empty(0, np.int64), None, where, columns, None, None, same, different)
         return make_graph(self._handle, k, request, options, output, overwrite)
+
+    @obeys_own_deadline
+    def outliers(
+        self,
+        k: int = 10,
+        *,
+        rerank: int | None = None,
+        probes: int | None = None,
+        recall: float | None = None,
+        where: Any = None,
+        columns: str | Sequence[str] | None = None,
+        output: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> Any:
+        """Score each live row by its mean distance to its k nearest others. Returns a pyarrow table: row, id, score.
+
+        `where` limits both the rows and their neighbours. The other options are as in `search`.
+        """
+        from distimvh.jobs.outliers import score_outliers
+
+        options = {"rerank": rerank, "probes": probes, "recall": recall}
+        return score_outliers(self._handle, k, where, columns, options, output, overwrite)
+
+    @obeys_own_deadline
+    def classify(
+        self,
+        queries: Any = None,
+        *,
+        label: str,
+        k: int = 15,
+        rerank: int | None = None,
+        probes: int | None = None,
+        recall: float | None = None,
+        where: Any = None,
+        columns: str | Sequence[str] | None = None,
+        query_items: Any = None,
+        query_columns: str | Sequence[str] | None = None,
+        output: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> Any:
+        """Let the k nearest rows that have a value in the column `label` vote. The nearest voter decides a tie.
+
+        Returns a pyarrow table: query, predicted and confidence, which is the winner's share of the votes. Without
+        `queries`, each live row is judged by the others: row, id, label, predicted and confidence. `where` limits both
+        those rows and the voters. The other options are as in `search`.
+        """
+        from distimvh.jobs.classify import classify
+
+        if queries is None and (query_items is not None or query_columns):
+            raise InputError("--query-items and --query-columns go with queries; for stored rows use --columns")
+        asked = np.empty(0, np.int64) if queries is None else self._queries(None, queries=queries)
+        request = self._request(asked, None, where, columns, query_items, query_columns)
+        options = {"rerank": rerank, "probes": probes, "recall": recall}
+        return classify(self._handle, request, label, k, options, output, overwrite)
 
     @obeys_own_deadline
     def duplicates(
@@ -609,9 +675,32 @@ class Index:
             queries, codes = None, queries
         return self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
 
+    def _plan_search(
+        self, request: Request, k: int, options: dict[str, Any], positive: str | None, margin: float | None
+    ) -> Plan[Any]:
+        if positive is None:
+            if margin is not None:
+                raise InputError("--margin (margin=) counts from a query's positives; give --positive (positive=) too")
+            return plan_nearest(self._handle, request, k, **options)
+        if unused := [name for name in _given(**options) if name != "recall"]:
+            raise InputError(f"--positive (positive=) does not go with --{unused[0]} ({unused[0]}=); leave that out")
+        from distimvh.index.search.negatives import plan_negatives
+
+        return plan_negatives(self._handle, request, k, positive, 0 if margin is None else margin, options["recall"])
+
     def _plan_lookup(
-        self, request: Request, radius: int, max_distance: float | None, recall: float | None, max_matches: int
+        self,
+        request: Request,
+        radius: int,
+        max_distance: float | None,
+        k: int | None,
+        recall: float | None,
+        max_matches: int,
     ) -> Plan[Matches]:
+        if k is not None:
+            if max_distance is None:
+                raise InputError("k= caps a join by max_distance=, and not a radius lookup; leave it out")
+            return plan_capped_join(self._handle, request, max_distance, k, recall, max_matches)
         if max_distance is not None:
             return plan_near(self._handle, request, max_distance, recall, max_matches)
         if recall is not None:
@@ -635,23 +724,31 @@ class Index:
         columns: Any,
         table: Any,
         query_columns: Any,
-        same: Any,
-        different: Any,
+        same: Any = None,
+        different: Any = None,
+        positive: str | None = None,
     ) -> Request:
         """Return the request of a search, with the queries' items from `table` or, for stored rows, their own."""
         shown, items = [query_columns] if isinstance(query_columns, str) else list(query_columns or []), None
+        used: dict[str, Any] = {}
+        if positive is not None:
+            import pyarrow as pa
+
+            used[positive] = pa.large_string()  # Ids stay text.
         pair = None
         if same is not None or different is not None:
             from distimvh.index.search.pair_plan import PairConditions
 
             pair = PairConditions.named(self._handle.snapshot, same, different)
+            used |= pair.types if pair else {}
+        needed = shown + ([] if positive is None else [positive])
         if table is not None:
-            items = QueryItems.read(table, queries, shown, pair.types if pair else None)
-        elif shown and isinstance(queries, np.ndarray):
+            items = QueryItems.read(table, queries, shown, used)
+        elif needed and isinstance(queries, np.ndarray):
             with self._handle.snapshot.reading():
-                items = QueryItems.of_rows(self._handle.snapshot, queries, shown, [])
-        elif shown:
-            raise InputError(f"the queries have no column {shown[0]!r}; give them --query-items (query_items=)")
+                items = QueryItems.of_rows(self._handle.snapshot, queries, shown, list(used))
+        elif needed:
+            raise InputError(f"the queries have no column {needed[0]!r}; give them --query-items (query_items=)")
         return Request(queries, view, where, columns, items, pair)
 
     def _queries(self, view: str | None, **forms: Any) -> Source | np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from distimvh.cli import cleaning, corpus, indexing, measuring, preparing, searching, upkeep, warming
+from distimvh.cli import cleaning, corpus, indexing, labelling, measuring, preparing, searching, upkeep, warming
 from distimvh.errors import DistimvhError
 from distimvh.version import __version__
 
@@ -57,6 +57,8 @@ for _command in (
     corpus.graph,
     corpus.duplicates,
     cleaning.clean,
+    labelling.outliers,
+    labelling.classify,
     indexing.add,
     indexing.delete,
     indexing.retrain,

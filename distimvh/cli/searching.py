@@ -21,7 +21,7 @@ _STANDARD_INPUT = "-"
 @click.command()
 @click.argument("index")
 @click.argument("queries", required=False)
-@click.option("-k", type=POSITIVE, help="Hits per query.  [default: 10]")
+@click.option("-k", type=POSITIVE, help="Hits per query; with --max-distance, the most.  [default: 10]")
 @click.option("--radius", type=click.IntRange(0), help="Find every row within this Hamming distance instead.")
 @click.option("--max-distance", type=float, metavar="D", help="As --radius, but in the metric of a nearest index.")
 @click.option("--max-matches", type=POSITIVE, default=MAX_MATCHES, help="The most matches per batch of queries.")
@@ -31,6 +31,8 @@ _STANDARD_INPUT = "-"
 @click.option("--per", metavar="COLUMN", help="One row per value of this column; -k and --rerank then count values.")
 @options.together(options.where, options.pair_conditions)
 @click.option("--query-items", metavar="TABLE", help="An id for each query, to put in the results.")
+@click.option("--positive", metavar="COLUMN", help="Find hard negatives, beyond the ids in this column of the queries.")
+@click.option("--margin", type=float, metavar="D", help="How far beyond the farthest positive.  [default: 0]")
 @options.together(options.query_columns, options.item_columns)
 @click.option(
     "-o",
@@ -55,20 +57,20 @@ def search(
     With - for QUERIES, answer each line of standard input as it arrives.
     """
     queries, like, like_row, packed = map(chosen.pop, ("queries", "like", "like_row", "packed"))
-    nearest = _given(chosen, "k", "rerank", "probes", "recall", "per")
+    nearest = _given(chosen, "k", "rerank", "probes", "recall", "per", "positive", "margin")
     within, max_matches = _given(chosen, "radius", "max_distance"), chosen.pop("max_matches")
-    join_recall = nearest.pop("recall", None) if "max_distance" in within else None
+    of_join = {name: nearest.pop(name, None) for name in ("k", "recall")} if "max_distance" in within else {}
     if bool(queries) + bool(like) + bool(like_row) != 1:
         raise click.UsageError("give one of QUERIES, --like and --like-row")
     if len(within) > 1 or (within and nearest):
         raise click.UsageError(
-            "--radius goes with none of -k, --rerank, --probes, --recall and --per, and --max-distance only with "
-            "--recall; give only one of --radius and --max-distance"
+            "--radius goes with none of -k, --rerank, --probes, --recall, --per and --positive, and --max-distance "
+            "only with -k and --recall; give only one of --radius and --max-distance"
         )
     if queries == _STANDARD_INPUT and (output or report.as_json):
         raise click.UsageError("- is answered on standard output, so it goes with neither -o nor --json")
-    if queries == _STANDARD_INPUT and chosen["query_columns"]:
-        raise click.UsageError("- takes only the ids of --query-items, so it does not go with --query-columns")
+    if queries == _STANDARD_INPUT and (chosen["query_columns"] or "positive" in nearest):
+        raise click.UsageError("- takes only the ids of --query-items; leave out --query-columns and --positive")
     if queries == _STANDARD_INPUT and (chosen["same"] or chosen["different"]):
         raise click.UsageError("- takes only the ids of --query-items, so it goes with neither --same nor --different")
     if report.as_json and not output:
@@ -77,7 +79,7 @@ def search(
         raise click.UsageError(f"-o picks the format by extension, and {output} does not end in .{kind}")
     from distimvh.results.writers import print_results
 
-    chosen |= (within | {"max_matches": max_matches, "recall": join_recall}) if within else nearest
+    chosen |= (within | of_join | {"max_matches": max_matches}) if within else nearest
     with compute.opened(index) as opened:
         if queries and not packed and not opened.model:
             raise InputError(f"{index} holds codes made elsewhere and has no model; give it codes, with --packed")

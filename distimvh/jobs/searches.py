@@ -31,6 +31,12 @@ def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], outp
     """Run a search into a file, which is streamed, or into a folder. Returns the number of queries."""
     if not is_folder(output):
         return write_results(pipeline.run(plan), output, overwrite)
+    run_job(search_job(handle, plan, settings), output, overwrite)
+    return len(plan.batches)
+
+
+def search_job(handle: Handle, plan: Plan[Any], settings: dict[str, Any]) -> Job:
+    """Return the job that runs a search in pieces of consecutive queries. `settings` go into its record."""
     if isinstance(plan.batches, SourceBatches):
         source, queries = plan.batches.source, read_content(plan.batches.source, handle.runner)
     else:
@@ -40,7 +46,7 @@ def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], outp
     record["estimates"] = getattr(plan.form, "are_estimates", None)
     record["queries in a part"] = size = min(_PIECE_QUERIES, max(plan.batches.size, _FEWEST_PIECE_QUERIES))
     spans, runner, pieces = in_steps(0, len(plan.batches), size) or [(0, 0)], runner_of(plan), []
-    n_seats = 0 if plan.pairs else plan.searcher.seats_of_job(runner, len(plan.batches), len(spans))
+    n_seats = 0 if plan.pairs or plan.finisher else plan.searcher.seats_of_job(runner, len(plan.batches), len(spans))
     if n_seats and isinstance(plan.batches, SourceBatches):
         plan = replace(plan, batches=replace(plan.batches, n_joined=2))
     for start, stop in spans:
@@ -48,8 +54,7 @@ def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], outp
         own = replace(plan, batches=plan.batches.between(start, stop), query_items=query_items)
         pieces.append(_piece(own, None, stop - start))
     write_parts = partial(write_by_seats, plan.searcher, n_seats) if n_seats else None
-    run_job(Job(handle, runner, record, pieces, join, source, write_parts), output, overwrite)
-    return len(plan.batches)
+    return Job(handle, runner, record, pieces, join, source, write_parts)
 
 
 def pieces_of_rows(plan: Plan[Any], groups: Sequence[RowGroup]) -> list[Piece]:
@@ -61,6 +66,7 @@ def runner_of(plan: Plan[Any]) -> Runner:
     """Return the runner for a plan's pieces: the plan's own, or threads if only this process holds the vectors."""
     can_travel = plan.batches.can_travel and all(refiner.can_travel for refiner in plan.refiners)
     can_travel = can_travel and (plan.pairs is None or plan.pairs.scope.source.is_stored)
+    can_travel = can_travel and (plan.finisher is None or plan.finisher.can_travel)
     return plan.runner if can_travel else plan.runner.in_process()
 
 

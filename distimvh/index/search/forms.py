@@ -1,6 +1,6 @@
 """The two forms of a result: `Hits`, with equally many rows for each query, and `Matches`, with any number."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -55,13 +55,14 @@ class HitsForm:
 
 @dataclass(frozen=True)
 class MatchesForm:
-    """Makes `Matches`, which keep every candidate."""
+    """Makes `Matches`, which keep every candidate, or the first `most` of each query."""
 
     are_estimates: bool = False
+    most: int | None = field(default=None, kw_only=True)
     is_graph: bool = False
 
     def trim(self, found: Candidates) -> Candidates:
-        return found
+        return found if self.most is None else found.best(min(self.most, len(found.rows)))
 
     def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> Matches:
         hamming, fields = _shared(piece, hamming, queries)

@@ -22,7 +22,7 @@ _MAX_GRID_SIZE = 1 << 22
 
 
 @dataclass(frozen=True)
-class _Confirm(MeasuringRefiner):
+class Confirm(MeasuringRefiner):
     """Measures the candidates, and keeps the rows within `max_distance`, ordered by (distance, row)."""
 
     max_distance: float
@@ -66,7 +66,7 @@ def plan_near(
             snapshot, parts, handle.runner, max_distance, max_matches, recall=recall, is_confirmed=bool(vectors)
         )
         refiners: list[Refiner] = [WithoutOwnRow(None)] if isinstance(request.queries, np.ndarray) else []
-        refiners += [_Confirm(Reranker(vectors, 0), max_distance)] if vectors else []
+        refiners += [Confirm(Reranker(vectors, 0), max_distance)] if vectors else []
         batches = make_batches(handle, request, 1, vectors)
     form = MatchesForm(are_estimates=not vectors)
     return Plan(snapshot, handle.runner, batches, searcher, refiners, items, form, request.where, request.query_items)

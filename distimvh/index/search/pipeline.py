@@ -1,6 +1,6 @@
 """The one pipeline that every search runs through, with the stages that `plan.py` has chosen.
 
-batches → prepare → [ probe → scan (tasks) → merge ]* → refine → settle close calls → attach items → result
+batches → prepare → [ probe → scan (tasks) → merge ]* → refine → settle close calls → finish → attach items → result
 
 The part in brackets and the refiners run in `finding.find`.
 """
@@ -34,6 +34,9 @@ def run(plan: Plan[Result]) -> Iterator[Result]:
                 _explain_no_hits(plan)
             if plan.close_calls:
                 found = plan.close_calls.settle(found, queries, runner, plan.warn)
+            if plan.finisher:
+                items = plan.query_items and plan.query_items.of(queries.first, len(queries))
+                found = plan.finisher.finish(found, queries, items, runner, plan.warn)
             found = searcher.estimated(plan.form.trim(found), queries)
             hamming = run_rounds(searcher.hamming(found, queries, runner), runner)
             for piece in plan.items.attach(found):

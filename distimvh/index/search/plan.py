@@ -17,6 +17,7 @@ from distimvh.index.search.across_views import ViewReranker
 from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size
 from distimvh.index.search.close_calls import CloseCalls, CloseGroups, CloseRows, Warn
 from distimvh.index.search.collapse import Collapse, rerank_quota
+from distimvh.index.search.finishing import Finisher
 from distimvh.index.search.forms import HitsForm, MatchesForm, ResultForm
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.query_items import QueryItems
@@ -78,6 +79,7 @@ class Plan(Generic[Result]):
     query_items: QueryItems | None = None
     close_calls: CloseCalls | None = None
     warn: Warn = log.warning
+    finisher: Finisher | None = None
     pairs: "PairSearch | None" = None  # If given, it finds the hits in place of the searcher and the refiners.
 
 

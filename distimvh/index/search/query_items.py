@@ -66,6 +66,10 @@ class QueryItems:
         used = None if self.used is None else self.used.slice(first - self.first, n)
         return replace(self, shown=self.shown.slice(first - self.first, n), used=used, first=first)
 
+    def chosen(self, numbers: np.ndarray) -> "QueryItems":
+        """Return the items at `numbers`, which then count from `first`, as in `Queries.chosen`."""
+        return QueryItems(self.shown.take(numbers), None if self.used is None else self.used.take(numbers), self.first)
+
     def digest(self) -> str:
         """Return a digest of all the values, for the record of a job."""
         from distimvh.sources.tables.values import python_values
