@@ -104,7 +104,7 @@ def write_parts(handle: Handle, runner: Runner, folder: PartsFolder, pieces: Seq
     """Write the tables of each piece whose part is missing."""
     runner.check_reach([folder.marker])
     pending = [pieces[number].wrapped(_write, folder.part(number)) for number in folder.missing(len(pieces))]
-    with handle.snapshot.reading(), phase("export", sum(piece.size for piece in pending)) as advance:
+    with handle.snapshot.reading(), phase("write", sum(piece.size for piece in pending)) as advance:
         map_pieces(handle, runner, pending, advance)
 
 

@@ -48,7 +48,8 @@ def nearest_pairs(handle: Handle, where: Any, since: int, same: Any) -> tuple[np
 
 
 def examples(pairs: np.ndarray, bins: list[dict[str, float]]) -> np.ndarray:
-    """Return a few pairs from the middle of each bin of the histogram, nearest first."""
+    """Return a few pairs from the middle of each bin of the histogram, nearest first. Two rows appear together once."""
+    pairs = pairs[np.unique(np.sort(np.c_[pairs["row"], pairs["other"]]), axis=0, return_index=True)[1]]
     pairs = pairs[np.argsort(pairs["distance"], kind="stable")]
     by_bin = np.split(pairs, pairs["distance"].searchsorted([each["up_to"] for each in bins[:-1]], "right"))
     return joined([own[max(0, (len(own) - _EXAMPLES) // 2) :][:_EXAMPLES] for own in by_bin])

@@ -88,6 +88,8 @@ def test_codes_keep_the_best_copy_and_all_older_rows(tmp_path):
     found = index.duplicates(radius=2, keep_highest="quality", same="lang", since=1).to_pydict()
     expected = by_the_rule(cdist(bits, bits, "hamming") * 64 < 2.5, items, -1, same=True, since=100)
     assert dict(zip(found["row"], found["kept_row"], strict=True)) == expected
+    index.duplicates(radius=2, keep_highest="quality", same="lang", since=1, delete=True, max_drop=1)
+    assert index.get(where="id!=x").rows.tolist() == sorted(set(range(N)) - set(expected))
 
 
 def test_bad_columns_are_refused_and_no_rows_give_an_empty_table(corpus):

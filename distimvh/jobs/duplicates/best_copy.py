@@ -42,7 +42,10 @@ class BestCopySearch:
             with handle.snapshot.reading():
                 found = self._pairs(folder.work)
             table = PairTable(handle.snapshot, self._criterion.columns, self.are_estimates)
-            write_parts(handle, handle.runner, folder, [Piece(partial(_part, table, found, n)) for n in numbers])
+            pieces = [
+                Piece(partial(_part, table, found, n), size) for n, size in enumerate(np.diff(self.edges).tolist())
+            ]
+            write_parts(handle, handle.runner, folder, pieces)
         folder.finish()
         return RowSet.union(RowSet.of(read_part(folder.part(number), ["row"])["row"].to_numpy()) for number in numbers)
 
