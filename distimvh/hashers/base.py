@@ -119,6 +119,13 @@ class Hasher(BaseEstimator, ABC):
         whole_number("n_bits", self._default_bits(dim), 1, MAX_BITS)
         self._fine_bits()
 
+    def _costs(self, source: Source, encoder: Any) -> tuple[int, dict[str, float]]:
+        """For a dry run: an index's bytes beyond its codes and columns, and estimates of its costs, if there are any.
+
+        `encoder` is None unless a model has been trained already.
+        """
+        return 0, {}
+
     def _fine_bits(self) -> int:
         """The checked length of the fine codes; 0 for none."""
         return 0

@@ -1,11 +1,9 @@
 """What a build would take, found without training, encoding or touching the index."""
 
-from dataclasses import replace
 from typing import Any
 
 from distimvh.encoding.model import as_model
-from distimvh.hashers.methods import DEFAULT_METHOD, make_hasher
-from distimvh.hashers.nearest.axes import could_lead
+from distimvh.hashers.methods import METHODS, make_hasher
 from distimvh.index.kinds import kind_of_method, make_kind
 from distimvh.index.write.build import choose_settings, existing
 from distimvh.index.write.encode import NewRows
@@ -15,7 +13,6 @@ from distimvh.locations.temporary import private_folder
 from distimvh.runners import ThreadRunner
 from distimvh.sources.base import Source, WholeSource
 from distimvh.storage.manifest import Settings
-from distimvh.workflows.sizing import Corpus
 
 _PROCESS_BYTES = 300 << 20  # An idle worker that has loaded Dask, numba and the kernels.
 _SAMPLE_ITEMS = 1 << 16
@@ -67,20 +64,10 @@ def estimate_build(
         "memory_per_worker_bytes": _PROCESS_BYTES + held + (model.nbytes if model else 0) + thread_bytes,
         "memory_per_further_thread_bytes": thread_bytes,
     }
-    if method == DEFAULT_METHOD or (model and model.method == DEFAULT_METHOD):
-        corpus = Corpus.usual(len(source), source.dim, source.row_bytes)
-        if model or not _could_have_axes(corpus, n_bits, metric):
-            n_axes = getattr(model._encoder(view), "n_axes", 0) if model else 0
-            corpus = replace(corpus, code_bytes=settings.n_bytes, n_axes=n_axes)
-        facts["index_bytes"] += len(source) * corpus.entry_bytes
-        facts["estimated"] = {
-            "build_cpu_seconds": corpus.build_seconds,
-            "build_bytes_moved": corpus.build_bytes,
-            "queries_per_cpu_second": round(1 / corpus.query_seconds),
-            "worker_memory_to_cache_all_bytes": corpus.resident_memory,
-        }
+    if (name := model.method if model else method) in METHODS:
+        hasher = make_hasher(name, **({"n_bits": n_bits} if n_bits else {}))
+        hasher._metric = metric
+        extra_bytes, estimates = hasher._costs(source, model._encoder(settings.view) if model else None)
+        facts["index_bytes"] += extra_bytes
+        facts |= {"estimated": estimates} if estimates else {}
     return facts
-
-
-def _could_have_axes(corpus: Corpus, n_bits: int | None, metric: str) -> bool:
-    return n_bits is None and metric != "ip" and could_lead(corpus.dim, corpus.n_rows, corpus.n_rows, None)

@@ -1,5 +1,6 @@
 """The method for true neighbours."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,9 +9,11 @@ from distimvh.encoding.model import ONLY_VIEW, ONLY_WITHIN_CELLS, Model
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.errors import InputError
 from distimvh.hashers.base import SingleViewHasher
+from distimvh.hashers.nearest.axes import could_lead
 from distimvh.hashers.nearest.geometry import LOCATING_ROWS, Geometry, Rotated, choose_geometry
 from distimvh.hashers.nearest.kmeans import kmeans
 from distimvh.hashers.nearest.lists import describe_lists, make_quantiser
+from distimvh.hashers.nearest.sizing import Corpus, default_lists
 from distimvh.hashers.nearest.tasks import TrainingByRegion
 from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, MAX_READ_MAGNITUDE, whole_number
 from distimvh.runners import Runner, ThreadRunner
@@ -22,10 +25,6 @@ _ROWS_PER_ANCHOR, _LEAST_ROWS_PER_ANCHOR = 64, 12
 _SAMPLE_BYTES = 192 << 20  # Past this, the sample grows only to give each centroid its least.
 _BY_REGION_FROM = 4096  # Centroids.
 _LEAST_ROWS_BY_REGION = 32  # For each centroid. No process holds that sample, so it can be larger.
-
-
-def default_lists(n_rows: int) -> int:
-    return max(1, min(round(max(2 * n_rows**0.5, n_rows**0.75 / 16)), n_rows // 32, MAX_ANCHORS - 1))
 
 
 class Nearest(SingleViewHasher):
@@ -52,6 +51,16 @@ class Nearest(SingleViewHasher):
 
     def _default_bits(self, dim: int) -> int:
         return 8 * dim if self.n_bits is None else self.n_bits
+
+    def _costs(self, source: Source, encoder: Any) -> tuple[int, dict[str, float]]:
+        corpus = Corpus.usual(len(source), source.dim, source.row_bytes)
+        may_lead = (
+            self.n_bits is None and self._metric != "ip" and could_lead(source.dim, len(source), len(source), None)
+        )
+        if encoder or not may_lead:
+            n_bits = encoder.n_bits if encoder else self._default_bits(source.dim)
+            corpus = replace(corpus, code_bytes=-(-n_bits // 8), n_axes=getattr(encoder, "n_axes", 0))
+        return len(source) * corpus.entry_bytes, corpus.facts()
 
     def _check_bits(self, dim: int) -> None:
         if dim > MAX_NEAREST_DIM:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from distimvh.hashers.nearest.estimator import default_lists
+from distimvh.limits import MAX_ANCHORS
 
 _RECORD_BYTES, _COLUMN_BYTES, _ENTRY_BYTES, _LAID_OUT_BYTES = 14, 6, 12, 34  # Of a row, beside its values.
 _MOST_USUAL_AXES = 128
@@ -11,7 +11,12 @@ _PROBES = 35  # Of a query at the default recall, on real data.
 _CACHED_SHARE = 0.2  # Of a worker's memory, for lists that are laid out.
 _CALIBRATION_READS = 2.5  # Times the index.
 # Nanoseconds on one core with AVX-512 VNNI.
-_BUILD_ROW, _BUILD_VALUE, _QUERY, _QUERY_VALUE, _SCANNED_ROW, _PRODUCT = 2900, 6.6, 5000, 5, 0.3, 1 / 300
+_BUILD_ROW, _BUILD_VALUE, _QUERY, _QUERY_VALUE, _SCANNED_ROW, _PRODUCT = 5000, 16, 5000, 5, 0.3, 1 / 300
+
+
+def default_lists(n_rows: int) -> int:
+    """The number of inverted lists for a corpus of this size."""
+    return max(1, min(round(max(2 * n_rows**0.5, n_rows**0.75 / 16)), n_rows // 32, MAX_ANCHORS - 1))
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,15 @@ class Corpus:
         """Of CPU time, for one query of a large batch at k=10."""
         scanned = _PROBES * self.n_rows / self.n_lists * (_SCANNED_ROW + _PRODUCT * (self.n_axes or self.dim))
         return (_QUERY + _QUERY_VALUE * self.dim + 2 * self._ranking_parents + scanned) / 1e9
+
+    def facts(self) -> dict[str, float]:
+        """The estimates that a dry run shows."""
+        return {
+            "build_cpu_seconds": self.build_seconds,
+            "build_bytes_moved": self.build_bytes,
+            "queries_per_cpu_second": round(1 / self.query_seconds),
+            "worker_memory_to_cache_all_bytes": self.resident_memory,
+        }
 
     @property
     def _ranking_parents(self) -> float:
