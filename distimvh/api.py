@@ -532,6 +532,53 @@ class Index:
         return find_duplicates(self._handle, **limits, **deletion, output=output, overwrite=overwrite).table
 
     @obeys_own_deadline
+    def cluster(
+        self,
+        k: int | None = None,
+        *,
+        max_distance: float | None = None,
+        min_size: int | None = None,
+        centroids: PathLike | None = None,
+        where: Any = None,
+        columns: str | Sequence[str] | None = None,
+        output: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> Any:
+        """Group the live rows, largest cluster first. Returns a pyarrow table: row, id, cluster and distance.
+
+        `k` runs k-means, and `centroids` names a .npy file for its centroids. `max_distance` finds communities instead:
+        at least `min_size` rows (by default 10) within that distance of a central row. A row in none has a null
+        cluster. `where` and `columns` are as in `search`, and `output` as in `duplicates`.
+        """
+        from distimvh.jobs.clusters.job import find_clusters
+
+        method: dict[str, Any] = {"k": k, "max_distance": max_distance, "min_size": min_size, "centroids": centroids}
+        table, _ = find_clusters(
+            self._handle, **method, where=where, columns=columns, output=output, overwrite=overwrite
+        )
+        return table
+
+    @obeys_own_deadline
+    def sample(
+        self,
+        n: int,
+        *,
+        seed: int = 0,
+        where: Any = None,
+        columns: str | Sequence[str] | None = None,
+        output: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> Any:
+        """Draw n live rows evenly from k-means clusters. Returns a pyarrow table in row order: row, id and cluster.
+
+        If there are no more than n rows, all are drawn. The other options are as in `cluster`.
+        """
+        from distimvh.jobs.clusters.sample import draw_sample
+
+        sink: dict[str, Any] = {"columns": columns, "output": output, "overwrite": overwrite}
+        return draw_sample(self._handle, n=n, seed=seed, where=where, **sink)[0]
+
+    @obeys_own_deadline
     def get(self, *, ids: Any = None, rows: Any = None, where: Any = None) -> "Records":
         """Return the codes and items of `ids` or `rows`, in the order given; or of the rows that pass `where`."""
         from distimvh.index.rows.fetch import fetch_records

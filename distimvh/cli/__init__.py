@@ -8,7 +8,18 @@ from typing import Any
 
 import click
 
-from distimvh.cli import cleaning, corpus, indexing, labelling, measuring, preparing, searching, upkeep, warming
+from distimvh.cli import (
+    cleaning,
+    clustering,
+    corpus,
+    indexing,
+    labelling,
+    measuring,
+    preparing,
+    searching,
+    upkeep,
+    warming,
+)
 from distimvh.errors import DistimvhError
 from distimvh.version import __version__
 
@@ -59,6 +70,8 @@ for _command in (
     cleaning.clean,
     labelling.outliers,
     labelling.classify,
+    clustering.cluster,
+    clustering.sample,
     indexing.add,
     indexing.delete,
     indexing.retrain,

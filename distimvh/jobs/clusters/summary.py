@@ -1,0 +1,45 @@
+"""The sizes of a finished clustering, and the most central rows of its largest clusters."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from distimvh.index.handle import Handle
+from distimvh.jobs.clusters.members import MEMBER, make_members
+from distimvh.jobs.clusters.ranges import results_in_order
+from distimvh.jobs.clusters.sink import read_part
+from distimvh.jobs.map_reduce import Piece
+from distimvh.locations import Location
+
+N_SHOWN, _N_CENTRAL = 10, 3
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`sizes` has each cluster's rows. `central` has the largest clusters' central members, by (cluster, distance)."""
+
+    n_rows: int
+    sizes: np.ndarray
+    central: np.ndarray
+
+
+def summarise(handle: Handle, parts: list[Location]) -> Summary:
+    """Tally the parts of a clustering's table, in tasks."""
+    n_rows, sizes, central = 0, np.zeros(0, np.int64), np.empty(0, MEMBER)
+    for own in results_in_order(handle, handle.runner, "tally", [Piece(partial(_of_part, part)) for part in parts]):
+        sizes = np.pad(sizes, (0, max(0, len(own.sizes) - len(sizes))))
+        sizes[: len(own.sizes)] += own.sizes
+        n_rows, central = n_rows + own.n_rows, _most_central(np.concatenate([central, own.central]))
+    return Summary(n_rows, sizes, central)
+
+
+def _of_part(part: Location) -> Summary:
+    table = read_part(part, ["row", "cluster", "distance"])
+    members = make_members(*(column.to_numpy() for column in table.drop_null().columns))
+    return Summary(len(table), np.bincount(members["cluster"]), _most_central(members[members["cluster"] < N_SHOWN]))
+
+
+def _most_central(members: np.ndarray) -> np.ndarray:
+    members = members[np.lexsort((members["row"], members["distance"], members["cluster"]))]
+    return members[np.arange(len(members)) - members["cluster"].searchsorted(members["cluster"]) < _N_CENTRAL]
