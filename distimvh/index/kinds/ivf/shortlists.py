@@ -68,7 +68,11 @@ class ShortlistCollector(RowCollector):
         return partial(ShortlistCollector, self.ivf, self.queries[numbers], *settings)
 
     def share(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._best.sorted_keys(), np.concatenate([_NO_ENTRIES, *self._entries])
+        """The keys of the cuts, and the entries that are still within those. A streamed scan leaves many others."""
+        bits = self.bounds.view(np.int32).astype(np.int64)
+        cuts = (bits ^ (bits >> 31 & 0x7FFFFFFF)) + 0x80000000  # As `ordered_bits` gives them.
+        within = [each[each[:, 0] & QUERY_MASK <= cuts[each[:, 0] >> QUERY_BITS]] for each in self._entries]
+        return self._best.sorted_keys(), np.concatenate([_NO_ENTRIES, *within])
 
     def absorb(self, numbers: np.ndarray, share: tuple[np.ndarray, np.ndarray]) -> None:  # type: ignore[override]
         cuts, entries = share[0], share[1].copy()
