@@ -163,4 +163,10 @@ OUTPUTS = [
     Command("duplicates out/index --max-distance 0.01 -o out/dropped.parquet", (_NEAREST,)),
     Command("duplicates out/index --max-distance 0.01 -o out/parts/", (_NEAREST,), _FOLDER),
     Command("duplicates out/index --radius 0 -o out/parts/", (_PACKED,), _FOLDER),
+    Command("export out/index out/parts/ --vectors", (_NEAREST,), _FOLDER),
+    Command("clean a.npy out/parts/ --max-distance 0.01 --items a.csv --keep-highest n", (), _FOLDER),
+    Command("outliers out/index -o out/parts/", (_NEAREST,), _FOLDER),
+    Command("classify out/index --label n -o out/parts/", (_NEAREST,), _FOLDER),
+    Command("cluster out/index -k 5 -o out/parts/", (_NEAREST,), _FOLDER),
+    Command("sample out/index -n 20 -o out/parts/", (_NEAREST,), _FOLDER),
 ]

@@ -8,12 +8,13 @@ import dask
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, Worker, get_worker
+from distributed.system import MEMORY_LIMIT
 
 from distimvh import ClusterError
 from distimvh.cache import CACHE
 from distimvh.runners import make_runner
 
-LIMIT = 1 << 30
+LIMIT = MEMORY_LIMIT  # Under a lower one, the memory of the tests themselves would pause a new worker.
 
 
 @pytest.fixture

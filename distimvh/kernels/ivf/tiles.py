@@ -21,6 +21,7 @@ from distimvh.kernels.rows import LANES
 
 ROUNDER = 1.5 * 2**23  # A float32 sum with this has the nearest whole number in its low bits.
 ROUNDED_AT_ONCE = 126 if QUERIES == 6 else 125  # A multiple of QUERIES.
+_LARGEST = np.finfo(np.float32).max
 _FIRST_LEAP = 1 << 21  # In the bits of a float32, about a fifth of its value.
 _by_thread = threading.local()
 
@@ -135,7 +136,7 @@ def about_kth(values: np.ndarray, at: int, n: int, k: int) -> np.float32:
     least = simd.load(values, at, PANEL)
     for i in range(at + PANEL, at + n, PANEL):
         least = simd.minimum(least, simd.load(values, i, PANEL))
-    low, high, leap = _ordered(-simd.largest(least * -1.0)), _ordered(np.finfo(np.float32).max), _FIRST_LEAP
+    low, high, leap = _ordered(-simd.largest(least * -1.0)), _ordered(_LARGEST), _FIRST_LEAP
     while low < high:
         middle, count = low + min(leap if k > 1 else 0, (high - low) >> 1), 0
         for i in range(at, at + n, PANEL):
