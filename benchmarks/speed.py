@@ -9,7 +9,7 @@ RUNS = (
     ["encode"],
     ["imvh", "encoding"],
     ["pipeline"],
-    ["neighbors", "--release", *sys.argv[1:], "--again", "release", "--plot", "docs/figures/neighbors.png"],
+    ["neighbors", "--release", *sys.argv[1:], "--again", "release"],
     ["graph", "--again"],
     ["duplicates"],
     ["reading"],
