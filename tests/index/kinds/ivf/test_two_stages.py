@@ -82,6 +82,7 @@ def test_one_answer_on_any_runner_and_in_any_batch(index, path, compute, monkeyp
 def test_a_full_log_and_pruned_shortlists_change_no_answer(index, monkeypatch):
     expected = index.search(Q, 300)
     monkeypatch.setattr(shortlists, "_PRUNED_FROM", 100)
+    monkeypatch.setattr(shortlists, "_PRUNED_FROM_EACH", 0)
     monkeypatch.setattr(shortlist._by_thread, "arrays", np.empty((2, 135_000, 2), np.int64))
     assert_same(index.search(Q, 300), expected)
 
