@@ -193,15 +193,22 @@ FUZZED = {
 def test_fuzzed_files_are_read_or_refused_in_little_memory(tmp_path, name):
     FUZZED[name](file := tmp_path / name)
     as_vectors(file).load()
-    n_refused = 0
-    tracemalloc.start()
-    try:
-        for variant in mutations(file.read_bytes(), 0, 150):
+    variants = list(mutations(file.read_bytes(), 0, 150))
+
+    def peak_of_all():
+        n_refused = 0
+        tracemalloc.clear_traces()
+        for variant in variants:
             file.write_bytes(variant)
             try:
                 assert as_vectors(file).load().nbytes <= 4 * len(variant)
             except DistimvhError:
                 n_refused += 1
-        assert n_refused and tracemalloc.get_traced_memory()[1] < 4 << 20
+        assert n_refused
+        return tracemalloc.get_traced_memory()[1]
+
+    tracemalloc.start()
+    try:  # A table of the interpreter's own may grow during one pass. What a file makes us allocate shows in both.
+        assert peak_of_all() < 4 << 20 or peak_of_all() < 4 << 20
     finally:
         tracemalloc.stop()
