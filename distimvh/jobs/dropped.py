@@ -12,9 +12,9 @@ from distimvh.index.kinds.pairs import Proposals, make_pairs
 from distimvh.jobs.duplicates.job import delete_rows
 from distimvh.jobs.duplicates.pairs import find_pairs, read_pairs
 from distimvh.jobs.duplicates.rule import PairTable
-from distimvh.jobs.duplicates.stages import read_part
 from distimvh.jobs.export_vectors import eligible_ranges
 from distimvh.jobs.map_reduce import Piece
+from distimvh.jobs.parts import read_part
 from distimvh.jobs.shuffle import StageFiles, run_stage
 from distimvh.locations import Location
 from distimvh.ranges import in_steps

@@ -47,8 +47,7 @@ def with_joined_batches(plan: Plan[Any]) -> Plan[Any]:
     runner = plan.runner
     if not plan.searcher.outgrows(runner):
         return plan
-    room = runner.cache_bytes * runner.n_caches // runner.slots
-    n_joined = min(max(1, room // _BATCH_BYTES), _MOST_JOINED)
+    n_joined = min(max(1, runner.cache_bytes_per_slot // _BATCH_BYTES), _MOST_JOINED)
     return replace(plan, batches=replace(plan.batches, size=n_joined * plan.batches.size))
 
 

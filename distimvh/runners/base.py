@@ -59,6 +59,11 @@ class Runner(ABC):
         return CACHE.max_bytes
 
     @property
+    def cache_bytes_per_slot(self) -> int:
+        """Each slot's equal share of all the caches."""
+        return self.cache_bytes * self.n_caches // self.slots
+
+    @property
     def n_caches(self) -> int:
         """How many caches can each hold a share of an index: one per slot on a cluster, and one on threads."""
         return 1

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import parquet
 
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.rows.fetch import chosen_fields, fetch_items
 from distimvh.jobs.clusters.members import NO_CLUSTER
 from distimvh.jobs.map_reduce import Piece, claim_folder, map_pieces
+from distimvh.jobs.parts import read_part
 from distimvh.locations import Location, PathLike, locate
 from distimvh.locations.temporary import private_folder
 from distimvh.progress import phase
@@ -77,10 +77,6 @@ class Sink:
         if not is_folder(self.output):
             write_table_file(tables, locate(self.output), self.overwrite)
         return None
-
-
-def read_part(file: Location, columns: list[str] | None = None) -> pa.Table:
-    return parquet.ParquetFile(pa.BufferReader(file.read())).read(columns, use_threads=False)
 
 
 def _write_part(

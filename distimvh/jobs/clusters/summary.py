@@ -8,8 +8,8 @@ import numpy as np
 from distimvh.index.handle import Handle
 from distimvh.jobs.clusters.members import MEMBER, make_members
 from distimvh.jobs.clusters.ranges import results_in_order
-from distimvh.jobs.clusters.sink import read_part
 from distimvh.jobs.map_reduce import Piece
+from distimvh.jobs.parts import read_part
 from distimvh.locations import Location
 
 N_SHOWN, _N_CENTRAL = 10, 3

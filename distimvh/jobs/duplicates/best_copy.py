@@ -12,9 +12,10 @@ from distimvh.index.originals.vectors import StoredVectors
 from distimvh.jobs.duplicates.pairs import find_pairs, read_pairs, row_ranges
 from distimvh.jobs.duplicates.ranked import Preference, Ranking, ranked_index
 from distimvh.jobs.duplicates.rule import PairTable
-from distimvh.jobs.duplicates.stages import Criterion, DuplicateSearch, read_part
+from distimvh.jobs.duplicates.stages import Criterion, DuplicateSearch
 from distimvh.jobs.export_vectors import eligible_ranges, write_parts
 from distimvh.jobs.map_reduce import Piece
+from distimvh.jobs.parts import read_part
 from distimvh.jobs.shuffle import StageFiles, run_stage
 from distimvh.locations import Location
 from distimvh.results.folder import PartsFolder

@@ -17,10 +17,11 @@ from distimvh.index.write.transaction import Outcome, Update, update
 from distimvh.jobs.duplicates.best_copy import BestCopySearch
 from distimvh.jobs.duplicates.ranked import Preference
 from distimvh.jobs.duplicates.rule import item_columns
-from distimvh.jobs.duplicates.stages import Criterion, DuplicateSearch, read_part
+from distimvh.jobs.duplicates.stages import Criterion, DuplicateSearch
 from distimvh.jobs.duplicates.tally import tally
 from distimvh.jobs.export_vectors import source_vectors
 from distimvh.jobs.map_reduce import claim_folder, describe_filter
+from distimvh.jobs.parts import read_part
 from distimvh.limits import distance_limit, share, whole_number
 from distimvh.locations import PathLike, locate
 from distimvh.locations.temporary import private_folder

@@ -7,8 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import parquet
 
 from distimvh.index.handle import Handle
 from distimvh.index.kinds.pairs import PairSource
@@ -20,8 +18,8 @@ from distimvh.jobs.duplicates.pairs import PairFiles, find_pairs, measure_pairs,
 from distimvh.jobs.duplicates.rule import PairTable, RowRange, apply_rule
 from distimvh.jobs.duplicates.undecided import KeptSearch
 from distimvh.jobs.map_reduce import Piece, map_pieces
+from distimvh.jobs.parts import read_part
 from distimvh.jobs.shuffle import run_stage
-from distimvh.locations import Location
 from distimvh.progress import phase
 from distimvh.results.folder import PartsFolder
 from distimvh.storage.row_set import RowSet
@@ -145,7 +143,3 @@ def _repeated_keys(snapshot: Snapshot, parts: Sequence[ShardPart], same: KeyColu
     """Return each key that two or more eligible rows have."""
     keys = same.of_rows(snapshot, np.concatenate([np.empty(0, np.int64), *(part.rows() for part in parts)]))
     return [keys[places[0]] for places in by_value(keys) if len(places) > 1]
-
-
-def read_part(file: Location, columns: list[str] | None = None) -> pa.Table:
-    return parquet.ParquetFile(pa.BufferReader(file.read())).read(columns, use_threads=False)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.index.handle import Handle
-from distimvh.jobs.duplicates.stages import read_part
 from distimvh.jobs.map_reduce import Piece, map_pieces
+from distimvh.jobs.parts import read_part
 from distimvh.ranges import in_steps
 from distimvh.results.folder import PartsFolder
 from distimvh.storage.row_set import SPAN_ROWS, RowSet

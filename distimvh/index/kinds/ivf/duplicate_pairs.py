@@ -16,7 +16,7 @@ from distimvh.index.kinds.ivf.list_rows import copies_of, rows_of_lists
 from distimvh.index.kinds.ivf.lists import ListCache
 from distimvh.index.kinds.ivf.policy import ProbePolicy
 from distimvh.index.kinds.ivf.precision import code_error
-from distimvh.index.kinds.ivf.probes import Probes, counts_by_list
+from distimvh.index.kinds.ivf.probes import Probes, between, counts_by_list
 from distimvh.index.kinds.ivf.records import decoded_rows
 from distimvh.index.kinds.ivf.row_groups import ListRange, StoredRows
 from distimvh.index.kinds.pairs import DistancePairs, Proposals, joined, make_pairs
@@ -173,7 +173,7 @@ class NearPairs(DistancePairs):
         for probes in probes_within(collector, vectors, limit, self.policy):
             for pairs in probes.spelled_out(0, n_lists):
                 for list_no, kept in rows_of_lists(ivf, np.bincount(pairs >> QUERY_BITS, minlength=n_lists) > 0):
-                    yield Probes(pairs).between(list_no, list_no + 1).pairs & QUERY_MASK, kept
+                    yield between(pairs, list_no, list_no + 1) & QUERY_MASK, kept
 
     def _without(self, bitmap: np.ndarray) -> InvertedFile:
         """The same inverted lists, with more rows excluded."""

@@ -127,7 +127,7 @@ class IvfKind(PartitionedKind):
             self._inverted_file(snapshot, parts, runner),
             self._join_policy(snapshot),
             DistanceLimit(max_distance, is_confirmed),
-            runner.cache_bytes * runner.n_caches // runner.slots,
+            runner.cache_bytes_per_slot,
         )
 
     def row_groups(
