@@ -19,6 +19,7 @@ _ROW, _WHOLE_VALUE, _LEADING_VALUE, _PROJECTED_VALUE = 0.15, 1 / 170, 1 / 260, 1
 _SECOND_ROW, _SECOND_VALUE = 35, 1 / 18
 _GROWTH = 5  # Shortlists are this much longer in the whole corpus, before their last cut, and for unusual queries.
 _WORTH = 0.9  # Two stages must cost at most this share of one.
+_NEAR_TIE = 1.03  # Between costs this close, more axes win: they serve queries that are unlike the rows better.
 
 
 def could_lead(dim: int, n_corpus: int, n_sample: int, n_axes: int | None) -> bool:
@@ -39,9 +40,10 @@ def choose_axes(rows: np.ndarray, n_corpus: int, rng: np.random.Generator, n_axe
     ladder = [n_axes] if n_axes else _ladder(dim, n_corpus)
     principal = _principal_axes(rows[:_COVARIANCE_ROWS], ladder[-1], rng)
     trials = dict(zip(ladder, _try_axes(rows[-_SEARCHED_ROWS:], principal, ladder), strict=True))
-    best = min(ladder, key=lambda n: _cost(n, dim, n_corpus, trials[n]))
-    if n_axes is None and _cost(best, dim, n_corpus, trials[best]) > _WORTH:
+    costs = {n: _cost(n, dim, n_corpus, trials[n]) for n in ladder}
+    if n_axes is None and min(costs.values()) > _WORTH:
         return None
+    best = max(n for n in ladder if costs[n] <= _NEAR_TIE * min(costs.values()))
     turn = np.linalg.qr(rng.normal(size=(best, best)))[0]
     return (np.linalg.qr(principal[:, :best].astype(np.float64))[0] @ turn).astype(np.float32)
 
