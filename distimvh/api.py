@@ -12,10 +12,9 @@ from distimvh.index.handle import Handle
 from distimvh.index.originals.content import open_like
 from distimvh.index.originals.reading import codes_for, rows_for, vectors_for
 from distimvh.index.search import pipeline
-from distimvh.index.search.capped_joins import plan_capped_join
-from distimvh.index.search.joins import plan_near
-from distimvh.index.search.plan import Plan, Request, plan_nearest, plan_within
-from distimvh.index.search.query_items import QueryItems
+from distimvh.index.search.options import LookupOptions, SearchOptions
+from distimvh.index.search.plan import Request
+from distimvh.index.search.requests import EVERY_ROW, make_request, open_lookup_queries, open_queries
 from distimvh.index.upkeep.vacuum import vacuum
 from distimvh.index.upkeep.verify import Verified, verify
 from distimvh.index.write.add import AddOptions, add
@@ -30,9 +29,8 @@ from distimvh.results.hits import Hits, Matches
 from distimvh.runners import make_runner
 from distimvh.runners.deadline import obeys_deadline, obeys_own_deadline
 from distimvh.sources.advice import opening_again
-from distimvh.sources.base import Source
 from distimvh.sources.codes import as_codes
-from distimvh.sources.vectors import as_queries, as_vectors, plain_queries
+from distimvh.sources.vectors import as_vectors
 
 if TYPE_CHECKING:
     from distimvh.results.records import Records
@@ -266,15 +264,14 @@ class Index:
         output : a file, or a folder that ends in "/"
             Write the hits there instead of returning them. Tasks write a folder's Parquet parts, and a rerun resumes.
         """
-        asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
-        request = self._request(
-            asked, view, where, columns, query_items, query_columns, same, different, positive=positive
+        asked = open_queries(self._handle, view, queries, ids, rows, codes)
+        request = make_request(
+            self._handle, asked, view, where, columns, query_items, query_columns, same, different, positive
         )
-        options = {"rerank": rerank, "probes": probes, "recall": recall, "per": per}
-        plan = self._plan_search(request, k, options, positive, margin)
+        options = SearchOptions(k, rerank, probes, recall, per, positive, margin)
         if output is None:
-            return pipeline.gather(plan)
-        self._write(plan, request, options | {"k": k} | _given(positive=positive, margin=margin), output, overwrite)
+            return pipeline.gather(options.plan(self._handle, request))
+        self._write(request, options, output, overwrite)
         return None
 
     @obeys_own_deadline
@@ -304,12 +301,12 @@ class Index:
 
         All batches come from the version that this `Index` reads at the time of the call.
         """
-        asked = self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
-        request = self._request(
-            asked, view, where, columns, query_items, query_columns, same, different, positive=positive
+        asked = open_queries(self._handle, view, queries, ids, rows, codes)
+        request = make_request(
+            self._handle, asked, view, where, columns, query_items, query_columns, same, different, positive
         )
-        options = {"rerank": rerank, "probes": probes, "recall": recall, "per": per}
-        return pipeline.run(self._plan_search(request, k, options, positive, margin))
+        options = SearchOptions(k, rerank, probes, recall, per, positive, margin)
+        return pipeline.run(options.plan(self._handle, request))
 
     @obeys_own_deadline
     def search_codes(
@@ -322,8 +319,8 @@ class Index:
         columns: str | Sequence[str] | None = None,
     ) -> Hits:
         """Search as `search` does, with queries that are codes already, in any form that `from_codes` takes."""
-        request = Request(codes_for(self._handle.snapshot, codes), None, where, columns)
-        return pipeline.gather(plan_nearest(self._handle, request, k, per=per))
+        request = make_request(self._handle, codes_for(self._handle.snapshot, codes), where=where, columns=columns)
+        return pipeline.gather(SearchOptions(k, per=per).plan(self._handle, request))
 
     @overload
     def within(
@@ -362,14 +359,12 @@ class Index:
         default 0.99. The other options are as in `search`. An index without a model takes `queries` as codes too. With
         `output`, `max_matches` holds for each batch. With `k`, a query keeps only the k nearest of its rows.
         """
-        asked = self._lookup_queries(view, queries, ids, rows, codes)
-        request = self._request(asked, view, where, columns, query_items, query_columns, same, different)
-        radius = _checked_radius(radius, max_distance)
-        plan = self._plan_lookup(request, radius, max_distance, k, recall, max_matches)
+        asked = open_lookup_queries(self._handle, view, queries, ids, rows, codes)
+        request = make_request(self._handle, asked, view, where, columns, query_items, query_columns, same, different)
+        options = LookupOptions(radius, max_distance, k, recall, max_matches)
         if output is None:
-            return pipeline.gather_matches(plan, max_matches)
-        settings = {"radius": radius, "max_distance": max_distance, "recall": recall} | _given(k=k)
-        self._write(plan, request, settings, output, overwrite)
+            return pipeline.gather_matches(options.plan(self._handle, request), max_matches)
+        self._write(request, options, output, overwrite)
         return None
 
     @obeys_own_deadline
@@ -394,10 +389,10 @@ class Index:
         max_matches: int = MAX_MATCHES,
     ) -> Iterator[Matches]:
         """Yield the matches of `within` a batch of queries at a time. `max_matches` holds for each batch."""
-        asked = self._lookup_queries(view, queries, ids, rows, codes)
-        request = self._request(asked, view, where, columns, query_items, query_columns, same, different)
-        radius = _checked_radius(radius, max_distance)
-        return pipeline.run(self._plan_lookup(request, radius, max_distance, k, recall, max_matches))
+        asked = open_lookup_queries(self._handle, view, queries, ids, rows, codes)
+        request = make_request(self._handle, asked, view, where, columns, query_items, query_columns, same, different)
+        options = LookupOptions(radius, max_distance, k, recall, max_matches)
+        return pipeline.run(options.plan(self._handle, request))
 
     @overload
     def graph(self, k: int = 15, *, output: None = None, **options: Any) -> Hits: ...
@@ -427,7 +422,7 @@ class Index:
         from distimvh.jobs.graph import make_graph
 
         options = {"rerank": rerank, "probes": probes, "recall": recall}
-        request = self._request(np.empty(0, np.int64), None, where, columns, None, None, same, different)
+        request = make_request(self._handle, EVERY_ROW, where=where, columns=columns, same=same, different=different)
         return make_graph(self._handle, k, request, options, output, overwrite)
 
     @obeys_own_deadline
@@ -479,8 +474,10 @@ class Index:
 
         if queries is None and (query_items is not None or query_columns):
             raise InputError("--query-items and --query-columns go with queries; for stored rows use --columns")
-        asked = np.empty(0, np.int64) if queries is None else self._queries(None, queries=queries)
-        request = self._request(asked, None, where, columns, query_items, query_columns)
+        asked = EVERY_ROW if queries is None else open_queries(self._handle, None, queries)
+        request = make_request(
+            self._handle, asked, where=where, columns=columns, query_items=query_items, query_columns=query_columns
+        )
         options = {"rerank": rerank, "probes": probes, "recall": recall}
         return classify(self._handle, request, label, k, options, output, overwrite)
 
@@ -583,7 +580,7 @@ class Index:
         """Return the codes and items of `ids` or `rows`, in the order given; or of the rows that pass `where`."""
         from distimvh.index.rows.fetch import fetch_records
 
-        snapshot, found = self._handle.snapshot, self._rows(ids, rows, where)
+        snapshot, found = self._handle.snapshot, self._handle.live_rows(ids=ids, rows=rows, where=where)
         with snapshot.reading():
             return fetch_records(snapshot, found, self._handle.kind.fetch(snapshot, found))
 
@@ -592,7 +589,7 @@ class Index:
         """Return the source's vectors of the rows that `get` would return, with their own type and values."""
         from distimvh.jobs.export_vectors import stored_vectors
 
-        found, vectors = self._rows(ids, rows, where), stored_vectors(self._handle)
+        found, vectors = self._handle.live_rows(ids=ids, rows=rows, where=where), stored_vectors(self._handle)
         with self._handle.snapshot.reading():
             return vectors.as_stored(found, vectors.dtype(found))
 
@@ -711,115 +708,13 @@ class Index:
     def _deadline(self) -> float | None:
         return self._handle.runner.deadline
 
-    def _rows(self, ids: Any, rows: Any, where: Any = None) -> np.ndarray:
-        from distimvh.index.rows.selection import select
-
-        with self._handle.snapshot.reading():
-            return select(self._handle.runner, ids=ids, rows=rows, where=where).resolve(self._handle.snapshot)
-
-    def _lookup_queries(self, view: str | None, queries: Any, ids: Any, rows: Any, codes: Any) -> Source | np.ndarray:
-        if codes is None and self._handle.manifest.settings.model is None:
-            queries, codes = None, queries
-        return self._queries(view, queries=queries, ids=ids, rows=rows, codes=codes)
-
-    def _plan_search(
-        self, request: Request, k: int, options: dict[str, Any], positive: str | None, margin: float | None
-    ) -> Plan[Any]:
-        if positive is None:
-            if margin is not None:
-                raise InputError("--margin (margin=) counts from a query's positives; give --positive (positive=) too")
-            return plan_nearest(self._handle, request, k, **options)
-        if unused := [name for name in _given(**options) if name != "recall"]:
-            raise InputError(f"--positive (positive=) does not go with --{unused[0]} ({unused[0]}=); leave that out")
-        from distimvh.index.search.negatives import plan_negatives
-
-        return plan_negatives(self._handle, request, k, positive, 0 if margin is None else margin, options["recall"])
-
-    def _plan_lookup(
-        self,
-        request: Request,
-        radius: int,
-        max_distance: float | None,
-        k: int | None,
-        recall: float | None,
-        max_matches: int,
-    ) -> Plan[Matches]:
-        if k is not None:
-            if max_distance is None:
-                raise InputError("k= caps a join by max_distance=, and not a radius lookup; leave it out")
-            return plan_capped_join(self._handle, request, max_distance, k, recall, max_matches)
-        if max_distance is not None:
-            return plan_near(self._handle, request, max_distance, recall, max_matches)
-        if recall is not None:
-            raise InputError("a radius lookup is exact; recall= goes with max_distance=")
-        return plan_within(self._handle, request, radius, max_matches)
-
-    def _write(self, plan: Plan[Any], request: Request, settings: Any, output: PathLike, overwrite: bool) -> None:
+    def _write(
+        self, request: Request, options: SearchOptions | LookupOptions, output: PathLike, overwrite: bool
+    ) -> None:
         from distimvh.jobs.searches import write_search
 
-        settings |= {"view": request.view, "where": request.where, "columns": request.columns}
-        settings |= request.pair.record if request.pair else {}
-        if request.query_items and (shown := request.query_items.shown.column_names[1:]):
-            settings["query columns"] = shown
-        self._outcome = Outcome(False, write_search(self._handle, plan, settings, output, overwrite))
-
-    def _request(
-        self,
-        queries: Source | np.ndarray,
-        view: str | None,
-        where: Any,
-        columns: Any,
-        table: Any,
-        query_columns: Any,
-        same: Any = None,
-        different: Any = None,
-        positive: str | None = None,
-    ) -> Request:
-        """Return the request of a search, with the queries' items from `table` or, for stored rows, their own."""
-        shown, items = [query_columns] if isinstance(query_columns, str) else list(query_columns or []), None
-        used: dict[str, Any] = {}
-        if positive is not None:
-            import pyarrow as pa
-
-            used[positive] = pa.large_string()  # Ids stay text.
-        pair = None
-        if same is not None or different is not None:
-            from distimvh.index.search.pair_plan import PairConditions
-
-            pair = PairConditions.named(self._handle.snapshot, same, different)
-            used |= pair.types if pair else {}
-        needed = shown + ([] if positive is None else [positive])
-        if table is not None:
-            items = QueryItems.read(table, queries, shown, used)
-        elif needed and isinstance(queries, np.ndarray):
-            with self._handle.snapshot.reading():
-                items = QueryItems.of_rows(self._handle.snapshot, queries, shown, list(used))
-        elif needed:
-            raise InputError(f"the queries have no column {needed[0]!r}; give them --query-items (query_items=)")
-        return Request(queries, view, where, columns, items, pair)
-
-    def _queries(self, view: str | None, **forms: Any) -> Source | np.ndarray:
-        """Return the queries as a source or as live row numbers. Exactly one of `forms` must be given."""
-        given = _given(**forms)
-        if len(given) != 1:
-            raise InputError(f"give one of {', '.join(forms)}")
-        if "queries" in given:
-            if (plain := plain_queries(given["queries"])) is not None:
-                return plain
-            return as_queries(vectors_for(self._handle.snapshot, given["queries"], view, "the query array"))
-        if "codes" in given:
-            return codes_for(self._handle.snapshot, given["codes"])
-        return self._rows(given.get("ids"), given.get("rows"))
+        self._outcome = Outcome(False, write_search(self._handle, request, options, output, overwrite))
 
 
 def _given(**arguments: Any) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not None}
-
-
-def _checked_radius(radius: int | None, max_distance: float | None) -> int:
-    """Return the Hamming radius of a lookup, 2 by default. Refuse one that is given beside `max_distance`."""
-    if radius is None:
-        return 2
-    if max_distance is not None:
-        raise InputError(f"give one of radius= and max_distance=, not both; got {radius!r} and {max_distance!r}")
-    return radius

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from distimvh.index.kinds import Kind, kind_of
 from distimvh.index.kinds.base import SearchParameters
@@ -54,6 +57,13 @@ class Handle:
         if self._parts is None:
             self._parts = shard_parts(self.snapshot)
         return self._parts
+
+    def live_rows(self, *, ids: Any = None, rows: Any = None, where: Any = None) -> np.ndarray:
+        """Return the numbers of the rows with these `ids` or `rows`, in that order; or of those that pass `where`."""
+        from distimvh.index.rows.selection import select
+
+        with self.snapshot.reading():
+            return select(self.runner, ids=ids, rows=rows, where=where).resolve(self.snapshot)
 
     def searcher(self, parameters: SearchParameters, parts: Sequence[ShardPart]) -> TopSearcher:
         """Return the kind's searcher for the nearest rows in `parts`. The last unfiltered searcher is reused."""

@@ -9,7 +9,7 @@ from distimvh.index.candidates import offsets_of
 from distimvh.index.handle import Handle
 from distimvh.index.rows.eligible import count_eligible, filtered
 from distimvh.index.search.forms import HitsForm, MatchesForm
-from distimvh.index.search.plan import Plan, Request, plan_nearest
+from distimvh.index.search.plan import Request, plan_nearest
 from distimvh.jobs.map_reduce import Job, run_job
 from distimvh.jobs.searches import pieces_of_rows, runner_of
 from distimvh.limits import check_result_size, whole_number
@@ -17,9 +17,6 @@ from distimvh.locations import PathLike
 from distimvh.ranges import concatenated
 from distimvh.results.folder import is_folder
 from distimvh.results.hits import Hits, Matches, join
-
-_BATCH_BYTES = 256 << 20  # Of a slot's share of the caches, for each usual batch that it takes at once.
-_MOST_JOINED = 4
 
 
 def make_graph(
@@ -34,21 +31,11 @@ def make_graph(
     width = max(0, min(whole_number("k", k), n_rows - 1))
     if output is None or not is_folder(output):
         check_result_size(n_rows, width)
-    plan = with_joined_batches(plan)
     form: Any = MatchesForm(is_graph=True) if request.pair else HitsForm(width, is_graph=True)
     pieces = pieces_of_rows(replace(plan, form=form), groups)
     record = {"command": "graph", **options, "k": k, "where": where, "columns": columns or None, "parts": len(pieces)}
     record |= request.pair.record if request.pair else {}
     return run_job(Job(handle, runner_of(plan), record, pieces, _in_row_order), output, overwrite)
-
-
-def with_joined_batches(plan: Plan[Any]) -> Plan[Any]:
-    """Return `plan` with larger batches, if the index outgrows the caches and each batch reads again what it probes."""
-    runner = plan.runner
-    if not plan.searcher.outgrows(runner):
-        return plan
-    n_joined = min(max(1, runner.cache_bytes_per_slot // _BATCH_BYTES), _MOST_JOINED)
-    return replace(plan, batches=replace(plan.batches, size=n_joined * plan.batches.size))
 
 
 def _in_row_order(results: list[Hits]) -> Hits:

@@ -12,7 +12,6 @@ from distimvh.index.rows.eligible import filtered
 from distimvh.index.search.forms import MatchesForm
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.plan import Plan, Request, plan_nearest
-from distimvh.jobs.graph import with_joined_batches
 from distimvh.jobs.map_reduce import Job, run_job
 from distimvh.jobs.searches import pieces_of_rows, runner_of
 from distimvh.locations import PathLike, locate
@@ -59,7 +58,7 @@ def job_over_rows(handle: Handle, plan: Plan[Matches], record: dict[str, Any]) -
     snapshot = handle.snapshot
     with snapshot.reading():
         groups = handle.kind.row_groups(snapshot, filtered(snapshot, handle.parts, record["where"]), handle.runner)
-    pieces = pieces_of_rows(with_joined_batches(plan), groups)
+    pieces = pieces_of_rows(plan, groups)
     return Job(handle, runner_of(plan), record | {"parts": len(pieces)}, pieces, join)
 
 

@@ -10,6 +10,7 @@ from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.plan import Request
+from distimvh.index.search.requests import EVERY_ROW
 from distimvh.jobs.neighbor_tables import job_over_rows, plan_neighbors, run_summarised, table_of_rows
 from distimvh.locations import PathLike
 from distimvh.results.hits import Matches
@@ -26,7 +27,7 @@ def score_outliers(
             raise InputError(
                 "this index's codes give no distances between vectors; pass --rerank (rerank=) to measure them"
             ) from None
-    plan = plan_neighbors(handle, Request(np.empty(0, np.int64), None, where), k, options)
+    plan = plan_neighbors(handle, Request(EVERY_ROW, None, where), k, options)
     job = job_over_rows(handle, plan, {"command": "outliers", **options, "k": k, "where": where, "columns": columns})
     return run_summarised(job, partial(_scores, ItemReader(handle.snapshot, columns)), output, overwrite)
 

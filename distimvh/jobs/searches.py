@@ -10,10 +10,12 @@ import numpy as np
 from distimvh.digests import digest_bytes
 from distimvh.index.handle import Handle
 from distimvh.index.kinds.row_groups import RowGroup
+from distimvh.index.kinds.searcher import TopSearcher
 from distimvh.index.originals.content import read_content
 from distimvh.index.search import pipeline
-from distimvh.index.search.batches import RowBatches, SourceBatches
-from distimvh.index.search.plan import Plan
+from distimvh.index.search.batches import RowBatches, SourceBatches, enlarged
+from distimvh.index.search.options import LookupOptions, SearchOptions
+from distimvh.index.search.plan import Plan, Request
 from distimvh.jobs.map_reduce import Job, Piece, run_job
 from distimvh.jobs.split_index import write_by_seats
 from distimvh.locations import PathLike
@@ -25,13 +27,17 @@ from distimvh.results.writers import write_results
 from distimvh.runners import IN_THIS_THREAD, Runner
 
 _PIECE_QUERIES, _FEWEST_PIECE_QUERIES = 1 << 14, 1 << 10  # Between these, a piece is one batch.
+_BATCH_BYTES = 256 << 20  # Of a slot's share of the caches, for each usual batch that it takes at once.
 
 
-def write_search(handle: Handle, plan: Plan[Any], settings: dict[str, Any], output: PathLike, overwrite: bool) -> int:
+def write_search(
+    handle: Handle, request: Request, options: SearchOptions | LookupOptions, output: PathLike, overwrite: bool
+) -> int:
     """Run a search into a file, which is streamed, or into a folder. Returns the number of queries."""
+    plan: Plan[Any] = options.plan(handle, request)
     if not is_folder(output):
         return write_results(pipeline.run(plan), output, overwrite)
-    run_job(search_job(handle, plan, settings), output, overwrite)
+    run_job(search_job(handle, plan, options.record | request.record), output, overwrite)
     return len(plan.batches)
 
 
@@ -59,6 +65,9 @@ def search_job(handle: Handle, plan: Plan[Any], settings: dict[str, Any]) -> Job
 
 def pieces_of_rows(plan: Plan[Any], groups: Sequence[RowGroup]) -> list[Piece]:
     """Return a piece for each group of stored rows, with the rows as queries. No groups give one empty piece."""
+    if isinstance(plan.searcher, TopSearcher):  # The size of a lookup's matches is not known.
+        n_fitting = plan.runner.cache_bytes_per_slot // _BATCH_BYTES  # Every slot holds a batch of its own.
+        plan = replace(plan, batches=enlarged(plan.batches, plan.searcher, plan.runner, n_fitting))
     return [_piece(plan, group, group.size) for group in groups] or [_piece(plan, None, 0)]
 
 

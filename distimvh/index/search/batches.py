@@ -8,8 +8,10 @@ import numpy as np
 from distimvh.errors import SourceChangedError
 from distimvh.index.candidates import Queries
 from distimvh.index.kinds import Kind
+from distimvh.index.kinds.searcher import Searcher
 from distimvh.index.originals.vectors import StoredVectors
 from distimvh.kernels.hamming.radius import MAX_QUERIES
+from distimvh.runners import Runner
 from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
 from distimvh.sources.memory import ArraySource
@@ -17,6 +19,7 @@ from distimvh.sources.row_range import row_range
 from distimvh.storage.snapshot import Snapshot
 
 _BATCH_VALUES = 1 << 22
+_MOST_JOINED = 4
 
 
 def batch_size(depth: int, dim: int, kind: Kind) -> int:
@@ -107,6 +110,7 @@ class RowBatches:
     size: int
     vectors: StoredVectors | None
     first: int = 0
+    n_joined: int = 1  # So many batches go as one.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -119,8 +123,9 @@ class RowBatches:
         return replace(self, rows=self.rows[start:stop], first=start)
 
     def __iter__(self) -> Iterator[Queries]:
-        for first in range(0, max(len(self.rows), 1), self.size):
-            rows = self.rows[first : first + self.size]
+        step = self.n_joined * self.size
+        for first in range(0, max(len(self.rows), 1), step):
+            rows = self.rows[first : first + step]
             if self.vectors and self.kind.decodes_rows:
                 vectors, codes = None, None
             else:
@@ -128,3 +133,15 @@ class RowBatches:
             vectors = self.vectors.take(rows) if self.vectors and len(rows) else vectors
             fine_codes = self.kind.fine_codes(self.snapshot, rows)
             yield Queries("the stored rows", self.first + first, len(rows), vectors, codes, rows, fine_codes)
+
+
+def enlarged(
+    batches: SourceBatches | RowBatches, searcher: Searcher, runner: Runner, n_fitting: int = _MOST_JOINED
+) -> SourceBatches | RowBatches:
+    """Join several batches into each, if the index outgrows the caches, so that each batch reads it again.
+
+    `n_fitting` is how many usual batches there is memory for.
+    """
+    if not searcher.outgrows(runner):
+        return batches
+    return replace(batches, n_joined=max(1, min(n_fitting, _MOST_JOINED)))

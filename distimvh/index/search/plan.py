@@ -1,7 +1,7 @@
 """Checking what a user asks for, and choosing the pipeline's stages for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol
 
@@ -14,7 +14,7 @@ from distimvh.index.kinds.searcher import Searcher
 from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import count_eligible, filtered
 from distimvh.index.search.across_views import ViewReranker
-from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size
+from distimvh.index.search.batches import RowBatches, SourceBatches, batch_size, enlarged
 from distimvh.index.search.close_calls import CloseCalls, CloseGroups, CloseRows, Warn
 from distimvh.index.search.collapse import Collapse, rerank_quota
 from distimvh.index.search.finishing import Finisher
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
     from distimvh.index.search.pair_search import PairSearch
 
-_FEW_QUERIES, _JOINED_BATCHES = 1024, 4  # Where each batch reads the index again, batches are this much larger.
+_FEW_QUERIES = 1024  # Fewer gain nothing from larger batches.
 
 
 class PairPlanner(Protocol):
@@ -62,6 +62,15 @@ class Request:
     columns: str | Sequence[str] | None = None
     query_items: QueryItems | None = None
     pair: PairPlanner | None = None
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """The arguments but for the queries, as a job's folder records them."""
+        record = {"view": self.view, "where": self.where, "columns": self.columns}
+        record |= self.pair.record if self.pair else {}
+        if self.query_items and (shown := self.query_items.shown.column_names[1:]):
+            record["query columns"] = shown
+        return record
 
 
 @dataclass(frozen=True)
@@ -127,8 +136,8 @@ def plan_nearest(
         elif _needs_source(handle, parameters, searcher):
             vectors = stored_vectors(handle, request)
         batches = make_batches(handle, request, depth, vectors)
-        if isinstance(batches, SourceBatches) and len(batches) > _FEW_QUERIES and searcher.outgrows(handle.runner):
-            batches = replace(batches, n_joined=_JOINED_BATCHES)
+        if isinstance(batches, SourceBatches) and len(batches) > _FEW_QUERIES:
+            batches = enlarged(batches, searcher, handle.runner)
         if isinstance(batches, RowBatches) and len(batches) > batches.size:
             k = min(k, count_eligible(parts, handle.runner, but_one_of=batches.rows))  # One width for all batches.
     stages = batches, searcher, refiners, items, HitsForm(k)

@@ -1,0 +1,77 @@
+"""Turning a user's arguments into a `Request`: the queries, their items, and the conditions on a query and a row."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from distimvh.errors import InputError
+from distimvh.index.handle import Handle
+from distimvh.index.originals.reading import codes_for, vectors_for
+from distimvh.index.search.plan import Request
+from distimvh.index.search.query_items import QueryItems
+from distimvh.sources.base import Source
+from distimvh.sources.vectors import as_queries, plain_queries
+
+Names = str | Sequence[str] | None
+EVERY_ROW = np.empty(0, np.int64)  # The queries of a job that puts in the eligible rows itself, piece by piece.
+
+
+def open_queries(
+    handle: Handle, view: str | None, vectors: Any, ids: Any = None, rows: Any = None, codes: Any = None
+) -> Source | np.ndarray:
+    """Return the queries as a source or as live row numbers. Exactly one of their four forms must be given."""
+    if [vectors is None, ids is None, rows is None, codes is None].count(False) != 1:
+        raise InputError("give one of queries, ids, rows, codes")
+    if vectors is not None:
+        if (plain := plain_queries(vectors)) is not None:
+            return plain
+        return as_queries(vectors_for(handle.snapshot, vectors, view, "the query array"))
+    if codes is not None:
+        return codes_for(handle.snapshot, codes)
+    return handle.live_rows(ids=ids, rows=rows)
+
+
+def open_lookup_queries(
+    handle: Handle, view: str | None, queries: Any, ids: Any, rows: Any, codes: Any
+) -> Source | np.ndarray:
+    """Return the queries of a lookup, as `open_queries` does. An index without a model takes `queries` as codes."""
+    if codes is None and handle.manifest.settings.model is None:
+        queries, codes = None, queries
+    return open_queries(handle, view, queries, ids, rows, codes)
+
+
+def make_request(
+    handle: Handle,
+    queries: Source | np.ndarray,
+    view: str | None = None,
+    where: Any = None,
+    columns: Names = None,
+    query_items: Any = None,
+    query_columns: Names = None,
+    same: Names = None,
+    different: Names = None,
+    positive: str | None = None,
+) -> Request:
+    """Return the request of a search. The queries' items come from `query_items`, or are stored rows' own."""
+    shown = [query_columns] if isinstance(query_columns, str) else list(query_columns or [])
+    used: dict[str, Any] = {}
+    if positive is not None:
+        import pyarrow as pa
+
+        used[positive] = pa.large_string()  # Ids stay text.
+    pair = None
+    if same is not None or different is not None:
+        from distimvh.index.search.pair_plan import PairConditions
+
+        pair = PairConditions.named(handle.snapshot, same, different)
+        used |= pair.types if pair else {}
+    items, needed = None, shown if positive is None else [*shown, positive]
+    if query_items is not None:
+        items = QueryItems.read(query_items, queries, shown, used)
+    elif needed and isinstance(queries, np.ndarray):
+        with handle.snapshot.reading():
+            items = QueryItems.of_rows(handle.snapshot, queries, shown, list(used))
+    elif needed:
+        raise InputError(f"the queries have no column {needed[0]!r}; give them --query-items (query_items=)")
+    return Request(queries, view, where, columns, items, pair)
