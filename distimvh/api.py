@@ -106,6 +106,7 @@ class Index:
                 runner=runner,
             )
             model = train_for_index(training, root, overwrite)
+            del training  # The encoding can use the memory of its sample.
         elif unused := [*params, *_given(n_bits=n_bits, labels=labels, sample=sample)]:
             raise InputError(f"{unused[0]}= is no option of a build with a model; training options go with method=")
         handle, outcome = build(

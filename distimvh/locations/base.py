@@ -89,6 +89,9 @@ class Location(ABC):
     def view(self, start: int, stop: int, scattered: bool = False) -> np.ndarray:
         """Return a range of bytes, mapped if possible. `scattered` says that only parts of it will be read."""
 
+    def uncache(self, stop: int) -> None:  # noqa: B027
+        """Advise the system that the bytes before `stop` will not be read again, so that it can reuse their memory."""
+
     @abstractmethod
     def open(self) -> AbstractContextManager[IO[bytes]]:
         """A seekable reader of one version of the file."""

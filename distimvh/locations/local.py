@@ -8,6 +8,7 @@ import mmap
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -171,6 +172,11 @@ class LocalPath(Location):
             if scattered:
                 mapped.madvise(mmap.MADV_RANDOM)
             return np.frombuffer(mapped, np.uint8, offset=skip)
+
+    def uncache(self, stop: int) -> None:
+        if sys.platform == "linux" and stop:  # A length of 0 would mean the whole file.
+            with suppress(OSError), io.FileIO(self.url) as file:
+                os.posix_fadvise(file.fileno(), 0, stop, os.POSIX_FADV_DONTNEED)
 
     @retried
     def _open_raw(self) -> tuple[IO[bytes], Stat]:

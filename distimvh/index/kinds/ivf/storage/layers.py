@@ -16,8 +16,9 @@ from distimvh.digests import digest_json
 from distimvh.errors import DamagedError, NotFoundError
 from distimvh.index.kinds.ivf.storage.list_files import (
     ListFile,
+    find_range,
     folder_path,
-    read_range,
+    read_entries,
     read_table,
     write_layer,
     write_list_file,
@@ -26,6 +27,7 @@ from distimvh.index.kinds.ivf.storage.record_layout import row_numbers, set_row_
 from distimvh.index.kinds.storage import Workspace
 from distimvh.locations import Location
 from distimvh.progress import phase
+from distimvh.ranges import concatenated
 from distimvh.storage import checked_json
 from distimvh.storage.files import read_checked
 from distimvh.storage.manifest import SidecarRef, Tombstones
@@ -120,15 +122,39 @@ def _finished(root: Location, receipt: Location) -> ListFile | None:
 
 
 def _gather(root: Location, lists: tuple[int, int], inputs: Sequence[Input]) -> tuple[np.ndarray, np.ndarray]:
-    own_lists, pieces = [], []
-    for file, shift in inputs:
-        entries, records = read_range(root, file, *lists)
-        if shift and len(records):
+    """Return the list of each record in a range of lists, and the records: by list, and then by input."""
+    found, sizes = [find_range(root, each.file, *lists) for each in inputs], np.zeros(lists[1] - lists[0], np.int64)
+    for entries, _ in found:
+        sizes[entries["cell"].astype(np.int64) - lists[0]] += entries["count"]
+    gathered, free = np.empty((sizes.sum(), inputs[0].file.record_bytes), np.uint8), np.cumsum(sizes) - sizes
+    for (file, shift), (entries, offset) in zip(inputs, found, strict=True):
+        if not len(entries):
+            continue
+        records = read_entries(root / file.path, file, entries, offset)
+        if shift:
             records = records.copy()
             set_row_numbers(records, row_numbers(records) + shift)
-        own_lists.append(np.repeat(entries["cell"], entries["count"]))
-        pieces.append(records)
-    return np.concatenate(own_lists), np.concatenate(pieces)
+        own, counts = entries["cell"].astype(np.int64) - lists[0], entries["count"].astype(np.int64)
+        gathered[concatenated(free[own], counts)] = records
+        free[own] += counts
+    return np.repeat(np.arange(*lists), sizes), gathered
+
+
+class _SpentInputs:
+    """Frees the page cache of a shuffle's inputs as its ranges finish, so that the output takes the same memory."""
+
+    def __init__(self, root: Location, files: Sequence[ListFile], ranges: Sequence[tuple[int, int]]) -> None:
+        self._root, self._files, self._ranges = root, files, ranges
+        self._is_pending = np.ones(len(ranges) + 1, bool)
+
+    def finish(self, number: int) -> None:
+        """Take note that range `number` is written, and free what lies before the first range that is not."""
+        self._is_pending[number] = False
+        if (n_done := int(self._is_pending.argmax())) > number:
+            stop = self._ranges[n_done - 1][1]
+            for file in self._files:
+                with suppress(DamagedError):  # The same job has finished elsewhere, and removed its inputs.
+                    (self._root / file.path).uncache(find_range(self._root, file, stop, stop)[1])
 
 
 def write_layers(root: Location, workspace: Workspace, merges: Sequence[Merge]) -> list[SidecarRef | None]:
@@ -140,9 +166,17 @@ def write_layers(root: Location, workspace: Workspace, merges: Sequence[Merge]) 
             if inputs := [each for each in merge.inputs if each.file.first_cell < high and low < each.file.stop_cell]:
                 tasks.append((root, name, number, (low, high), inputs, merge.dropped))
     files = {name: list(merge.kept) for name, merge in zip(names, merges, strict=True)}
+    inputs_here = [each.file for merge in merges for each in merge.inputs if workspace.runner.shares_memory]
+    spent_files = [file for file in inputs_here if root.is_local and folder_path(file.folder) in workspace.spent]
+    spent = _SpentInputs(root, spent_files, [task[3] for task in tasks])
     if tasks:
         with phase("sort by list", len(tasks), "files") as advance:
-            for file in filter(None, workspace.runner.run(_merge_range, tasks, done=lambda number, _: advance(1))):
+
+            def done(number: int, _: object) -> None:
+                spent.finish(number)
+                advance(1)
+
+            for file in filter(None, workspace.runner.run(_merge_range, tasks, done=done)):
                 files[file.folder].append(file)
     in_order = {name: sorted(own, key=lambda file: file.first_cell) for name, own in files.items()}
     return [write_layer(root, name, in_order[name]) if in_order[name] else None for name in names]

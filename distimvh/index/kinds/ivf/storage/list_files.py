@@ -67,7 +67,8 @@ def file_content(lists: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np
     """Return the body and the table of a list file, given records in row order and the list of each."""
     counts = np.bincount(lists)
     table = np.empty(np.count_nonzero(counts), _entry_type(len(counts)))
-    records = records.take(np.argsort(lists.astype(table["cell"].dtype), kind="stable"), axis=0)
+    if (lists[1:] < lists[:-1]).any():
+        records = records.take(np.argsort(lists.astype(table["cell"].dtype), kind="stable"), axis=0)
     table["cell"], table["count"] = np.flatnonzero(counts), counts[counts > 0]
     table["checksum"] = _checksums(records, table["count"])
     return records.reshape(-1), table.view(np.uint8)
@@ -117,20 +118,17 @@ def read_lists(root: Location, file: ListFile, wanted: np.ndarray) -> Iterator[t
     offsets = np.r_[0, np.cumsum(table["count"], dtype=np.int64)] * file.record_bytes
     is_apart = (np.diff(entries) > 1) | (np.diff(offsets[entries] // _READ_BYTES) > 0)
     for run in np.split(entries, np.flatnonzero(is_apart) + 1) if len(entries) else ():
-        yield table[run], _read_records(location, file, table[run], int(offsets[run[0]]))
+        yield table[run], read_entries(location, file, table[run], int(offsets[run[0]]))
 
 
-def read_range(root: Location, file: ListFile, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the table entries and the checked records of the lists from `start` to `stop`."""
+def find_range(root: Location, file: ListFile, start: int, stop: int) -> tuple[np.ndarray, int]:
+    """Return the table entries of the lists from `start` to `stop`, and the byte at which their records begin."""
     table = load_table(root, file)
     low, high = bisect_left(table["cell"], start), bisect_left(table["cell"], stop)
-    if low == high:
-        return table[:0], np.empty((0, file.record_bytes), np.uint8)
-    offset = int(table["count"][:low].sum()) * file.record_bytes
-    return table[low:high], _read_records(root / file.path, file, table[low:high], offset)
+    return table[low:high], int(table["count"][:low].sum()) * file.record_bytes
 
 
-def _read_records(location: Location, file: ListFile, entries: np.ndarray, offset: int) -> np.ndarray:
+def read_entries(location: Location, file: ListFile, entries: np.ndarray, offset: int) -> np.ndarray:
     """Read and check the records of consecutive entries of a table, which begin at byte `offset`."""
     stop = offset + int(entries["count"].sum()) * file.record_bytes
     records = _read(location, offset, stop).reshape(-1, file.record_bytes)
