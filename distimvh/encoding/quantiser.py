@@ -27,7 +27,7 @@ from distimvh.kernels.rows import LANES
 from distimvh.limits import MAX_ANCHORS, MAX_NEAREST_DIM, whole_number
 from distimvh.sources.base import Source
 
-_CHUNK_BYTES = 1 << 19  # Of rows that go through every stage together, in the cache.
+_CHUNK_BYTES = 1 << 21  # Of rows that go through every stage together, in the cache.
 _LENGTH_WEIGHT = 0.35  # In a guide, a doubling of the length counts as this much distance between directions.
 _FIRST_REACH = 2.5  # Standard deviations of a random residual's product, by which a query's first lists are chosen.
 _DECODED_VALUES = 1 << 16  # At a time, so that the steps between stay in the cache.
@@ -198,13 +198,18 @@ class Quantiser:
         return self._scores(points, self.anchors, self.steps, lists)
 
     def _scores(self, rows: np.ndarray, values: np.ndarray, steps: np.ndarray, lists: np.ndarray) -> np.ndarray:
-        scores, pairs = np.empty(lists.shape), np.column_stack([*np.indices(lists.shape).reshape(2, -1), lists.ravel()])
+        """A row that names a list several times is measured against it once."""
+        keys = lists.astype(np.int64) * len(rows) + np.arange(len(rows))[:, None]
+        distinct, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        pairs = np.column_stack([*np.divmod(firsts, lists.shape[1]), distinct // len(rows)])
+        scores = np.empty(lists.shape)
         measurer = Measurer(np.ascontiguousarray(rows), "ip" if self.is_product else "l2", scores)
         step = max(1, _SCORED_VALUES // values.shape[1])
         for start in range(0, len(pairs), step):
             some = pairs[start : start + step]
             used, some[:, 2] = np.unique(some[:, 2], return_inverse=True)
             measurer.measure(unrounded(values[used], steps[used]), 0, some)
+        scores = scores.ravel()[firsts][inverse].reshape(lists.shape)
         return scores if self.is_product else np.square(scores)
 
     def squared_residuals(self, points: np.ndarray, lists: np.ndarray) -> np.ndarray:

@@ -66,16 +66,18 @@ def _try_axes(rows: np.ndarray, principal: np.ndarray, ladder: list[int]) -> lis
     """For each number of axes: the mean length of a shortlist."""
     queries, others = np.split(rows, [min(_QUERIES, len(rows) // 4)])
     squares = np.einsum("ij,ij->i", rows, rows)
-    distances = squares[: len(queries), None] + squares[len(queries) :] - 2 * queries @ others.T
+    block = -2 * queries @ others.T
+    block += squares[len(queries) :]
     n_rivals = min(_RIVALS, len(others) - 1)
-    rivals = np.argpartition(distances, n_rivals, axis=1)[:, :n_rivals]
-    distances = np.take_along_axis(distances, rivals, axis=1)
+    rivals = np.argpartition(block, n_rivals, axis=1)[:, :n_rivals]
+    distances = squares[: len(queries), None] + np.take_along_axis(block, rivals, axis=1)
     kth = np.sort(distances, axis=1)[:, min(_K, n_rivals) - 1, None]
     projected, products, trials, done = rows @ principal, np.zeros(rivals.shape), [], 0
+    leading, places = np.zeros(len(rows), np.float32), rivals + len(others) * np.arange(len(queries))[:, None]
     for n in ladder:
-        block = projected[: len(queries), done:n] @ projected[len(queries) :, done:n].T
-        products, done = products + np.take_along_axis(block, rivals, axis=1), n
-        leading = np.einsum("ij,ij->i", projected[:, :n], projected[:, :n])
+        added, done = projected[:, done:n], n
+        products += np.matmul(added[: len(queries)], added[len(queries) :].T, out=block).take(places)
+        leading += np.einsum("ij,ij->i", added, added)
         tails = np.sqrt(np.maximum(squares - leading, 0))
         near = leading[: len(queries), None] + leading[len(queries) + rivals] - 2 * products
         own, theirs = tails[: len(queries), None], tails[len(queries) + rivals]

@@ -33,10 +33,13 @@ def shortlist_losses(
         for row, k in enumerate(SHOWN_KS):
             some = slice(None, None, -(-len(queries) // _QUERIES[k]))
             lists, depth = trial.lists[some].astype(np.int64), k + (trial is trials[0])
-            probes = Probes(np.unique(lists << QUERY_BITS | np.arange(len(lists))[:, None]))
+            pairs = np.sort(lists << QUERY_BITS | np.arange(len(lists))[:, None], axis=None)
+            probes = Probes(pairs[np.diff(pairs, prepend=-1) > 0])
             exact = RowCollector(ivf, queries[some], depth, depth)
+            known = trial.estimates[some, depth - 1]  # So many rows are known to lie this near.
+            exact.bounds[:] = np.minimum(known + _TIE * np.abs(known), exact.bounds)
             yield from exact.scan(probes, seats)
-            kth = exact.progress()[0][:, None]
+            kth = np.minimum(exact.progress()[0], known)[:, None]
             for column, margin in enumerate(MARGINS):
                 collector = ShortlistCollector(ivf, queries[some], depth, depth, depth, margin)
                 yield from collector.scan(probes, seats)

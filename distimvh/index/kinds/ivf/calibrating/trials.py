@@ -35,6 +35,7 @@ from distimvh.runners import Runner
 FEWEST_ROWS = 16  # A smaller index is not calibrated.
 _LEFT_OUT = (0, 1, 8)
 _CANDIDATES = 128
+_BOUNDING_LISTS = 16  # The nearest of the far lists go first, so that few rows of the others pass a query's bound.
 _MEASURED_QUERIES = 500  # Of each of the first two trials, whose candidates are measured in the source.
 _WIDE_MARGIN = 0.7  # Of the shortlists from which the candidates come.
 _TIE = 1e-6
@@ -122,13 +123,15 @@ def _scan(ivf: InvertedFile, queries: np.ndarray, own: np.ndarray, seats: int) -
     """Scan the far lists first, and take the candidates of each trial before the lists that it leaves out."""
     n_lists, always = ivf.store.n_lists, int(ivf.quantiser.is_product)
     left_out = [n for n in _LEFT_OUT if 2 * n <= n_lists - always]
-    ranked = ivf.ranking.best_keys(queries, min(always + left_out[-1] + 1, n_lists))
+    ranked = ivf.ranking.best_keys(queries, min(always + left_out[-1] + _BOUNDING_LISTS, n_lists))
     collector = _collector(ivf, queries, _CANDIDATES + 1)
-    numbers, remaining, trials = np.arange(len(queries)), None, []
+    numbers, trials = np.arange(len(queries)), []
+    near, remaining = _listed(ranked, numbers), _listed(ranked[:, always : always + left_out[-1]], numbers)
+    yield from collector.scan(Probes(without(near, remaining)), seats)
+    yield from collector.scan(Probes(near, numbers), seats)
     for n in reversed(left_out):
         skipped = _listed(ranked[:, always : always + n], numbers)
-        probes = Probes(skipped, numbers) if remaining is None else Probes(without(remaining, skipped))
-        yield from collector.scan(probes, seats)
+        yield from collector.scan(Probes(without(remaining, skipped)), seats)
         remaining = skipped
         first_probes = yield from _first_probes(_collector(ivf, queries, KS[-1] + 1), own, n, skipped, seats)
         trials.append(_Scanned(_without_own(collector.found(), own), ranked[:, always + n], *first_probes))
