@@ -31,20 +31,28 @@ def shortlist_losses(
     losses = np.zeros((len(SHOWN_KS), len(MARGINS)))
     for trial in trials:
         for row, k in enumerate(SHOWN_KS):
-            some = slice(None, None, -(-len(queries) // _QUERIES[k]))
-            lists, depth = trial.lists[some].astype(np.int64), k + (trial is trials[0])
-            pairs = np.sort(lists << QUERY_BITS | np.arange(len(lists))[:, None], axis=None)
-            probes = Probes(pairs[np.diff(pairs, prepend=-1) > 0])
-            exact = RowCollector(ivf, queries[some], depth, depth)
-            known = trial.estimates[some, depth - 1]  # So many rows are known to lie this near.
-            exact.bounds[:] = np.minimum(known + _TIE * np.abs(known), exact.bounds)
-            yield from exact.scan(probes, seats)
-            kth = np.minimum(exact.progress()[0], known)[:, None]
+            numbers, depth = np.arange(0, len(queries), -(-len(queries) // _QUERIES[k])), k + (trial is trials[0])
+            n_neighbours, known = len(numbers) * k, trial.estimates[numbers, depth - 1]
+            exact = RowCollector(ivf, queries[numbers], depth, depth)
+            exact.bounds[:] = np.minimum(_with_ties(known), exact.bounds)  # Enough rows are known to lie this near.
+            yield from exact.scan(_probes(trial.lists[numbers]), seats)
+            limits = _with_ties(np.minimum(exact.progress()[0], known))
             for column, margin in enumerate(MARGINS):
-                collector = ShortlistCollector(ivf, queries[some], depth, depth, depth, margin)
-                yield from collector.scan(probes, seats)
-                is_missed = estimates_of(collector.found() >> ROW_BITS) > kth + _TIE * np.abs(kth)
-                losses[row, column] = max(losses[row, column], loss := is_missed.sum() / (len(lists) * k))
+                collector = ShortlistCollector(ivf, queries[numbers], depth, depth, depth, margin)
+                yield from collector.scan(_probes(trial.lists[numbers]), seats)
+                misses = (estimates_of(collector.found() >> ROW_BITS) > limits[:, None]).sum(axis=1)
+                losses[row, column] = max(losses[row, column], loss := misses.sum() / n_neighbours)
                 if loss <= _NEGLIGIBLE:
                     break
+                numbers, limits = numbers[misses > 0], limits[misses > 0]  # A wider margin only adds to a shortlist.
     return losses
+
+
+def _with_ties(estimates: np.ndarray) -> np.ndarray:
+    return estimates + _TIE * np.abs(estimates)
+
+
+def _probes(lists: np.ndarray) -> Probes:
+    """Each query probes the lists in its line, once each."""
+    pairs = np.sort(lists.astype(np.int64) << QUERY_BITS | np.arange(len(lists))[:, None], axis=None)
+    return Probes(pairs[np.diff(pairs, prepend=-1) > 0])

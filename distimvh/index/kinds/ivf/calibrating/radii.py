@@ -4,9 +4,11 @@ import numpy as np
 
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.kernels.ivf.products import TILE
+from distimvh.ranges import concatenated
 from distimvh.runners import Runner
 
 _LONGEST = 8  # Times a list's median squared residual. An outlier counts as no more than this.
+_ROWS_AT_ONCE = 1 << 15
 
 
 def measure_radii(ivf: InvertedFile, runner: Runner) -> np.ndarray:
@@ -28,12 +30,19 @@ def _radii_between(ivf: InvertedFile, start: int, stop: int) -> np.ndarray:
     """The root mean square residual, or factor, of each list in a range; NaN if it is empty. Copies count once."""
     radii = np.full(stop - start, np.nan)
     for cache in ivf.store.caches(ivf.quantiser, np.ones(stop, bool), start, stop):
-        tiles, is_product = cache.tiles, ivf.quantiser.is_product
-        for list_no in np.flatnonzero(tiles.sizes).tolist():
-            slots = slice(TILE * tiles.starts[list_no], TILE * tiles.starts[list_no] + tiles.sizes[list_no])
-            values = np.unique((tiles.factors if is_product else tiles.norms)[slots]).astype(np.float64)
-            squares = values * values if is_product else values
-            radii[cache.start - start + list_no] = np.sqrt(
-                np.minimum(squares, _LONGEST * squares[len(squares) // 2]).mean()
-            )
+        tiles, lists = cache.tiles, np.flatnonzero(cache.tiles.sizes)
+        values = tiles.factors if ivf.quantiser.is_product else tiles.norms
+        for some in np.array_split(lists, 1 + tiles.sizes.sum() // _ROWS_AT_ONCE):
+            own = values[concatenated(TILE * tiles.starts[some], tiles.sizes[some])]
+            radii[cache.start - start + some] = _radii_of(own, tiles.sizes[some], ivf.quantiser.is_product)
     return radii
+
+
+def _radii_of(values: np.ndarray, sizes: np.ndarray, is_product: bool) -> np.ndarray:
+    """The radii of lists that have `sizes[i]` of the float32 values each. No value is negative, so their bits sort."""
+    keys = np.sort(np.repeat(np.arange(len(sizes)) << 32, sizes) | values.view(np.uint32))
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    distinct, edges = keys.astype(np.uint32).view(np.float32), keys.searchsorted(np.arange(len(sizes) + 1) << 32)
+    squares, counts = distinct.astype(np.float64) ** (2 if is_product else 1), np.diff(edges)
+    limits = np.repeat(_LONGEST * squares[edges[:-1] + counts // 2], counts)
+    return np.sqrt(np.add.reduceat(np.minimum(squares, limits), edges[:-1]) / counts)
