@@ -14,6 +14,7 @@ _LEAST_PER_CENTRE = 16
 _SETTLING = 2  # In the last iterations, no centre is moved elsewhere.
 _TASK_ROWS = 1 << 14
 _TWO_LEVELS_FROM = 1500
+_ITERATED_IN_TWO_FROM = 3000  # With fewer centres, finding parents in each iteration costs what they save.
 _CHILDREN = 48  # Of a parent, on average.
 TRIED_ROWS = 1500
 _FOUND_SHARE = 0.99  # Of the rows must find their nearest centre among the parents that they open,
@@ -72,7 +73,7 @@ def _lloyd(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner) -> n
     centres = X[:m].copy()
     for iteration, share in enumerate(_SHARES):
         rows = X[: max(int(share * len(X)), _LEAST_PER_CENTRE * m)]
-        clustering = _with_parents(centres, X, rng, runner)
+        clustering = _with_parents(centres, X, rng, runner) if m >= _ITERATED_IN_TWO_FROM else Clustering(centres)
         centres, cells = clustering.centres, clustering.assign(rows, runner)
         means, counts = cell_means(rows, cells, m)
         centres[counts > 0] = means[counts > 0]
