@@ -99,7 +99,8 @@ class LeadingQuantiser(Quantiser):
         return -1, points
 
     def points(self, rotated: np.ndarray) -> np.ndarray:
-        fill_points(self._panels, rotated, points := empty_points(len(rotated), self.dim, self.n_axes))
+        points = empty_points(len(rotated), self.dim, self.n_axes)
+        fill_points(self._panels, rotated, points, are_queries=False)
         return points
 
     def rotated(self, points: np.ndarray) -> np.ndarray:

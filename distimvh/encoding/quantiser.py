@@ -186,7 +186,7 @@ class Quantiser:
         return rotate(self._query_frame, queries)[:2]
 
     def points(self, rotated: np.ndarray) -> np.ndarray:
-        """Rotated rows in the form that the kernels take."""
+        """Rotated rows in the form in which they are assigned to lists and encoded."""
         return rotated
 
     def rotated(self, points: np.ndarray) -> np.ndarray:

@@ -114,7 +114,9 @@ def _store_bytes(points: np.ndarray, at: int, scalars: int, n_axes: int, length:
 
 
 @kernel
-def _fill_points(panels: Panels, rotated: np.ndarray, width: int, projected: np.ndarray, points: np.ndarray) -> None:
+def _fill_points(
+    panels: Panels, rotated: np.ndarray, width: int, projected: np.ndarray, points: np.ndarray, are_queries: bool
+) -> None:
     """`rotated` is flat, and has room for whole tiles."""
     n_axes, stride = panels.n_outputs, points.shape[1]
     for first in range(0, len(points), _PROJECTED_AT_ONCE):
@@ -126,9 +128,11 @@ def _fill_points(panels: Panels, rotated: np.ndarray, width: int, projected: np.
                 simd.store(points, scalars - n_axes + i, simd.load(projected, at + i, LANES))
             squared = features.squared_norm(rotated, row * width, width)
             on_axes, first_byte = features.squared_norm(projected, at, n_axes), (width + WORDS - 1) // WORDS * LANES
+            simd.store(points, scalars + TAIL_AT, np.float32(np.sqrt(max(squared - on_axes, 0.0))))
+            if not are_queries:
+                continue
             _store_bytes(points, row * stride + first_byte, scalars, n_axes, np.float32(np.sqrt(on_axes)))
             size, squares = _store_words(rotated, row * width, width, squared, points, row * stride)
-            simd.store(points, scalars + TAIL_AT, np.float32(np.sqrt(max(squared - on_axes, 0.0))))
             simd.store(points, scalars + STEP_AT, size)
             # Less twice what the rounding adds to a copy's distance, so that no copy seems to lie beyond 0.
             simd.store(points, scalars + SQUARES_AT, (squares - width / 6) * np.float64(size) * np.float64(size))
@@ -138,8 +142,11 @@ def empty_points(n: int, dim: int, n_axes: int) -> np.ndarray:
     return aligned_zeros((n, leading_at(dim, n_axes) + n_axes + LANES), np.float32)
 
 
-def fill_points(panels: Panels, rotated: np.ndarray, points: np.ndarray) -> None:
-    """Make the point of each rotated row. It is the same on every CPU, and for a row alone or among others."""
+def fill_points(panels: Panels, rotated: np.ndarray, points: np.ndarray, *, are_queries: bool = True) -> None:
+    """Make the point of each rotated row. It is the same on every CPU, and for a row alone or among others.
+
+    Only a query needs words and bytes. Choosing a row's list and encoding the row take the leading floats and the tail.
+    """
     n, width = rotated.shape
     assert (
         points.shape == (n, leading_at(width, panels.n_outputs) + panels.n_outputs + LANES) and panels.n_inputs <= width
@@ -150,7 +157,7 @@ def fill_points(panels: Panels, rotated: np.ndarray, points: np.ndarray) -> None
         padded[:n] = rotated
         rotated = padded
     projected = np.empty(_PROJECTED_AT_ONCE * panels.bias.size, np.float32)
-    settled(_fill_points)(panels, frozen(rotated.ravel(), np.float32), width, projected, points)
+    settled(_fill_points)(panels, frozen(rotated.ravel(), np.float32), width, projected, points, are_queries)
 
 
 @step
@@ -181,6 +188,9 @@ def _encode(
     width, n_axes, size = book.whole.shape[1], book.leading.shape[1], records.shape[1]
     for row in range(len(points)):
         list_no, record, scalars = lists[row], row * size, (row + 1) * points.shape[1] - LANES
+        upcoming = lists[min(row + 1, len(points) - 1)]
+        for i in range(0, width, LANES):
+            simd.prefetch(book.whole, upcoming * width + i)
         norm, factor = _store_residual(rotated, row * width, book.whole, list_no, np.float32(1e18), np.int64(0), values)
         simd.store(records, record + NORM_AT, norm)
         simd.store(records, record + FACTOR_AT, factor)
