@@ -24,8 +24,6 @@ def local_cluster(
         # These timers feed only Dask's dashboard and logs, and by default wake each process 50 times a second.
         "distributed.admin.tick.interval": "1s",
         "distributed.admin.system-monitor.interval": "2s",
-        # Dask's default returns every freed block to the system at once, which slows each allocation after it.
-        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 << 20,
     }
     with (
         dask.config.set(settings),

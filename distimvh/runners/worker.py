@@ -1,5 +1,7 @@
 """The functions that a Dask worker is asked to call."""
 
+import ctypes
+import platform
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -17,6 +19,7 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # Dask only warns about its own versions, and does not look at these. The number is how many parts must agree.
 _PACKAGES = {"numpy": 1, "numba": 2, "zarr": 1, "pyarrow": 1, "distributed": 2}
 _RETRY_SHARE = 0.9  # Of the deadline, so that a task reports its storage fault before the driver gives up.
+_MALLOC_SETTINGS = {-1: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, as glibc comes to set them.
 
 
 @cache
@@ -68,6 +71,17 @@ def relieve(dask_worker: Any) -> None:
         pa.default_memory_pool().release_unused()
 
 
+@cache
+def _reuse_freed_memory() -> None:
+    """Let glibc keep freed arrays for the next allocation, as it does in any other process.
+
+    Dask's nanny switches that off, and every array past 128 KiB then costs a page fault for each of its pages.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, value in _MALLOC_SETTINGS.items():
+            ctypes.CDLL(None).mallopt(parameter, value)
+
+
 def execute(
     expected: dict[str, str], deadline: float, function: Callable[..., T], packed: Any, *computed: Any
 ) -> T | DistimvhError:
@@ -77,6 +91,7 @@ def execute(
     worker = get_worker()
     if problem := mismatch(versions(), expected):  # A worker may have joined since the job was checked.
         return ClusterError(f"worker {worker.address} {problem}")
+    _reuse_freed_memory()
     if limit := worker.memory_manager.memory_limit:
         CACHE.max_bytes = min(CACHE.max_bytes, limit // 4)
     try:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _CACHE_BYTES = 2 << 30
 _FEWEST_CACHES = 8  # That fit in the process's cache together.
 _RESIDENT_SHARE = 0.8  # Of the process's cache. The model and the shards' columns need the rest.
-_STREAMED_BYTES = 24 << 20  # Of lists that are laid out for one scan.
+_STREAMED_BYTES = 8 << 20  # Of lists that are laid out for one scan.
 
 
 @dataclass(frozen=True, eq=False)
