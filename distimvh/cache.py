@@ -39,7 +39,7 @@ class Cache:
         self.max_bytes = allowed_memory() // 4
         open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self.max_maps = 4096 if open_files < 0 else min(4096, open_files // 4)
-        self._by_arrival: dict[Hashable, _Entry] = {}
+        self._by_arrival: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._by_use: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._last_loaded: OrderedDict[int, int] = OrderedDict()  # By the hash of the key.
         self._bytes = self._maps = self._clock = 0

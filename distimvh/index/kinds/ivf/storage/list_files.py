@@ -8,6 +8,7 @@ which together hold a range of the index's rows and count them from its first. S
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -70,13 +71,13 @@ def file_content(lists: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, np
     if (lists[1:] < lists[:-1]).any():
         records = records.take(np.argsort(lists.astype(table["cell"].dtype), kind="stable"), axis=0)
     table["cell"], table["count"] = np.flatnonzero(counts), counts[counts > 0]
-    table["checksum"] = _checksums(records, table["count"])
+    table["checksum"] = _checksums(records, table["count"].tolist())
     return records.reshape(-1), table.view(np.uint8)
 
 
-def _checksums(records: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    data, ends = records.reshape(-1).data, (np.cumsum(counts, dtype=np.int64) * records.shape[1]).tolist()
-    return np.array([xxh3_64_intdigest(data[start:stop]) for start, stop in zip([0, *ends], ends, strict=False)], "<u8")
+def _checksums(records: np.ndarray, counts: list[int]) -> list[int]:
+    """Return the checksum of each list, given the lists' records in order and how many each list has."""
+    return [xxh3_64_intdigest(records[start:stop].data) for start, stop in pairwise(accumulate(counts, initial=0))]
 
 
 def write_list_file(root: Location, folder: str, number: int, lists: np.ndarray, records: np.ndarray) -> ListFile:
@@ -117,8 +118,9 @@ def read_lists(root: Location, file: ListFile, wanted: np.ndarray) -> Iterator[t
     entries = np.flatnonzero(wanted[table["cell"]])
     offsets = np.r_[0, np.cumsum(table["count"], dtype=np.int64)] * file.record_bytes
     is_apart = (np.diff(entries) > 1) | (np.diff(offsets[entries] // _READ_BYTES) > 0)
-    for run in np.split(entries, np.flatnonzero(is_apart) + 1) if len(entries) else ():
-        yield table[run], read_entries(location, file, table[run], int(offsets[run[0]]))
+    if len(entries):
+        for low, high in zip(entries[np.append(True, is_apart)], entries[np.append(is_apart, True)] + 1, strict=True):
+            yield table[low:high], read_entries(location, file, table[low:high], int(offsets[low]))
 
 
 def find_range(root: Location, file: ListFile, start: int, stop: int) -> tuple[np.ndarray, int]:
@@ -130,9 +132,9 @@ def find_range(root: Location, file: ListFile, start: int, stop: int) -> tuple[n
 
 def read_entries(location: Location, file: ListFile, entries: np.ndarray, offset: int) -> np.ndarray:
     """Read and check the records of consecutive entries of a table, which begin at byte `offset`."""
-    stop = offset + int(entries["count"].sum()) * file.record_bytes
-    records = _read(location, offset, stop).reshape(-1, file.record_bytes)
-    if not np.array_equal(_checksums(records, entries["count"]), entries["checksum"]):
+    counts = entries["count"].tolist()
+    records = _read(location, offset, offset + sum(counts) * file.record_bytes).reshape(-1, file.record_bytes)
+    if _checksums(records, counts) != entries["checksum"].tolist():
         raise mismatch(location)
     return records
 
@@ -146,10 +148,9 @@ def load_lists(root: Location, file: ListFile, wanted: np.ndarray) -> Iterator[t
         is_absent = np.zeros_like(wanted)
         is_absent[absent] = True
         for entries, records in read_lists(root, file, is_absent):
-            for number, own in zip(
-                entries["cell"].tolist(), np.split(records, entries["count"].cumsum()), strict=False
-            ):
-                found[number] = CACHE.get(("list", file.digest, number), own.copy, may_be_mapped=False)
+            spans = pairwise(accumulate(entries["count"].tolist(), initial=0))
+            for number, (start, stop) in zip(entries["cell"].tolist(), spans, strict=True):
+                found[number] = CACHE.get(("list", file.digest, number), records[start:stop].copy, may_be_mapped=False)
     if found:
         yield table, np.concatenate(list(found.values()))
 
