@@ -21,6 +21,7 @@ from distimvh.kernels.ivf.codes import (
     make_grid,
 )
 from distimvh.kernels.ivf.rotate import Frame, make_frame, n_rounds, restored, rotate, row_lengths
+from distimvh.kernels.ivf.steps import fill_distances
 from distimvh.kernels.jit import aligned_zeros, frozen
 from distimvh.kernels.rerank import METRICS, Measurer
 from distimvh.kernels.rows import LANES
@@ -218,14 +219,11 @@ class Quantiser:
 
     def distances(self, estimates: np.ndarray, queries: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """In the metric and the rows' own units, from the scan's estimates: `counts[i]` of them for query i."""
-        values = estimates.astype(np.float64)
         if self.is_product:
-            return values * (row_lengths(queries) / self.scale).repeat(counts)
-        squared = np.maximum(values, 0.0) / self.scale**2
-        if not self.unit:
-            return np.sqrt(squared)
-        distances = np.minimum(squared / 2.0, 2.0)
-        if np.count_nonzero(queries[:, 0]) < len(queries):  # A zero query is at 1 from every row.
+            return estimates.astype(np.float64) * (row_lengths(queries) / self.scale).repeat(counts)
+        distances, is_cosine = np.empty(len(estimates)), bool(self.unit)
+        fill_distances(estimates.astype(np.float32), float(self.scale**2), is_cosine, distances)
+        if is_cosine and np.count_nonzero(queries[:, 0]) < len(queries):  # A zero query is at 1 from every row.
             distances[~queries.any(axis=1).repeat(counts)] = 1
         return distances
 

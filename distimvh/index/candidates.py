@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from distimvh.kernels.candidates import count_range, find_first, split_keys
+from distimvh.kernels.candidates import find_first, least_count, split_keys
 from distimvh.kernels.groups import Pool, sorted_hits
 from distimvh.kernels.hamming.topk import ROW_BITS, ROW_MASK
 from distimvh.ranges import concatenated, in_steps
@@ -147,15 +147,16 @@ class Candidates:
     def best(self, k: int) -> "Candidates":
         """Return at most the first k candidates of each query."""
         old = self.offsets.astype(np.int64)
-        if count_range(old, k)[1] <= k:
-            return self
         positions, offsets = np.empty(min(k * len(self), len(self.rows)), np.int64), np.empty(len(old), np.int64)
         kept = positions[: find_first(old, k, positions, offsets)]
-        return Candidates(self.rows[kept], self.scores[kept], offsets, _part(self.distances, kept), errors=self.errors)
+        if len(kept) == len(self.rows):
+            return self
+        distances = _part(self.distances, kept)
+        return Candidates(self.rows.take(kept), self.scores.take(kept), offsets, distances, errors=self.errors)
 
     def fewest(self, limit: int) -> int:
         """Return the fewest candidates that a query has, or `limit` if that is less."""
-        return count_range(self.offsets.astype(np.int64), limit)[0]
+        return least_count(self.offsets.astype(np.int64), limit)
 
     def with_distances(self, distances: np.ndarray) -> "Candidates":
         return Candidates(self.rows, self.scores, self.offsets, distances, self.groups, self.errors)

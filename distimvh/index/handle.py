@@ -27,6 +27,7 @@ class Handle:
     snapshot: Snapshot
     runner: Runner
     originals: Originals = field(default_factory=Originals)
+    last_plan: Any = None  # Belongs to `search/last_plan.py`.
     _kind: Kind | None = None
     _parts: list[ShardPart] | None = None
     _last_searcher: tuple[SearchParameters, TopSearcher] | None = None
@@ -97,6 +98,7 @@ class Handle:
             if manifest.settings != self.manifest.settings:
                 self._kind = None
             self.snapshot, self._parts, self._last_searcher = Snapshot(self.root, manifest), None, None
+            self.last_plan = None
 
     def refresh(self) -> None:
         self.move_to(read_newest(self.root))

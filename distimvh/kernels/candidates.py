@@ -20,13 +20,11 @@ def split_keys(keys: np.ndarray, width: int, scores: np.ndarray, offsets: np.nda
 
 
 @kernel
-def count_range(offsets: np.ndarray, limit: int) -> tuple[int, int]:
-    """The fewest candidates that a query has, or `limit` if that is less; and the most."""
-    fewest, most = limit, 0
+def least_count(offsets: np.ndarray, limit: int) -> int:
+    """The fewest candidates that a query has, or `limit` if that is less."""
     for query in range(len(offsets) - 1):
-        count = offsets[query + 1] - offsets[query]
-        fewest, most = min(fewest, count), max(most, count)
-    return fewest, most
+        limit = min(limit, offsets[query + 1] - offsets[query])
+    return limit
 
 
 @kernel

@@ -81,9 +81,11 @@ def settled(dispatcher: Any) -> Any:
 
     Nothing then checks them, so the caller must have given each array its one type and layout.
     """
-    if dispatcher not in _ENTRY_POINTS and dispatcher.overloads:
+    if entry_point := _ENTRY_POINTS.get(dispatcher):
+        return entry_point
+    if dispatcher.overloads:
         _ENTRY_POINTS[dispatcher] = dispatcher.overloads[dispatcher.signatures[0]].entry_point
-    return _ENTRY_POINTS.get(dispatcher, dispatcher)
+    return dispatcher
 
 
 def step(function: Callable[..., Any]) -> Any:
@@ -123,6 +125,11 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     raw = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % 64)
+
+
+def zero_rows(n: int, width: int) -> np.ndarray:
+    """float32 rows of zeros. They are aligned, but for a single row, for which that takes longer than it saves."""
+    return np.zeros((n, width), np.float32) if n == 1 else aligned_zeros((n, width), np.float32)
 
 
 def round_up(value: int, multiple: int) -> int:

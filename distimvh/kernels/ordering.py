@@ -7,17 +7,33 @@ from distimvh.kernels.jit import step
 
 
 @step
+def _flipped(bits: int) -> int:
+    """Reverse the order of the negative floats' bits. Twice gives the bits again."""
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)
+
+
+@step
+def to_ordered(value: np.float32) -> int:
+    """A whole number that rises with a float32."""
+    return _flipped(np.int64(np.float32(value).view(np.int32)))
+
+
+@step
+def from_ordered(ordered: int) -> np.float32:
+    """The float32 for which `to_ordered` gives `ordered`."""
+    return np.int32(_flipped(ordered)).view(np.float32)
+
+
+@step
 def ordered_bits(values: np.ndarray, at: int) -> int:
     """A number below 2³² that rises with the float32 at this position."""
-    bits = np.int64(simd.load_as(values, at, np.int32))
-    return (bits ^ (bits >> 31 & 0x7FFFFFFF)) + 0x80000000  # type: ignore[return-value]
+    return _flipped(np.int64(simd.load_as(values, at, np.int32))) + 0x80000000
 
 
 @step
 def store_from_bits(values: np.ndarray, at: int, ordered: int) -> None:
     """Store the float32 for which `ordered_bits` gives `ordered`."""
-    bits = ordered - 0x80000000
-    simd.store(values, at, np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)))
+    simd.store(values, at, np.int32(_flipped(ordered - 0x80000000)))
 
 
 @step

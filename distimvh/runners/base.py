@@ -53,6 +53,10 @@ class Runner(ABC):
         tasks = [(scan.function, *scan.arguments) for scan in scans]
         return self.run(_call, tasks, sticky=[scan.seat for scan in scans])
 
+    def run_one(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Run a single sticky task, none of whose arguments is delayed."""
+        return self.run(function, [arguments], sticky=True)[0]
+
     @property
     def cache_bytes(self) -> int:
         """How much of an index each slot can count on holding. Threads share all of their cache."""

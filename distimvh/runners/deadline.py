@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import wraps
+from types import GeneratorType
 from typing import Any, ParamSpec, TypeVar
 
 from distimvh.locations.retries import retrying_for
@@ -24,14 +25,14 @@ def obeys_deadline(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def obeys_own_deadline(method: Callable[P, T]) -> Callable[P, T]:
-    """Make a method, and any iterator that it returns, retry storage faults for `self._deadline` seconds."""
+    """Make a method, and any generator that it returns, retry storage faults for `self._deadline` seconds."""
 
     @wraps(method)
     def call(*args: P.args, **options: P.kwargs) -> Any:
         owner: Any = args[0]
         with retrying_for(owner._deadline):
             result = method(*args, **options)
-        return _steps(result, owner._deadline) if isinstance(result, Iterator) else result
+        return _steps(result, owner._deadline) if isinstance(result, GeneratorType) else result
 
     return call
 

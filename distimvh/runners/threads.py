@@ -47,6 +47,9 @@ class ThreadRunner(Runner):
                 done(number, results[-1])
             return results
 
+    def run_one(self, function: Callable[..., T], *arguments: Any) -> T:
+        return function(*arguments) if self.deadline is None else super().run_one(function, *arguments)
+
     def _run_in_pool(
         self,
         function: Callable[..., T],

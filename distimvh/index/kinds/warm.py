@@ -135,6 +135,9 @@ def _nearest() -> None:
     steps.probe_nearest(keys, _NUMBERS.copy(), 0, _NUMBERS.copy(), _NUMBERS.copy(), floats)
     steps.copy_without(_PROBES, _PROBES, _NUMBERS.copy())
     steps.mark_lists(_PROBES, 0, np.zeros(_N, bool))
+    steps.are_marked(_PROBES, 0, np.zeros(_N, bool))
+    steps.is_any_below(floats, _NUMBERS.copy(), np.float32(0))
+    steps.fill_distances(floats, 1.0, False, np.empty(_N))
     steps.fill_errors(floats, floats, floats, 0.0, 0, floats)
     are_crowded(_VECTORS, floats, 1, is_product=False)
     next(anchors.within(rotated, ProbePolicy(1).limits(floats, floats, np.zeros(4 * _N), is_product=False)))
@@ -165,6 +168,7 @@ def _two_stages() -> None:
         bounded_scan.bounded_scan(*scanned, bounded_scan.own_queue(), state)
     for entries in shortlist.shortlist(scanned, found, 1):
         shortlist.offer_entries(found, entries, found.bounds, np.empty(len(entries), bool))
+        shortlist.entries_within(entries, found.bounds)
 
 
 def _scan_states(n_slots: int) -> list[Any]:
@@ -184,7 +188,7 @@ def _groups() -> None:
 
 def _measures() -> None:
     """Those of candidates, re-ranking, duplicates, scores and IMVH's training."""
-    Candidates.of_keys(np.arange(_N).reshape(1, _N)).best(1)
+    Candidates.of_keys(np.arange(_N).reshape(1, _N)).best(1).fewest(1)
     candidates, distances = _NUMBERS[:, None], np.zeros((_N, 1))
     pairs = rerank.group_by_piece(candidates, np.array([0, _N]))[0]
     rerank.Measurer(_VECTORS, "l2", distances).measure(_VECTORS, 0, pairs)

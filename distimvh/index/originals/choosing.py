@@ -45,12 +45,16 @@ class Originals:
     def vectors(self, snapshot: Snapshot, kind: Kind, runner: Runner) -> StoredVectors:
         """Return the reader of a version's vectors, after checking that the runner's workers reach the main source."""
         vectors = self._vectors
-        if vectors is None or vectors.snapshot is not snapshot or self.offered or self._may_return:
+        if vectors is None or vectors.snapshot is not snapshot or not self.is_current(vectors):
             vectors = self._vectors = StoredVectors(snapshot, kind, tuple(self.find(snapshot, runner)))
             self._may_return = any(original.may_return for original in vectors.originals)
         if not runner.shares_memory and vectors.is_stored and (main := vectors.main_source()):
             runner.check_reach(main.source.some_files())
         return vectors
+
+    def is_current(self, vectors: StoredVectors) -> bool:
+        """Whether `vectors` is the newest reader, and no source that it lacks can have turned up since."""
+        return vectors is self._vectors and not (self.offered or self._may_return)
 
     def find(self, snapshot: Snapshot, runner: Runner, *, for_repair: bool = False) -> Iterator[Original]:
         """Yield originals that cover every live row, in row order. `for_repair` covers the deleted rows too."""

@@ -16,10 +16,13 @@ def find(searcher: Searcher, refiners: Sequence[Refiner], queries: Queries, runn
         found = run_rounds(searcher.search(queries, route.seats), runner)
         in_tasks: Sequence[Refiner] = ()
     else:  # A task that scans the whole index can refine its own candidates, which then never travel.
-        in_tasks = refiners if all(refiner.fits_in_tasks(runner) for refiner in refiners) else ()
+        in_tasks = refiners if refiners and all(refiner.fits_in_tasks(runner) for refiner in refiners) else ()
         sent = queries if in_tasks or searcher.reads_vectors else queries.without_vectors()
-        tasks = [(searcher, in_tasks, sent.between(*span)) for span in queries.spans(route.queries_per_task)]
-        found = Candidates.stacked(runner.run(_find_in_task, tasks, sticky=True))
+        if len(queries) <= route.queries_per_task:
+            found = runner.run_one(_find_in_task, searcher, in_tasks, sent)
+        else:
+            tasks = [(searcher, in_tasks, sent.between(*span)) for span in queries.spans(route.queries_per_task)]
+            found = Candidates.stacked(runner.run(_find_in_task, tasks, sticky=True))
     for refiner in () if in_tasks else refiners:
         found = refiner.refine(found, queries, runner)
     if retry := searcher.retry(found):

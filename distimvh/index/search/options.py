@@ -6,6 +6,7 @@ from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.search.capped_joins import plan_capped_join
 from distimvh.index.search.joins import plan_near
+from distimvh.index.search.last_plan import remembered
 from distimvh.index.search.plan import Plan, Request, plan_nearest, plan_within
 from distimvh.results.hits import Matches
 
@@ -24,6 +25,9 @@ class SearchOptions(NamedTuple):
     margin: float | None = None
 
     def plan(self, handle: Handle, request: Request) -> Plan[Any]:
+        return remembered(self._new_plan, self, handle, request)
+
+    def _new_plan(self, handle: Handle, request: Request) -> Plan[Any]:
         k, rerank, probes, recall, per, positive, margin = self
         if positive is None:
             if margin is not None:

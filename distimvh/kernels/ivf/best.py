@@ -1,5 +1,6 @@
 """Each query's best hits so far. A hit is one int64 key: the top 26 bits of its estimate, then its row."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.groups import Pool, add_hit, prefetch_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
-from distimvh.kernels.jit import kernel, step, step_by_state
+from distimvh.kernels.jit import kernel, round_up, step, step_by_state
 from distimvh.kernels.ordering import ordered_bits, store_from_bits
 
 _SCORE_BITS = 63 - ROW_BITS
@@ -16,6 +17,7 @@ _SORTED_UP_TO = 256  # More hits than this are kept as a heap.
 _KEYS = 8  # In a vector.
 _NO_MARGINS = np.empty(0, np.float32)
 UNBOUNDED = np.finfo(np.float32).max
+_NO_BOUND = np.array([UNBOUNDED])
 
 
 class Best(NamedTuple):
@@ -73,11 +75,16 @@ class Earliest(NamedTuple):
         return (keys != NO_HIT).sum(axis=1), found >> _SCORE_BITS, estimates_of(found & (1 << _SCORE_BITS) - 1)
 
 
+@lru_cache(8)
+def _no_keys(k: int) -> np.ndarray:
+    """The line of keys of a query without hits."""
+    keys = np.full((1, 1 + round_up(k, _KEYS)), NO_HIT, np.int64)
+    keys[0, 0] = -1
+    return keys
+
+
 def make_best(n_queries: int, k: int, rank: int | None = None, margins: np.ndarray = _NO_MARGINS) -> Best:
-    keys, bounds = np.empty((n_queries, 1 + -(-k // _KEYS) * _KEYS), np.int64), np.empty(n_queries, np.float32)
-    keys.fill(NO_HIT)
-    bounds.fill(UNBOUNDED)
-    keys[:, 0] = -1
+    keys, bounds = _no_keys(k).repeat(n_queries, 0), _NO_BOUND.repeat(n_queries)
     return Best(k, keys, bounds, k if rank is None else rank, margins)
 
 

@@ -18,7 +18,7 @@ from distimvh.kernels.encode.project import TILE_ROWS, Panels, pack_panels, proj
 from distimvh.kernels.ivf.codes import CODE_AT, FACTOR_AT, NORM_AT, copy_bytes
 from distimvh.kernels.ivf.products import TILE, WORDS, add_word_products, longest_narrow
 from distimvh.kernels.ivf.tiles import ROUNDER, Tiles
-from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, settled, step
+from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, settled, step, zero_rows
 from distimvh.kernels.rows import LANES
 
 TAIL_AT, STEP_AT, SQUARES_AT = 0, 1, 2  # After a point's leading values. The last is a float64.
@@ -139,7 +139,7 @@ def _fill_points(
 
 
 def empty_points(n: int, dim: int, n_axes: int) -> np.ndarray:
-    return aligned_zeros((n, leading_at(dim, n_axes) + n_axes + LANES), np.float32)
+    return zero_rows(n, leading_at(dim, n_axes) + n_axes + LANES)
 
 
 def fill_points(panels: Panels, rotated: np.ndarray, points: np.ndarray, *, are_queries: bool = True) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.encode import features
 from distimvh.kernels.encode.program import NO_HASHES
-from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step
+from distimvh.kernels.jit import aligned_zeros, frozen, kernel, round_up, step, zero_rows
 from distimvh.kernels.rows import FRONT, LANES, Rows, as_rows, checksum_keys, read_row, row_hash
 
 LARGEST = 1e12  # Scaled values are clipped to this, so that squared distances fit in float32.
@@ -116,7 +116,7 @@ def _rotate(
 
 def rotate(frame: Frame, matrix: np.ndarray, hashes: np.ndarray = NO_HASHES) -> tuple[int, np.ndarray, np.ndarray]:
     """The first unusable row or -1; the rows in the frame, padded with zeros; and their own lengths. Fills `hashes`."""
-    out, lengths = aligned_zeros((len(matrix), frame.mean.size), np.float32), np.empty(len(matrix))
+    out, lengths = zero_rows(len(matrix), frame.mean.size), np.empty(len(matrix))
     return _rotate(frame, as_rows(matrix), out.ravel(), lengths, checksum_keys(frame.dim), hashes), out, lengths
 
 

@@ -176,6 +176,18 @@ def shortlist(
 
 
 @kernel
+def _mark_within(entries: np.ndarray, cuts: np.ndarray, is_within: np.ndarray) -> None:
+    for number in range(len(entries)):
+        is_within[number] = _is_within(entries[number, 0], cuts)
+
+
+def entries_within(entries: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """The entries that are within their queries' cuts."""
+    _mark_within(entries, cuts, is_within := np.empty(len(entries), bool))
+    return entries[is_within]
+
+
+@kernel
 def offer_entries(best: Best, entries: np.ndarray, cuts: np.ndarray, is_kept: np.ndarray) -> None:
     """Offer `best` the keys of the entries that are within their cuts. Marks those that may have been kept."""
     for number in range(np.uint64(len(entries))):

@@ -55,6 +55,32 @@ def mark_lists(pairs: np.ndarray, first_list: int, is_probed: np.ndarray) -> Non
 
 
 @kernel
+def are_marked(pairs: np.ndarray, first_list: int, is_marked: np.ndarray) -> bool:
+    """Whether the list of each pair is marked, in a mask that counts from `first_list`."""
+    n_marked = 0
+    for pair in pairs:
+        n_marked += is_marked[(pair >> QUERY_BITS) - first_list]
+    return n_marked == len(pairs)
+
+
+@kernel
+def is_any_below(scores: np.ndarray, queries: np.ndarray, limit: np.float32) -> bool:
+    """Whether any of these queries has a score below the limit."""
+    n_below = 0
+    for query in queries:
+        n_below += scores[query] < limit
+    return n_below > 0
+
+
+@kernel
+def fill_distances(estimates: np.ndarray, squared_scale: float, is_cosine: bool, distances: np.ndarray) -> None:
+    """The Euclidean or cosine distances that estimates of scaled, squared distances stand for."""
+    for at in range(len(estimates)):
+        squared = max(np.float64(estimates[at]), 0.0) / squared_scale
+        distances[at] = min(squared / 2.0, 2.0) if is_cosine else np.sqrt(squared)
+
+
+@kernel
 def fill_errors(
     kth: np.ndarray, scores: np.ndarray, radii: np.ndarray, error: float, dim: int, out: np.ndarray
 ) -> None:

@@ -17,6 +17,7 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.ivf.products import PANEL, QUERIES, ROW_OFFSET, TILE
 from distimvh.kernels.jit import aligned_zeros, step
+from distimvh.kernels.ordering import from_ordered, to_ordered
 from distimvh.kernels.rows import LANES
 
 ROUNDER = 1.5 * 2**23  # A float32 sum with this has the nearest whole number in its low bits.
@@ -136,27 +137,15 @@ def about_kth(values: np.ndarray, at: int, n: int, k: int) -> np.float32:
     least = simd.load(values, at, PANEL)
     for i in range(at + PANEL, at + n, PANEL):
         least = simd.minimum(least, simd.load(values, i, PANEL))
-    low, high, leap = _ordered(-simd.largest(least * -1.0)), _ordered(_LARGEST), _FIRST_LEAP
+    low, high, leap = to_ordered(-simd.largest(least * -1.0)), to_ordered(_LARGEST), _FIRST_LEAP
     while low < high:
         middle, count = low + min(leap if k > 1 else 0, (high - low) >> 1), 0
         for i in range(at, at + n, PANEL):
-            count += simd.popcount(simd.lanes_at_most(simd.load(values, i, PANEL), _unordered(middle)))
+            count += simd.popcount(simd.lanes_at_most(simd.load(values, i, PANEL), from_ordered(middle)))
         if k <= count <= k + (k >> 2) + 1:
-            return _unordered(middle)
+            return from_ordered(middle)
         low, high, leap = middle + 1 if count < k else low, high if count < k else middle, min(2 * leap, 1 << 32)
-    return _unordered(high)
-
-
-@step
-def _ordered(value: np.float32) -> int:
-    """A whole number that rises with a float."""
-    bits = np.int64(np.float32(value).view(np.int32))
-    return bits ^ (bits >> 31 & 0x7FFFFFFF)  # type: ignore[return-value]
-
-
-@step
-def _unordered(ordered: int) -> np.float32:
-    return np.int32(ordered ^ (ordered >> 31 & 0x7FFFFFFF)).view(np.float32)
+    return from_ordered(high)
 
 
 @step

@@ -12,13 +12,13 @@ from distimvh.index.kinds.ivf.entries import Entries, ScanRequest
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.index.kinds.ivf.lists import ListCache
 from distimvh.index.kinds.ivf.precision import RIVALS
-from distimvh.index.kinds.ivf.probes import Probes, between, counts_by_list
+from distimvh.index.kinds.ivf.probes import Probes, counts_by_list
 from distimvh.index.rounds import Rounds
 from distimvh.kernels.groups import Quota, add_hits, cuts_of, make_pool, sorted_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS
 from distimvh.kernels.ivf.best import UNBOUNDED, Best, BestGroups, Tally, estimates_of, make_best, offer_all
 from distimvh.kernels.ivf.products import PANEL
-from distimvh.kernels.ivf.steps import drop_beyond_margins, fill_progress, mark_lists
+from distimvh.kernels.ivf.steps import drop_beyond_margins, fill_progress
 from distimvh.kernels.jit import frozen
 from distimvh.runners.base import Scan
 
@@ -61,12 +61,8 @@ class Collector(ABC):
         """Scan in this process, which owns and caches the lists from `start` to `stop`."""
         ivf, excluded = self.ivf, self.ivf.exclusion.bitmap()
         for pairs in probes.spelled_out(start, stop, ivf.exclusion.lists):
-            pairs, wanted = frozen(pairs, np.int64), np.zeros(stop, bool)
-            mark_lists(pairs, 0, wanted)
-            for cache in ivf.store.caches(self.quantiser, wanted, start, stop):
-                own = pairs if cache.stop - cache.start == stop - start else between(pairs, cache.start, cache.stop)
-                request = ScanRequest(self.queries, own, excluded, None, self.depth)
-                self.scan_cache(cache, wanted[cache.start : cache.stop], request)
+            for cache, own in ivf.store.probed_caches(self.quantiser, frozen(pairs, np.int64), start, stop):
+                self.scan_cache(cache, ScanRequest(self.queries, own, excluded, None, self.depth))
 
     @property
     @abstractmethod
@@ -74,8 +70,8 @@ class Collector(ABC):
         """For each query, an estimate that no better hit can pass."""
 
     @abstractmethod
-    def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
-        """Scan the `wanted` lists of a cache, which are loaded. The request lacks only its state."""
+    def scan_cache(self, cache: ListCache, request: ScanRequest) -> None:
+        """Scan the lists of a cache that the request probes, which are loaded. The request lacks only its state."""
 
     @abstractmethod
     def progress(self) -> tuple[np.ndarray, np.ndarray]:
@@ -129,15 +125,16 @@ class RowCollector(Collector):
     def bounds(self) -> np.ndarray:
         return self._best.bounds
 
-    def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
+    def scan_cache(self, cache: ListCache, request: ScanRequest) -> None:
         entries, request = cache.entries, request.kept_by(self._best)
         if len(self.queries) >= _THINNED_FROM_PROBES and (thinned := self._thinned(cache, request.probes)):
             is_thinned, fewer = thinned
             self._scan_entries(fewer, request)
-            entries, wanted = entries.only(~is_thinned), wanted & ~is_thinned
-        is_sparse = self.ivf.exclusion.n_eligible < _GATHER_BELOW * self.ivf.store.n_rows
-        if is_sparse and len(request.probes) >= _GATHER_FROM_PROBES * np.count_nonzero(wanted):
-            entries = entries.pruned(wanted, request.excluded)
+            entries = entries.only(~is_thinned)
+        if self.ivf.exclusion.n_eligible < _GATHER_BELOW * self.ivf.store.n_rows:
+            wanted = cache.probed(request.probes) & (entries.tiles.sizes > 0)
+            if len(request.probes) >= _GATHER_FROM_PROBES * np.count_nonzero(wanted):
+                entries = entries.pruned(wanted, request.excluded)
         self._scan_entries(entries, request)
 
     def _scan_entries(self, entries: Entries, request: ScanRequest) -> None:
@@ -197,7 +194,7 @@ class CountCollector(Collector):
     def bounds(self) -> np.ndarray:
         return self._tally.bounds
 
-    def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
+    def scan_cache(self, cache: ListCache, request: ScanRequest) -> None:
         cache.entries.scan(request.kept_by(self._tally))
 
     def progress(self) -> tuple[np.ndarray, np.ndarray]:
@@ -234,8 +231,8 @@ class GroupCollector(Collector):
     def bounds(self) -> np.ndarray:
         return self._bounds
 
-    def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
-        groups = cache.groups(wanted, self.ivf.exclusion.snapshot, self._grouping)
+    def scan_cache(self, cache: ListCache, request: ScanRequest) -> None:
+        groups = cache.groups(cache.probed(request.probes), self.ivf.exclusion.snapshot, self._grouping)
         best = BestGroups(self._pool, frozen(groups, np.int64), self._bounds)
         cache.entries.scan(request.kept_by(best))
 

@@ -48,7 +48,7 @@ class _EarliestCollector(RowCollector):
 class _KeptCollector(_EarliestCollector):
     """Scans the kept rows. A crowd makes a long inverted list with few of them, which many queries probe."""
 
-    def scan_cache(self, cache: ListCache, wanted: np.ndarray, request: ScanRequest) -> None:
+    def scan_cache(self, cache: ListCache, request: ScanRequest) -> None:
         request = request._replace(state=self._best)
         is_busy = counts_by_list(request.probes, cache.start, cache.stop) >= _COPY_FROM_QUERIES
         cache.entries.pruned(is_busy, request.excluded).scan(request)

@@ -7,7 +7,7 @@ are *streamed*: the process keeps only stored bytes, and lays out the lists of e
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -18,9 +18,11 @@ from distimvh.digests import digest_json
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.index.kinds.ivf.copies import Copies
 from distimvh.index.kinds.ivf.entries import bytes_per_entry, empty_entries
+from distimvh.index.kinds.ivf.probes import between, probed_lists
 from distimvh.index.kinds.ivf.storage.list_files import ListFile, load_lists, load_table, read_layer, read_lists
 from distimvh.index.rows.columns import by_shard
 from distimvh.kernels.ivf.products import TILE
+from distimvh.kernels.ivf.steps import are_marked
 from distimvh.kernels.ivf.tiles import Tiles
 from distimvh.kernels.jit import frozen
 from distimvh.locations import Location
@@ -75,7 +77,7 @@ class ListStore:
 
     def laid_out_bytes(self, quantiser: Quantiser, start: int, stop: int) -> float:
         """About what a range of lists takes in caches."""
-        return (self._rows_before[stop] - self._rows_before[start]) * bytes_per_entry(quantiser)
+        return (self._rows_before.item(stop) - self._rows_before.item(start)) * bytes_per_entry(quantiser)
 
     def is_streamed(self, quantiser: Quantiser, start: int, stop: int) -> bool:
         """Whether this process lacks the room to keep a range of lists laid out."""
@@ -90,17 +92,39 @@ class ListStore:
 
     def caches(self, quantiser: Quantiser, wanted: np.ndarray, start: int, stop: int) -> Iterator["ListCache"]:
         """Caches in which the lists in the mask `wanted` are loaded. This process owns those from `start` to `stop`."""
-        size = self.laid_out_bytes(quantiser, start, stop)
-        if size > _RESIDENT_SHARE * CACHE.max_bytes:
+        if (ranges := self._resident_ranges(quantiser, start, stop)) is None:
             yield from self._streamed(quantiser, wanted, start + np.flatnonzero(wanted[start:stop]))
             return
-        n_caches = 1 + int(size // min(_CACHE_BYTES, CACHE.max_bytes // _FEWEST_CACHES + 1))
-        for low, high in self.split(start, stop, n_caches):
+        for low, high in ranges:
             if np.count_nonzero(own := wanted[low:high]):
-                key, make = ("lists", self.root.url, low, high), partial(ListCache, self, quantiser, low, high)
-                cache = CACHE.get(key, make, self.key, may_be_mapped=False)
+                cache = self._resident(quantiser, low, high)
                 cache.load(own)
                 yield cache
+
+    def probed_caches(
+        self, quantiser: Quantiser, pairs: np.ndarray, start: int, stop: int
+    ) -> Iterator[tuple["ListCache", np.ndarray]]:
+        """The `caches` of the lists in some sorted probes, each with its own probes. It makes no mask of all lists."""
+        if (ranges := self._resident_ranges(quantiser, start, stop)) is None:
+            for cache in self.caches(quantiser, probed_lists(pairs, 0, stop), start, stop):
+                yield cache, between(pairs, cache.start, cache.stop)
+            return
+        for low, high in ranges:
+            if len(own := pairs if len(ranges) == 1 else between(pairs, low, high)):
+                cache = self._resident(quantiser, low, high)
+                cache.load_probed(own)
+                yield cache, own
+
+    def _resident_ranges(self, quantiser: Quantiser, start: int, stop: int) -> list[tuple[int, int]] | None:
+        """The range of each cache that holds some of these lists; None if they are streamed."""
+        size = self.laid_out_bytes(quantiser, start, stop)
+        if size > _RESIDENT_SHARE * CACHE.max_bytes:
+            return None
+        return self.split(start, stop, 1 + int(size / min(_CACHE_BYTES, CACHE.max_bytes // _FEWEST_CACHES + 1)))
+
+    def _resident(self, quantiser: Quantiser, start: int, stop: int) -> "ListCache":
+        key = "lists", self.root.url, start, stop
+        return CACHE.get(key, lambda: ListCache(self, quantiser, start, stop), self.key, may_be_mapped=False)
 
     def _streamed(self, quantiser: Quantiser, wanted: np.ndarray, numbers: np.ndarray) -> Iterator["ListCache"]:
         sizes = (self._rows_before[numbers + 1] - self._rows_before[numbers]) * bytes_per_entry(quantiser)
@@ -133,15 +157,14 @@ class _OncePerList:
     """Work that any thread may find undone for some lists of a cache."""
 
     def __init__(self, n_lists: int) -> None:
-        self._is_done, self._lock, self._is_all_done = np.zeros(n_lists, bool), threading.Lock(), False
+        self.is_done, self._lock = np.zeros(n_lists, bool), threading.Lock()
 
     def ensure(self, wanted: np.ndarray, work: Callable[[np.ndarray], None]) -> None:
-        if not self._is_all_done and np.count_nonzero(wanted > self._is_done):
+        if np.count_nonzero(wanted > self.is_done):
             with self._lock:
-                if (undone := wanted > self._is_done).any():
+                if (undone := wanted > self.is_done).any():
                     work(undone)
-                    self._is_done |= undone
-                    self._is_all_done = bool(self._is_done.all())
+                    self.is_done |= undone
 
 
 class ListCache:
@@ -172,6 +195,15 @@ class ListCache:
     def load(self, wanted: np.ndarray) -> None:
         """Read those of the `wanted` lists that have not been read. The mask counts from `start`."""
         self._reading.ensure(wanted, self._read)
+
+    def probed(self, pairs: np.ndarray) -> np.ndarray:
+        """The mask of this cache's lists that occur in these probes."""
+        return probed_lists(pairs, self.start, self.stop)
+
+    def load_probed(self, pairs: np.ndarray) -> None:
+        """Read those lists of these probes that have not been read."""
+        if not are_marked(pairs, self.start, self._reading.is_done):
+            self.load(self.probed(pairs))
 
     def _read(self, undone: np.ndarray) -> None:
         wanted = np.zeros(self._quantiser.n_cells, bool)

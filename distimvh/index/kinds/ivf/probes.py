@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distimvh.kernels.ivf.scan import QUERY_BITS, QUERY_MASK
-from distimvh.kernels.ivf.steps import copy_without
+from distimvh.kernels.ivf.steps import copy_without, mark_lists
 from distimvh.kernels.jit import frozen
 
 _NONE = np.empty(0, np.int64)
@@ -38,7 +38,7 @@ class Probes(NamedTuple):
         """A pair for each probe in a range of lists, in parts. The mask `lists` limits those of `everywhere`."""
         if not len(self.everywhere):
             pairs = self.pairs
-            if len(pairs) and (pairs[0] < start << QUERY_BITS or pairs[-1] >= stop << QUERY_BITS):
+            if len(pairs) and (pairs.item(0) < start << QUERY_BITS or pairs.item(-1) >= stop << QUERY_BITS):
                 pairs = self.between(start, stop).pairs
             if len(pairs):
                 yield pairs
@@ -57,6 +57,13 @@ def between(pairs: np.ndarray, start: int, stop: int) -> np.ndarray:
     """The sorted pairs of a range of lists."""
     low, high = pairs.searchsorted((start << QUERY_BITS, stop << QUERY_BITS))
     return pairs[low:high]
+
+
+def probed_lists(pairs: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """The mask of the lists from `start` to `stop` that occur in the pairs, all of which lie in that range."""
+    is_probed = np.zeros(stop - start, bool)
+    mark_lists(pairs, start, is_probed)
+    return is_probed
 
 
 def without(pairs: np.ndarray, others: np.ndarray) -> np.ndarray:

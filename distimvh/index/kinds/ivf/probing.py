@@ -14,10 +14,10 @@ from distimvh.index.kinds.ivf.precision import standard_errors
 from distimvh.index.kinds.ivf.probes import Probes, merged, without
 from distimvh.index.rounds import Rounds
 from distimvh.kernels.ivf.scan import QUERY_MASK
-from distimvh.kernels.ivf.steps import probe_nearest
+from distimvh.kernels.ivf.steps import is_any_below, probe_nearest
 
 _RANKED_UP_TO = 4096  # A query that needs more first lists than this probes all.
-_ROUGH_BELOW = 0.05
+_ROUGH_BELOW = np.float32(0.05)
 _NO_KTH = np.empty(0, np.float32)
 
 
@@ -33,10 +33,13 @@ class Probing:
 
     def nearest(self, numbers: np.ndarray, n: int) -> Probes:
         """The probes of the queries `numbers` into their n nearest lists."""
-        done = self._done.pairs
-        new = Probes(without(self._rank(numbers, n), done))
-        self._done = Probes(merged(done, new.pairs)) if len(done) else new
-        return new
+        done, pairs = self._done.pairs, self._rank(numbers, n)
+        if not len(done):
+            self._done = Probes(pairs)
+            return self._done
+        new = without(pairs, done)
+        self._done = Probes(merged(done, new))
+        return Probes(new)
 
     def all(self, numbers: np.ndarray) -> Probes:
         """The probes of the queries `numbers` into every list. No probes but the `further` ones may follow."""
@@ -62,8 +65,8 @@ class Probing:
         keys = ranking.best_keys(queries, min(n + extra, self._ivf.n_eligible_lists))
         pairs = pairs_of(keys, numbers, extra, self.nearest_lists, self.nearest_scores)
         # The ranking rounds the queries, so a score that is small beside the rows' usual length of 1 is mostly error.
-        if not extra and np.count_nonzero(is_close := self.nearest_scores[numbers] < _ROUGH_BELOW):
-            close = numbers[is_close]
+        if not extra and is_any_below(self.nearest_scores, numbers, _ROUGH_BELOW):
+            close = numbers[self.nearest_scores[numbers] < _ROUGH_BELOW]
             exact = self._ivf.quantiser.squared_residuals(self._queries[close], self.nearest_lists[close])
             self.nearest_scores[close] = exact
         return pairs
@@ -71,7 +74,7 @@ class Probing:
     def errors(self, kth: np.ndarray = _NO_KTH) -> np.ndarray:
         """The standard error of each query's estimates near `kth`. Without that, about the largest it can be."""
         ivf, scores = self._ivf, self.nearest_scores
-        radii = np.sqrt(scores.clip(0)) if ivf.radii is None else ivf.radii[self.nearest_lists]
+        radii = np.sqrt(scores.clip(0)) if ivf.radii is None else ivf.radii.take(self.nearest_lists)
         return standard_errors(ivf.quantiser, kth, scores, radii)
 
 
@@ -103,7 +106,9 @@ def probe(collector: Collector, policy: ProbePolicy, seats: int, *, is_tested: b
             return probing
         estimates, is_full = collector.progress()
         kth = np.where(kth == np.inf, estimates, kth) if len(kth) else estimates
-        pending, n = pending[:0] if takes_all else (~is_full).nonzero()[0], 2 * n
+        if takes_all or np.count_nonzero(is_full) == n_queries:
+            break
+        pending, n = np.flatnonzero(~is_full), 2 * n
     if not policy.is_fixed:
         for lists in probing.further(policy, kth):
             yield from collector.scan(lists, seats)

@@ -10,7 +10,7 @@ from distimvh.index.kinds.ivf.entries import Entries, LeadingEntries, ScanReques
 from distimvh.index.kinds.ivf.inverted_file import InvertedFile
 from distimvh.kernels.ivf.best import Best, make_best, offer_all
 from distimvh.kernels.ivf.scan import QUERY_BITS, QUERY_MASK
-from distimvh.kernels.ivf.shortlist import offer_entries
+from distimvh.kernels.ivf.shortlist import entries_within, offer_entries
 from distimvh.kernels.jit import frozen, settled
 
 _PRUNED_FROM, _PRUNED_FROM_EACH = 1 << 22, 400  # Entries in all, and for each query. Only crowds give so many.
@@ -69,9 +69,7 @@ class ShortlistCollector(RowCollector):
 
     def share(self) -> tuple[np.ndarray, np.ndarray]:
         """The keys of the cuts, and the entries that are still within those. A streamed scan leaves many others."""
-        bits = self.bounds.view(np.int32).astype(np.int64)
-        cuts = (bits ^ (bits >> 31 & 0x7FFFFFFF)) + 0x80000000  # As `ordered_bits` gives them.
-        within = [each[each[:, 0] & QUERY_MASK <= cuts[each[:, 0] >> QUERY_BITS]] for each in self._entries]
+        within = [entries_within(entries, self.bounds) for entries in self._entries]
         return self._best.sorted_keys(), np.concatenate([_NO_ENTRIES, *within])
 
     def absorb(self, numbers: np.ndarray, share: tuple[np.ndarray, np.ndarray]) -> None:  # type: ignore[override]
