@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from distimvh.errors import SourceChangedError
-from distimvh.index.candidates import Queries
+from distimvh.index.candidates import Queries, quick_dataclass
 from distimvh.index.kinds import Kind
 from distimvh.index.kinds.searcher import Searcher
 from distimvh.index.originals.vectors import StoredVectors
@@ -27,7 +27,7 @@ def batch_size(depth: int, dim: int, kind: Kind) -> int:
     return max(1, min(MAX_QUERIES * kind.batch_factor, _BATCH_VALUES // max(depth, dim // kind.batch_factor, 1)))
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class SourceBatches:
     """The vectors or codes of a source, as batches of at most `size` queries."""
 
@@ -62,15 +62,15 @@ class SourceBatches:
         yield _as_one(held)
 
     def _batches(self) -> Iterator[Queries]:
-        name, first_of_file = self.source.name, self.first
-        if not len(self.source):
+        source, name, first_of_file, n = self.source, self.source.name, self.first, len(self.source)
+        if not n:
             yield Queries(name, 0, 0, codes=np.empty((0, self.n_bytes), np.uint8))
-        elif isinstance(self.source, ArraySource) and self.source.is_mapped and len(self.source) <= self.size:
-            yield Queries(name, self.first, len(self.source), vectors=self.source.read(0, len(self.source)))
+        elif isinstance(source, ArraySource) and source.is_mapped and n <= self.size:
+            yield Queries(name, self.first, n, vectors=source.read(0, n))
             return
-        for file in self.source.files():
+        for file in source.files():
             for start, values in self._unchanged_rows(file):
-                if isinstance(self.source, CodeSource):
+                if isinstance(source, CodeSource):
                     yield Queries(name, first_of_file + start, len(values), codes=values)
                 else:
                     yield Queries(name, first_of_file + start, len(values), vectors=values)

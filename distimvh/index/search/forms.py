@@ -24,8 +24,9 @@ class ResultForm(Protocol[Made]):
 
 def _shared(piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> tuple[Any, dict[str, Any]]:
     """The piece's Hamming distances, and the fields that say which queries it answers."""
-    own = queries.between(piece.first_query, piece.first_query + len(piece.found))
-    fields = {"items": piece.items, "_first_query": own.first, "query_rows": own.own_rows}
+    start, own_rows = piece.first_query, queries.own_rows
+    query_rows = None if own_rows is None else own_rows[start : start + len(piece.found)]
+    fields = {"items": piece.items, "_first_query": queries.first + start, "query_rows": query_rows}
     return None if hamming is None else hamming[piece.first_hit : piece.first_hit + len(piece.found.rows)], fields
 
 

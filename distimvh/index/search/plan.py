@@ -1,13 +1,13 @@
 """Checking what a user asks for, and choosing the pipeline's stages for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 import numpy as np
 
 from distimvh.errors import InputError
+from distimvh.index.candidates import quick_dataclass
 from distimvh.index.handle import Handle
 from distimvh.index.kinds.base import SearchParameters
 from distimvh.index.kinds.searcher import Searcher
@@ -52,7 +52,7 @@ class PairPlanner(Protocol):
     ) -> "Plan[Matches]": ...
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Request:
     """The arguments that every search and lookup takes. `queries` is a source, or live row numbers."""
 
@@ -73,7 +73,7 @@ class Request:
         return record
 
 
-@dataclass(frozen=True)
+@quick_dataclass
 class Plan(Generic[Result]):
     """The stages of one search of one version of an index, for `pipeline.run`."""
 

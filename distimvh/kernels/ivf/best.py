@@ -1,6 +1,5 @@
 """Each query's best hits so far. A hit is one int64 key: the top 26 bits of its estimate, then its row."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from distimvh.kernels import simd
 from distimvh.kernels.groups import Pool, add_hit, prefetch_hits
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
-from distimvh.kernels.jit import kernel, round_up, step, step_by_state
+from distimvh.kernels.jit import kernel, step, step_by_state
 from distimvh.kernels.ordering import ordered_bits, store_from_bits
 
 _SCORE_BITS = 63 - ROW_BITS
@@ -17,7 +16,6 @@ _SORTED_UP_TO = 256  # More hits than this are kept as a heap.
 _KEYS = 8  # In a vector.
 _NO_MARGINS = np.empty(0, np.float32)
 UNBOUNDED = np.finfo(np.float32).max
-_NO_BOUND = np.array([UNBOUNDED])
 
 
 class Best(NamedTuple):
@@ -75,23 +73,26 @@ class Earliest(NamedTuple):
         return (keys != NO_HIT).sum(axis=1), found >> _SCORE_BITS, estimates_of(found & (1 << _SCORE_BITS) - 1)
 
 
-@lru_cache(8)
-def _no_keys(k: int) -> np.ndarray:
-    """The line of keys of a query without hits."""
-    keys = np.full((1, 1 + round_up(k, _KEYS)), NO_HIT, np.int64)
-    keys[0, 0] = -1
-    return keys
+@kernel
+def _clear(keys: np.ndarray, bounds: np.ndarray) -> None:
+    for query in range(len(keys)):
+        keys[query, 0], bounds[query] = -1, UNBOUNDED
+        for place in range(1, keys.shape[1]):
+            keys[query, place] = NO_HIT
 
 
 def make_best(n_queries: int, k: int, rank: int | None = None, margins: np.ndarray = _NO_MARGINS) -> Best:
-    keys, bounds = _no_keys(k).repeat(n_queries, 0), _NO_BOUND.repeat(n_queries)
+    keys, bounds = np.empty((n_queries, 1 + -(-k // _KEYS) * _KEYS), np.int64), np.empty(n_queries, np.float32)
+    if n_queries:  # A module makes an empty one when it is imported, which must compile nothing.
+        _clear(keys, bounds)
     return Best(k, keys, bounds, k if rank is None else rank, margins)
 
 
 def estimates_of(scores: np.ndarray, *, upper: bool = False) -> np.ndarray:
     """The middle, or the upper end, of the estimates that have these scores. NO_HIT's gives infinity."""
-    estimates = np.empty(scores.shape, np.float32)
-    _fill_estimates(scores.astype(np.int64, order="C").ravel(), upper, estimates.ravel())
+    if scores.ndim != 1:
+        return estimates_of(scores.ravel(), upper=upper).reshape(scores.shape)
+    _fill_estimates(scores.astype(np.int64), upper, estimates := np.empty(len(scores), np.float32))
     return estimates
 
 

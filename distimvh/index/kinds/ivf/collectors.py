@@ -159,8 +159,8 @@ class RowCollector(Collector):
         return is_thinned, cache.entries.pruned(is_thinned, frozen(left_out, np.uint8))
 
     def progress(self) -> tuple[np.ndarray, np.ndarray]:
-        kth, is_full = np.empty(len(self.queries), np.float32), np.empty(len(self.queries), bool)
-        hits = self._hits().in_order()
+        hits, n = self._hits().in_order(), len(self.queries)
+        kth, is_full = np.empty(n, np.float32), np.empty(n, bool)
         fill_progress(hits.keys, hits.rank, self.depth, kth, is_full)
         return kth, is_full
 

@@ -44,7 +44,7 @@ class ShortlistCollector(RowCollector):
         """Hold more entries. Among very many, drop those that `depth` others beat in both estimates."""
         self._entries.append(entries)
         self._ranked, self._n_new = None, self._n_new + len(entries)
-        if self._n_new > max(_PRUNED_FROM, _PRUNED_FROM_EACH * len(self.queries)):
+        if self._n_new > _PRUNED_FROM and self._n_new > _PRUNED_FROM_EACH * len(self.queries):
             entries = np.concatenate(self._entries)
             entries = entries[np.lexsort(entries.T[::-1])]
             self._entries, self._n_new = [entries[self._offer(make_best(len(self.queries), self._n_kept), entries)]], 0
