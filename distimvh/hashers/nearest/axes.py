@@ -1,5 +1,7 @@
 """Choosing how many leading principal axes a scan reads first, if any, by what a search would then cost."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
@@ -39,11 +41,14 @@ def choose_axes(rows: np.ndarray, n_corpus: int, rng: np.random.Generator, n_axe
     dim = rows.shape[1]
     ladder = [n_axes] if n_axes else _ladder(dim, n_corpus)
     principal = _principal_axes(rows[:_COVARIANCE_ROWS], ladder[-1], rng)
-    trials = dict(zip(ladder, _try_axes(rows[-_SEARCHED_ROWS:], principal, ladder), strict=True))
-    costs = {n: _cost(n, dim, n_corpus, trials[n]) for n in ladder}
+    trials, costs = _try_axes(rows[-_SEARCHED_ROWS:], principal, ladder), dict[int, float]()
+    for n in ladder:
+        if costs and _cost(n, dim, n_corpus, _K) > _NEAR_TIE * min(costs.values()):
+            break  # So many axes would lose even with the shortest possible shortlists.
+        costs[n] = _cost(n, dim, n_corpus, next(trials))
     if n_axes is None and min(costs.values()) > _WORTH:
         return None
-    best = max(n for n in ladder if costs[n] <= _NEAR_TIE * min(costs.values()))
+    best = max(n for n in costs if costs[n] <= _NEAR_TIE * min(costs.values()))
     turn = np.linalg.qr(rng.normal(size=(best, best)))[0]
     return (np.linalg.qr(principal[:, :best].astype(np.float64))[0] @ turn).astype(np.float32)
 
@@ -62,8 +67,8 @@ def _principal_axes(rows: np.ndarray, n: int, rng: np.random.Generator) -> np.nd
     return np.linalg.eigh(rows.T @ rows)[1][:, : -n - 1 : -1]
 
 
-def _try_axes(rows: np.ndarray, principal: np.ndarray, ladder: list[int]) -> list[float]:
-    """For each number of axes: the mean length of a shortlist."""
+def _try_axes(rows: np.ndarray, principal: np.ndarray, ladder: list[int]) -> Iterator[float]:
+    """For each number of axes in turn: the mean length of a shortlist."""
     queries, others = np.split(rows, [min(_QUERIES, len(rows) // 4)])
     squares = np.einsum("ij,ij->i", rows, rows)
     block = -2 * queries @ others.T
@@ -72,10 +77,10 @@ def _try_axes(rows: np.ndarray, principal: np.ndarray, ladder: list[int]) -> lis
     rivals = np.argpartition(block, n_rivals, axis=1)[:, :n_rivals]
     distances = squares[: len(queries), None] + np.take_along_axis(block, rivals, axis=1)
     kth = np.sort(distances, axis=1)[:, min(_K, n_rivals) - 1, None]
-    projected, products, trials, done = rows @ principal, np.zeros(rivals.shape), [], 0
+    products, done = np.zeros(rivals.shape), 0
     leading, places = np.zeros(len(rows), np.float32), rivals + len(others) * np.arange(len(queries))[:, None]
     for n in ladder:
-        added, done = projected[:, done:n], n
+        added, done = rows @ np.ascontiguousarray(principal[:, done:n]), n
         products += np.matmul(added[: len(queries)], added[len(queries) :].T, out=block).take(places)
         leading += np.einsum("ij,ij->i", added, added)
         tails = np.sqrt(np.maximum(squares - leading, 0))
@@ -83,8 +88,7 @@ def _try_axes(rows: np.ndarray, principal: np.ndarray, ladder: list[int]) -> lis
         own, theirs = tails[: len(queries), None], tails[len(queries) + rivals]
         estimates = near + np.square(own - theirs) + TAIL_WEIGHT * own * theirs
         slack = _ROUNDING * (near + np.sqrt(leading[: len(queries), None] * kth.clip(0))) + 1e-5
-        trials.append(_shortlist(estimates, own * theirs, slack, distances <= kth))
-    return trials
+        yield _shortlist(estimates, own * theirs, slack, distances <= kth)
 
 
 def _shortlist(estimates: np.ndarray, tails: np.ndarray, slack: np.ndarray, is_neighbour: np.ndarray) -> float:

@@ -124,6 +124,7 @@ class Nearest(SingleViewHasher):
         n_corpus, runner = self._corpus_rows or len(X), ThreadRunner(self._n_threads)
         geometry, sample = self._geometry(X, n_corpus, rng)
         points = geometry.points(sample)
-        clustering = kmeans(points, self._count_lists(n_corpus, len(points)), rng, runner)
+        n_lists = self._count_lists(n_corpus, len(points))
+        clustering = kmeans(points, n_lists, rng, runner, is_final=geometry.axes is None)
         lists = describe_lists(geometry, sample.rows, points, clustering, runner)
         return make_quantiser(geometry, lists, clustering.parents)

@@ -45,10 +45,14 @@ def cell_means(X: np.ndarray, cells: np.ndarray, m: int) -> tuple[np.ndarray, np
     return (members.T @ X) / np.maximum(counts, 1).astype(np.float32)[:, None], counts
 
 
-def kmeans(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner) -> Clustering:
-    """m centres of padded rows that are in random order, with neighbours together."""
+def kmeans(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner, *, is_final: bool = True) -> Clustering:
+    """m centres of padded rows that are in random order, with neighbours together.
+
+    Unless `is_final`, the last iteration is left to the caller.
+    """
+    shares = _SHARES if is_final else _SHARES[:-1]
     n_held_out = min(TRIED_ROWS, len(X) - m) if m >= _TWO_LEVELS_FROM else 0
-    centres, parents = _with_parents(_lloyd(X[: len(X) - n_held_out], m, rng, runner), X, rng, runner)
+    centres, parents = _with_parents(_lloyd(X[: len(X) - n_held_out], m, rng, runner, shares), X, rng, runner)
     if parents is None:
         return Clustering(centres[_spatial_order(centres)])
     centres, sizes = _families_in_order(centres, parents.sizes)
@@ -68,10 +72,12 @@ def _families_in_order(centres: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarr
     return np.concatenate([families[parent][_spatial_order(families[parent])] for parent in order]), sizes[order]
 
 
-def _lloyd(X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner) -> np.ndarray:
+def _lloyd(
+    X: np.ndarray, m: int, rng: np.random.Generator, runner: Runner, shares: tuple[float, ...] = _SHARES
+) -> np.ndarray:
     """Lloyd's iteration, in which a nearly empty list's centre moves into a crowded one."""
     centres = X[:m].copy()
-    for iteration, share in enumerate(_SHARES):
+    for iteration, share in enumerate(shares):
         rows = X[: max(int(share * len(X)), _LEAST_PER_CENTRE * m)]
         clustering = _with_parents(centres, X, rng, runner) if m >= _ITERATED_IN_TWO_FROM else Clustering(centres)
         centres, cells = clustering.centres, clustering.assign(rows, runner)

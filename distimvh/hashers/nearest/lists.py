@@ -25,15 +25,18 @@ class TrainedLists(NamedTuple):
 def describe_lists(
     geometry: Geometry, rows: np.ndarray, points: np.ndarray, clustering: Clustering, runner: Runner
 ) -> TrainedLists:
-    """The lists of a clustering of the rotated rows' `points`. Off the leading axes, a centroid is its rows' mean."""
+    """The lists of a clustering of the rotated rows' `points`.
+
+    With leading axes, this is also an iteration of k-means: each centroid moves to its rows' mean, on the axes and off.
+    """
     centres, dim, axes = clustering.centres, geometry.mean.size, geometry.axes
     whole, radii = centres, np.zeros(len(centres), np.float32)
     if geometry.metric == "ip":
         whole, radii = _means_and_radii(rows, clustering.assign(points, runner), len(centres))
     elif axes is not None:
         means, counts = cell_means(rows, clustering.assign(points, runner), len(centres))
-        means = means[:, :dim] * (counts > 1)[:, None]
-        whole = means + (centres - means @ axes) @ axes.T
+        centres = np.where(counts[:, None] > 0, means[:, :dim] @ axes, centres)
+        whole = np.where(counts[:, None] > 1, means[:, :dim], centres @ axes.T)
     return TrainedLists(*rounded(centres), *rounded(whole[:, :dim]), radii)
 
 
