@@ -20,7 +20,7 @@ from distimvh.locations import PathLike, locate
 from distimvh.progress import log
 from distimvh.sources.base import Source, parsing
 from distimvh.sources.files import is_path
-from distimvh.sources.formats.npy import read_member
+from distimvh.sources.formats.npy import read_member, view_member
 from distimvh.sources.headings import are_numbered_in_order
 from distimvh.sources.matching import matched
 from distimvh.sources.memory import ArraySource, comes_from
@@ -169,12 +169,12 @@ def _listed(header: dict[str, Any], section: str) -> list[tuple[str, dict[str, A
     return [(f"{_SECTIONS[section]}{number}/", view) for number, view in enumerate(header.get(section, ()))]
 
 
-def _read_encoders(archive: zipfile.ZipFile, header: dict[str, Any], section: str) -> dict[str, Encoder]:
+def _read_encoders(data: bytes, archive: zipfile.ZipFile, header: dict[str, Any], section: str) -> dict[str, Encoder]:
     encoders = {}
     for prefix, view in _listed(header, section):
         kind = _KINDS[view["features"]]
         present = [key for key in kind.ARRAYS if prefix + key in header["arrays"]]
-        arrays: dict[str, Any] = {key: read_member(archive, f"{prefix}{key}.npy") for key in present}
+        arrays: dict[str, Any] = {key: view_member(data, archive, f"{prefix}{key}.npy") for key in present}
         try:
             encoders[str(view["name"])] = kind(**arrays, **{key: view[key] for key in _settings(kind)})
         except InputError as error:
@@ -219,7 +219,7 @@ def parse_model(data: bytes, name: object) -> Model:
             header = json.loads(read_member(archive, f"{HEADER}.npy").tobytes())
             if unknown := _unknown_content(header):
                 raise InputError(f"{name}: has {unknown}, which this release does not know; upgrade distimvh")
-            encoders, fine_encoders = (_read_encoders(archive, header, section) for section in _SECTIONS)
+            encoders, fine_encoders = (_read_encoders(data, archive, header, section) for section in _SECTIONS)
             _check_fine(encoders, fine_encoders)
             model = Model(encoders, str(header["method"]), header["params"], str(header["recipe"]), fine_encoders)
             model._dimensions = {view: tuple(map(str, names)) for view, names in header.get("dimensions", {}).items()}

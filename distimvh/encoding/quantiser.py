@@ -100,7 +100,7 @@ class Quantiser:
     def _check_shapes(self, **shapes: tuple[int, ...]) -> None:
         for name, shape in shapes.items():
             array = getattr(self, name)
-            if array is None or array.shape != shape or not array.size or not np.isfinite(array).all():
+            if array is None or array.shape != shape or not array.size or not _is_finite(array):
                 raise InputError(f"the model's {name} is not an array of {shape} finite values")
 
     def __getstate__(self) -> dict[str, object]:
@@ -295,6 +295,10 @@ class Quantiser:
 
     def embed(self, source: Source, start: int = 0, stop: int | None = None) -> np.ndarray:
         raise InputError("a model of `nearest` has no real value behind each bit; use encode, or another method")
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    return array.dtype.kind == "i" or bool(np.isfinite(array).all())
 
 
 def bonuses(spreads: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from distributed import KilledWorker
+from distributed.protocol import pickle
 
 from distimvh.errors import ClusterError, DistimvhError
 from distimvh.progress import log
@@ -23,14 +24,14 @@ _BRIEF_SECONDS = 1.0  # Tasks that all finish within this time ask for no more w
 
 @dataclass(frozen=True)
 class _Packed:
-    """A task's arguments. Dask would search bare tuples and lists for keys and nested tasks."""
+    """A task's pickled arguments. The scheduler would otherwise unpickle them, search them and pickle them again."""
 
-    values: tuple[Any, ...]
+    pickled: bytes
     delayed: tuple[int, ...]
 
     def arguments(self, computed: Sequence[Any]) -> list[Any]:
         filled = dict(zip(self.delayed, computed, strict=True))
-        return [filled.get(position, value) for position, value in enumerate(self.values)]
+        return [filled.get(position, value) for position, value in enumerate(pickle.loads(self.pickled))]
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class TaskSet:
         values = list(task)
         for position in delayed:
             values[position] = None  # Dask computes it, and the worker puts it back.
-        packed = _Packed(tuple(values), delayed)
+        packed = _Packed(pickle.dumps(values), delayed)
         placement: dict[str, Any] = {}
         preferred = None
         if again:

@@ -20,6 +20,7 @@ from distimvh.sources.formats.refused import Refused
 
 _USUAL_HEADER = 128
 _MAX_HEADER = 1 << 14
+_CHECKED_BYTES = 1 << 18
 _MAX_DEFLATION = 1032  # The best ratio that the format allows.
 _QUIET = threading.Lock()  # The filters of warnings belong to the process, and threads would restore each other's.
 
@@ -58,6 +59,24 @@ def read_member(archive: zipfile.ZipFile, member: str) -> np.ndarray:
         while block := file.read(1 << 24):
             data += block
     return np.frombuffer(data, header.dtype).reshape(header.shape, order="F" if header.fortran else "C")
+
+
+def view_member(data: bytes, archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    """One uncompressed array of the .npz that `data` holds. It shares that memory, unless it would be misaligned."""
+    info = archive.getinfo(member)
+    with archive.open(info) as file:
+        header = _read_header(file)
+        while file.read(_CHECKED_BYTES):  # The last read checks the CRC.
+            pass
+    start = _member_start(io.BytesIO(data), info)
+    values = np.frombuffer(memoryview(data)[start + header.offset : start + info.file_size], header.dtype)
+    return np.require(values.reshape(header.shape, order="F" if header.fortran else "C"), requirements="A")
+
+
+def _member_start(file: IO[bytes], info: zipfile.ZipInfo) -> int:
+    """The offset of a member's bytes, which follow its own header in the archive."""
+    file.seek(info.header_offset + 26)
+    return info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
 
 
 def _header_bytes(location: Location) -> bytes:
@@ -137,9 +156,8 @@ def _member(location: Location, file: IO[bytes], archive: zipfile.ZipFile, info:
         source = _Compressed(location, header.shape, header.dtype)
         source.member = info.filename
         return source
-    file.seek(info.header_offset + 26)
-    start = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-    return RawSource(location, header.shape, header.dtype, start + header.offset, fortran=header.fortran)
+    start = _member_start(file, info) + header.offset
+    return RawSource(location, header.shape, header.dtype, start, fortran=header.fortran)
 
 
 def npz_arrays(location: Location, options: Options) -> dict[str, Source]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from distimvh.index.rounds import share_out
 from distimvh.index.rows.eligible import ShardPart, nth_rows, shard_parts
 from distimvh.runners import Runner
 from distimvh.storage.snapshot import Snapshot
@@ -29,7 +30,8 @@ def query_rows(snapshot: Snapshot, runner: Runner, digests_of: Callable[[np.ndar
 
 
 def _nth_rows(parts: Sequence[ShardPart], numbers: np.ndarray, runner: Runner) -> np.ndarray:
-    """`nth_rows` in a task for each shard, so that the driver caches no shard's rows or mask."""
-    starts = np.cumsum([0, *(part.n_live for part in parts)])
-    groups = zip(parts, starts, np.split(numbers, numbers.searchsorted(starts[1:-1])), strict=False)
-    return np.concatenate(runner.run(nth_rows, [([part], own - start) for part, start, own in groups if len(own)]))
+    """`nth_rows` in a task for each slot, so that the driver caches no shard's rows or mask."""
+    shares = share_out(parts, runner.slots)
+    starts = np.cumsum([0, *(sum(part.n_live for part in share) for share in shares)])
+    groups = zip(shares, starts, np.split(numbers, numbers.searchsorted(starts[1:-1])), strict=False)
+    return np.concatenate(runner.run(nth_rows, [(share, own - start) for share, start, own in groups if len(own)]))

@@ -81,9 +81,10 @@ def _calibrate(ivf: InvertedFile, runner: Runner, exact: ExactDistances | None) 
 def _by_shard(
     ivf: InvertedFile, runner: Runner, fetch: Callable[..., np.ndarray], rows: np.ndarray, *arguments: object
 ) -> np.ndarray:
-    """`fetch` in a task for each shard, so that the driver reads none."""
-    snapshot = ivf.exclusion.snapshot
-    groups = [where for _, where in by_shard(snapshot, rows)]
+    """`fetch` in tasks that share out the shards, so that the driver reads none."""
+    snapshot, n_slots = ivf.exclusion.snapshot, runner.slots
+    places = [where for _, where in by_shard(snapshot, rows)]
+    groups = [np.concatenate(places[slot::n_slots]) for slot in range(min(n_slots, len(places)))]
     found = np.concatenate(runner.run(fetch, [(snapshot, rows[where], *arguments) for where in groups]))
     return found[np.argsort(np.concatenate(groups))]
 

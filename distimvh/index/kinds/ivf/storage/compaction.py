@@ -71,7 +71,7 @@ def compact_layers(
         dropped = Dropped(base.manifest.tombstones, bounds, first_row) if parts else Dropped()
         inputs = [Input(file, layer.first_row - first_row) for layer in group for file in read_layer(root, layer)]
         if len(group) > 1:
-            merges.append(Merge(inputs, even_ranges(root, inputs), dropped))
+            merges.append(Merge(inputs, even_ranges(root, inputs, workspace.runner), dropped))
         elif parts:
             lists = np.unique(np.concatenate(workspace.runner.run(_lists_of_deleted, [(part,) for part in parts])))
             worn = [each for each in inputs if ((each.file.first_cell <= lists) & (lists < each.file.stop_cell)).any()]

@@ -28,6 +28,7 @@ from distimvh.index.kinds.storage import Workspace
 from distimvh.locations import Location
 from distimvh.progress import phase
 from distimvh.ranges import concatenated
+from distimvh.runners import Runner
 from distimvh.storage import checked_json
 from distimvh.storage.files import read_checked
 from distimvh.storage.manifest import SidecarRef, Tombstones
@@ -75,18 +76,22 @@ class Merge(NamedTuple):
         return f"{epoch}-{digest_json(inputs, self.ranges, checked_json.plain(self.dropped), kept)}"
 
 
-def even_ranges(root: Location, inputs: Sequence[Input]) -> list[tuple[int, int]]:
+def even_ranges(root: Location, inputs: Sequence[Input], runner: Runner) -> list[tuple[int, int]]:
     """Split the lists into ranges that hold about equally many of the inputs' records."""
     total = sum(each.file.nbytes for each in inputs)
     n_files = -(-total // min(max(total // _FILES + 1, _LEAST_FILE_BYTES), _MOST_FILE_BYTES))
     n_lists = max(each.file.stop_cell for each in inputs)
     if n_files <= 1:
         return [(0, n_lists)]
+    return runner.run_one(_even_ranges, root, [each.file for each in inputs], n_lists, n_files)
+
+
+def _even_ranges(root: Location, files: Sequence[ListFile], n_lists: int, n_ranges: int) -> list[tuple[int, int]]:
     counts = np.zeros(n_lists, np.int64)
-    for each in inputs:
-        table = read_table(root, each.file)
+    for file in files:
+        table = read_table(root, file)
         counts[table["cell"]] += table["count"]
-    cuts = np.cumsum(counts).searchsorted(np.arange(1, n_files) * counts.sum() // n_files, "right")
+    cuts = np.cumsum(counts).searchsorted(np.arange(1, n_ranges) * counts.sum() // n_ranges, "right")
     return list(pairwise(np.unique([0, *cuts, n_lists]).tolist()))
 
 
@@ -182,9 +187,9 @@ def write_layers(root: Location, workspace: Workspace, merges: Sequence[Merge]) 
     return [write_layer(root, name, in_order[name]) if in_order[name] else None for name in names]
 
 
-def shuffle(root: Location, shard_files: Sequence[ListFile]) -> Merge:
+def shuffle(root: Location, shard_files: Sequence[ListFile], runner: Runner) -> Merge:
     """Plan a new segment's layer, given the list file that each shard wrote. A single file is kept as it is."""
     if len(shard_files) == 1:
         return Merge((), (), kept=shard_files)
     inputs = [Input(file) for file in shard_files]
-    return Merge(inputs, even_ranges(root, inputs))
+    return Merge(inputs, even_ranges(root, inputs, runner))

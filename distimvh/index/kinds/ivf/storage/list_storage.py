@@ -71,7 +71,7 @@ class ListStorage(Storage):
         files = [self._list_file(receipt) for receipt in receipts if receipt.sidecar]
         if not files:  # A compaction has copied these shards, and `compact` rewrites their lists.
             return None
-        merge = shuffle(self.root, files)
+        merge = shuffle(self.root, files, workspace.runner)
         (workspace.written if merge.kept else workspace.spent).add(folder_path(files[0].folder))
         return write_layers(self.root, workspace, [merge])[0]
 
