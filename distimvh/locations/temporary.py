@@ -5,7 +5,6 @@ A process holds a lock on a file in its folder. The system releases that lock ho
 
 import fcntl
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,14 +18,22 @@ from distimvh.locations.local import LocalPath
 _PREFIX, _LOCK = "distimvh-temporary-", ".lock"
 
 
+def _remove(folder: Location) -> None:
+    """The lock file goes last, since a later run knows an abandoned folder by it."""
+    for name in folder.children():
+        if name != _LOCK:
+            (folder / name).delete()
+    folder.delete()
+
+
 def _remove_abandoned(parent: Path) -> None:
     """Remove this user's temporary folders whose lock no process holds."""
     for folder in parent.glob(f"{_PREFIX}*"):
-        with suppress(OSError):
+        with suppress(OSError, StorageError):
             if folder.lstat().st_uid == os.getuid() and not folder.is_symlink():
                 with (folder / _LOCK).open("r+b") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(folder)
+                    _remove(LocalPath(str(folder)))
 
 
 def _lock(folder: Path) -> IO[bytes]:
@@ -61,4 +68,4 @@ def private_folder(parent: Location | None = None) -> Iterator[Location]:
     finally:
         if lock:
             lock.close()  # First, since NFS cannot remove a folder that holds an open file.
-        folder.delete()
+        _remove(folder)

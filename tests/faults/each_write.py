@@ -29,7 +29,7 @@ from tests.faults.outcome import Outcome
 
 _FORKS = multiprocessing.get_context("fork")
 _DONE, _CLEAR_ERROR, _CRASHED = 0, 3, 9
-_START = Path("start")
+_START, _TEMPORARY = Path("start"), Path("temporary")
 _ADDITIONS, _REMOVALS = ("open", "os.mkdir", "os.rename", "os.link"), ("os.remove", "os.rmdir")
 
 
@@ -97,7 +97,7 @@ def _run_with_fault(line: str, fault: Fault, n_spared: int, n_writes: Any) -> No
         sys.audit("os.fsync", descriptor)
         fsync(descriptor)
 
-    tempfile.tempdir = folder
+    tempfile.tempdir = str(_TEMPORARY.absolute())
     sys.addaudithook(watch)
     with patch.object(os, "fsync", audited_fsync):
         os._exit(_DONE if _run(line) is None else _CLEAR_ERROR)
@@ -137,7 +137,9 @@ def _inject(command: Command, fault: Fault, stride: int) -> int:
     """Try the fault at every `stride`-th write of one command. Returns how many times it struck."""
     (before, after), n_faults = _clean_run(command), 0
     while True:
-        shutil.rmtree(OUT)
+        for folder in (OUT, _TEMPORARY):  # Clearing what earlier crashes left would add to the command's writes.
+            shutil.rmtree(folder, ignore_errors=True)
+        _TEMPORARY.mkdir()
         shutil.copytree(_START, OUT)
         exit_code, has_struck = _fork(command.line, fault, n_faults * stride)
         now, when = _observe(command), f"after {fault.name} at write {n_faults * stride}"
