@@ -72,6 +72,7 @@ class Hasher(BaseEstimator, ABC):
     _metric = "l2"  # The one that the model is to serve.
     _metrics_of_its_own: tuple[str, ...] = ("cosine",)  # Those for which it trains another model than for l2.
     _n_threads: int | None = None  # For training that runs its own threads.
+    _may_train_on_a_worker = False  # Whether `fit` has no warning to give, and so may run in a task.
 
     def __init__(self, n_bits: int = 64, *, random_state: Any = None) -> None:
         self.n_bits = n_bits

@@ -23,7 +23,10 @@ def local_cluster(
         "distributed.admin.system-monitor.gil.enabled": False,
         # These timers feed only Dask's dashboard and logs, and by default wake each process 50 times a second.
         "distributed.admin.tick.interval": "1s",
-        "distributed.admin.system-monitor.interval": "2s",
+        "distributed.admin.system-monitor.interval": "5s",
+        "distributed.client.scheduler-info-interval": "30s",
+        # Each worker and its nanny, which lives in our process, would read the worker's memory ten times a second.
+        "distributed.worker.memory.monitor-interval": "500ms",
     }
     with (
         dask.config.set(settings),

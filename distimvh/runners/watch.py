@@ -24,6 +24,7 @@ from distimvh.runners import worker
 from distimvh.runners.base import T
 
 POLL_SECONDS = 0.5
+_LOOK_SECONDS = 2.0  # Between looks at the list of workers, while all of those are well.
 LOST = "the connection to the Dask scheduler is closed; start it and run the command again"
 _SILENT_SECONDS = 3.0, 20.0  # A worker is passed over after a quarter of the deadline, within these bounds.
 _HOLD_SECONDS = 30.0  # For how long an unused adaptive cluster keeps the worker that we asked for.
@@ -62,7 +63,8 @@ class WatchedCluster:
     def seats(self) -> list[str]:
         """Return an address for each thread of the workers that answer. With no such worker, ask for one and wait."""
         give_up = time.monotonic() + self.deadline
-        if time.monotonic() - self._looked > POLL_SECONDS or not self._seats:
+        interval = POLL_SECONDS if self.silent or self.paused else min(_LOOK_SECONDS, self.deadline / 4)
+        if time.monotonic() - self._looked > interval or not self._seats:
             self._look()
         while not self._seats:
             if time.monotonic() > give_up:

@@ -1,15 +1,17 @@
 """Training on a seeded sample of sources that need not fit in memory."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from distimvh.cache import CACHE
 from distimvh.digests import digest_bytes, digest_json
-from distimvh.encoding.model import ONLY_VIEW, Model, load_model, names_to_record
+from distimvh.encoding.model import ONLY_VIEW, Model, load_model, names_to_record, parse_model
 from distimvh.errors import DamagedError, InputError
 from distimvh.hashers.methods import make_hasher
 from distimvh.index.write.build import check_metric, existing
@@ -18,11 +20,14 @@ from distimvh.locations import Location, PathLike, locate
 from distimvh.progress import log, phase
 from distimvh.runners import Runner, make_runner
 from distimvh.runners.deadline import obeys_deadline
+from distimvh.sources.base import Source
 from distimvh.sources.memory import ArraySource
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.tables.labels import Labels
 from distimvh.sources.vectors import as_vectors
 from distimvh.storage.models import find_model
+
+_LEAST_SENT_BYTES = 64 << 20  # A training that needs less is over before a worker has imported its code.
 
 
 class Training(Protocol):
@@ -53,6 +58,10 @@ class _TrainingInMemory:
     def n_rows(self) -> int:
         return len(next(iter(self.views.values())))
 
+    @property
+    def nbytes(self) -> int:
+        return sum(X.nbytes for X in self.views.values())
+
     @cached_property
     def recipe(self) -> str:
         """A digest of all that decides the model."""
@@ -74,6 +83,63 @@ class _TrainingInMemory:
             model = self.hasher.fit(sources[ONLY_VIEW] if list(sources) == [ONLY_VIEW] else sources, self.labels).model_
         model._recipe, model._dimensions = self.recipe, self.dimensions
         return model
+
+
+@dataclass(frozen=True)
+class _Sampling:
+    """The settings of a training in memory, and the sources of its sample."""
+
+    hasher: Any
+    sources: dict[str, Source]
+    labels: Labels | None
+    size: int
+    seed: int
+
+    def read(self) -> _TrainingInMemory:
+        hasher, sources, n_rows = self.hasher, self.sources, len(next(iter(self.sources.values())))
+        rows = hasher._sampled_rows(n_rows, self.size, self.labels, np.random.default_rng(self.seed))
+        hasher._given_sample(len(rows), n_rows)
+        hasher._check_memory(len(rows), sum(view.dim for view in sources.values()), are_read=False)
+        with phase("sample"):
+            views = {name: view.take(rows, hasher._largest_value()) for name, view in sources.items()}
+        dimensions = names_to_record({name: view.dimensions for name, view in sources.items()})
+        return _TrainingInMemory(hasher, views, self.labels and self.labels.take(rows), dimensions)
+
+
+@dataclass(frozen=True)
+class _TrainingOnWorker:
+    """A training in the memory of one worker, which caches the sample under `key` between its two tasks."""
+
+    sampling: _Sampling
+    n_rows: int
+    runner: Runner
+    key: bytes = field(default_factory=lambda: os.urandom(16))
+
+    @cached_property
+    def recipe(self) -> str:
+        with phase("sample"):
+            return self.runner.run_one(_recipe_of, self.sampling, self.key)
+
+    def fit(self, staging: Location | None = None) -> Model:
+        with phase("train"):
+            return parse_model(self.runner.run_one(_model_bytes, self.sampling, self.key), "the trained model")
+
+
+def _recipe_of(sampling: _Sampling, key: bytes) -> str:
+    return CACHE.get(key, sampling.read, may_be_mapped=False).recipe
+
+
+def _model_bytes(sampling: _Sampling, key: bytes) -> bytes:
+    training = CACHE.find(key) or sampling.read()
+    CACHE.forget(key)
+    return training.fit()._bytes
+
+
+def _suits_a_worker(hasher: Any, source: Source, n_rows: int, runner: Runner) -> bool:
+    """Whether one of a cluster's workers can read and hold a training on `n_rows`, and it is worth sending."""
+    if runner.shares_memory or not hasher._may_train_on_a_worker or source.origin is None:
+        return False
+    return _LEAST_SENT_BYTES <= hasher._needed_bytes(n_rows, source.dim) <= runner.cache_bytes
 
 
 def draw_sample(
@@ -110,16 +176,16 @@ def draw_sample(
         log.warning("%s does not use labels with these settings", method)
     found = as_labels(labels, len(first), first.name) if labels is not None and uses_labels else None
     size = hasher._sample_size(len(first), first.dim) if sample is None else whole_number("the sample size", sample, 2)
-    if in_tasks := hasher._training_in_tasks(first, min(size, len(first)), seed, runner):
+    n_rows = min(size, len(first))
+    if in_tasks := hasher._training_in_tasks(first, n_rows, seed, runner):
         return in_tasks
+    sampling = _Sampling(hasher, sources, found, size, seed)
+    if _suits_a_worker(hasher, first, n_rows, runner):
+        runner.check_reach(source=first)
+        hasher._n_threads = 1
+        return _TrainingOnWorker(sampling, n_rows, runner)
     hasher._n_threads = runner.in_process().slots
-    rows = hasher._sampled_rows(len(first), size, found, np.random.default_rng(seed))
-    hasher._given_sample(len(rows), len(first))
-    hasher._check_memory(len(rows), sum(view.dim for view in sources.values()), are_read=False)
-    with phase("sample"):
-        views = {name: view.take(rows, hasher._largest_value()) for name, view in sources.items()}
-    dimensions = names_to_record({name: view.dimensions for name, view in sources.items()})
-    return _TrainingInMemory(hasher, views, found and found.take(rows), dimensions)
+    return sampling.read()
 
 
 class ModelFile(NamedTuple):

@@ -42,6 +42,7 @@ class Nearest(SingleViewHasher):
 
     _method = "nearest"
     _metrics_of_its_own = ("cosine", "ip")
+    _may_train_on_a_worker = True
     _corpus_rows = 0
     _n_axes: int | None = None  # In place of the number that the data suggests.
 

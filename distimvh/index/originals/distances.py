@@ -1,7 +1,7 @@
 """Exact distances between queries and stored rows, from their checked vectors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +10,7 @@ from distimvh.index.originals.vectors import StoredVectors
 from distimvh.kernels.hamming.topk import ROW_MASK
 from distimvh.kernels.rerank import Measurer, group_by_piece
 from distimvh.locations import Location, Stat
-from distimvh.runners import Runner
+from distimvh.runners import IN_THIS_THREAD, Runner
 
 NO_ROW = ROW_MASK  # Pads a grid of candidates. It lies in no block, and sorts last.
 
@@ -50,6 +50,14 @@ class Exact:
     vectors: StoredVectors
     runner: Runner
     measure: Measure = _measure_grid
+
+    @property
+    def can_travel(self) -> bool:
+        return self.vectors.is_stored
+
+    def within_a_task(self) -> "Exact":
+        """Return the same distances, for a task that computes them in its own thread."""
+        return replace(self, runner=IN_THIS_THREAD)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         """Return the vectors of one or more ascending rows, read by the tasks that will measure the same blocks."""

@@ -1,5 +1,7 @@
 """The answer of `nearest` depends on the query and the rows alone, and a query touches only its own cells."""
 
+import sys
+
 import numpy as np
 import pytest
 from helpers import assert_same
@@ -8,6 +10,7 @@ from nearest_data import METRICS, N, Q, X, build
 from distimvh import Index
 from distimvh.cache import CACHE
 from distimvh.index.kinds.ivf import collectors, lists, searcher
+from distimvh.index.kinds.ivf.calibrating import trials
 from distimvh.index.kinds.ivf.storage import layers, list_files
 from distimvh.runners.cluster import DaskRunner
 
@@ -42,6 +45,27 @@ def test_any_runner_sharding_and_files(tmp_path, source, path, metric, compute, 
     assert_same_answers(index, expected)
     index.compact()
     assert_same_answers(index, expected)
+
+
+def test_a_cluster_calibrates_alike_in_one_task_and_in_rounds(tmp_path, source, client, monkeypatch):
+    def digest(name, **options):
+        return build(tmp_path / name, source, **options)._handle.manifest.calibration.digest
+
+    expected = digest("threads")
+    with monkeypatch.context() as patch:
+        patch.delattr(trials, "query_rows")  # The workers still have theirs.
+        assert digest("task", client=client) == expected
+    monkeypatch.setattr(trials, "_ONE_TASK_BYTES", 0)
+    assert digest("rounds", client=client) == expected
+
+
+def test_a_worker_trains_the_same_model_as_threads_and_a_rerun_keeps_it(tmp_path, source, client, monkeypatch):
+    expected, training = Index.build(source, tmp_path / "threads").model, sys.modules["distimvh.workflows.train"]
+    monkeypatch.setattr(training, "_LEAST_SENT_BYTES", 0)
+    monkeypatch.delattr(training._Sampling, "read")  # The workers still have theirs.
+    assert Index.build(source, tmp_path / "index", client=client).model._digest == expected._digest
+    monkeypatch.delattr(training._TrainingOnWorker, "fit")
+    assert Index.build(source, tmp_path / "threads", client=client).model._digest == expected._digest
 
 
 @pytest.mark.parametrize("metric", METRICS)

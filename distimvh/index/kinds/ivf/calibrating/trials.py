@@ -30,9 +30,10 @@ from distimvh.index.rounds import Rounds, run_rounds
 from distimvh.index.rows.columns import by_shard, fetch_column
 from distimvh.kernels.hamming.topk import NO_HIT, ROW_BITS, ROW_MASK
 from distimvh.kernels.ivf.best import estimates_of
-from distimvh.runners import Runner
+from distimvh.runners import IN_THIS_THREAD, Runner
 
 FEWEST_ROWS = 16  # A smaller index is not calibrated.
+_ONE_TASK_BYTES = 256 << 20  # Of laid-out lists.
 _LEFT_OUT = (0, 1, 8)
 _CANDIDATES = 128
 _BOUNDING_LISTS = 16  # The nearest of the far lists go first, so that few rows of the others pass a query's bound.
@@ -44,6 +45,11 @@ _FEWEST_IN_CROWDS = 50
 
 
 class ExactDistances(Protocol):
+    @property
+    def can_travel(self) -> bool: ...
+
+    def within_a_task(self) -> "ExactDistances": ...
+
     def take(self, rows: np.ndarray) -> np.ndarray: ...
 
     def distances(self, grid: np.ndarray, rows: np.ndarray, queries: np.ndarray) -> np.ndarray: ...
@@ -52,9 +58,18 @@ class ExactDistances(Protocol):
 def calibrate(ivf: InvertedFile, runner: Runner, exact: Callable[[], ExactDistances]) -> Calibration:
     """Measure a version's recall. Without its source, the codes are taken to lose what they lost before."""
     try:
-        return _calibrate(ivf, runner, exact())
+        return _calibrate_where_cheapest(ivf, runner, exact())
     except SourceChangedError:
-        return _calibrate(ivf, runner, None)
+        return _calibrate_where_cheapest(ivf, runner, None)
+
+
+def _calibrate_where_cheapest(ivf: InvertedFile, runner: Runner, exact: ExactDistances | None) -> Calibration:
+    """On a cluster, a small index is measured in one task. Its thirty rounds would cost more to send than to scan."""
+    size = ivf.store.laid_out_bytes(ivf.quantiser, 0, ivf.store.n_lists)
+    is_small = size <= min(_ONE_TASK_BYTES, runner.cache_bytes // 2)
+    if runner.shares_memory or not is_small or (exact and not exact.can_travel):
+        return _calibrate(ivf, runner, exact)
+    return runner.run_one(_calibrate, ivf, IN_THIS_THREAD, exact and exact.within_a_task())
 
 
 def _calibrate(ivf: InvertedFile, runner: Runner, exact: ExactDistances | None) -> Calibration:
