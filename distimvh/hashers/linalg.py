@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from scipy import linalg
 from sklearn.utils.extmath import randomized_svd, row_norms
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from distimvh.errors import InputError
 from distimvh.limits import MAX_LINEAR_DIM
@@ -27,6 +27,11 @@ def one_scipy_thread() -> AbstractContextManager[object]:
     pools = ThreadpoolController()
     files = [pool["filepath"] for pool in pools.info() if Path(pool["filepath"]).parent.name.startswith("scipy")]
     return pools.select(filepath=files).limit(limits=1)
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Hold BLAS to one thread, as Dask's workers have. Its rounding moves with its threads, and so would a model."""
+    return threadpool_limits(1, "blas")
 
 
 def seed_from(rng: np.random.Generator) -> int:

@@ -9,6 +9,7 @@ from distimvh.encoding.model import ONLY_VIEW, ONLY_WITHIN_CELLS, Model
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.errors import InputError
 from distimvh.hashers.base import SingleViewHasher
+from distimvh.hashers.linalg import one_blas_thread
 from distimvh.hashers.nearest.axes import could_lead
 from distimvh.hashers.nearest.geometry import LOCATING_ROWS, Geometry, Rotated, choose_geometry
 from distimvh.hashers.nearest.kmeans import kmeans
@@ -123,9 +124,10 @@ class Nearest(SingleViewHasher):
 
     def _train(self, X: np.ndarray, labels: Labels | None, rng: np.random.Generator) -> Any:
         n_corpus, runner = self._corpus_rows or len(X), ThreadRunner(self._n_threads)
-        geometry, sample = self._geometry(X, n_corpus, rng)
-        points = geometry.points(sample)
-        n_lists = self._count_lists(n_corpus, len(points))
-        clustering = kmeans(points, n_lists, rng, runner, is_final=geometry.axes is None)
-        lists = describe_lists(geometry, sample.rows, points, clustering, runner)
+        with one_blas_thread():
+            geometry, sample = self._geometry(X, n_corpus, rng)
+            points = geometry.points(sample)
+            n_lists = self._count_lists(n_corpus, len(points))
+            clustering = kmeans(points, n_lists, rng, runner, is_final=geometry.axes is None)
+            lists = describe_lists(geometry, sample.rows, points, clustering, runner)
         return make_quantiser(geometry, lists, clustering.parents)

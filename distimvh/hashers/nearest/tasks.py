@@ -15,7 +15,7 @@ import numpy as np
 from distimvh.digests import digest_bytes, digest_json
 from distimvh.encoding.model import ONLY_VIEW, Model, names_to_record
 from distimvh.encoding.quantiser import Quantiser
-from distimvh.hashers.linalg import sample_rows
+from distimvh.hashers.linalg import one_blas_thread, sample_rows
 from distimvh.hashers.nearest.geometry import Geometry, Rotated
 from distimvh.hashers.nearest.kmeans import TRIED_ROWS, kmeans
 from distimvh.hashers.nearest.lists import TrainedLists
@@ -127,10 +127,11 @@ class TrainingByRegion:
 
     def fit(self, staging: Location | None = None) -> Model:
         """Train the model. On a cluster, the tasks' files lie for a while in `staging`, which every worker must see."""
-        regions, points = self._regions()
-        with private_folder(None if self.runner.shares_memory else staging) as folder:
-            trained = self._train_regions(regions, *self._sort_sample(regions, folder))
-        model = self.hasher._model_of(regions.join(trained, points))
+        with one_blas_thread():
+            regions, points = self._regions()
+            with private_folder(None if self.runner.shares_memory else staging) as folder:
+                trained = self._train_regions(regions, *self._sort_sample(regions, folder))
+            model = self.hasher._model_of(regions.join(trained, points))
         model._recipe, model._dimensions = self.recipe, names_to_record({ONLY_VIEW: self.source.dimensions})
         return model
 

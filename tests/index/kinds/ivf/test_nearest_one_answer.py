@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from helpers import assert_same
 from nearest_data import METRICS, N, Q, X, build
+from threadpoolctl import threadpool_limits
 
-from distimvh import Index
+from distimvh import Index, make_hasher
 from distimvh.cache import CACHE
 from distimvh.index.kinds.ivf import collectors, lists, searcher
 from distimvh.index.kinds.ivf.calibrating import trials
@@ -57,6 +58,17 @@ def test_a_cluster_calibrates_alike_in_one_task_and_in_rounds(tmp_path, source, 
         assert digest("task", client=client) == expected
     monkeypatch.setattr(trials, "_ONE_TASK_BYTES", 0)
     assert digest("rounds", client=client) == expected
+
+
+def test_the_model_does_not_depend_on_the_threads_of_blas():
+    rng, digests = np.random.default_rng(0), set()
+    rows = rng.standard_normal((4000, 500), np.float32) / np.arange(1, 501, dtype=np.float32)
+    for n_threads in (1, 2):
+        hasher = make_hasher("nearest", None, random_state=0)
+        hasher._n_axes = 48
+        with threadpool_limits(n_threads, "blas"):
+            digests.add(hasher.fit(rows).model_._digest)
+    assert len(digests) == 1
 
 
 def test_a_worker_trains_the_same_model_as_threads_and_a_rerun_keeps_it(tmp_path, source, client, monkeypatch):
