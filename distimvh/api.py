@@ -588,9 +588,10 @@ class Index:
     @obeys_own_deadline
     def vectors(self, *, ids: Any = None, rows: Any = None, where: Any = None) -> np.ndarray:
         """Return the source's vectors of the rows that `get` would return, with their own type and values."""
-        from distimvh.jobs.export_vectors import stored_vectors
+        from distimvh.jobs.source_vectors import check_has_vectors
 
-        found, vectors = self._handle.live_rows(ids=ids, rows=rows, where=where), stored_vectors(self._handle)
+        check_has_vectors(self._handle)
+        found, vectors = self._handle.live_rows(ids=ids, rows=rows, where=where), self._handle.vectors()
         with self._handle.snapshot.reading():
             return vectors.as_stored(found, vectors.dtype(found))
 

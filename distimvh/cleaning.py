@@ -19,10 +19,11 @@ from distimvh.index.write.given_items import first_vectors, items_in_source
 from distimvh.jobs.dropped import drop_rows, dropped_tables
 from distimvh.jobs.duplicates.ranked import Preference
 from distimvh.jobs.duplicates.rule import item_columns
-from distimvh.jobs.export_vectors import check_apart, source_vectors, vector_parts, write_parts
-from distimvh.jobs.map_reduce import describe_filter
+from distimvh.jobs.export_vectors import check_apart, vector_parts
+from distimvh.jobs.map_reduce import describe_filter, write_parts
 from distimvh.jobs.parquet_rows import RowGroups, copied_parts, row_groups, write_numbered
 from distimvh.jobs.shuffle import StageFiles
+from distimvh.jobs.source_vectors import source_vectors
 from distimvh.limits import distance_limit
 from distimvh.locations import Location, PathLike, locate
 from distimvh.progress import log

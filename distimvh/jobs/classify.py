@@ -11,7 +11,7 @@ from pyarrow import compute
 from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.rows.eligible import count_eligible, filtered
-from distimvh.index.rows.fetch import find_field, item_schema
+from distimvh.index.rows.groups import comparable_field
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.plan import Request
 from distimvh.jobs.neighbor_tables import job_over_rows, plan_neighbors, run_summarised, table_of_rows
@@ -32,9 +32,7 @@ def classify(
 ) -> pa.Table | None:
     """Return the table of votes, or write it to `output`. A request for no stored rows stands for all that pass."""
     snapshot, are_stored = handle.snapshot, isinstance(request.queries, np.ndarray)
-    field = find_field(item_schema(snapshot), label)
-    if pa.types.is_nested(field.type):
-        raise InputError(f"the column {field.name!r} holds {field.type}; a label must be a single value")
+    field = comparable_field(snapshot, label, "label")
     if request.columns and not are_stored:
         raise InputError("--columns (columns=) names columns of stored rows; for queries use --query-columns")
     voters = _voters(handle, request.where, field)

@@ -16,12 +16,10 @@ from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart, filtered
 from distimvh.index.rows.fetch import fetch_items, item_schema
 from distimvh.jobs.duplicates.pairs import row_ranges
-from distimvh.jobs.map_reduce import Piece, claim_folder, map_pieces
+from distimvh.jobs.map_reduce import Piece, claim_folder, write_parts
+from distimvh.jobs.source_vectors import source_vectors
 from distimvh.locations import Location, PathLike, locate
-from distimvh.progress import phase
-from distimvh.results.folder import PartsFolder, is_folder
-from distimvh.results.writers import write_table_file
-from distimvh.runners import Runner
+from distimvh.results.folder import is_folder
 from distimvh.sources.format_names import COLUMNAR, JSON, format_of
 
 
@@ -46,21 +44,6 @@ def eligible_ranges(handle: Handle, where: Any, edges: Sequence[int]) -> list[El
         EligibleRange(parts[int(stops.searchsorted(start, "right")) : int(starts.searchsorted(stop))], start, stop)
         for start, stop in pairwise(edges)
     ]
-
-
-def stored_vectors(handle: Handle) -> StoredVectors:
-    """Return the vectors behind an index, which must have been built from vectors."""
-    if handle.manifest.settings.model is None:
-        raise InputError(f"{handle.root} was built from codes, and has no vectors; get or export its codes instead")
-    return handle.vectors()
-
-
-def source_vectors(handle: Handle) -> StoredVectors:
-    """Return `stored_vectors`, and fail if the source of any live row has gone."""
-    vectors = stored_vectors(handle)
-    if problem := vectors.first_problem():
-        raise problem
-    return vectors
 
 
 def is_inside(inner: Location, outer: Location) -> bool:
@@ -98,18 +81,6 @@ def vector_parts(handle: Handle, where: Any) -> list[Piece]:
     field, edges = _vector_field(vectors), row_ranges(handle.manifest.next_row, vectors).tolist()
     ranges = eligible_ranges(handle, where, edges)
     return [Piece(partial(_with_vectors, vectors, field, each), each.stop - each.start) for each in ranges]
-
-
-def write_parts(handle: Handle, runner: Runner, folder: PartsFolder, pieces: Sequence[Piece]) -> None:
-    """Write the tables of each piece whose part is missing."""
-    runner.check_reach([folder.marker])
-    pending = [pieces[number].wrapped(_write, folder.part(number)) for number in folder.missing(len(pieces))]
-    with handle.snapshot.reading(), phase("write", sum(piece.size for piece in pending)) as advance:
-        map_pieces(handle, runner, pending, advance)
-
-
-def _write(work: Any, file: Location) -> None:
-    write_table_file(work(), file, overwrite=True)
 
 
 def _vector_field(vectors: StoredVectors) -> pa.Field:

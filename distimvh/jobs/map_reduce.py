@@ -1,7 +1,7 @@
 """The one map and reduce. A job is pieces of work, a task for each piece, and a function that reduces the results.
 
 A job's sink is a folder, whose parts the tasks write and a rerun resumes; or the reduced result, in a file or in
-memory.
+memory. A job that goes in stages ends in `write_parts`, and has the same three sinks by `sink.py`.
 """
 
 import pickle
@@ -95,13 +95,23 @@ def _write_folder(job: Job, folder: PartsFolder) -> None:
     job.runner.check_reach([folder.marker], job.source)
     missing = folder.missing(len(job.pieces))
     with phase("search", sum(job.pieces[n].size for n in missing), "queries") as advance, _unchanged(job.source):
-        (job.write_parts or _write_parts)(job, folder, missing, advance)
+        (job.write_parts or _write_results)(job, folder, missing, advance)
     folder.finish()
 
 
-def _write_parts(job: Job, folder: PartsFolder, missing: Sequence[int], advance: Advance) -> None:
-    pieces = [job.pieces[number].wrapped(_write_part, folder.part(number)) for number in missing]
+def _write_results(job: Job, folder: PartsFolder, missing: Sequence[int], advance: Advance) -> None:
+    pieces = [job.pieces[number].wrapped(_as_tables).wrapped(_write_part, folder.part(number)) for number in missing]
     map_pieces(job.handle, job.runner, pieces, advance)
+
+
+def write_parts(
+    handle: Handle, runner: Runner, folder: PartsFolder, pieces: Sequence[Piece], unit: str = "rows"
+) -> None:
+    """Write each missing part of a folder in a task. Part i holds the tables that piece i's work yields."""
+    runner.check_reach([folder.marker])
+    pending = [pieces[number].wrapped(_write_part, folder.part(number)) for number in folder.missing(len(pieces))]
+    with handle.snapshot.reading(), phase("write", sum(piece.size for piece in pending), unit) as advance:
+        map_pieces(handle, runner, pending, advance)
 
 
 @contextmanager
@@ -140,5 +150,9 @@ def _listed(work: Callable[[], Iterable[Any]]) -> list[Any]:
     return list(work())
 
 
+def _as_tables(work: Callable[[], Iterable[Any]]) -> Iterator[Any]:
+    return (result.to_table() for result in work())
+
+
 def _write_part(work: Callable[[], Iterable[Any]], file: Location) -> None:
-    write_table_file((result.to_table() for result in work()), file, overwrite=True)
+    write_table_file(work(), file, overwrite=True)

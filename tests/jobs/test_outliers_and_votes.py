@@ -71,7 +71,7 @@ def test_the_commands_write_files(labelled, path, tmp_path):
 
 
 def test_what_cannot_be_judged_is_named(labelled, X, tmp_path, hasher):
-    for label, message in {"sort": "no column 'sort'", "none": "no row has a value", "tags": "single value"}.items():
+    for label, message in {"sort": "no column 'sort'", "none": "no row has a value", "tags": "be compared"}.items():
         with pytest.raises(InputError, match=message):
             labelled.classify(label=label)
     with pytest.raises(InputError, match="unknown extension for a table"):

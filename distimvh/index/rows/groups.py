@@ -36,16 +36,22 @@ class Grouping:
         return CACHE.get(self.key(shard), lambda: groups_of(read_column(shard, self.field, None), shard.rows()))
 
 
+def comparable_field(snapshot: Snapshot, name: str, option: str) -> pa.Field:
+    """Return the field of the column that the user gave to `option`, which compares rows by their values there."""
+    field = find_field(item_schema(snapshot), name)
+    if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
+        raise InputError(
+            f"column {field.name!r} holds {field.type} values, which cannot be compared; give "
+            f"--{option.replace('_', '-')} ({option}=) a column with one number, text or time in each row"
+        )
+    return field
+
+
 def make_grouping(snapshot: Snapshot, column: str) -> Grouping | None:
     """The grouping by a column. None for the id, which makes each row a group of its own."""
     if not isinstance(column, str):
         raise InputError(f"per must be the name of one column, not {column!r:.80}")
-    field = find_field(item_schema(snapshot), column)
-    if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
-        raise InputError(
-            f"column {field.name!r} holds {field.type} values, which cannot be grouped; give --per (per=) a column "
-            "with one number, text or time in each row"
-        )
+    field = comparable_field(snapshot, column, "per")
     return None if field.name == "id" else Grouping(field)
 
 

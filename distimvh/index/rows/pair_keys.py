@@ -18,8 +18,7 @@ from distimvh.errors import InputError
 from distimvh.index.rounds import share_out
 from distimvh.index.rows.columns import by_shard
 from distimvh.index.rows.eligible import ShardPart
-from distimvh.index.rows.fetch import find_field, item_schema
-from distimvh.index.rows.groups import MISSING, Grouping, groups_of
+from distimvh.index.rows.groups import MISSING, Grouping, comparable_field, groups_of
 from distimvh.ranges import concatenated
 from distimvh.runners import Runner
 from distimvh.sources.tables.casts import cast_table
@@ -43,12 +42,7 @@ class KeyColumns:
         for name in names if isinstance(names, list | tuple) else [] if names is None else [names]:
             if not isinstance(name, str):
                 raise InputError(f"{option} must be the name of a column or a list of names, not {names!r:.80}")
-            field = find_field(item_schema(snapshot), name)
-            if pa.types.is_nested(getattr(field.type, "storage_type", field.type)):
-                raise InputError(
-                    f"column {field.name!r} holds {field.type} values, which cannot be compared; give --{option} "
-                    f"({option}=) a column with one number, text or time in each row"
-                )
+            field = comparable_field(snapshot, name, option)
             fields[field.name] = field
         return cls(tuple(map(Grouping, fields.values())))
 

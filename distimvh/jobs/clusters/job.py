@@ -9,40 +9,25 @@ import pyarrow as pa
 
 from distimvh.errors import InputError, TooManyMatchesError
 from distimvh.index.handle import Handle
-from distimvh.index.originals.vectors import StoredVectors
 from distimvh.index.rows.eligible import ShardPart, count_eligible, filtered
 from distimvh.index.search.joins import plan_near
 from distimvh.index.search.plan import Request
 from distimvh.jobs.clusters.communities import form_communities, rows_with_communities, write_neighborhoods
 from distimvh.jobs.clusters.kmeans import KMeans
+from distimvh.jobs.clusters.member_table import MemberTable, ReadMembers
 from distimvh.jobs.clusters.members import ranks_by_size, read_members
 from distimvh.jobs.clusters.ranges import RowRange, cut_into_ranges
-from distimvh.jobs.clusters.sink import Sink
 from distimvh.jobs.clusters.summary import Summary, summarise
 from distimvh.jobs.searches import pieces_of_rows, runner_of
 from distimvh.jobs.shuffle import run_stage
+from distimvh.jobs.sink import Sink
+from distimvh.jobs.source_vectors import check_has_vectors, source_vectors
 from distimvh.limits import whole_number
 from distimvh.locations import Location, PathLike, locate
-from distimvh.results.folder import PartsFolder
 
 _DEFAULT_MIN_SIZE = 10
 _MOST_BATCH_PAIRS = 20_000_000
-Stages = Callable[[PartsFolder, Sink], None]  # Writes whatever a folder lacks.
-
-
-def eligible_parts(handle: Handle, where: Any) -> Sequence[ShardPart]:
-    """Return the parts of the rows that pass `where`. Fails for an index that has no vectors to cluster."""
-    if handle.manifest.settings.model is None:
-        raise InputError(f"{handle.root} was built from codes, and so has no vectors to cluster")
-    return filtered(handle.snapshot, handle.parts, where)
-
-
-def source_vectors(handle: Handle) -> StoredVectors:
-    """Return the vectors behind the index. Fails if the source of any live row has gone."""
-    vectors = handle.vectors()
-    if problem := vectors.first_problem():
-        raise problem
-    return vectors
+Stages = Callable[[Location], list[ReadMembers]]  # Clusters the rows in a folder for work, and gives the parts.
 
 
 def find_clusters(
@@ -64,23 +49,31 @@ def find_clusters(
         raise InputError("communities have no centroids; --centroids (centroids=) goes with -k (k=)")
     if k is not None and min_size is not None:
         raise InputError("--min-size (min_size=) goes with --max-distance (max_distance=), and not with -k (k=)")
+    check_has_vectors(handle)
     with handle.snapshot.reading():
-        parts = eligible_parts(handle, where)
+        parts = filtered(handle.snapshot, handle.parts, where)
         ranges = cut_into_ranges(handle, parts)
         if max_distance is None:
-            record, stages = _plan_kmeans(handle, parts, ranges, whole_number("k", k), centroids)
+            record, stages = _plan_kmeans(handle, parts, ranges, whole_number("k", k), centroids, overwrite)
         else:
             min_size = whole_number("min_size", _DEFAULT_MIN_SIZE if min_size is None else min_size)
             record, stages = _plan_communities(handle, parts, ranges, max_distance, min_size, where)
-    sink = Sink(handle, len(ranges), ("cluster", "distance"), columns, output, overwrite)
-    with sink.folder({"command": "cluster", **record, "where": where, "parts": len(ranges)}) as folder:
+    table = MemberTable.named(handle.snapshot, ("cluster", "distance"), columns)
+    record = {"command": "cluster", **record, "where": where, "parts": len(ranges)} | table.record
+    sink = Sink(handle, len(ranges), output, overwrite)
+    with sink.folder(record) as folder:
         if folder.missing(len(ranges)) or centroids is not None:
-            stages(folder, sink)
+            table.write(handle, folder, stages(folder.work))
         return sink.deliver(folder), summarise(handle, [folder.part(number) for number in range(len(ranges))])
 
 
 def _plan_kmeans(
-    handle: Handle, parts: Sequence[ShardPart], ranges: list[RowRange], k: int, centroids: PathLike | None
+    handle: Handle,
+    parts: Sequence[ShardPart],
+    ranges: list[RowRange],
+    k: int,
+    centroids: PathLike | None,
+    overwrite: bool,
 ) -> tuple[dict[str, Any], Stages]:
     if centroids is not None and locate(centroids).suffix != ".npy":
         raise InputError(f"{centroids}: the centroids go to a .npy file")
@@ -88,13 +81,13 @@ def _plan_kmeans(
         raise InputError(f"k={k:,} is more than the {n_rows:,} rows to cluster")
     vectors = source_vectors(handle)
 
-    def stages(folder: PartsFolder, sink: Sink) -> None:
-        kmeans = KMeans(handle, vectors, ranges, n_rows, folder.work)
+    def stages(work: Location) -> list[ReadMembers]:
+        kmeans = KMeans(handle, vectors, ranges, n_rows, work)
         members = kmeans.assign(centres := kmeans.centres(k))
         ranks = ranks_by_size(kmeans.sizes(members, k))
         if centroids is not None:
-            _save(centres[np.argsort(ranks)], locate(centroids), sink.overwrite)
-        sink.write_parts(folder, [partial(renumbered_members, file, ranks) for file in members])
+            _save(centres[np.argsort(ranks)], locate(centroids), overwrite)
+        return [partial(renumbered_members, file, ranks) for file in members]
 
     return {"k": k}, stages
 
@@ -119,22 +112,20 @@ def _plan_communities(
     plan = plan_near(handle, Request(np.empty(0, np.int64), None, where), max_distance, None, _MOST_BATCH_PAIRS)
     groups = handle.kind.row_groups(handle.snapshot, parts, handle.runner)
 
-    def stages(folder: PartsFolder, sink: Sink) -> None:
+    def stages(work: Location) -> list[ReadMembers]:
         pieces = [
             piece.wrapped(write_neighborhoods, min_size)._replace(size=1) for piece in pieces_of_rows(plan, groups)
         ]
         try:
-            found = run_stage(handle, runner_of(plan), "search", folder.work / "near", pieces)
+            found = run_stage(handle, runner_of(plan), "search", work / "near", pieces)
         except TooManyMatchesError as error:
             raise TooManyMatchesError(
                 f"{handle.root}: a batch of rows has over {_MOST_BATCH_PAIRS:,} neighbours within {max_distance:g}; "
                 "lower the distance, where 0 means identical, or first delete the duplicates"
             ) from error
-        files, sizes = form_communities(found, min_size, ranges, folder.work / "members")
+        files, sizes = form_communities(found, min_size, ranges, work / "members")
         ranks = ranks_by_size(sizes)
-        sink.write_parts(
-            folder, [partial(rows_with_communities, files, n, span, ranks) for n, span in enumerate(ranges)]
-        )
+        return [partial(rows_with_communities, files, n, span, ranks) for n, span in enumerate(ranges)]
 
     record = {"max distance": max_distance, "min size": min_size, "groups": [group.size for group in groups]}
     return record | {"estimates": getattr(plan.form, "are_estimates", None)}, stages

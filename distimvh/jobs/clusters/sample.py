@@ -13,13 +13,15 @@ import pyarrow as pa
 from scipy.cluster.hierarchy import fcluster, linkage
 
 from distimvh.index.handle import Handle
-from distimvh.index.rows.eligible import count_eligible
-from distimvh.jobs.clusters.job import eligible_parts, renumbered_members, source_vectors
+from distimvh.index.rows.eligible import count_eligible, filtered
+from distimvh.jobs.clusters.job import renumbered_members
 from distimvh.jobs.clusters.kmeans import KMeans, count_members
+from distimvh.jobs.clusters.member_table import MemberTable
 from distimvh.jobs.clusters.members import MEMBER, ranks_by_size
 from distimvh.jobs.clusters.ranges import cut_into_ranges, results_in_order
-from distimvh.jobs.clusters.sink import Sink
 from distimvh.jobs.map_reduce import Piece
+from distimvh.jobs.sink import Sink
+from distimvh.jobs.source_vectors import source_vectors
 from distimvh.limits import whole_number
 from distimvh.locations import Location, PathLike
 
@@ -39,16 +41,17 @@ def draw_sample(
     """Return the table, or None if it went to `output`; and its number of rows. Options are as in `Index.sample`."""
     n, seed = whole_number("n", n), whole_number("seed", seed, 0)
     with handle.snapshot.reading():
-        parts = eligible_parts(handle, where)
+        vectors, parts = source_vectors(handle), filtered(handle.snapshot, handle.parts, where)
         ranges, n_rows = cut_into_ranges(handle, parts), count_eligible(parts, handle.runner)
-        vectors = source_vectors(handle)
-    sink = Sink(handle, len(ranges), ("cluster",), columns, output, overwrite)
-    with sink.folder({"command": "sample", "n": n, "seed": seed, "where": where, "parts": len(ranges)}) as folder:
+    table = MemberTable.named(handle.snapshot, ("cluster",), columns)
+    record = {"command": "sample", "n": n, "seed": seed, "where": where, "parts": len(ranges)} | table.record
+    sink = Sink(handle, len(ranges), output, overwrite)
+    with sink.folder(record) as folder:
         if not n_rows:
-            sink.write_parts(folder, [partial(np.empty, 0, MEMBER)] * len(ranges))
+            table.write(handle, folder, [partial(np.empty, 0, MEMBER)] * len(ranges))
         elif folder.missing(len(ranges)):
             kmeans = KMeans(handle, vectors, ranges, n_rows, folder.work, seed)
-            sink.write_parts(folder, list(_draws(kmeans, min(n, n_rows))))
+            table.write(handle, folder, list(_draws(kmeans, min(n, n_rows))))
         return sink.deliver(folder), min(n, n_rows)
 
 

@@ -13,8 +13,8 @@ from distimvh.jobs.duplicates.pairs import find_pairs, read_pairs, row_ranges
 from distimvh.jobs.duplicates.ranked import Preference, Ranking, ranked_index
 from distimvh.jobs.duplicates.rule import PairTable
 from distimvh.jobs.duplicates.stages import Criterion, DuplicateSearch
-from distimvh.jobs.export_vectors import eligible_ranges, write_parts
-from distimvh.jobs.map_reduce import Piece
+from distimvh.jobs.export_vectors import eligible_ranges
+from distimvh.jobs.map_reduce import Piece, write_parts
 from distimvh.jobs.parts import read_part
 from distimvh.jobs.shuffle import StageFiles, run_stage
 from distimvh.locations import Location
@@ -38,8 +38,6 @@ class BestCopySearch:
         """Write each missing part, and return the dropped rows."""
         handle, numbers = self._handle, range(len(self.edges) - 1)
         if folder.missing(len(numbers)):
-            handle.runner.check_reach([folder.marker])
-            folder.make_work_private()
             with handle.snapshot.reading():
                 found = self._pairs(folder.work)
             table = PairTable(handle.snapshot, self._criterion.columns, self.are_estimates)

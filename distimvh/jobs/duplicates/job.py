@@ -1,7 +1,6 @@
 """The job of `duplicates`: checking its options, sending its parts to a sink, and deleting what it found."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,14 +18,11 @@ from distimvh.jobs.duplicates.ranked import Preference
 from distimvh.jobs.duplicates.rule import item_columns
 from distimvh.jobs.duplicates.stages import Criterion, DuplicateSearch
 from distimvh.jobs.duplicates.tally import tally
-from distimvh.jobs.export_vectors import source_vectors
-from distimvh.jobs.map_reduce import claim_folder, describe_filter
-from distimvh.jobs.parts import read_part
+from distimvh.jobs.map_reduce import describe_filter
+from distimvh.jobs.sink import Sink
+from distimvh.jobs.source_vectors import source_vectors
 from distimvh.limits import distance_limit, share, whole_number
-from distimvh.locations import PathLike, locate
-from distimvh.locations.temporary import private_folder
-from distimvh.results.folder import PartsFolder, is_folder
-from distimvh.results.writers import table_writer, write_table_file
+from distimvh.locations import PathLike
 from distimvh.storage.commits import read_manifest
 from distimvh.storage.manifest import Manifest
 from distimvh.storage.row_set import RowSet
@@ -66,13 +62,6 @@ def _criterion(handle: Handle, max_distance: Any, radius: Any, where: Any, since
     if earlier.lineage != handle.manifest.lineage:
         raise InputError(f"{handle.root} has been rebuilt since version {since}; leave out --since (since=)")
     return Criterion(max_distance, radius, where, earlier.next_row)
-
-
-@contextmanager
-def _temporary_folder(handle: Handle) -> Iterator[PartsFolder]:
-    """Yield a folder for a job without its own. On a cluster it lies in the index, which every worker sees."""
-    with private_folder(None if handle.runner.shares_memory else handle.root / "staging") as location:
-        yield PartsFolder.claim(location, {}, overwrite=False)
 
 
 def delete_rows(handle: Handle, dropped: RowSet, kept: RowSet) -> Outcome:
@@ -115,9 +104,6 @@ def find_duplicates(
     criterion = replace(criterion, same=keys, columns=item_columns(handle.snapshot, columns))
     preference = Preference.named(handle.snapshot, keep_highest, keep_lowest)
     share("max_drop", max_drop)
-    to_folder = output is not None and is_folder(output)
-    if output is not None and not to_folder:
-        table_writer(locate(output))  # Refuses an unknown extension before the work.
     handle.check_workers()
     search: DuplicateSearch | BestCopySearch
     if preference:
@@ -126,23 +112,13 @@ def find_duplicates(
         search = DuplicateSearch(handle, criterion, None if radius is not None else vectors_if_at_hand(handle))
     if delete and search.are_estimates:
         raise InputError(f"--delete needs exact distances, and so the source of {handle.root}; restore or relink it")
-    table = None
-    if output is not None and to_folder:
-        settings = vars(replace(criterion, where=str(describe_filter(where)))) | {"ranges": search.edges.tolist()}
-        record = {"command": "duplicates", **settings, "estimates": search.are_estimates, "algorithm": 3}
-        record["preference"] = preference and vars(preference)
-        folder = claim_folder(handle, record, output, overwrite)
+    settings = vars(replace(criterion, where=str(describe_filter(where)))) | {"ranges": search.edges.tolist()}
+    record = {"command": "duplicates", **settings, "estimates": search.are_estimates, "algorithm": 3}
+    record["preference"] = preference and vars(preference)
+    sink = Sink(handle, len(search.edges) - 1, output, overwrite)
+    with sink.folder(record) as folder:
         dropped = search.run(folder)
-        groups = tally(handle, folder, search.edges)
-    else:
-        with _temporary_folder(handle) as folder:
-            dropped = search.run(folder)
-            groups = tally(handle, folder, search.edges)
-            tables = (read_part(folder.part(number)) for number in range(len(search.edges) - 1))
-            if output is None:
-                table = pa.concat_tables(tables)
-            else:
-                write_table_file(tables, locate(output), overwrite)
+        groups, table = tally(handle, folder, search.edges), sink.deliver(folder)
     if delete and len(dropped) > max_drop * handle.manifest.n_rows:
         raise InputError(
             f"{handle.root}: this would drop {len(dropped):,} of {handle.manifest.n_rows:,} rows, so nothing "

@@ -17,7 +17,8 @@ from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.kinds import Kind
 from distimvh.index.originals.vectors import StoredVectors
-from distimvh.index.rows.fetch import fetch_items, find_field, item_schema
+from distimvh.index.rows.fetch import fetch_items, item_schema
+from distimvh.index.rows.groups import comparable_field
 from distimvh.index.write.build import build
 from distimvh.jobs.export_vectors import EligibleRange
 from distimvh.jobs.map_reduce import Piece, map_pieces
@@ -44,8 +45,8 @@ class Preference:
             raise InputError("give one of --keep-highest (keep_highest=) and --keep-lowest (keep_lowest=), not both")
         if (name := lowest if highest is None else highest) is None:
             return None
-        field = find_field(item_schema(snapshot), name)
-        if pa.types.is_nested(field.type) or isinstance(field.type, pa.BaseExtensionType):
+        field = comparable_field(snapshot, name, "keep_lowest" if highest is None else "keep_highest")
+        if isinstance(field.type, pa.BaseExtensionType):
             raise InputError(f"column {field.name!r} holds {field.type} values, which have no order; choose another")
         return cls(field.name, highest is not None)
 

@@ -191,7 +191,7 @@ def test_every_plain_type_groups_by_value(path):
 def test_what_cannot_be_grouped_is_refused(tmp_path):
     codes = random_codes(2, 8)
     index = Index.from_codes(codes, tmp_path / "a", items={"id": [0, 1], "tags": [[1], [2]], "box": [{"x": 1}] * 2})
-    for per, message in (("tags", "cannot be grouped"), ("box", "cannot be grouped"), ("", "no column"), ([], "one")):
+    for per, message in (("tags", "be compared"), ("box", "be compared"), ("", "no column"), ([], "one")):
         with pytest.raises(InputError, match=message):
             index.iter_search(codes=codes, per=per)
     with pytest.raises(InputError, match="--items"):
