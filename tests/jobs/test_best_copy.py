@@ -10,7 +10,7 @@ from pyarrow import parquet
 from scipy.spatial.distance import cdist
 
 from distimvh import DistimvhError, Index, InputError
-from distimvh.jobs.duplicates import pairs, undecided
+from distimvh.jobs.duplicates import pairs, stages, undecided
 from distimvh.sources import base as sources
 
 N, DIM, LIMIT = 900, 24, 20
@@ -90,6 +90,22 @@ def test_codes_keep_the_best_copy_and_all_older_rows(tmp_path):
     assert dict(zip(found["row"], found["kept_row"], strict=True)) == expected
     index.duplicates(radius=2, keep_highest="quality", same="lang", since=1, delete=True, max_drop=1)
     assert index.get(where="id!=x").rows.tolist() == sorted(set(range(N)) - set(expected))
+
+
+@pytest.mark.parametrize("radius", [2, 12], ids=["by sorting", "by lookup"])
+def test_codes_pair_within_any_number_of_keys_in_a_few_tasks(tmp_path, radius, monkeypatch):
+    rng, calls, find = np.random.default_rng(2), [], pairs.find_pairs
+    bits = (rng.random((4, 64)) < 0.5)[rng.integers(4, size=N)] ^ (rng.random((N, 64)) < radius / 150)
+    keys = pa.array(rng.integers(100, size=N).astype(str), mask=rng.random(N) < 0.1)
+    items = make_items(rng).set_column(2, "lang", keys)
+    index = Index.from_codes(bits[:500], tmp_path / "idx", items=items[:500])
+    index.add(bits[500:], items=items[500:])
+    index.delete(rows=range(20))
+    monkeypatch.setattr(stages, "find_pairs", lambda *arguments: calls.append(find(*arguments)))
+    found = index.duplicates(radius=radius, same="lang").to_pydict()
+    expected = by_the_rule(cdist(bits, bits, "hamming") * 64 < radius + 0.5, items, same=True, rows=range(20, N))
+    assert dict(zip(found["row"], found["kept_row"], strict=True)) == expected and len(expected) > 200
+    assert len(calls) <= 3
 
 
 def test_bad_columns_are_refused_and_no_rows_give_an_empty_table(corpus):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,9 @@ from distimvh.sources.memory import ArraySource
 from distimvh.storage.manifest import Settings
 from distimvh.storage.models import load_stored_model, no_model
 from distimvh.storage.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from distimvh.index.rows.pair_keys import KeyColumns
 
 
 class ProbeSetting(NamedTuple):
@@ -144,8 +147,13 @@ class Kind(ABC):
         """Split the eligible rows, or at least the rows from `since` on, into groups to search together."""
         return in_row_order(parts, since)
 
-    def radius_pairs(self, snapshot: Snapshot, parts: Sequence[ShardPart], radius: int, since: int) -> list[PairSource]:
-        """Plan the pairs of each row from `since` on with the earlier rows within a Hamming radius."""
+    def radius_pairs(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], radius: int, since: int, same: "KeyColumns"
+    ) -> list[PairSource]:
+        """Plan the pairs of each row from `since` on with the earlier rows within a Hamming radius.
+
+        The rows of a pair are equal in the columns `same`.
+        """
         raise InputError(f"{self.root} has no Hamming radius")
 
     def allow_distances(self) -> None:

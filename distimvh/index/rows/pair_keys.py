@@ -60,6 +60,10 @@ class KeyColumns:
             keys[where] = self.at(shard, shard.positions(rows[where]))
         return keys
 
+    def words_of(self, snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
+        """Return the keys of stored rows as a line of uint64 words for each row."""
+        return self.of_rows(snapshot, rows).reshape(len(rows), 2 * len(self)).view(np.uint64)
+
     def at(self, shard: StoredShard, positions: np.ndarray) -> np.ndarray:
         """Return the keys at some positions of a shard."""
         return np.stack([grouping.of(shard).take(positions, axis=0) for grouping in self.groupings], axis=1)

@@ -1,7 +1,6 @@
 """The stages of a search for duplicates. Each stage leaves files, from which a rerun resumes."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,8 +11,8 @@ from distimvh.index.handle import Handle
 from distimvh.index.kinds.pairs import PairSource
 from distimvh.index.kinds.same_pairs import SamePairs
 from distimvh.index.originals.vectors import StoredVectors
-from distimvh.index.rows.eligible import ShardPart, filtered
-from distimvh.index.rows.pair_keys import KeyColumns, by_value, with_key
+from distimvh.index.rows.eligible import filtered
+from distimvh.index.rows.pair_keys import KeyColumns
 from distimvh.jobs.duplicates.pairs import PairFiles, find_pairs, measure_pairs, row_ranges, send_vectors
 from distimvh.jobs.duplicates.rule import PairTable, RowRange, apply_rule
 from distimvh.jobs.duplicates.undecided import KeptSearch
@@ -23,7 +22,6 @@ from distimvh.jobs.shuffle import run_stage
 from distimvh.progress import phase
 from distimvh.results.folder import PartsFolder
 from distimvh.storage.row_set import RowSet
-from distimvh.storage.snapshot import Snapshot
 
 _RULE_SECONDS = 3
 
@@ -107,9 +105,7 @@ class DuplicateSearch:
         parts = filtered(snapshot, handle.parts, criterion.where)
         same = KeyColumns.named(snapshot, criterion.same, "same")
         if criterion.max_distance is None:
-            by_key = [with_key(parts, same, key) for key in _repeated_keys(snapshot, parts, same)] if same else [parts]
-            radius, since = criterion.radius or 0, criterion.since
-            return [source for own in by_key for source in kind.radius_pairs(snapshot, own, radius, since)], None
+            return kind.radius_pairs(snapshot, parts, criterion.radius or 0, criterion.since, same), None
         finder = kind.near_pairs(snapshot, parts, runner, criterion.max_distance, is_confirmed=bool(vectors))
         finder = SamePairs(finder, snapshot, same) if same else finder
         groups = kind.row_groups(snapshot, parts, runner, criterion.since)
@@ -137,9 +133,3 @@ class DuplicateSearch:
         ]
         measured = run_stage(self._handle, runner, "measure", folder.work / "near", measuring)
         return PairFiles(found, measured, len(numbers))
-
-
-def _repeated_keys(snapshot: Snapshot, parts: Sequence[ShardPart], same: KeyColumns) -> list[np.ndarray]:
-    """Return each key that two or more eligible rows have."""
-    keys = same.of_rows(snapshot, np.concatenate([np.empty(0, np.int64), *(part.rows() for part in parts)]))
-    return [keys[places[0]] for places in by_value(keys) if len(places) > 1]

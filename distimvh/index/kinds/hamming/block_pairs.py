@@ -1,11 +1,13 @@
 """The pairs within a small Hamming radius, for many rows at once.
 
 Codes are cut into radius + 1 blocks of bits, so two codes within the radius agree on a whole block. Each task takes one
-block and a share of its values, and compares the codes that agree there.
+block and a share of its values, and compares the codes that agree there. With `same`, a row's keys extend its
+code and belong to every block, so only rows with equal keys meet.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,7 +16,11 @@ from distimvh.index.rows.columns import fetch_column
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.kernels.hamming.self_join import block_hashes, block_masks, pairs_sharing_block
 from distimvh.kernels.hamming.tiles import query_words
+from distimvh.kernels.jit import frozen
 from distimvh.storage.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from distimvh.index.rows.pair_keys import KeyColumns
 
 _TASK_BYTES = 96 << 20
 _BYTES_BESIDE_CODE = 40
@@ -35,6 +41,7 @@ class _BlockShare:
     parts: Sequence[ShardPart]
     masks: np.ndarray
     since: int
+    same: "KeyColumns"
     block: int
     share: int
     n_shares: int
@@ -48,15 +55,20 @@ class _BlockShare:
 
     def _own(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         words = query_words(fetch_column(self.snapshot, rows, "codes"))
+        if self.same:
+            words = np.hstack([words, self.same.words_of(self.snapshot, rows)])
         own = np.flatnonzero(block_hashes(words, self.masks[self.block]) % np.uint64(self.n_shares) == self.share)
         return rows[own], words.take(own, axis=0)
 
 
-def by_block(snapshot: Snapshot, parts: Sequence[ShardPart], n_bits: int, radius: int, since: int) -> list[PairSource]:
+def by_block(
+    snapshot: Snapshot, parts: Sequence[ShardPart], n_bits: int, radius: int, since: int, same: "KeyColumns"
+) -> list[PairSource]:
     masks, n_rows = block_masks(n_bits, radius), sum(part.n_live for part in parts)
+    masks = frozen(np.hstack([masks, np.full((len(masks), 2 * len(same)), ~np.uint64(0))]), np.uint64)
     n_shares = -(-n_rows * (masks[0].nbytes + _BYTES_BESIDE_CODE) // _TASK_BYTES)
     return [
-        _BlockShare(snapshot, parts, masks, since, block, share, n_shares)
+        _BlockShare(snapshot, parts, masks, since, same, block, share, n_shares)
         for block in range(radius + 1)
         for share in range(n_shares)
     ]

@@ -29,6 +29,7 @@ from distimvh.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from distimvh.index.rows.groups import Grouping
+    from distimvh.index.rows.pair_keys import KeyColumns
 
 _MATCHES_AT_ONCE = 1 << 23
 
@@ -82,11 +83,13 @@ class HammingKind(Kind):
     def within(self, parts: Sequence[ShardPart], *, radius: int, view: str | None, max_matches: int) -> RadiusSearcher:
         return RadiusSearcher(parts, self, view, min(radius, self.settings.n_bits), max_matches)
 
-    def radius_pairs(self, snapshot: Snapshot, parts: Sequence[ShardPart], radius: int, since: int) -> list[PairSource]:
+    def radius_pairs(
+        self, snapshot: Snapshot, parts: Sequence[ShardPart], radius: int, since: int, same: "KeyColumns"
+    ) -> list[PairSource]:
         if is_worth_sorting(snapshot, self.settings.n_bits, radius, since):
-            return by_block(snapshot, parts, self.settings.n_bits, radius, since)
+            return by_block(snapshot, parts, self.settings.n_bits, radius, since, same)
         searcher = self.within(parts, radius=radius, view=None, max_matches=_MATCHES_AT_ONCE)
-        return RadiusPairs(snapshot, searcher).by_group(in_row_order(parts, since), since)
+        return RadiusPairs(snapshot, searcher, same).by_group(in_row_order(parts, since), since)
 
     def score(self, parts: Sequence[ShardPart], runner: Runner, truth: GroundTruth) -> tuple[Scores, np.ndarray]:
         queries = truth.queries
