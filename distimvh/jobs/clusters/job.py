@@ -16,8 +16,9 @@ from distimvh.jobs.clusters.communities import form_communities, rows_with_commu
 from distimvh.jobs.clusters.kmeans import KMeans
 from distimvh.jobs.clusters.member_table import MemberTable, ReadMembers
 from distimvh.jobs.clusters.members import ranks_by_size, read_members
-from distimvh.jobs.clusters.ranges import RowRange, cut_into_ranges
+from distimvh.jobs.clusters.ranges import RowRange, cut_into_ranges, results_in_order
 from distimvh.jobs.clusters.summary import Summary, summarise
+from distimvh.jobs.map_reduce import Piece
 from distimvh.jobs.searches import pieces_of_rows, runner_of
 from distimvh.jobs.shuffle import run_stage
 from distimvh.jobs.sink import Sink
@@ -123,9 +124,10 @@ def _plan_communities(
                 f"{handle.root}: a batch of rows has over {_MOST_BATCH_PAIRS:,} neighbours within {max_distance:g}; "
                 "lower the distance, where 0 means identical, or first delete the duplicates"
             ) from error
-        files, sizes = form_communities(found, min_size, ranges, work / "members")
-        ranks = ranks_by_size(sizes)
-        return [partial(rows_with_communities, files, n, span, ranks) for n, span in enumerate(ranges)]
+        edges = [0, *(span.stop for span in ranges)]
+        forming = Piece(partial(form_communities, found, min_size, edges, work / "members"))
+        (files,) = results_in_order(handle, handle.runner, "form communities", [forming])
+        return [partial(rows_with_communities, files, number, span) for number, span in enumerate(ranges)]
 
     record = {"max distance": max_distance, "min size": min_size, "groups": [group.size for group in groups]}
     return record | {"estimates": getattr(plan.form, "are_estimates", None)}, stages

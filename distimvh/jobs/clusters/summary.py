@@ -27,17 +27,21 @@ class Summary:
 def summarise(handle: Handle, parts: list[Location]) -> Summary:
     """Tally the parts of a clustering's table, in tasks."""
     n_rows, sizes, central = 0, np.zeros(0, np.int64), np.empty(0, MEMBER)
-    for own in results_in_order(handle, handle.runner, "tally", [Piece(partial(_of_part, part)) for part in parts]):
-        sizes = np.pad(sizes, (0, max(0, len(own.sizes) - len(sizes))))
-        sizes[: len(own.sizes)] += own.sizes
+    pieces = [Piece(partial(_of_part, part)) for part in parts]
+    for clusters, own in results_in_order(handle, handle.runner, "tally", pieces):
+        if (n_more := clusters.max(initial=-1) + 1 - len(sizes)) > 0:
+            sizes = np.pad(sizes, (0, n_more))
+        sizes[clusters] += own.sizes
         n_rows, central = n_rows + own.n_rows, _most_central(np.concatenate([central, own.central]))
     return Summary(n_rows, sizes, central)
 
 
-def _of_part(part: Location) -> Summary:
+def _of_part(part: Location) -> tuple[np.ndarray, Summary]:
+    """Return the clusters that have rows in a part, and a summary with the sizes of those alone."""
     table = read_part(part, ["row", "cluster", "distance"])
     members = make_members(*(column.to_numpy() for column in table.drop_null().columns))
-    return Summary(len(table), np.bincount(members["cluster"]), _most_central(members[members["cluster"] < N_SHOWN]))
+    clusters, sizes = np.unique(members["cluster"], return_counts=True)
+    return clusters, Summary(len(table), sizes, _most_central(members[members["cluster"] < N_SHOWN]))
 
 
 def _most_central(members: np.ndarray) -> np.ndarray:
