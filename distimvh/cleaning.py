@@ -14,6 +14,7 @@ from distimvh.api import Index
 from distimvh.errors import InputError, SourceChangedError
 from distimvh.index.handle import Handle
 from distimvh.index.originals.content import read_content
+from distimvh.index.rows.conditions import read_condition
 from distimvh.index.rows.pair_keys import KeyColumns
 from distimvh.index.write.given_items import first_vectors, items_in_source
 from distimvh.jobs.dropped import drop_rows, dropped_tables
@@ -82,7 +83,7 @@ def clean(
     choice: dict[str, Any] = {"keep_highest": keep_highest, "keep_lowest": keep_lowest, "same": same}
     runs = row_groups(vectors) if items is None else []
     if runs and not _has_partitions(vectors):
-        _check_names(vectors, runs[0].column_names(), [keep_highest, keep_lowest, same, columns])
+        _check_names(vectors, runs[0].column_names(), [keep_highest, keep_lowest, same, columns], where)
     record = {"command": "clean", "max_distance": max_distance, "metric": metric, **choice, "columns": columns}
     record = {
         name: [value] if name in ("same", "columns") and isinstance(value, str) else value or None
@@ -112,7 +113,8 @@ def clean(
         write_parts(handle, source_vectors(handle).runner_for(runner), folder, pieces)
         if vectors.version() != version:
             raise SourceChangedError(f"{vectors.name} changed while it was being read; clean again with --overwrite")
-        counts = _write_dropped(dropped_tables(handle, shown, where, leaked, duplicates), folder.location / _DROPPED)
+        dropped = dropped_tables(handle, shown, where, leaked, duplicates, folder.work / "dropped")
+        counts = _write_dropped(dropped, folder.location / _DROPPED)
         summary = {"rows": len(vectors), "kept": len(vectors) - sum(counts.values()), **counts, "parts": len(pieces)}
         (folder.location / _SUMMARY).write(json.dumps(summary).encode())
     folder.finish()
@@ -126,9 +128,11 @@ def _has_partitions(source: Source) -> bool:
     return any("=" in path.rpartition("/")[0] for path in paths)
 
 
-def _check_names(source: Source, names: list[str], options: list[Any]) -> None:
+def _check_names(source: Source, names: list[str], options: list[Any], where: Any) -> None:
     """Refuse an option that names none of a table's columns, before any work and before an old output is removed."""
-    for option in options:
+    conditions = where if isinstance(where, list | tuple) else [where]
+    filtered_on = [read_condition(each, ["id", *names]).column for each in conditions if isinstance(each, str)]
+    for option in [*options, filtered_on]:
         for name in [option] if isinstance(option, str) else option or []:
             if str(name).casefold() not in {"id", *map(str.casefold, names)}:
                 raise InputError(f"{source.name} has no column {name!r}; it has {', '.join(names):.200}")

@@ -12,8 +12,8 @@ from distimvh.index.kinds.pairs import Proposals, make_pairs
 from distimvh.jobs.duplicates.job import delete_rows
 from distimvh.jobs.duplicates.pairs import find_pairs, read_pairs
 from distimvh.jobs.duplicates.rule import PairTable
-from distimvh.jobs.export_vectors import eligible_ranges
-from distimvh.jobs.map_reduce import Piece
+from distimvh.jobs.export_vectors import EligibleRange, eligible_ranges
+from distimvh.jobs.map_reduce import Piece, write_parts
 from distimvh.jobs.parts import read_part
 from distimvh.jobs.shuffle import StageFiles, run_stage
 from distimvh.locations import Location
@@ -45,19 +45,40 @@ def drop_rows(handle: Handle, found: PartsFolder, other: str, work: Location) ->
 
 
 def dropped_tables(
-    handle: Handle, columns: tuple[str, ...], where: Any, leaked: StageFiles | None, duplicates: StageFiles
+    handle: Handle,
+    columns: tuple[str, ...],
+    where: Any,
+    leaked: StageFiles | None,
+    duplicates: StageFiles,
+    work: Location,
 ) -> Iterator[pa.Table]:
-    """Yield the table in row order, a range of rows at a time."""
-    table, edges = PairTable(handle.snapshot, columns), _edges(handle)
+    """Make the table's parts in tasks, in the folder `work`, and return a stream of them in row order."""
+    table, edges, folder = (
+        PairTable(handle.snapshot, columns),
+        _edges(handle),
+        PartsFolder.claim(work.url, {}, overwrite=False),
+    )
     ranges = zip(eligible_ranges(handle, None, edges), eligible_ranges(handle, where, edges), strict=True)
-    for number, (live, passing) in enumerate(ranges):
-        failing = np.setdiff1d(live.rows(), passing.rows())
-        lines = [_lines(table, read_pairs(duplicates, number), "duplicate")]
-        lines.append(_lines(table, make_pairs(failing, failing, np.zeros(len(failing))), "filter"))
-        if leaked:
-            pairs = np.sort(read_pairs(leaked, number), order=["row", "distance", "other"])
-            lines.append(_lines(table, pairs[np.unique(pairs["row"], return_index=True)[1]], "against"))
-        yield pa.concat_tables(lines).sort_by("row")
+    pieces = [Piece(partial(_part, table, leaked, duplicates, number, *each)) for number, each in enumerate(ranges)]
+    write_parts(handle, handle.runner, folder, pieces, "parts")
+    return (read_part(folder.part(number)) for number in range(len(pieces)))
+
+
+def _part(
+    table: PairTable,
+    leaked: StageFiles | None,
+    duplicates: StageFiles,
+    number: int,
+    live: EligibleRange,
+    passing: EligibleRange,
+) -> list[pa.Table]:
+    failing = np.setdiff1d(live.rows(), passing.rows(), assume_unique=True)
+    lines = [_lines(table, read_pairs(duplicates, number), "duplicate")]
+    lines.append(_lines(table, make_pairs(failing, failing, np.zeros(len(failing))), "filter"))
+    if leaked:
+        pairs = np.sort(read_pairs(leaked, number), order=["row", "distance", "other"])
+        lines.append(_lines(table, pairs[np.unique(pairs["row"], return_index=True)[1]], "against"))
+    return [pa.concat_tables(lines).sort_by("row")]
 
 
 def _lines(table: PairTable, pairs: np.ndarray, reason: str) -> pa.Table:

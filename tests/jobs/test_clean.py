@@ -51,8 +51,9 @@ def test_the_command_keeps_the_rules_rows_unchanged(table):
     options = "--metric cosine --max-distance 0.05 --keep-highest quality --same lang --against eval.parquet"
     run("clean", "corpus/", "out/", *options.split(), "--where", "quality>0", "--columns", "lang")
     check(table, reasons(table, np.flatnonzero(table["quality"].to_numpy())))
-    with pytest.raises(InputError, match="no column 'score'"):
-        clean("corpus/", "out/", max_distance=0.1, keep_lowest="score", overwrite=True)
+    for wrong in ({"keep_lowest": "score"}, {"where": ["lang=de", "score>1"]}):
+        with pytest.raises(InputError, match="no column 'score'"):
+            clean("corpus/", "out/", max_distance=0.1, overwrite=True, **wrong)
     assert len(parquet.read_table("out"))
     with pytest.raises(InputError, match="overlaps"):
         clean("out/", "out/", max_distance=0.1, overwrite=True)
