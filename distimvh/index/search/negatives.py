@@ -212,7 +212,7 @@ def _further_steps(handle: Handle, request: Request, depth: int, recall: float |
     parts = filtered(handle.snapshot, handle.parts, request.where)
     while depth < most:
         if sizes and (not steps or depth * _DEEPENING**3 >= sizes[0]):
-            steps.append(UniformSample.draw(parts, manifest.next_row, sizes.pop(0)))
+            steps.append(UniformSample.draw(parts, handle.runner, manifest.next_row, sizes.pop(0)))
         depth = min(_DEEPENING * depth, most)
         if recall is None and _DEEPENING * _FIRST_DEPTH < depth < most:
             steps.append(_search_of(plan_nearest(handle, request, depth, probes=1), depth, is_sampling=True))
@@ -235,7 +235,7 @@ def plan_negatives(
     depth = max(1, min(max(_FIRST_DEPTH, 3 * k), handle.manifest.n_rows, MAX_K))
     plan: Plan[Any] = plan_nearest(handle, request, depth, recall=recall)
     with handle.snapshot.reading():
-        rows = _positive_rows(handle.snapshot, items.used[positive], positive)
+        (rows,) = handle.runner.run(_positive_rows, [(handle.snapshot, items.used[positive], positive)])
         measuring, steps = Measuring.of(handle), _further_steps(handle, request, depth, recall)
     vectors = None if measuring.are_estimates else measuring.reranker.vectors
     return replace(

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from distimvh.index.candidates import Candidates, Queries, offsets_of
+from distimvh.index.rounds import share_out
 from distimvh.index.rows.eligible import ShardPart
 from distimvh.index.search.measuring import Measuring
 from distimvh.ranges import in_steps
+from distimvh.runners import Runner
 
 _TILE_VALUES, _TILE_PAIRS = 1 << 22, 1 << 21
 
@@ -21,14 +23,11 @@ class UniformSample:
     weight: float
 
     @classmethod
-    def draw(cls, parts: Sequence[ShardPart], next_row: int, size: int) -> "UniformSample":
+    def draw(cls, parts: Sequence[ShardPart], runner: Runner, next_row: int, size: int) -> "UniformSample":
         """Draw `size` row numbers below `next_row`, and keep the eligible. The sharding makes no difference."""
         drawn = np.sort(np.random.default_rng(0).choice(next_row, size, replace=False))
-        kept = [drawn[:0]]
-        for part in parts:
-            own = drawn[slice(*drawn.searchsorted([part.shard.start, part.shard.stop]))]
-            kept.append(own[np.isin(own, part.rows())] if len(own) else own)
-        return cls(np.concatenate(kept), next_row / size)
+        kept = runner.run(_eligible_among, [(share, drawn) for share in share_out(parts, runner.slots)], sticky=True)
+        return cls(np.sort(np.concatenate([drawn[:0], *kept])), next_row / size)
 
     def beyond(
         self, queries: Queries, floors: np.ndarray, n: int, measuring: Measuring
@@ -56,6 +55,14 @@ class UniformSample:
             is_real &= picked != queries.own_rows[:, None, None]
         found = Candidates(picked[is_real], np.zeros(is_real.sum(), np.int32), offsets_of(is_real.sum(axis=(1, 2))))
         return found, n_inside * self.weight
+
+
+def _eligible_among(parts: Sequence[ShardPart], drawn: np.ndarray) -> np.ndarray:
+    kept = [drawn[:0]]
+    for part in parts:
+        own = drawn[slice(*drawn.searchsorted([part.shard.start, part.shard.stop]))]
+        kept.append(own[np.isin(own, part.rows())] if len(own) else own)
+    return np.concatenate(kept)
 
 
 def _points(queries: np.ndarray, floors: np.ndarray, metric: str) -> np.ndarray:
