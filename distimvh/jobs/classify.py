@@ -14,7 +14,7 @@ from distimvh.index.rows.eligible import count_eligible, filtered
 from distimvh.index.rows.groups import comparable_field
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.plan import Request
-from distimvh.jobs.neighbor_tables import job_over_rows, plan_neighbors, run_summarised, table_of_rows
+from distimvh.jobs.neighbor_tables import job_over_rows, plan_neighbors, run_over_rows, run_summarised, table_of_rows
 from distimvh.jobs.searches import search_job
 from distimvh.locations import PathLike
 from distimvh.results.hits import Matches
@@ -44,7 +44,7 @@ def classify(
         return run_summarised(job, partial(_votes_for_queries, field.name), output, overwrite)
     job = job_over_rows(handle, plan, record | {"columns": request.columns})
     readers = ItemReader(snapshot, field.name), ItemReader(snapshot, request.columns)
-    return run_summarised(job, partial(_votes_for_rows, field.name, *readers), output, overwrite)
+    return run_over_rows(job, partial(_votes_for_rows, field.name, *readers), output, overwrite)
 
 
 def _voters(handle: Handle, where: Any, field: pa.Field) -> list[Any]:
@@ -63,7 +63,8 @@ def _vote(neighbors: Matches, label: str) -> dict[str, pa.Array]:
     assert neighbors.items is not None
     labels, n_voters = neighbors.items[label].combine_chunks(), np.diff(neighbors.offsets)
     queries = np.repeat(np.arange(len(n_voters)), n_voters)
-    ballots = queries * len(labels) + labels.dictionary_encode().indices.to_numpy()
+    values = labels.storage if isinstance(labels, pa.ExtensionArray) else labels
+    ballots = queries * len(labels) + values.dictionary_encode().indices.to_numpy()
     _, nearest_voters, n_votes = np.unique(ballots, return_index=True, return_counts=True)
     order = np.lexsort((nearest_voters, -n_votes, queries[nearest_voters]))
     voted, firsts = np.unique(queries[nearest_voters[order]], return_index=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,17 @@ from distimvh.index.rows.eligible import filtered
 from distimvh.index.search.forms import MatchesForm
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.plan import Plan, Request, plan_nearest
-from distimvh.jobs.map_reduce import Job, run_job
+from distimvh.jobs.map_reduce import Job, Piece, run_job, write_parts
 from distimvh.jobs.searches import pieces_of_rows, runner_of
-from distimvh.locations import PathLike, locate
+from distimvh.jobs.shuffle import StageFiles, run_stage, write_slices
+from distimvh.jobs.sink import Sink
+from distimvh.jobs.table_slices import as_slice, as_slices, read_tables
+from distimvh.locations import Location, PathLike, locate
 from distimvh.results.folder import is_folder
 from distimvh.results.hits import Matches, WithItems, join
 from distimvh.results.writers import table_writer
 
+_RANGE_ROWS = 1 << 18
 Summary = Callable[[Matches], pa.Table]  # Gives a line for each query. It is pickled into tasks.
 
 
@@ -69,6 +74,32 @@ def run_summarised(job: Job, summary: Summary, output: PathLike | None, overwrit
     pieces = [piece.wrapped(_summarise, summary) for piece in job.pieces]
     lines = run_job(replace(job, pieces=pieces, reduce=_in_order), output, overwrite)
     return None if lines is None else lines.table
+
+
+def run_over_rows(job: Job, summary: Summary, output: PathLike | None, overwrite: bool) -> pa.Table | None:
+    """Do as `run_summarised` for stored rows. Tasks sort a file's lines by row, so that the driver never holds them."""
+    if output is None or is_folder(output):
+        return run_summarised(job, summary, output, overwrite)
+    handle, starts = job.handle, np.arange(0, max(1, job.handle.manifest.next_row), _RANGE_ROWS)
+    sink = Sink(handle, len(starts), output, overwrite)
+    with sink.folder(job.record) as folder:
+        searches = [piece.wrapped(_send, summary, starts)._replace(size=1) for piece in job.pieces]
+        sent = run_stage(handle, job.runner, "search", folder.work / "lines", searches)
+        sorts = [Piece(partial(_receive, sent, number, len(starts))) for number in range(len(starts))]
+        write_parts(handle, handle.runner, folder, sorts, "parts")
+        return sink.deliver(folder)
+
+
+def _send(search: Callable[[], Iterable[Matches]], summary: Summary, starts: np.ndarray, file: Location) -> None:
+    """Write a search's lines, with a slice for each range of rows. A last slice holds the columns alone."""
+    table = pa.concat_tables(map(summary, search())).sort_by("row")
+    by_range = np.split(np.arange(len(table)), table["row"].to_numpy().searchsorted(starts[1:]))
+    write_slices(file, [*as_slices(table, by_range), as_slice(table.schema.empty_table())])
+
+
+def _receive(sent: StageFiles, number: int, n_ranges: int) -> list[pa.Table]:
+    tables = read_tables(sent, number) or read_tables(sent.between(0, 1), n_ranges)
+    return [pa.concat_tables(tables).sort_by("row")]
 
 
 def _summarise(search: Callable[..., Iterable[Matches]], summary: Summary, **changes: Any) -> Iterator[_Lines]:

@@ -11,7 +11,7 @@ from distimvh.index.handle import Handle
 from distimvh.index.search.items import ItemReader
 from distimvh.index.search.plan import Request
 from distimvh.index.search.requests import EVERY_ROW
-from distimvh.jobs.neighbor_tables import job_over_rows, plan_neighbors, run_summarised, table_of_rows
+from distimvh.jobs.neighbor_tables import job_over_rows, plan_neighbors, run_over_rows, table_of_rows
 from distimvh.locations import PathLike
 from distimvh.results.hits import Matches
 
@@ -29,7 +29,7 @@ def score_outliers(
             ) from None
     plan = plan_neighbors(handle, Request(EVERY_ROW, None, where), k, options)
     job = job_over_rows(handle, plan, {"command": "outliers", **options, "k": k, "where": where, "columns": columns})
-    return run_summarised(job, partial(_scores, ItemReader(handle.snapshot, columns)), output, overwrite)
+    return run_over_rows(job, partial(_scores, ItemReader(handle.snapshot, columns)), output, overwrite)
 
 
 def _scores(items: ItemReader, neighbors: Matches) -> pa.Table:

@@ -1,12 +1,14 @@
 """`outliers` and `classify`, against brute force."""
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from helpers import run, true_distances
 
 from distimvh import ExistsError, Index, InputError
 from distimvh.index.kinds.ivf import row_groups
+from distimvh.jobs import neighbor_tables
 
 N = 300
 LABELS = [None if n % 5 == 0 else "" if n == 1 else "abc"[n % 3] for n in range(N)]
@@ -61,6 +63,23 @@ def test_a_cluster_writes_the_same_tables_and_a_folder_resumes(labelled, path, t
         labelled.classify(label="n", output=out)
     assert cluster.outliers().equals(labelled.outliers())
     assert cluster.classify(Q, label="kind").equals(labelled.classify(Q, label="kind"))
+
+
+def test_tasks_sort_a_file_by_row_though_some_ranges_have_no_rows(labelled, path, tmp_path, client, monkeypatch):
+    monkeypatch.setattr(neighbor_tables, "_RANGE_ROWS", 64)
+    labelled.delete(rows=range(60, 130))
+    expected, file = labelled.outliers(columns="tags"), tmp_path / "s.parquet"
+    monkeypatch.delattr(neighbor_tables, "_in_order")  # The driver may not join the lines.
+    Index.open(path, client=client).outliers(columns="tags", output=file)
+    assert pq.read_table(file).to_pydict() == expected.to_pydict()
+    labelled.outliers(where="n<0", output=file, overwrite=True)
+    assert pq.read_table(file).to_pydict() == {"row": [], "id": [], "score": []}
+
+
+def test_a_label_may_be_a_uuid(X, path):
+    labels = pa.array([bytes([n]) * 16 for n in range(20)] * 2, pa.uuid())
+    index = Index.build(np.tile(X[:20], (2, 1)), path, items=pa.table({"id": range(40), "kind": labels}))
+    assert index.classify(label="kind", k=1)["predicted"].to_pylist() == labels.to_pylist()
 
 
 def test_the_commands_write_files(labelled, path, tmp_path):

@@ -22,7 +22,8 @@ from distimvh.index.rows.groups import comparable_field
 from distimvh.index.write.build import build
 from distimvh.jobs.export_vectors import EligibleRange
 from distimvh.jobs.map_reduce import Piece, map_pieces
-from distimvh.jobs.shuffle import StageFiles, read_slice, run_stage, write_slices
+from distimvh.jobs.shuffle import StageFiles, run_stage, write_slices
+from distimvh.jobs.table_slices import as_slices, read_tables
 from distimvh.locations import Location
 from distimvh.results.writers import write_table_file
 from distimvh.sources.codes import as_codes
@@ -99,7 +100,7 @@ class Ranking:
         table = table.append_column("values", pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1]))
         for name, column in zip(self.renamed_same, self.same, strict=True):
             table = table.append_column(name, self._column(rows, column))
-        write_slices(file, [_serialised(table.take(order[low + 1 : high])) for low, high in pairwise(cuts)])
+        write_slices(file, as_slices(table, (order[low + 1 : high] for low, high in pairwise(cuts))))
 
     @property
     def renamed_same(self) -> tuple[str, ...]:
@@ -108,7 +109,7 @@ class Ranking:
 
     def receive(self, sent: StageFiles, number: int, folder: Location, done: Location) -> None:
         """Write one sorted part: its vectors or codes, and its items. A part without rows has no files."""
-        if tables := [pa.ipc.open_stream(raw).read_all() for file in sent if (raw := read_slice(file, number))]:
+        if tables := read_tables(sent, number):
             table = pa.concat_tables(tables)
             table = table.take(self._order(table))
             np.save(out := io.BytesIO(), table["values"].combine_chunks().flatten().to_numpy().reshape(len(table), -1))
@@ -116,14 +117,6 @@ class Ranking:
             items = table.select(["id", *self.renamed_same])
             write_table_file([items], folder / f"items/{number:06d}.parquet", overwrite=True)
         done.write(b"")
-
-
-def _serialised(table: pa.Table) -> list[np.ndarray]:
-    if not len(table):
-        return []
-    with pa.ipc.new_stream(out := pa.BufferOutputStream(), table.schema) as writer:
-        writer.write_table(table)
-    return [np.frombuffer(out.getvalue(), np.uint8)]
 
 
 def ranked_index(
