@@ -78,7 +78,7 @@ def prepared(folder: Path, n_rows: int) -> Path:
     return folder
 
 
-def run_step(step: str, folder: str, n_workers: int, is_warm: bool) -> dict[str, float]:
+def run_step(step: str, folder: str, n_workers: int, is_warm: bool, steps: Any = _STEPS) -> dict[str, float]:
     """Measure one step on new workers of 2 GiB, none of which may be paused or replaced.
 
     If `is_warm`, the workers first do that step on a small corpus, so that imports and loading kernels do not count.
@@ -90,7 +90,7 @@ def run_step(step: str, folder: str, n_workers: int, is_warm: bool) -> dict[str,
                 client.submit(_warm_up, step, workers=[address], pure=False).result()
             _warm_up(step, client)
         workers, driver = sum(client.run(time.process_time).values()), time.process_time()
-        seconds = timed(lambda: _STEPS[step](Path(folder), client))
+        seconds = timed(lambda: steps[step](Path(folder), client))
         driver, workers = time.process_time() - driver, sum(client.run(time.process_time).values()) - workers
         times = {"wall_s": seconds, "cpu_s": driver + workers, "driver_share": driver / (driver + workers)}
         return times | {"worker_GiB": check(), "driver_GiB": peak_gib()}
