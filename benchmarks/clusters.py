@@ -1,6 +1,6 @@
-"""`cluster` and `sample` on the glosses, beside other k-means and the quadratic method. One thread, and CPU time.
+"""`cluster` and `sample` on the glosses and GIST, beside other k-means and the quadratic method.
 
-Our times include the build, and come after a small run that loads the kernels.
+One thread, and CPU time. Our times include the build, and come after a small run that loads the kernels.
 """
 
 import argparse
@@ -17,8 +17,9 @@ from pyarrow import parquet
 from scipy.sparse import csr_array
 from scipy.stats import entropy
 
-from benchmarks.common import against, blas_kernels, folder_from, in_process, show
+from benchmarks.common import against, blas_kernels, folder_from, in_process, load, show, texmex
 from distimvh import Index
+from distimvh.sources.vectors import as_vectors
 
 K, DISTANCE, MIN_SIZE, N_SAMPLED = 1000, 0.25, 10, 1000
 QUADRATIC_ROWS = 40_000  # The quadratic method is timed, and the members are compared, on so many rows.
@@ -30,29 +31,40 @@ def glosses() -> np.ndarray:
     return np.load(folder_from("DISTIMVH_EMBEDDINGS") / "glosses.npy")
 
 
-def ours(X: np.ndarray, job: Callable[[Index], Any]) -> tuple[Any, float, float]:
+def timed_job(source: Path, metric: str, job: Callable[[Index], Any]) -> tuple[Any, float, float]:
     """A job's table; and the seconds of the build and the job, and of the job alone."""
     with tempfile.TemporaryDirectory() as folder:
-        np.save(Path(folder, "few.npy"), X[:5000])
-        np.save(Path(folder, "all.npy"), X)
-        for name in ("few", "all"):
+        np.save(few := Path(folder, "few.npy"), as_vectors(source).take(np.arange(5000)))
+        for file in (few, source):
             start = time.process_time()
-            index = Index.build(Path(folder, f"{name}.npy"), Path(folder, name), metric="cosine", n_threads=1)
+            index = Index.build(file, Path(folder, file.stem), metric=metric, n_threads=1)
             built = time.process_time()
             table = job(index)
         return table, time.process_time() - start, time.process_time() - built
 
 
-def objective(X: np.ndarray, clusters: np.ndarray) -> float:
+def ours(X: np.ndarray, job: Callable[[Index], Any]) -> tuple[Any, float, float]:
+    """`timed_job` for some of the glosses."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(source := Path(folder, "all.npy"), X)
+        return timed_job(source, "cosine", job)
+
+
+def objective(source: Path, clusters: np.ndarray) -> float:
     """The mean squared distance of a row from its cluster's mean."""
-    sums = csr_array((np.ones(len(X)), clusters, np.arange(len(X) + 1))).T @ X
-    explained = np.square(sums).sum(axis=1) / np.maximum(np.bincount(clusters), 1)
-    return float((np.square(X).sum(dtype=np.float64) - explained.sum()) / len(X))
+    vectors, squares = as_vectors(source), 0.0
+    sums = np.zeros((K, vectors.dim))
+    for first, block in vectors.blocks():
+        own, rows = clusters[first : first + len(block)], block.astype(np.float64)
+        sums += csr_array((np.ones(len(own)), own, np.arange(len(own) + 1)), shape=(len(own), K)).T @ rows
+        squares += np.vdot(rows, rows)
+    explained = np.square(sums).sum(axis=1) / np.maximum(np.bincount(clusters, minlength=K), 1)
+    return float((squares - explained.sum()) / len(clusters))
 
 
-def peer(name: str) -> Run:
-    """The k-means of one of `PEERS` at its defaults, with its assignment of every row."""
-    X, module = glosses(), import_module(name)
+def peer(name: str, source: str) -> Run:
+    """The k-means of one of `PEERS` at its defaults, with its assignment of every row. Loading is not timed."""
+    X, module = load(Path(source)), import_module(name)
     start = time.process_time()
     if name == "faiss":
         (model := module.Kmeans(X.shape[1], K)).train(X)
@@ -64,20 +76,33 @@ def peer(name: str) -> Run:
         model = module.SuperKMeans(n_clusters=K, dimensionality=X.shape[1])
         clusters = model.assign_training_points(X, model.train(X))
     seconds = time.process_time() - start
-    return {"side": name, "seconds": seconds, "objective": objective(X, clusters.ravel().astype(np.int64))}
+    return {"side": name, "seconds": seconds, "objective": objective(Path(source), clusters.ravel().astype(np.int64))}
+
+
+def own_kmeans(source: Path, metric: str) -> Run:
+    table, seconds, alone = timed_job(source, metric, lambda index: index.cluster(K))
+    reached = objective(source, table["cluster"].to_numpy())
+    return {"side": "distimvh", "seconds": seconds, "objective": reached, "without the build": alone}
+
+
+def race(title: str, source: Path, metric: str) -> None:
+    own = own_kmeans(source, metric)
+    environment = {"OPENBLAS_CORETYPE": blas_kernels()[-1], "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    installed = [name for name in PEERS if find_spec(name)]
+    theirs = [in_process("benchmarks.clusters", "peer", name, source, env=environment) for name in installed]
+    show(title, [own, *theirs])
+    (faiss,) = (each for each in theirs if each["side"] == "faiss")
+    speed = {"what": "speed over FAISS's"} | against(faiss["seconds"] / own["seconds"], 3)
+    loss = {"what": "objective over FAISS's"} | against(own["objective"] / faiss["objective"], ceiling=1.01)
+    show(title, [speed, loss])
 
 
 def kmeans() -> None:
-    X = glosses()
-    table, seconds, alone = ours(X, lambda index: index.cluster(K))
-    own = {"side": "distimvh", "seconds": seconds, "objective": objective(X, table["cluster"].to_numpy())}
-    environment = {"OPENBLAS_CORETYPE": blas_kernels()[-1], "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    theirs = [in_process("benchmarks.clusters", "peer", name, env=environment) for name in PEERS if find_spec(name)]
-    show("k-means", [own | {"without the build": alone}, *theirs])
-    (faiss,) = (each for each in theirs if each["side"] == "faiss")
-    speed = {"what": "speed over FAISS's"} | against(faiss["seconds"] / seconds, 3)
-    loss = {"what": "objective over FAISS's"} | against(own["objective"] / faiss["objective"], ceiling=1.01)
-    show("k-means", [speed, loss])
+    race("k-means on the glosses", folder_from("DISTIMVH_EMBEDDINGS") / "glosses.npy", "cosine")
+
+
+def kmeans_gist() -> None:
+    race("k-means on GIST", texmex("base", "DISTIMVH_GIST"), "l2")
 
 
 def quadratic_communities(X: np.ndarray) -> np.ndarray:
@@ -149,7 +174,7 @@ def sample() -> None:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (kmeans, communities, sample)}
+    cases = {case.__name__.replace("_", "-"): case for case in (kmeans, kmeans_gist, communities, sample)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=cases)
     cases[parser.parse_args().case]()

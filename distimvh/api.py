@@ -569,7 +569,8 @@ class Index:
     ) -> Any:
         """Draw n live rows evenly from k-means clusters. Returns a pyarrow table in row order: row, id and cluster.
 
-        If there are no more than n rows, all are drawn. The other options are as in `cluster`.
+        Within a cluster, rows far from their centroids are likelier. If there are no more than n rows, all are drawn.
+        The other options are as in `cluster`.
         """
         from distimvh.jobs.clusters.sample import draw_sample
 

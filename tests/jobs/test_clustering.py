@@ -6,10 +6,10 @@ from pyarrow import parquet
 from scipy.spatial.distance import cdist
 
 from distimvh import Index
-from distimvh.encoding.assignment import nearest_centres
+from distimvh.encoding.assignment import Assigner
 from distimvh.errors import DistimvhError, ExistsError, InputError
 from distimvh.jobs.clusters import communities, kmeans, ranges
-from distimvh.jobs.clusters.sample import even_quotas
+from distimvh.jobs.clusters.sample import even_quotas, outward_quotas
 
 SIZES = [600, 300, 150, 80, 40, 20, 10]
 KINDS = np.random.default_rng(0).permutation(np.repeat(np.arange(len(SIZES)), SIZES))
@@ -21,6 +21,7 @@ ITEMS = pa.table({"id": [f"doc{row}" for row in range(len(ROWS))], "kind": KINDS
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(ranges, "RANGE_VALUES", 16 * 500)
+    monkeypatch.setattr(kmeans, "_BATCH_VALUES", 16 * 170)
     monkeypatch.setattr(communities, "_SLICE_MEMBERS", 200)
     monkeypatch.setattr(communities, "_HELD_MEMBERS", 100)
 
@@ -47,9 +48,17 @@ def quadratic_communities(distances, limit, min_size):
 def test_a_row_gets_its_nearest_centre_at_any_scale(scale, far):
     rows = (scale * (ROWS + far * (KINDS[:, None] % 2))).astype(np.float32)
     distances = cdist(rows, rows[:70])
-    numbers, found = nearest_centres(rows, rows[:70])
-    assert np.array_equal(numbers, distances.argmin(axis=1))
-    np.testing.assert_allclose(found, distances.min(axis=1), rtol=1e-5)
+    assigner = Assigner(rows[:70])
+    assert np.array_equal(assigner.nearest(rows), distances.argmin(axis=1))
+    found = distances[np.arange(len(rows)), assigner.nearly_nearest(rows)]
+    np.testing.assert_allclose(found, distances.min(axis=1), rtol=0.05)
+
+
+def test_a_row_gets_its_nearest_centre_when_most_centres_are_copies():
+    centres = ROWS[[0] * 20 + [1, 2, 3]]
+    expected, assigner = cdist(ROWS, centres).argmin(axis=1), Assigner(centres)
+    assert np.array_equal(assigner.nearest(ROWS), expected)
+    assert np.array_equal(assigner.nearly_nearest(ROWS), expected)
 
 
 @pytest.mark.parametrize("metric", ["l2", "cosine"])
@@ -82,6 +91,21 @@ def test_a_sample_keeps_rare_kinds(folder):
     assert np.bincount(table["kind"], minlength=len(SIZES)).min() >= 2
     assert table["row"] != index.sample(100, seed=1)["row"]
     assert index.sample(10**6, where="kind=6")["row"].to_pylist() == np.flatnonzero(KINDS == 6).tolist()
+
+
+def test_a_sample_keeps_a_rare_kind_that_is_scattered_among_a_common_one(tmp_path, path):
+    rows = np.random.default_rng(0).normal(size=(2000, 64)).astype(np.float32)
+    rows[:-200, 48:] = 0
+    np.save(tmp_path / "rows.npy", rows)
+    drawn = Index.build(tmp_path / "rows.npy", path).sample(300)["row"].to_numpy()
+    assert len(np.unique(drawn)) == 300 and (drawn >= 1800).sum() > 60  # A uniform sample has 30.
+
+
+@pytest.mark.parametrize("n", [0, 1, 40, 299, 303])
+def test_a_quota_is_met_and_favours_far_bands(n):
+    sizes = np.array([100, 0, 100, 100, 3])
+    quotas = outward_quotas(sizes, n, np.random.default_rng(0))
+    assert quotas.sum() == n and (quotas <= sizes).all() and quotas[0] <= quotas[2] <= quotas[3]
 
 
 def test_small_clusters_leave_their_quota_to_the_others():

@@ -1,25 +1,29 @@
 """k-means as passes over the source vectors. Tasks sum their ranges, and the driver adds the sums in row order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from distimvh.encoding.assignment import distances_to, nearest_centres
+from distimvh.encoding.assignment import Assigner, distances_from, distances_to
 from distimvh.index.handle import Handle
 from distimvh.index.originals.vectors import StoredVectors
-from distimvh.jobs.clusters.members import make_members, read_members
+from distimvh.jobs.clusters.members import MEMBER, make_members, read_members
 from distimvh.jobs.clusters.ranges import RowRange, results_in_order
 from distimvh.jobs.map_reduce import Piece
 from distimvh.jobs.shuffle import StageFiles, run_stage, write_slices
+from distimvh.limits import MAX_READ_MAGNITUDE
 from distimvh.locations import Location
 
-_SHARES = (1 / 4, 1 / 4, 1 / 4, 1 / 2, 1 / 2, 1, 1)  # Of the training rows, in each pass. A pass over all follows.
-_TRAINING_ROWS_PER_CENTRE, _FEWEST_ROWS_PER_CENTRE = 256, 16
+# Each pass's rows for a centre, and how far a centre moves, as a multiple of the way to the mean of its rows.
+# Lloyd's iteration creeps, so going beyond the mean saves passes.
+_PASSES = ((32, 1.0), (32, 1.7), (64, 1.7), (64, 1.7), (128, 1.7), (128, 1.7), (256, 1.0))
+_FEWEST_ROWS_IN_LAST_PASS = 250_000
 _SEEDING_ROWS_PER_CENTRE, _FEWEST_ROWS = 4, 4096
 _SEEDING_ROUNDS, _SEEDING_TRIALS = 64, 6
+_BATCH_VALUES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -33,22 +37,33 @@ class _Points:
     def is_spherical(self) -> bool:
         return self.vectors.kind.settings.metric == "cosine"
 
-    def read(self, span: RowRange, share: float = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Return a random `share` of a range's rows, and their points. A larger share holds every smaller one."""
+    def batches(self, span: RowRange, share: float = 1) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield a random `share` of a range's rows with their points. A larger share holds every smaller one.
+
+        Each batch overwrites the last. The batches do not follow the source's blocks, so no sum depends on those.
+        """
         rows, draws = span.rows(), np.random.default_rng([self.seed, span.start]).random(span.stop - span.start)
-        rows = rows[draws[rows - span.start] < share]
-        points = np.empty((len(rows), self.vectors.kind.encoder().dim), np.float32)
-        for some, block in self.vectors.in_blocks(rows):
-            start = rows.searchsorted(some[0])
-            self.place(block, points[start : start + len(some)])
-        return rows, points
+        rows, dim = rows[draws[rows - span.start] < share], self.vectors.kind.encoder().dim
+        points = np.empty((min(len(rows), max(1, _BATCH_VALUES // dim)), dim), np.float32)
+        first = filled = 0
+        for _, block in self.vectors.in_blocks(rows):
+            while len(block):
+                some, block = np.split(block, [len(points) - filled])
+                self.place(some, points[filled : filled + len(some)])
+                filled += len(some)
+                if filled == len(points) or first + filled == len(rows):
+                    yield rows[first : first + filled], points[:filled]
+                    first, filled = first + filled, 0
+
+    def read(self, span: RowRange, share: float) -> list[np.ndarray]:
+        """Return a copy of the points of each of `batches`."""
+        return [points.copy() for _, points in self.batches(span, share)]
 
     def place(self, vectors: np.ndarray, out: np.ndarray) -> None:
         """Write the points of float32 `vectors` to `out`."""
         if self.is_spherical:
-            origin = np.zeros((1, vectors.shape[1]), np.float32)
-            lengths = distances_to(vectors, origin, np.zeros((len(vectors), 1), np.int64))
-            np.divide(vectors, lengths.clip(1e-44, 3e38).astype(np.float32), out=out)
+            lengths = distances_from(np.zeros(vectors.shape[1], np.float32), vectors)
+            np.divide(vectors, lengths.clip(1e-44, 3e38).astype(np.float32)[:, None], out=out)
         else:
             out[:] = vectors
 
@@ -66,14 +81,13 @@ class KMeans:
 
     def centres(self, k: int) -> np.ndarray:
         """Return k float32 centres: k-means++ on a sample, and then Lloyd's iteration on more and more rows."""
-        n_training = min(self.n_rows, _TRAINING_ROWS_PER_CENTRE * k)
-        counts = [max(share * n_training, _FEWEST_ROWS_PER_CENTRE * k, _FEWEST_ROWS) for share in _SHARES]
         centres = None
-        for number, count in enumerate([*counts, self.n_rows]):
+        for number, (rows_per_centre, stride) in enumerate(_PASSES):
             if (file := self.work / f"centres-{number}").is_file():
                 centres = np.frombuffer(file.read(), "<f4").reshape(k, -1).copy()
                 continue
-            centres = self._moved(self._seeds(k) if centres is None else centres, count / self.n_rows)
+            count = max(rows_per_centre * k, _FEWEST_ROWS if number < len(_PASSES) - 1 else _FEWEST_ROWS_IN_LAST_PASS)
+            centres = self._moved(self._seeds(k) if centres is None else centres, count / self.n_rows, stride)
             file.write(centres.astype("<f4").tobytes())
         assert centres is not None
         return centres
@@ -96,10 +110,11 @@ class KMeans:
         share = max(_SEEDING_ROWS_PER_CENTRE * k, _FEWEST_ROWS) / self.n_rows
         pieces = [Piece(partial(self._points.read, span, share)) for span in self.ranges]
         read = results_in_order(self.handle, self.vectors.runner_for(self.handle.runner), "seed", pieces)
-        return spread_seeds(np.concatenate([points for _, points in read]), k, np.random.default_rng(self.seed))
+        points = np.concatenate([batch for batches in read for batch in batches])
+        return spread_seeds(points, k, np.random.default_rng(self.seed))
 
-    def _moved(self, centres: np.ndarray, share: float) -> np.ndarray:
-        """Return the centres after one step of Lloyd's iteration. A centre without rows stays where it is."""
+    def _moved(self, centres: np.ndarray, share: float, stride: float) -> np.ndarray:
+        """Move each centre `stride` times the way to the mean of its rows. A centre without rows stays where it is."""
         sums, counts = np.zeros(centres.shape), np.zeros(len(centres), np.int64)
         pieces = [Piece(partial(_sum_by_centre, self._points, span, share, centres)) for span in self.ranges]
         runner = self.vectors.runner_for(self.handle.runner)
@@ -108,7 +123,9 @@ class KMeans:
             counts[used] += own_counts
         means = np.where(counts[:, None] > 0, sums / np.maximum(counts, 1)[:, None], centres).astype(np.float32)
         self._points.place(means, means)
-        return means
+        moved = (means + (stride - 1) * (means - centres)).clip(-MAX_READ_MAGNITUDE, MAX_READ_MAGNITUDE)
+        self._points.place(moved, moved)
+        return moved
 
 
 def spread_seeds(points: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
@@ -118,34 +135,45 @@ def spread_seeds(points: np.ndarray, k: int, rng: np.random.Generator) -> np.nda
     """
     step = -(-k // _SEEDING_ROUNDS)
     chosen = [int(rng.integers(len(points)))]
-    squared = nearest_centres(points, points[chosen])[1] ** 2
+    squared = _squared_distances(points, points[chosen])
     while len(chosen) < k:
         trials = []
         for _ in range(_SEEDING_TRIALS if step == 1 else 1):
             drawn = np.argsort(-squared / rng.exponential(size=len(points)), kind="stable")[
                 : min(step, k - len(chosen))
             ]
-            trials.append((drawn, np.minimum(squared, nearest_centres(points, points[drawn])[1] ** 2)))
+            trials.append((drawn, np.minimum(squared, _squared_distances(points, points[drawn]))))
         drawn, squared = min(trials, key=lambda trial: trial[1].sum())
         chosen += drawn.tolist()
     return points[chosen]
 
 
+def _squared_distances(points: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Return each point's squared distance from its nearest seed, or from one that is about as near."""
+    if len(seeds) == 1:
+        return distances_from(seeds[0], points) ** 2
+    return distances_to(points, seeds, Assigner(seeds).nearly_nearest(points)[:, None])[:, 0] ** 2
+
+
 def _sum_by_centre(reader: _Points, span: RowRange, share: float, centres: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the centres that have rows in a range, with the sum and the number of each one's points."""
-    points = reader.read(span, share)[1]
-    used, places, counts = np.unique(nearest_centres(points, centres)[0], return_inverse=True, return_counts=True)
-    ones = np.ones(len(points), np.float32 if reader.is_spherical else np.float64)  # Raw values may be far from 0.
-    members = csr_array((ones, places, np.arange(len(points) + 1)), shape=(len(points), len(used)))
-    return used, members.T @ points, counts
+    assigner, sums, counts = Assigner(centres), np.zeros(centres.shape), np.zeros(len(centres), np.int64)
+    for _, points in reader.batches(span, share):
+        used, places, own = np.unique(assigner.nearly_nearest(points), return_inverse=True, return_counts=True)
+        ones = np.ones(len(points), np.float32 if reader.is_spherical else np.float64)  # Raw values may be far from 0.
+        members = csr_array((ones, places, np.arange(len(points) + 1)), shape=(len(points), len(used)))
+        sums[used] += members.T @ points
+        counts[used] += own
+    used = np.flatnonzero(counts)
+    return used, sums[used], counts[used]
 
 
 def _write_members(reader: _Points, span: RowRange, centres: np.ndarray, file: Location) -> None:
-    rows, points = reader.read(span)
-    clusters, distances = nearest_centres(points, centres)
-    if reader.is_spherical and len(rows):
-        distances = distances_to(points, centres, clusters[:, None], "cosine")[:, 0]
-    write_slices(file, [[make_members(rows, clusters, distances)]])
+    assigner, metric, members = Assigner(centres), "cosine" if reader.is_spherical else "l2", [np.empty(0, MEMBER)]
+    for rows, points in reader.batches(span):
+        clusters = assigner.nearest(points)
+        members.append(make_members(rows, clusters, distances_to(points, centres, clusters[:, None], metric)[:, 0]))
+    write_slices(file, [[np.concatenate(members)]])
 
 
 def count_members(file: Location, k: int) -> np.ndarray:
