@@ -22,6 +22,7 @@ from distimvh.index.write.build import build
 from distimvh.index.write.compact import compact
 from distimvh.index.write.given_items import first_vectors
 from distimvh.index.write.relink import relink
+from distimvh.index.write.restore import restore
 from distimvh.index.write.transaction import Outcome
 from distimvh.limits import MAX_MATCHES
 from distimvh.locations import PathLike, locate
@@ -154,17 +155,20 @@ class Index:
         cls,
         path: PathLike,
         *,
+        version: int | None = None,
         sources: Any = None,
         client: Any = None,
         n_threads: int | None = None,
         deadline: float | None = None,
     ) -> Self:
-        """Open the newest version of the index at `path`.
+        """Open the newest version of the index at `path`, or an earlier `version` that has not been vacuumed.
+
+        An `Index` that was opened at an earlier version refuses to write, until `restore` or `refresh` moves it on.
 
         `sources` is a source, or a list of sources, to re-rank from in place of the recorded files. Each source is
         matched to the index's rows by its content.
         """
-        handle = Handle.open(path, make_runner(client, n_threads, deadline))
+        handle = Handle.open(path, make_runner(client, n_threads, deadline), version)
         if sources is not None:
             with opening_again():
                 for source in sources if isinstance(sources, list | tuple) else [sources]:
@@ -524,6 +528,8 @@ class Index:
         """
         from distimvh.jobs.duplicates.job import find_duplicates
 
+        if delete:
+            self._handle.check_pin()
         limits = {"max_distance": max_distance, "radius": radius, "where": where, "since": since}
         limits |= {"keep_highest": keep_highest, "keep_lowest": keep_lowest, "same": same, "columns": columns}
         deletion: dict[str, Any] = {"delete": delete, "max_drop": max_drop}
@@ -660,8 +666,18 @@ class Index:
         """
         from distimvh.workflows.retrain import retrain_index
 
+        self._handle.check_pin()
         training = _given(method=method, n_bits=n_bits, labels=labels, sample=sample, seed=seed) | params
         self._outcome = retrain_index(self._handle, model, training, view=view, shard_rows=shard_rows)
+
+    @obeys_own_deadline
+    def restore(self, version: int) -> None:
+        """Undo every change after `version`, in a new commit. `info` lists the versions that no vacuum has removed.
+
+        The rows, items, model and recorded sources are those of `version` again. An add that was undone can be made
+        again, and its rows then get new numbers. A restore can itself be undone by another.
+        """
+        self._outcome = restore(self._handle, version)
 
     @obeys_own_deadline
     def vacuum(self, older_than: str | float | timedelta = "7d") -> int:

@@ -1,5 +1,5 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from helpers import blobs
 from index_kinds import fit
 
 from distimvh import Index
+from distimvh.locations.local import LocalPath
 
 # Dask's defaults wake every process 50 times a second, which costs an idle cluster a tenth of a core.
 QUIET_CLUSTER = {
@@ -106,3 +107,26 @@ def path(tmp_path):
 @pytest.fixture
 def index(base, path, hasher):
     return Index.build(base, path, hasher, shard_rows=400)
+
+
+@pytest.fixture
+def overtaken(monkeypatch):
+    """Within it, each try at a commit first lets the next rival commit."""
+
+    @contextmanager
+    def by(*rivals):
+        waiting, create = list(rivals), LocalPath.create
+
+        def create_later(self, data):
+            if waiting and self.parent.name == "manifests":
+                with monkeypatch.context() as patch:
+                    patch.setattr(LocalPath, "create", create)
+                    waiting.pop(0)()
+            return create(self, data)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(LocalPath, "create", create_later)
+            yield
+        assert not waiting
+
+    return by

@@ -76,6 +76,7 @@ for _command in (
     indexing.delete,
     indexing.retrain,
     upkeep.compact,
+    upkeep.restore,
     upkeep.vacuum,
     upkeep.verify,
     upkeep.relink,

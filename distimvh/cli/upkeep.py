@@ -1,4 +1,4 @@
-"""The commands that keep an index in order without changing its answers."""
+"""The commands that keep an index in order."""
 
 from dataclasses import asdict
 
@@ -21,6 +21,20 @@ def compact(index: str, shard_rows: int | None, min_deleted: float, compute: Com
     with compute.opened(index) as opened:
         opened.compact(shard_rows=shard_rows, min_deleted=min_deleted)
     finish(report, index, opened, "wrote {shards_done} shards without {rows:,} deleted rows", "already compact")
+
+
+@click.command()
+@click.argument("index")
+@click.argument("version", type=int)
+@options.together(options.compute, options.reported)
+def restore(index: str, version: int, compute: Compute, report: Report) -> None:
+    """Undo every change after a version.
+
+    `info` lists the versions. The restore is a new version, so it can be undone too.
+    """
+    with compute.opened(index) as opened:
+        opened.restore(version)
+    finish(report, index, opened, f"restored version {version}", f"already as at version {version}")
 
 
 @click.command()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from distimvh.errors import ConflictError
 from distimvh.index.kinds import Kind, kind_of
 from distimvh.index.kinds.base import SearchParameters
 from distimvh.index.kinds.searcher import TopSearcher
@@ -15,7 +16,7 @@ from distimvh.index.rows.eligible import ShardPart, shard_parts
 from distimvh.locations import Location, PathLike, locate
 from distimvh.progress import log
 from distimvh.runners import IN_THIS_THREAD, Runner
-from distimvh.storage.commits import manifest_file, read_newest
+from distimvh.storage.commits import manifest_file, read_kept, read_newest
 from distimvh.storage.manifest import Manifest
 from distimvh.storage.snapshot import Snapshot
 
@@ -27,6 +28,7 @@ class Handle:
     snapshot: Snapshot
     runner: Runner
     originals: Originals = field(default_factory=Originals)
+    is_pinned: bool = False  # Whether the user chose this version, so that no write may go on top of a newer one.
     last_plan: Any = None  # Belongs to `search/last_plan.py`.
     _kind: Kind | None = None
     _parts: list[ShardPart] | None = None
@@ -34,9 +36,13 @@ class Handle:
     _warnings: set[str] = field(default_factory=set)
 
     @classmethod
-    def open(cls, path: PathLike, runner: Runner) -> "Handle":
+    def open(cls, path: PathLike, runner: Runner, version: int | None = None) -> "Handle":
+        """Open the newest version of an index, or else `version`."""
         root = locate(path)
-        return cls(Snapshot(root, read_newest(root)), runner)
+        newest = read_newest(root)
+        if version is None:
+            return cls(Snapshot(root, newest), runner)
+        return cls(Snapshot(root, read_kept(root, version, newest)), runner, is_pinned=True)
 
     @property
     def root(self) -> Location:
@@ -94,6 +100,7 @@ class Handle:
 
     def move_to(self, manifest: Manifest) -> None:
         """Point this handle at the version of `manifest`, and forget what was cached for the old version."""
+        self.is_pinned = False
         if manifest.commit != self.manifest.commit:
             if manifest.settings != self.manifest.settings:
                 self._kind = None
@@ -104,9 +111,18 @@ class Handle:
         self.move_to(read_newest(self.root))
 
     def follow(self) -> None:
-        """Move to the newest version, unless a build has replaced the index, in which case a write will refuse."""
-        if (newest := read_newest(self.root)).lineage == self.manifest.lineage:
+        """Move to the newest version, unless a build or a restore has come between, so that a write will refuse."""
+        self.check_pin()
+        if (newest := read_newest(self.root)).continues(self.manifest):
             self.move_to(newest)
+
+    def check_pin(self) -> None:
+        """Refuse a write through a handle that was opened at an old version."""
+        if self.is_pinned and (newest := read_newest(self.root).version) != self.manifest.version:
+            raise ConflictError(
+                f"{self.root} was opened at version {self.manifest.version}, but the newest is {newest}; to write, "
+                f"first go back with restore({self.manifest.version}), or go on with refresh()"
+            )
 
     def check_workers(self) -> None:
         """Fail unless every worker can read this version."""

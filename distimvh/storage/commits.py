@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from distimvh.errors import ConflictError, DamagedError, InputError, NotFoundError, StorageError
+from distimvh.limits import whole_number
 from distimvh.locations import Location
 from distimvh.migrate.manifests import upgraded_manifest
 from distimvh.storage import checked_json
@@ -76,6 +77,17 @@ def read_newest(root: Location) -> Manifest:
     if FOLDERS.intersection(root.children()):
         raise NotFoundError(f"{root}: its build has not finished; run the same build again to resume it")
     raise NotFoundError(f"{root}: no index here; check the path, or make one with `distimvh build`")
+
+
+def read_kept(root: Location, version: int, newest: Manifest) -> Manifest:
+    """Return the manifest of a version that a user names. No vacuum up to `newest` may have taken its files."""
+    version = whole_number("version", version, 1)
+    if not newest.oldest <= version <= newest.version:
+        problem = f"version {version} has been vacuumed" if version < newest.oldest else f"has no version {version}"
+        raise NotFoundError(
+            f"{root}: {problem}; choose one from {newest.oldest} to {newest.version}, which `distimvh info` lists"
+        )
+    return read_manifest(root, version)
 
 
 def commit(

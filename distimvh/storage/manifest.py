@@ -105,6 +105,16 @@ class Batch:
         if self.parts and sum(part.n_rows for part in self.parts) != self.n_rows:
             raise ValueError("a batch disagrees with its parts")
 
+    @classmethod
+    def undone(cls, first_row: int, stop_row: int) -> "Batch":
+        """Return a batch that stands for the adds that a restore has undone, so that their row numbers stay taken."""
+        n_rows = stop_row - first_row
+        return cls(first_row, n_rows, content="", items=None, source=None, parts=(Part(n_rows, None),))
+
+    @property
+    def is_undone(self) -> bool:
+        return not self.content
+
     @property
     def stop_row(self) -> int:
         return self.first_row + self.n_rows
@@ -232,6 +242,14 @@ class DroppedRows:
 
 
 @dataclass(frozen=True)
+class Restore:
+    """The commit of `version` brought back the earlier version `restored`."""
+
+    version: int
+    restored: int
+
+
+@dataclass(frozen=True)
 class Manifest:
     """Its segments, batches and sidecars are ledgers: the older entries lie in pages, and only the latest in here."""
 
@@ -253,6 +271,7 @@ class Manifest:
     digests_from: int = 0  # Only `migrate` uses this.
     baseline: Baseline | None = None  # Set by a build or a retraining.
     row_length: float | None = None  # Likewise, if the codes serve the metric only among rows of this one length.
+    last_restore: Restore | None = field(default=None, metadata={"is_optional": True})  # Since the last build.
     epoch: int = 0  # Raised by each vacuum, and part of every new file's name.
     oldest: int = 1  # Earlier versions have been vacuumed.
     removed: tuple[str, ...] = ()  # What this commit's vacuum deletes.
@@ -265,6 +284,10 @@ class Manifest:
     def __post_init__(self) -> None:
         if not self.n_deleted <= self.stored_rows <= self.next_row < MAX_ROWS:
             raise ValueError("its row counts are impossible")
+
+    def continues(self, earlier: "Manifest") -> bool:
+        """Return whether this version grew from `earlier` with no build and no restore in between."""
+        return (self.lineage, self.last_restore) == (earlier.lineage, earlier.last_restore)
 
     @property
     def pages(self) -> tuple[Page, ...]:

@@ -124,6 +124,7 @@ CHANGES = [
     Command("add out/index b.npy --items colored.csv", (_ITQ,)),
     Command("delete out/index --where n<50 --missing-ok", (_ITQ,)),
     Command("delete out/index --rows gone.npy --missing-ok", (_PACKED,)),
+    Command("restore out/index 2", (_NEAREST, _DELETE, _ADD, _COMPACT)),
     Command("relink out/index moved.npy", (_ITQ, _move_source)),
     Command("duplicates out/index --radius 0 --delete", (_PACKED,)),
     Command(

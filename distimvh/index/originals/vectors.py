@@ -102,7 +102,8 @@ class StoredVectors:
 
     @cached_property
     def _largest(self) -> Original:
-        return max(self.originals, key=lambda original: original.n_rows)
+        """The original with the most rows. Rows that a sync or a restore has taken away have no source."""
+        return max(self.originals, key=lambda each: (bool(each.content or each.origin), each.n_rows))
 
     def live_originals(self) -> list[Original]:
         """Return the originals that hold at least one live row."""

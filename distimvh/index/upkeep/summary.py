@@ -9,9 +9,22 @@ from distimvh.index.rows.columns import count_live
 from distimvh.index.rows.eligible import shard_parts
 from distimvh.index.write.drift import index_drift
 from distimvh.storage.commits import read_manifest
+from distimvh.storage.manifest import Manifest
 from distimvh.storage.snapshot import Snapshot
 
 _VERSIONS = 20
+
+
+def _describe_version(manifest: Manifest) -> dict[str, Any]:
+    facts = {
+        "version": manifest.version,
+        "operation": manifest.operation,
+        "time": datetime.fromtimestamp(manifest.time, UTC).isoformat(timespec="seconds"),
+        "rows": manifest.n_rows,
+    }
+    if (restore := manifest.last_restore) and restore.version == manifest.version:
+        facts["restored"] = restore.restored
+    return facts
 
 
 def summarise(snapshot: Snapshot) -> dict[str, Any]:
@@ -37,15 +50,7 @@ def summarise(snapshot: Snapshot) -> dict[str, Any]:
         **kind_of(snapshot).describe(snapshot),
         "drift": drift and asdict(drift),
         "columns": columns,
-        "versions": [
-            {
-                "version": past.version,
-                "operation": past.operation,
-                "time": datetime.fromtimestamp(past.time, UTC).isoformat(timespec="seconds"),
-                "rows": past.n_rows,
-            }
-            for past in versions
-        ],
+        "versions": list(map(_describe_version, versions)),
         "segments": [
             {
                 "name": ref.name,
@@ -66,5 +71,6 @@ def summarise(snapshot: Snapshot) -> dict[str, Any]:
                 "parts": len(b.parts) or None,
             }
             for b in snapshot.batches
+            if not b.is_undone
         ],
     }

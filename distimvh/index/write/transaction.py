@@ -150,18 +150,20 @@ class Transaction:
 
 
 class Update(Transaction):
-    """A transaction on an open index. It fails if another writer has rebuilt the index since it was opened."""
+    """A transaction on an open index. It fails if another writer has rebuilt or restored the index meanwhile."""
 
     def __init__(self, handle: Handle) -> None:
+        handle.check_pin()
         self._handle = handle
         self.base = self._snapshot(read_newest(handle.root))
         super().__init__(handle.root, handle.runner, self.base.manifest)
 
     def _snapshot(self, manifest: Manifest) -> Snapshot:
         handle = self._handle
-        if manifest.lineage != handle.manifest.lineage:
+        if not manifest.continues(handle.manifest):
+            event = "restored" if manifest.last_restore else "rebuilt"
             raise ConflictError(
-                f"{handle.root} has been rebuilt since it was opened; open it again, and check the change"
+                f"{handle.root} has been {event} since it was opened; open it again, and check the change"
             )
         return handle.snapshot if manifest.commit == handle.manifest.commit else Snapshot(handle.root, manifest)
 

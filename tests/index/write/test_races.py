@@ -1,7 +1,6 @@
 """Writers that get in between another's work and its commit."""
 
 import os
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -11,30 +10,6 @@ from index_kinds import cases
 
 from distimvh import ITQ, Index, InputError
 from distimvh.index.rows import ids
-from distimvh.locations.local import LocalPath
-
-
-@pytest.fixture
-def overtaken(monkeypatch):
-    """Within it, each try at a commit first lets the next rival commit."""
-
-    @contextmanager
-    def by(*rivals):
-        waiting, create = list(rivals), LocalPath.create
-
-        def create_later(self, data):
-            if waiting and self.parent.name == "manifests":
-                with monkeypatch.context() as patch:
-                    patch.setattr(LocalPath, "create", create)
-                    waiting.pop(0)()
-            return create(self, data)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(LocalPath, "create", create_later)
-            yield
-        assert not waiting
-
-    return by
 
 
 class Writers:
