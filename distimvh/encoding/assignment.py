@@ -16,7 +16,7 @@ _PROPOSED = 4
 _DOUBT = 3 / 127  # Times a row's length and its largest value: several standard errors of an 8-bit squared distance.
 _RESOLVED = 0.05  # Of a row's squared length. A smaller squared distance is mostly lost in 8 bits.
 _FARTHEST_ROW, _FARTHEST_CENTRE = 1e9, 1e12  # In units of the centres' spread. The product's scores must stay finite.
-_VALUES_AT_ONCE, _PAIRS_AT_ONCE = 1 << 17, 1 << 18  # So many values stay in the CPU's cache.
+_VALUES_AT_ONCE, _PAIRS_AT_ONCE = 1 << 18, 1 << 18  # So many values stay in the CPU's cache.
 
 
 def distances_to(rows: np.ndarray, centres: np.ndarray, chosen: np.ndarray, metric: str = "l2") -> np.ndarray:

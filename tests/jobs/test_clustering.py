@@ -21,7 +21,6 @@ ITEMS = pa.table({"id": [f"doc{row}" for row in range(len(ROWS))], "kind": KINDS
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr(ranges, "RANGE_VALUES", 16 * 500)
-    monkeypatch.setattr(kmeans, "_BATCH_VALUES", 16 * 170)
     monkeypatch.setattr(communities, "_SLICE_MEMBERS", 200)
     monkeypatch.setattr(communities, "_HELD_MEMBERS", 100)
 
@@ -62,7 +61,8 @@ def test_a_row_gets_its_nearest_centre_when_most_centres_are_copies():
 
 
 @pytest.mark.parametrize("metric", ["l2", "cosine"])
-def test_kmeans_finds_kinds_of_any_size_largest_first(folder, tmp_path, metric):
+def test_kmeans_finds_kinds_of_any_size_largest_first(folder, tmp_path, monkeypatch, metric):
+    monkeypatch.setattr(kmeans, "_BATCH_VALUES", 16 * 170)
     table = Index.open(folder / metric).cluster(len(SIZES), centroids=tmp_path / "c.npy", columns="kind")
     assert table.column_names == ["row", "id", "cluster", "distance", "kind"]
     assert table["id"].to_pylist() == ITEMS["id"].to_pylist()

@@ -1,5 +1,6 @@
 """k-means as passes over the source vectors. Tasks sum their ranges, and the driver adds the sums in row order."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,14 +17,17 @@ from distimvh.jobs.map_reduce import Piece
 from distimvh.jobs.shuffle import StageFiles, run_stage, write_slices
 from distimvh.limits import MAX_READ_MAGNITUDE
 from distimvh.locations import Location
+from distimvh.ranges import in_steps
 
 # Each pass's rows for a centre, and how far a centre moves, as a multiple of the way to the mean of its rows.
 # Lloyd's iteration creeps, so going beyond the mean saves passes.
-_PASSES = ((32, 1.0), (32, 1.7), (64, 1.7), (64, 1.7), (128, 1.7), (128, 1.7), (256, 1.0))
+_PASSES = ((32, 1.0), (32, 1.7), (64, 1.7), (64, 1.7), (128, 1.7), (256, 1.7), (256, 1.0))
 _FEWEST_ROWS_IN_LAST_PASS = 250_000
 _SEEDING_ROWS_PER_CENTRE, _FEWEST_ROWS = 4, 4096
 _SEEDING_ROUNDS, _SEEDING_TRIALS = 64, 6
 _BATCH_VALUES = 1 << 21
+_MOST_RANGES_PER_TASK = 8  # A pass over few of the rows gives a task several ranges.
+_MOST_FLOAT32_TERMS = 256  # A longer sum loses too much, where the values lie far from 0.
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,12 @@ class _Points:
     def is_spherical(self) -> bool:
         return self.vectors.kind.settings.metric == "cosine"
 
-    def batches(self, span: RowRange, share: float = 1) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield a random `share` of a range's rows with their points. A larger share holds every smaller one.
+    def batches(self, spans: Sequence[RowRange], share: float = 1) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield a random `share` of some ranges' rows with their points. A larger share holds every smaller one.
 
         Each batch overwrites the last. The batches do not follow the source's blocks, so no sum depends on those.
         """
-        rows, draws = span.rows(), np.random.default_rng([self.seed, span.start]).random(span.stop - span.start)
-        rows, dim = rows[draws[rows - span.start] < share], self.vectors.kind.encoder().dim
+        rows, dim = np.concatenate([self._drawn(span, share) for span in spans]), self.vectors.kind.encoder().dim
         points = np.empty((min(len(rows), max(1, _BATCH_VALUES // dim)), dim), np.float32)
         first = filled = 0
         for _, block in self.vectors.in_blocks(rows):
@@ -55,9 +58,13 @@ class _Points:
                     yield rows[first : first + filled], points[:filled]
                     first, filled = first + filled, 0
 
+    def _drawn(self, span: RowRange, share: float) -> np.ndarray:
+        rows, draws = span.rows(), np.random.default_rng([self.seed, span.start]).random(span.stop - span.start)
+        return rows[draws[rows - span.start] < share]
+
     def read(self, span: RowRange, share: float) -> list[np.ndarray]:
         """Return a copy of the points of each of `batches`."""
-        return [points.copy() for _, points in self.batches(span, share)]
+        return [points.copy() for _, points in self.batches([span], share)]
 
     def place(self, vectors: np.ndarray, out: np.ndarray) -> None:
         """Write the points of float32 `vectors` to `out`."""
@@ -116,7 +123,9 @@ class KMeans:
     def _moved(self, centres: np.ndarray, share: float, stride: float) -> np.ndarray:
         """Move each centre `stride` times the way to the mean of its rows. A centre without rows stays where it is."""
         sums, counts = np.zeros(centres.shape), np.zeros(len(centres), np.int64)
-        pieces = [Piece(partial(_sum_by_centre, self._points, span, share, centres)) for span in self.ranges]
+        steps = in_steps(0, len(self.ranges), min(math.ceil(1 / share), _MOST_RANGES_PER_TASK))
+        groups = [self.ranges[start:stop] for start, stop in steps]
+        pieces = [Piece(partial(_sum_by_centre, self._points, spans, share, centres)) for spans in groups]
         runner = self.vectors.runner_for(self.handle.runner)
         for used, own_sums, own_counts in results_in_order(self.handle, runner, "k-means", pieces):
             sums[used] += own_sums
@@ -155,22 +164,25 @@ def _squared_distances(points: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     return distances_to(points, seeds, Assigner(seeds).nearly_nearest(points)[:, None])[:, 0] ** 2
 
 
-def _sum_by_centre(reader: _Points, span: RowRange, share: float, centres: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the centres that have rows in a range, with the sum and the number of each one's points."""
+def _sum_by_centre(
+    reader: _Points, spans: Sequence[RowRange], share: float, centres: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Return the centres that have rows in some ranges, with the sum and the number of each one's points."""
     assigner, sums, counts = Assigner(centres), np.zeros(centres.shape), np.zeros(len(centres), np.int64)
-    for _, points in reader.batches(span, share):
-        used, places, own = np.unique(assigner.nearly_nearest(points), return_inverse=True, return_counts=True)
-        ones = np.ones(len(points), np.float32 if reader.is_spherical else np.float64)  # Raw values may be far from 0.
-        members = csr_array((ones, places, np.arange(len(points) + 1)), shape=(len(points), len(used)))
-        sums[used] += members.T @ points
-        counts[used] += own
+    for _, points in reader.batches(spans, share):
+        clusters = assigner.nearly_nearest(points)
+        own = np.bincount(clusters, minlength=len(centres))
+        ones = np.ones(len(points), np.float32 if own.max() <= _MOST_FLOAT32_TERMS else np.float64)
+        members = csr_array((ones, clusters, np.arange(len(points) + 1)), shape=(len(points), len(centres)))
+        sums += members.T @ points
+        counts += own
     used = np.flatnonzero(counts)
     return used, sums[used], counts[used]
 
 
 def _write_members(reader: _Points, span: RowRange, centres: np.ndarray, file: Location) -> None:
     assigner, metric, members = Assigner(centres), "cosine" if reader.is_spherical else "l2", [np.empty(0, MEMBER)]
-    for rows, points in reader.batches(span):
+    for rows, points in reader.batches([span]):
         clusters = assigner.nearest(points)
         members.append(make_members(rows, clusters, distances_to(points, centres, clusters[:, None], metric)[:, 0]))
     write_slices(file, [[np.concatenate(members)]])
