@@ -31,6 +31,7 @@ from distimvh.runners import make_runner
 from distimvh.runners.deadline import obeys_deadline, obeys_own_deadline
 from distimvh.sources.advice import opening_again
 from distimvh.sources.codes import as_codes
+from distimvh.sources.files import in_encoding
 from distimvh.sources.vectors import as_vectors
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ class Index:
         client: Any = None,
         n_threads: int | None = None,
         deadline: float | None = None,
+        encoding: str | None = None,
         **params: Any,
     ) -> Self:
         """Encode `source` into a new index at `path`.
@@ -83,8 +85,12 @@ class Index:
         model that is trained for "cosine" ignores their lengths.
 
         `items` is a table with one row per vector: an `id` column and any others. If `source` is a table with ids, its
-        own columns are the default items, and `no_items` leaves them behind.
+        own columns are the default items, and `no_items` leaves them behind. `encoding` is that of the text files
+        among `source`, `items` and `labels`, if they are not UTF-8.
         """
+        source = in_encoding(source, encoding)
+        items = in_encoding(items, encoding)
+        labels = in_encoding(labels, encoding)
         root, runner = locate(path), make_runner(client, n_threads, deadline)
         if model is not None and method is not None:
             raise InputError("give one of model and method, not both")
@@ -139,12 +145,14 @@ class Index:
         client: Any = None,
         n_threads: int | None = None,
         deadline: float | None = None,
+        encoding: str | None = None,
     ) -> Self:
         """Index codes that were made elsewhere. The index has no model, so it is queried and added to with codes.
 
         Codes are uint8 rows of packed bits, int8 rows (sentence-transformers' `binary`), boolean or ±1 rows, 64-bit
         integers, bytes, or strings of bits or hexadecimal. `n_bits` is needed only where packed bytes end in padding.
         """
+        codes, items = in_encoding(codes, encoding), in_encoding(items, encoding)
         source, runner = as_codes(codes, n_bits), make_runner(client, n_threads, deadline)
         options = {"items": items, "no_items": no_items, "shard_rows": shard_rows, "overwrite": overwrite}
         return cls(*build(source, locate(path), None, runner, **options))
@@ -232,6 +240,7 @@ class Index:
         query_columns: str | Sequence[str] | None = None,
         output: PathLike | None = None,
         overwrite: bool = False,
+        encoding: str | None = None,
     ) -> Hits | None:
         """Return the k nearest rows of each query, ordered by (estimated or Hamming distance, row).
 
@@ -266,9 +275,11 @@ class Index:
             Queries that are codes already, as in `search_codes`.
         query_items : a table with an `id` for each query, which the hits then carry
         query_columns : names of columns of `query_items`, or of stored queries' own items, to put beside the hits
+        encoding : that of `queries` and `query_items`, if they are text files and not UTF-8
         output : a file, or a folder that ends in "/"
             Write the hits there instead of returning them. Tasks write a folder's Parquet parts, and a rerun resumes.
         """
+        queries, query_items = in_encoding(queries, encoding), in_encoding(query_items, encoding)
         asked = open_queries(self._handle, view, queries, ids, rows, codes)
         request = make_request(
             self._handle, asked, view, where, columns, query_items, query_columns, same, different, positive
@@ -301,11 +312,13 @@ class Index:
         codes: Any = None,
         query_items: Any = None,
         query_columns: str | Sequence[str] | None = None,
+        encoding: str | None = None,
     ) -> Iterator[Hits]:
         """Yield the hits of `search` a batch of queries at a time, in order, so that memory stays bounded.
 
         All batches come from the version that this `Index` reads at the time of the call.
         """
+        queries, query_items = in_encoding(queries, encoding), in_encoding(query_items, encoding)
         asked = open_queries(self._handle, view, queries, ids, rows, codes)
         request = make_request(
             self._handle, asked, view, where, columns, query_items, query_columns, same, different, positive
@@ -356,6 +369,7 @@ class Index:
         max_matches: int = MAX_MATCHES,
         output: PathLike | None = None,
         overwrite: bool = False,
+        encoding: str | None = None,
     ) -> Matches | None:
         """Every row at Hamming distance `radius` (by default 2) or less. More than `max_matches` in all is an error.
 
@@ -364,6 +378,7 @@ class Index:
         default 0.99. The other options are as in `search`. An index without a model takes `queries` as codes too. With
         `output`, `max_matches` holds for each batch. With `k`, a query keeps only the k nearest of its rows.
         """
+        queries, query_items = in_encoding(queries, encoding), in_encoding(query_items, encoding)
         asked = open_lookup_queries(self._handle, view, queries, ids, rows, codes)
         request = make_request(self._handle, asked, view, where, columns, query_items, query_columns, same, different)
         options = LookupOptions(radius, max_distance, k, recall, max_matches)
@@ -392,8 +407,10 @@ class Index:
         query_items: Any = None,
         query_columns: str | Sequence[str] | None = None,
         max_matches: int = MAX_MATCHES,
+        encoding: str | None = None,
     ) -> Iterator[Matches]:
         """Yield the matches of `within` a batch of queries at a time. `max_matches` holds for each batch."""
+        queries, query_items = in_encoding(queries, encoding), in_encoding(query_items, encoding)
         asked = open_lookup_queries(self._handle, view, queries, ids, rows, codes)
         request = make_request(self._handle, asked, view, where, columns, query_items, query_columns, same, different)
         options = LookupOptions(radius, max_distance, k, recall, max_matches)
@@ -468,6 +485,7 @@ class Index:
         query_columns: str | Sequence[str] | None = None,
         output: PathLike | None = None,
         overwrite: bool = False,
+        encoding: str | None = None,
     ) -> Any:
         """Let the k nearest rows that have a value in the column `label` vote. The nearest voter decides a tie.
 
@@ -477,6 +495,7 @@ class Index:
         """
         from distimvh.jobs.classify import classify
 
+        queries, query_items = in_encoding(queries, encoding), in_encoding(query_items, encoding)
         if queries is None and (query_items is not None or query_columns):
             raise InputError("--query-items and --query-columns go with queries; for stored rows use --columns")
         asked = EVERY_ROW if queries is None else open_queries(self._handle, None, queries)
@@ -613,6 +632,7 @@ class Index:
         shard_rows: int | None = None,
         sync: bool = False,
         max_drop: float = 0.5,
+        encoding: str | None = None,
     ) -> int:
         """Append `source`, encoded by the index's own model, and return the number of rows added.
 
@@ -623,15 +643,25 @@ class Index:
         From a folder, only the files that the index lacks are added. `sync` also drops the rows of files that are gone
         or rewritten, and fails if those rows are more than `max_drop` of all rows.
         """
+        source, items = in_encoding(source, encoding), in_encoding(items, encoding)
         self._outcome = add(self._handle, source, items, AddOptions(upsert, batch, shard_rows, sync, max_drop))
         return self._outcome.rows
 
     @obeys_own_deadline
-    def delete(self, *, ids: Any = None, rows: Any = None, where: Any = None, missing_ok: bool = False) -> int:
+    def delete(
+        self,
+        *,
+        ids: Any = None,
+        rows: Any = None,
+        where: Any = None,
+        missing_ok: bool = False,
+        encoding: str | None = None,
+    ) -> int:
         """Delete rows by id, number or filter, and return how many were deleted. Other rows keep their numbers."""
         from distimvh.index.rows.selection import select
         from distimvh.index.write.delete import delete
 
+        ids = ids if isinstance(ids, str) else in_encoding(ids, encoding)  # Text is one id, and a `Path` a file.
         self._outcome = delete(self._handle, select(self._handle.runner, ids=ids, rows=rows, where=where), missing_ok)
         return self._outcome.rows
 
@@ -657,6 +687,7 @@ class Index:
         seed: int | None = None,
         view: str | None = None,
         shard_rows: int | None = None,
+        encoding: str | None = None,
         **params: Any,
     ) -> None:
         """Encode the live rows again from their sources, with `model` or with a model trained on a sample of the rows.
@@ -667,6 +698,7 @@ class Index:
         from distimvh.workflows.retrain import retrain_index
 
         self._handle.check_pin()
+        labels = in_encoding(labels, encoding)
         training = _given(method=method, n_bits=n_bits, labels=labels, sample=sample, seed=seed) | params
         self._outcome = retrain_index(self._handle, model, training, view=view, shard_rows=shard_rows)
 

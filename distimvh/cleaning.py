@@ -33,7 +33,7 @@ from distimvh.results.writers import write_table_file
 from distimvh.runners import Runner, make_runner
 from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.base import Source, stamp_of
-from distimvh.sources.files import is_path, split_key
+from distimvh.sources.files import in_encoding, is_path, split_key
 from distimvh.sources.format_names import TABLE_FORMATS, format_of
 from distimvh.sources.memory import FrameSource
 from distimvh.sources.vectors import as_vectors
@@ -59,6 +59,7 @@ def clean(
     client: Any = None,
     n_threads: int | None = None,
     deadline: float | None = None,
+    encoding: str | None = None,
 ) -> dict[str, int]:
     """Write the rows of `source` to the folder `output` as Parquet parts, without duplicates and leaked rows.
 
@@ -69,6 +70,9 @@ def clean(
     Returns the numbers of the source's `rows`, of those `kept`, of those dropped for each reason (`filter`, `against`
     and `duplicate`), and of the `parts`.
     """
+    source = in_encoding(source, encoding)
+    items = in_encoding(items, encoding)
+    against = in_encoding(against, encoding)
     if metric not in ("l2", "cosine"):
         raise InputError(f"duplicates need a distance, so the metric must be l2 or cosine, not {metric!r}")
     max_distance, runner = distance_limit(max_distance, metric), make_runner(client, n_threads, deadline)
@@ -151,7 +155,7 @@ def _items_identity(items: Any) -> Any:
     if not is_path(items):
         return None if items is None else os.urandom(8).hex()
     table, key = split_key(items)
-    return [table.url, key, stamp_of({"": table.stat()} if table.is_file() else table.files())]
+    return [table.url, key, table.encoding, stamp_of({"": table.stat()} if table.is_file() else table.files())]
 
 
 def _finished_summary(folder: PartsFolder) -> dict[str, int] | None:

@@ -17,9 +17,14 @@ _REASONS = {"filter": "fail --where", "against": "lie near --against", "duplicat
 @click.argument("output", metavar="FOLDER/")
 @click.option("--max-distance", type=float, required=True, metavar="D", help="Rows this near are duplicates.")
 @options.metric
-@click.option("--against", metavar="SOURCE", help="Also drop the rows that lie that near any of these vectors.")
+@click.option(
+    "--against",
+    metavar="SOURCE",
+    callback=options.in_encoding,
+    help="Also drop the rows that lie that near any of these vectors.",
+)
 @options.together(best_copy, options.where)
-@click.option("--items", metavar="TABLE", help="One row per vector: an id column and any others.")
+@options.items
 @options.together(options.overwrite, options.reading, options.compute, options.reported)
 def clean(source: str, output: str, reading: Reading, compute: Compute, report: Report, **chosen: Any) -> None:
     """Write SOURCE as Parquet parts, without duplicates or leaked rows. Run it again to resume."""

@@ -14,8 +14,6 @@ from distimvh.hashers.methods import DEFAULT_METHOD, METHODS
 if TYPE_CHECKING:
     from distimvh.api import Index
 
-_items = click.option("--items", metavar="TABLE", help="One row per vector: an id column and any others.")
-
 
 def finish(report: Report, path: str, index: "Index", changed: str, unchanged: str) -> None:
     """Print what the index's last change did. The text `changed` may name the fields of `Outcome` in braces."""
@@ -38,7 +36,7 @@ def finish(report: Report, path: str, index: "Index", changed: str, unchanged: s
     type=click.Choice(list(METHODS), case_sensitive=False),
     help="Train this method on SOURCE first.  [default: nearest]",
 )
-@options.together(options.packed, _items)
+@options.together(options.packed, options.items)
 @click.option("--no-items", is_flag=True, help="Leave behind the ids and other columns of SOURCE.")
 @click.option("--view", metavar="NAME", help="Which of the model's views SOURCE is.")
 @options.together(options.training, options.metric, options.shard_rows, options.overwrite)
@@ -83,7 +81,7 @@ def build(
 @click.command()
 @click.argument("index")
 @click.argument("source")
-@_items
+@options.items
 @click.option("--upsert", is_flag=True, help="Replace the rows of ids that exist.")
 @click.option("--batch", metavar="KEY", help="A key for this add. Each key is applied once, ever.")
 @click.option("--sync", is_flag=True, help="Also drop the rows of this folder's files that are gone or rewritten.")
@@ -110,19 +108,22 @@ def add(
 
 @click.command()
 @click.argument("index")
-@click.option("--ids", metavar="FILE", help="A file of ids: one per line, or a table with an id column.")
-@click.option("--rows", metavar="FILE", help="A file of row numbers.")
+@click.option(
+    "--ids", metavar="FILE", callback=options.in_encoding, help="Ids: one per line, or a table with an id column."
+)
+@click.option("--rows", metavar="FILE", callback=options.in_encoding, help="A file of row numbers.")
 @click.option(
     "--where", multiple=True, metavar="COL=VALUE", help="A filter, as in search. All that are given must hold."
 )
 @click.option("--missing-ok", is_flag=True, help="Skip ids and rows that are unknown or already deleted.")
-@options.together(options.compute, options.reported)
+@options.together(options.encoding, options.compute, options.reported)
 def delete(
     index: str,
     ids: str | None,
     rows: str | None,
     where: tuple[str, ...],
     missing_ok: bool,
+    encoding: str | None,
     compute: Compute,
     report: Report,
 ) -> None:
@@ -133,7 +134,7 @@ def delete(
 
     chosen = {"ids": ids and read_ids(ids), "rows": rows and read_row_numbers(rows), "where": where or None}
     with compute.opened(index) as opened:
-        opened.delete(**chosen, missing_ok=missing_ok)
+        opened.delete(**chosen, missing_ok=missing_ok, encoding=encoding)
     finish(report, index, opened, "deleted {rows:,} rows", "nothing to delete")
 
 
@@ -142,7 +143,7 @@ def delete(
 @click.option("--model", metavar="MODEL", help="A model file from `train`, in place of training.")
 @click.option("--view", metavar="NAME", help="Which of that model's views the rows are.")
 @click.option("--method", type=click.Choice(list(METHODS), case_sensitive=False), help="[default: the index's own]")
-@options.together(options.training, options.shard_rows, options.compute, options.reported)
+@options.together(options.training, options.encoding, options.shard_rows, options.compute, options.reported)
 def retrain(index: str, training: TrainingOptions, compute: Compute, report: Report, **chosen: Any) -> None:
     """Train on the live rows, and encode them again. Settings that are not given stay. Run it again to resume."""
     arguments = training.arguments(chosen["method"])

@@ -35,7 +35,7 @@ def outliers(index: str, output: str, compute: Compute, report: Report, **chosen
 @click.option("--label", required=True, metavar="COLUMN", help="The item column that the neighbours vote with.")
 @click.option("-k", type=POSITIVE, default=15, show_default=True, help="Voters per row.")
 @options.together(options.rerank, options.where, options.item_columns)
-@click.option("--query-items", metavar="TABLE", help="An id for each query, to put in the results.")
+@options.query_items
 @options.together(options.query_columns, _output, options.overwrite, options.reading, options.compute, options.reported)
 def classify(
     index: str, queries: str | None, output: str, reading: Reading, compute: Compute, report: Report, **chosen: Any

@@ -38,8 +38,13 @@ def _given(arguments: dict[str, Any]) -> dict[str, Any]:
 @click.argument("index")
 @click.argument("queries")
 @options.labels
-@click.option("--query-labels", metavar="FILE", help="The labels of each query.")
-@click.option("--truth", metavar="FILE", help="Each query's nearest rows, or its partner in another view.")
+@click.option("--query-labels", metavar="FILE", callback=options.in_encoding, help="The labels of each query.")
+@click.option(
+    "--truth",
+    metavar="FILE",
+    callback=options.in_encoding,
+    help="Each query's nearest rows, or its partner in another view.",
+)
 @_neighbors
 @click.option("-k", type=POSITIVE, multiple=True, help="Report precision and recall at these depths.")
 @options.together(options.query_view, options.rerank, _plots, options.reading, options.compute, options.reported)

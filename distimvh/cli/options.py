@@ -107,6 +107,26 @@ compute = _bundled(
 )
 
 
+def in_encoding(context: click.Context, parameter: click.Parameter, path: str | None) -> Any:
+    """Make an option's file be read in the command's --encoding. This is a click callback."""
+    if not path or not (name := context.params.get("encoding")):
+        return path
+    from distimvh.sources import files
+
+    return files.in_encoding(path, name)
+
+
+encoding = click.option(  # Eager, so that `in_encoding` finds its value.
+    "--encoding", is_eager=True, metavar="NAME", help="That of the text files, as cp1252 or utf-16.  [default: utf-8]"
+)
+items = click.option(
+    "--items", metavar="TABLE", callback=in_encoding, help="One row per vector: an id column, other columns, or both."
+)
+query_items = click.option(
+    "--query-items", metavar="TABLE", callback=in_encoding, help="One row per query: an id, other columns, or both."
+)
+
+
 @dataclass(frozen=True)
 class Reading:
     """The options that say how a command reads its source files."""
@@ -117,6 +137,7 @@ class Reading:
     read_as: str | None
     skip_columns: tuple[str, ...]
     keep_column: tuple[str, ...]
+    encoding: str | None
 
     @property
     def options(self) -> "Options":
@@ -129,6 +150,7 @@ class Reading:
             format=self.read_as,
             skip_columns=self.skip_columns,
             keep_column=self.keep_column,
+            encoding=self.encoding,
         )
 
     def open(self, path: str) -> "Source":
@@ -172,6 +194,7 @@ reading = _bundled(
         help="Leave this column out of the vectors: a heading, a number from 0 or a pattern. May be repeated.",
     ),
     click.option("--keep-column", multiple=True, metavar="COLUMN", help="Make this ambiguous column a dimension."),
+    encoding,
 )
 
 
@@ -217,7 +240,7 @@ def settings_of(context: click.Context, parameter: click.Parameter, texts: tuple
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace a different output that exists.")
 seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Seeds every random choice.")
-labels = click.option("--labels", metavar="FILE", help="The labels of each row.")
+labels = click.option("--labels", metavar="FILE", callback=in_encoding, help="The labels of each row.")
 settings = click.option(
     "--set", "params", multiple=True, metavar="KEY=VALUE", callback=settings_of, help="A setting of the method."
 )

@@ -30,7 +30,7 @@ _STANDARD_INPUT = "-"
 @options.together(options.packed, options.query_view, options.rerank)
 @click.option("--per", metavar="COLUMN", help="One row per value of this column; -k and --rerank then count values.")
 @options.together(options.where, options.pair_conditions)
-@click.option("--query-items", metavar="TABLE", help="An id for each query, to put in the results.")
+@options.query_items
 @click.option("--positive", metavar="COLUMN", help="Find hard negatives, beyond the ids in this column of the queries.")
 @click.option("--margin", type=float, metavar="D", help="How far beyond the farthest positive.  [default: 0]")
 @options.together(options.query_columns, options.item_columns)

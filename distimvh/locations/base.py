@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, ClassVar, NamedTuple, Self
 
@@ -46,6 +46,7 @@ class Location(ABC):
     """
 
     url: str
+    encoding: str | None = field(default=None, kw_only=True, repr=False)  # Of its text, if that is not UTF-8.
     is_local: ClassVar[bool]
 
     def __str__(self) -> str:
@@ -155,6 +156,10 @@ class Location(ABC):
         no versions, so a local path is returned unchanged.
         """
         return self
+
+    def in_encoding(self, encoding: str | None) -> Self:
+        """Return this location, with the encoding in which its text is to be read. None leaves it as it is."""
+        return replace(self, encoding=encoding) if encoding else self
 
     def size(self) -> int:
         return self.stat().size

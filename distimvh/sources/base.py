@@ -48,6 +48,8 @@ class Options:
     format: str | None = None  # In place of the one that the file's name gives; or one reading of ambiguous text.
     skip_columns: tuple[str, ...] = ()  # Left out of the vectors: headings, or numbers from 0.
     keep_columns: tuple[str, ...] = ()  # Dimensions, however they look.
+    # Of text that is not UTF-8. A file is the same file whichever is named.
+    encoding: str | None = field(default=None, compare=False, metadata={"is_optional": True})
     # The rest are set by us. A file is the same file with or without them.
     dimensions: tuple[str, ...] = field(default=(), compare=False)  # The headings to take, in this order.
     by_position: bool = field(default=False, compare=False)  # Take every column of numbers, in the file's order.
@@ -66,6 +68,7 @@ class Options:
         }
         flags = [flag for flag, is_on in switches.items() if is_on]
         flags += ["--as", self.format] if self.format else []
+        flags += ["--encoding", self.encoding] if self.encoding else []
         flags += [word for column in self.skip_columns for word in ("--skip-column", column)]
         return flags + [word for column in self.keep_columns for word in ("--keep-column", column)]
 

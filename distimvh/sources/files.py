@@ -6,11 +6,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
+from typing import Any
 
 from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location, PathLike, locate
 from distimvh.sources.axes import squeezed
 from distimvh.sources.base import Options, Origin, Source
+from distimvh.sources.encodings import codec_name
 from distimvh.sources.fetching import for_each
 from distimvh.sources.folders import find_parts, has_matches, is_pattern, is_zarr
 from distimvh.sources.format_names import READERS, VECS_TYPES, format_of, is_compressed, is_text
@@ -29,6 +31,15 @@ def is_path(data: object) -> bool:
     return isinstance(data, str | os.PathLike | Location)
 
 
+def in_encoding(data: Any, encoding: str | None) -> Any:
+    """Return a path, or a dict of views, so that its text is read in `encoding`. Other data stays as it is."""
+    if (name := codec_name(encoding)) is None:
+        return data
+    if isinstance(data, dict) and all(map(is_path, data.values())):
+        return {view: in_encoding(path, name) for view, path in data.items()}
+    return locate(data).in_encoding(name) if is_path(data) else data
+
+
 def _checked_if_file(location: Location) -> Location:
     with suppress(NotFoundError):
         location = location.pinned()
@@ -42,7 +53,7 @@ def split_key(path: PathLike) -> tuple[Location, str]:
     written = path.url if isinstance(path, Location) else os.fspath(path)
     head, colon, key = written.rpartition(":")
     if colon and head and not key.startswith("//") and not whole.exists():
-        location = locate(head)
+        location = locate(head).in_encoding(whole.encoding)
         if location.exists() or format_of(location) in READERS or (is_pattern(location) and not has_matches(whole)):
             return _checked_if_file(location), key
     return _checked_if_file(whole), ""
@@ -59,6 +70,7 @@ def _in_file(location: Location, options: Options, key: str) -> dict[str, Source
         )
     if is_compressed(location) and not is_text(kind):
         raise InputError(f"{location}: is compressed, but .{kind} files are read in place; decompress it first")
+    location = location.in_encoding(options.encoding if is_text(kind) else None)
     if not location.size():
         is_headerless = kind in VECS_TYPES or (is_text(kind) and kind != "json")  # With no rows, it has no bytes.
         if is_headerless and not is_compressed(location):
@@ -190,6 +202,7 @@ def open_file(
 
     `adjusted` gives each file its own options.
     """
+    options = replace(options, encoding=location.encoding or options.encoding)
 
     def open_part(part: Location) -> Source:
         return _open_part(part, key, adjusted(part, options) if adjusted else options)

@@ -13,6 +13,7 @@ from typing import IO
 from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources.compressed import open_compressed
+from distimvh.sources.encodings import ADVICE, transcoded
 from distimvh.sources.format_names import is_compressed
 
 TOP_ROWS = 50  # A header is looked for among this many.
@@ -64,17 +65,23 @@ def is_number(cell: str) -> bool:
 
 
 def decode(data: bytes, location: Location, first_line: int = 1) -> str:
-    """Return bytes as text, without a byte order mark. This is the one call that decodes a text file."""
+    """Return bytes from `open_text` as text, without a byte order mark."""
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + first_line
-        raise InputError(f"{location}: line {line:,} is not UTF-8 text; save the file as UTF-8") from None
+        raise InputError(f"{location}: line {line:,} is not UTF-8 text; {ADVICE}") from None
 
 
 def open_text(location: Location) -> AbstractContextManager[IO[bytes]]:
-    """Open a text file's bytes. A compressed file is expanded on the way, up to the limit, and cannot seek."""
-    return open_compressed(location) if is_compressed(location) else location.open()
+    """Open a text file as bytes of UTF-8. On the way it is expanded, up to the limit, and decoded from its encoding."""
+    opening = open_compressed(location) if is_compressed(location) else location.open()
+    return transcoded(opening, location) if location.encoding else opening
+
+
+def is_read_as_stored(location: Location) -> bool:
+    """Whether `open_text` gives a file's own bytes, so that a range of them can be read alone."""
+    return not is_compressed(location) and not location.encoding
 
 
 def head(location: Location) -> bytes:

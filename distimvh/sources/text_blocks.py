@@ -13,7 +13,6 @@ from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources import text
 from distimvh.sources.base import FileSource
-from distimvh.sources.format_names import is_compressed
 
 BLOCK_BYTES = 4 << 20
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -105,7 +104,7 @@ class TextBlocks:
 
     def read_again(self, offset: int, stop: int, line: int) -> TextBlock:
         """Return a block that an earlier pass has found."""
-        if not is_compressed(self.location):
+        if text.is_read_as_stored(self.location):
             return TextBlock(self.location, offset, line, self.location.read(offset, stop))
         if block := _CURSORS.block_at(offset, self):
             return block
@@ -113,7 +112,7 @@ class TextBlocks:
 
 
 class _Cursors:
-    """Compressed text reads only forwards. So a read goes on from the nearest place at which another one stopped."""
+    """Compressed or transcoded text reads only forwards. So a read goes on from where the nearest other one stopped."""
 
     def __init__(self) -> None:
         self._idle: deque[tuple[Hashable, TextBlock, Iterator[TextBlock]]] = deque(maxlen=16)

@@ -10,6 +10,7 @@ from distimvh.errors import InputError
 from distimvh.limits import MAX_DIM
 from distimvh.sources.advice import refuse_doubts
 from distimvh.sources.base import RAW_BYTE, Options, Source
+from distimvh.sources.encodings import codec_name
 from distimvh.sources.files import is_path, open_file, split_key
 from distimvh.sources.format_names import CODE_READINGS, READERS
 from distimvh.sources.memory import ArraySource, DaskFrameSource, DaskSource, comes_from, from_memory, is_frame
@@ -26,6 +27,7 @@ def open_vectors(
     format: str | None = None,
     skip_columns: str | int | Sequence[str | int] = (),
     keep_column: str | int | Sequence[str | int] = (),
+    encoding: str | None = None,
 ) -> Source:
     """Open a file with reading options. The result goes wherever vectors do; a plain path needs no such call.
 
@@ -44,6 +46,8 @@ def open_vectors(
         A table's columns that are not part of the vectors, by heading, by number from 0, or by a pattern with `*`.
     keep_column
         A table's column, or several, that is a dimension though it looks like an id, a time or another fact.
+    encoding
+        That of a text file which is not UTF-8, such as "cp1252" or "utf-16".
     """
     options = reading_options(
         by_column=by_column,
@@ -52,6 +56,7 @@ def open_vectors(
         format=format,
         skip_columns=skip_columns,
         keep_column=keep_column,
+        encoding=encoding,
     )
     source = as_array(path, options=options)
     refuse_doubts(source)
@@ -66,6 +71,7 @@ def reading_options(
     format: str | None,
     skip_columns: str | int | Sequence[str | int],
     keep_column: str | int | Sequence[str | int],
+    encoding: str | None,
 ) -> Options:
     """The user's options, checked, and in the plain types that an index stores."""
     if format is not None:
@@ -80,6 +86,7 @@ def reading_options(
         format=format,
         skip_columns=_column_keys(skip_columns),
         keep_columns=_column_keys(keep_column),
+        encoding=codec_name(encoding),
     )
 
 

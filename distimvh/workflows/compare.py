@@ -26,6 +26,7 @@ from distimvh.progress import log, phase
 from distimvh.results.comparison import Comparison
 from distimvh.runners import Runner, make_runner
 from distimvh.runners.deadline import obeys_deadline
+from distimvh.sources.files import in_encoding
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.vectors import as_vectors
 from distimvh.version import __version__
@@ -145,6 +146,7 @@ def compare(
     client: Any = None,
     n_threads: int | None = None,
     deadline: float | None = None,
+    encoding: str | None = None,
 ) -> Comparison:
     """Score methods on `source`, or on a dict of views, beside the exact scan of the raw vectors.
 
@@ -163,6 +165,7 @@ def compare(
     The folder `output` gets results.json and results.csv, and keeps finished runs so that the comparison resumes.
     A run that fails is reported in the result, and tried again next time.
     """
+    source, labels = in_encoding(source, encoding), in_encoding(labels, encoding)
     views = aligned_views(source) if isinstance(source, Mapping) else {ONLY_VIEW: as_vectors(source)}
     first, protocol = next(iter(views.values())), protocol or ("imh" if len(views) == 1 else "held-out")
     one_of("the protocol", protocol, PROTOCOLS)

@@ -18,6 +18,7 @@ from distimvh.metrics.ranking import average_precisions_by_distance
 from distimvh.metrics.scores import DEFAULT_KS, FIRST_HITS, PARTNER_KS, Scores, at_k, with_partners, within_depth
 from distimvh.runners import make_runner
 from distimvh.runners.deadline import obeys_deadline
+from distimvh.sources.files import in_encoding
 from distimvh.sources.vectors import as_queries, as_vectors
 from distimvh.workflows.answers import find_answers
 from distimvh.workflows.plots import plot_scores, require_matplotlib
@@ -42,6 +43,7 @@ def evaluate(
     client: Any = None,
     n_threads: int | None = None,
     deadline: float | None = None,
+    encoding: str | None = None,
 ) -> Scores:
     """Score an `Index`, or the index at a path, over all its live rows.
 
@@ -55,6 +57,10 @@ def evaluate(
     Queries of another `view` have a partner in place of neighbours: row i for query i, or the one row that `truth`
     lists. `partner_recall_at` is the share of queries that find it, and is given beside the scores by label too.
     """
+    queries = in_encoding(queries, encoding)
+    labels = in_encoding(labels, encoding)
+    query_labels = in_encoding(query_labels, encoding)
+    truth = in_encoding(truth, encoding)
     if plots:
         require_matplotlib()
     runner = make_runner(client, n_threads, deadline)

@@ -21,6 +21,7 @@ from distimvh.progress import log, phase
 from distimvh.runners import Runner, make_runner
 from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.base import Source
+from distimvh.sources.files import in_encoding
 from distimvh.sources.memory import ArraySource
 from distimvh.sources.tables.label_files import as_labels
 from distimvh.sources.tables.labels import Labels
@@ -254,6 +255,7 @@ def train(
     client: Any = None,
     n_threads: int | None = None,
     deadline: float | None = None,
+    encoding: str | None = None,
     **params: Any,
 ) -> Model:
     """Train `method` on a uniform sample of `source`, or of a dict of views, reading only the sampled rows.
@@ -266,6 +268,7 @@ def train(
     A large `nearest` is trained in tasks, on `n_threads` or on the Dask cluster of `client`. A cluster needs `output`,
     since its workers pass files through that file's folder.
     """
+    source, labels = in_encoding(source, encoding), in_encoding(labels, encoding)
     options: dict[str, Any] = {"n_bits": n_bits, "labels": labels, "sample": sample, "seed": seed, "metric": metric}
     if output is None:
         if client is not None:

@@ -1,6 +1,7 @@
 """The vectors that a table of items belongs to. A table may hold them too, and those columns are no items."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -45,8 +46,11 @@ class Beside:
 
     def options_of(self, location: Location) -> Options:
         """Those that the user gave for the vectors, if this is one of their files."""
-        origins = (file.origin for file in self.files if file.origin)
-        return next((origin.options for origin in origins if origin.url == location.url), Options())
+        return self._options_by_url.get(location.url, Options())
+
+    @cached_property
+    def _options_by_url(self) -> dict[str, Options]:
+        return {file.origin.url: file.origin.options for file in self.files if file.origin}
 
     def is_kept(self, name: str) -> bool:
         return self.schema is not None and name.casefold() in map(str.casefold, self.schema.names)

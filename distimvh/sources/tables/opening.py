@@ -58,7 +58,7 @@ def open_table(data: Any, name: str, vectors: Beside = UNKNOWN, readers: Readers
         raw = RawTable.join(name, [MemoryPiece.of(table_in_memory(data, name))])
         return raw, _id_column(raw, "", name)
     location, key = split_key(data)
-    parts = find_parts(location)
+    parts = [part.in_encoding(vectors.options_of(part).encoding or location.encoding) for part in find_parts(location)]
     kind = table_format(parts[0], vectors.options_of(parts[0]), vectors.dim) if parts else ""
     if kind not in _OPENERS:
         if kind and kind not in READERS:

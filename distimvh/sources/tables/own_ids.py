@@ -56,7 +56,7 @@ def own_items(source: Source) -> Any:
     origin = next((file.origin for file in source.files()), None)
     if not source.origin or not origin:
         return None
-    file = locate(origin.url)
+    file = locate(origin.url).in_encoding(origin.options.encoding)
     kind = table_format(file, origin.options, source.dim)
     if kind in TEXT:
         has_ids = not origin.options.by_column and _text_has_ids(file, origin.options)
@@ -97,6 +97,7 @@ def _without_ids(location: Location, options: Options, items: Any) -> Options:
     file = next(iter(find_parts(location)), None)
     if file is None or not file.is_file() or not file.size():
         return options
+    file = file.in_encoding(location.encoding or options.encoding)
     kind, column = table_format(file, options), None
     if kind in TEXT:
         column = _text_column(file, key, options)
