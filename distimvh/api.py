@@ -84,9 +84,9 @@ class Index:
         `overwrite`, which commits a new version. `metric` ("l2", "cosine" or "ip") is the distance between vectors; a
         model that is trained for "cosine" ignores their lengths.
 
-        `items` is a table with one row per vector: an `id` column and any others. If `source` is a table with ids, its
-        own columns are the default items, and `no_items` leaves them behind. `encoding` is that of the text files
-        among `source`, `items` and `labels`, if they are not UTF-8.
+        `items` is a table with one row per vector: an `id` column, other columns, or both. If `source` is a table with
+        ids, its own columns are the default items, and `no_items` leaves them behind. `encoding` is that of the text
+        files among `source`, `items` and `labels`, if they are not UTF-8.
         """
         source = in_encoding(source, encoding)
         items = in_encoding(items, encoding)
@@ -262,8 +262,9 @@ class Index:
         positive, margin : a column of the query items that holds ids or lists of ids; a distance, by default 0
             Return hard negatives: the nearest rows that lie more than `margin` beyond the query's farthest positive.
             A query may have fewer than k, so the result is `Matches`.
-        where : pyarrow expression, text such as "year>2020" or "kind in cat,dog", or a list of them
-            Only rows whose items pass are ranked. If no row passes, a warning is logged.
+        where : pyarrow expression, text such as "year>2020", "kind in a,b", "tags has a" or "meta.lang=de"
+            Only rows whose items pass, or pass all of a list of these, are ranked. If no row passes, a warning is
+            logged.
         same, different : a name of an item column, or several
             Only rows whose item equals the query's, or differs from it, are ranked. The query's item comes from
             `query_items`, or is a stored row's own. A null equals nothing. Queries may then have fewer than k hits
@@ -273,7 +274,7 @@ class Index:
             Stored items to use in place of `queries`. Each item is left out of its own results.
         codes
             Queries that are codes already, as in `search_codes`.
-        query_items : a table with an `id` for each query, which the hits then carry
+        query_items : a table with a row for each query. The hits carry its `id`, if it has one
         query_columns : names of columns of `query_items`, or of stored queries' own items, to put beside the hits
         encoding : that of `queries` and `query_items`, if they are text files and not UTF-8
         output : a file, or a folder that ends in "/"

@@ -14,28 +14,28 @@ from distimvh.api import Index
 from distimvh.errors import InputError, SourceChangedError
 from distimvh.index.handle import Handle
 from distimvh.index.originals.content import read_content
-from distimvh.index.rows.conditions import read_condition
+from distimvh.index.rows.conditions import leading_name, read_condition
 from distimvh.index.rows.pair_keys import KeyColumns
+from distimvh.index.rows.value_paths import ValuePath
 from distimvh.index.write.given_items import first_vectors, items_in_source
 from distimvh.jobs.dropped import drop_rows, dropped_tables
 from distimvh.jobs.duplicates.ranked import Preference
 from distimvh.jobs.duplicates.rule import item_columns
 from distimvh.jobs.export_vectors import check_apart, vector_parts
 from distimvh.jobs.map_reduce import describe_filter, write_parts
-from distimvh.jobs.parquet_rows import RowGroups, copied_parts, row_groups, write_numbered
+from distimvh.jobs.parquet_rows import copied_parts, row_groups
 from distimvh.jobs.shuffle import StageFiles
 from distimvh.jobs.source_vectors import source_vectors
 from distimvh.limits import distance_limit
 from distimvh.locations import Location, PathLike, locate
-from distimvh.progress import log
 from distimvh.results.folder import PartsFolder
 from distimvh.results.writers import write_table_file
 from distimvh.runners import Runner, make_runner
 from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.base import Source, stamp_of
 from distimvh.sources.files import in_encoding, is_path, split_key
-from distimvh.sources.format_names import TABLE_FORMATS, format_of
 from distimvh.sources.memory import FrameSource
+from distimvh.sources.tables.own_ids import own_columns
 from distimvh.sources.vectors import as_vectors
 
 _DROPPED, _SUMMARY = "_dropped.parquet", "_summary.json"
@@ -87,7 +87,7 @@ def clean(
     choice: dict[str, Any] = {"keep_highest": keep_highest, "keep_lowest": keep_lowest, "same": same}
     runs = row_groups(vectors) if items is None else []
     if runs and not _has_partitions(vectors):
-        _check_names(vectors, runs[0].column_names(), [keep_highest, keep_lowest, same, columns], where)
+        _check_names(vectors, runs[0].schema(), [keep_highest, keep_lowest, same, columns], where)
     record = {"command": "clean", "max_distance": max_distance, "metric": metric, **choice, "columns": columns}
     record = {
         name: [value] if name in ("same", "columns") and isinstance(value, str) else value or None
@@ -99,10 +99,10 @@ def clean(
 
     if (summary := _finished_summary(folder)) is None:
         folder.make_work_private()
-        has_ids = items is not None or items_in_source(vectors) is not None
-        if not has_ids:
-            needs_columns = any([keep_highest, keep_lowest, same, columns, record["where"]])
-            items = _items_without_ids(vectors, runs, needs_columns, runner, folder.work)
+        needs_columns = any([keep_highest, keep_lowest, same, columns, record["where"]])
+        are_copied = runs and not _has_partitions(vectors)  # Straight from the files, without the index.
+        if items is None and (needs_columns or not are_copied) and items_in_source(vectors) is None:
+            items = own_columns(vectors)
         compute_on: dict[str, Any] = {"client": client, "n_threads": n_threads, "deadline": deadline}
         index = Index.build(vectors, (folder.work / "index").url, metric=metric, items=items, **compute_on)
         handle = index._handle
@@ -113,7 +113,7 @@ def clean(
             leaked = _drop(handle, join, "query", folder.work / "against")
         search = partial(index.duplicates, max_distance, where=where, **choice)
         duplicates = _drop(handle, search, "kept_row", folder.work / "duplicates")
-        pieces = copied_parts(handle, runs, where, has_ids) if runs else vector_parts(handle, where)
+        pieces = copied_parts(handle, runs, where) if runs else vector_parts(handle, where)
         write_parts(handle, source_vectors(handle).runner_for(runner), folder, pieces)
         if vectors.version() != version:
             raise SourceChangedError(f"{vectors.name} changed while it was being read; clean again with --overwrite")
@@ -132,14 +132,17 @@ def _has_partitions(source: Source) -> bool:
     return any("=" in path.rpartition("/")[0] for path in paths)
 
 
-def _check_names(source: Source, names: list[str], options: list[Any], where: Any) -> None:
+def _check_names(source: Source, schema: pa.Schema, options: list[Any], where: Any) -> None:
     """Refuse an option that names none of a table's columns, before any work and before an old output is removed."""
-    conditions = where if isinstance(where, list | tuple) else [where]
-    filtered_on = [read_condition(each, ["id", *names]).column for each in conditions if isinstance(each, str)]
-    for option in [*options, filtered_on]:
+    conditions, names = where if isinstance(where, list | tuple) else [where], ["id", *schema.names]
+    filtered_on = [read_condition(each, names).column for each in conditions if isinstance(each, str)]
+    nested = [name for name in filtered_on if (start := leading_name(name, names)) and start[1]]
+    for option in [*options, [name for name in filtered_on if name not in nested]]:
         for name in [option] if isinstance(option, str) else option or []:
-            if str(name).casefold() not in {"id", *map(str.casefold, names)}:
-                raise InputError(f"{source.name} has no column {name!r}; it has {', '.join(names):.200}")
+            if str(name).casefold() not in map(str.casefold, names):
+                raise InputError(f"{source.name} has no column {name!r}; it has {', '.join(schema.names):.200}")
+    for name in nested:
+        ValuePath.named(schema, name)
 
 
 def _identity(source: Source | None, runner: Runner) -> Any:
@@ -168,26 +171,6 @@ def _finished_summary(folder: PartsFolder) -> dict[str, int] | None:
     folder.work.delete()
     file.delete()
     return None
-
-
-def _items_without_ids(source: Source, runs: list[RowGroups], are_needed: bool, runner: Runner, work: Location) -> Any:
-    """Return the items of a source without ids: a Parquet source's columns by row number if needed, or else None."""
-    origins = [file.origin for file in source.files() if file.origin]
-    if not runs:
-        if isinstance(source, FrameSource) or any(
-            format_of(locate(each.url), each.options.format) in TABLE_FORMATS for each in origins
-        ):
-            log.warning("%s has no column `id`, so only its vectors are written; name one with --items", source.name)
-        return None
-    if _has_partitions(source):
-        raise InputError(
-            f"{source.name} has Hive partitions but no column `id`; name its ids with --items FOLDER:COLUMN"
-        )
-    if not are_needed:
-        return None
-    vector_columns = (*{origin.key for origin in origins}, *source.dimensions)
-    runner.run(write_numbered, [(run, vector_columns, work / "items") for run in runs])
-    return (work / "items").url
 
 
 def _checked_columns(handle: Handle, columns: Any, keep_highest: Any, keep_lowest: Any, same: Any) -> tuple[str, ...]:

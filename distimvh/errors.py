@@ -1,5 +1,7 @@
 """Expected failures. Each message says what was found, where, and what to do."""
 
+BUILD_WITH_IDS = "build it with --items (items=) that have a column id, or name that column as FILE:COLUMN"
+
 
 class DistimvhError(Exception):
     """Base class of every expected failure."""

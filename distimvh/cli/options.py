@@ -259,7 +259,10 @@ shard_rows = click.option(
 )
 packed = click.option("--packed", is_flag=True, help="The rows are codes made elsewhere, not vectors.")
 where = click.option(
-    "--where", multiple=True, metavar="COL=VALUE", help="Take only rows that pass; also != < <= > >= and 'COL in A,B'."
+    "--where",
+    multiple=True,
+    metavar="COL=VALUE",
+    help="Take only rows that pass; also != < <= > >=, 'COL in A,B', 'LIST has A' and COL.FIELD=VALUE.",
 )
 
 

@@ -17,7 +17,7 @@ from distimvh.index.search.plan import Request
 from distimvh.jobs.neighbor_tables import job_over_rows, plan_neighbors, run_over_rows, run_summarised, table_of_rows
 from distimvh.jobs.searches import search_job
 from distimvh.locations import PathLike
-from distimvh.results.hits import Matches
+from distimvh.results.hits import Matches, other_columns
 from distimvh.sources.tables.kinds import is_text
 
 
@@ -89,5 +89,5 @@ def _votes_for_queries(label: str, neighbors: Matches) -> pa.Table:
         columns["query_id"] = pa.array(neighbors.query_ids, pa.large_string())
     columns |= _vote(neighbors, label)
     if (shown := neighbors.query_items) is not None:
-        columns |= {f"query_{name}": shown[name] for name in shown.column_names[1:]}
+        columns |= {f"query_{name}": shown[name] for name in other_columns(shown)}
     return pa.table(columns)

@@ -14,7 +14,6 @@ from distimvh.index.rows.fetch import fetch_items, item_schema
 from distimvh.jobs.export_vectors import EligibleRange, eligible_ranges
 from distimvh.jobs.map_reduce import Piece
 from distimvh.locations import Location, locate
-from distimvh.results.writers import write_table_file
 from distimvh.sources.base import Source
 from distimvh.sources.format_names import PARQUET, format_of
 from distimvh.storage.snapshot import Snapshot
@@ -32,16 +31,15 @@ class RowGroups:
     stop: int
     batch_rows: int
 
-    def column_names(self) -> list[str]:
+    def schema(self) -> pa.Schema:
         with self.file.open() as file:
-            return parquet.read_schema(file).names
+            return parquet.read_schema(file)
 
-    def tables(self, without: tuple[str, ...] = ()) -> Iterator[tuple[np.ndarray, pa.Table]]:
+    def tables(self) -> Iterator[tuple[np.ndarray, pa.Table]]:
         """Yield the rows a batch at a time, with their numbers in the source."""
         with self.file.open() as file:
             reader, row = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False), self.start
-            names = [name for name in reader.schema_arrow.names if name not in without] if without else None
-            for batch in reader.iter_batches(self.batch_rows, list(self.groups), names, use_threads=False):
+            for batch in reader.iter_batches(self.batch_rows, list(self.groups), use_threads=False):
                 yield np.arange(row, row + len(batch)), pa.Table.from_batches([batch])
                 row += len(batch)
 
@@ -73,19 +71,10 @@ def row_groups(source: Source) -> list[RowGroups]:
     return found
 
 
-def write_numbered(groups: RowGroups, vector_columns: tuple[str, ...], folder: Location) -> None:
-    """Write the other columns of rows that have no ids as items, with the rows' numbers as their ids."""
-    tables = (
-        pa.table([rows, *table.columns], names=["id", *table.column_names])
-        for rows, table in groups.tables(vector_columns)
-    )
-    write_table_file(tables, folder / f"{groups.start:015d}.parquet", overwrite=True)
-
-
-def copied_parts(handle: Handle, runs: list[RowGroups], where: Any, has_own_ids: bool) -> list[Piece]:
+def copied_parts(handle: Handle, runs: list[RowGroups], where: Any) -> list[Piece]:
     """Return a piece for each run of the index's one source. Its work yields the live rows that pass `where`."""
     ranges = eligible_ranges(handle, where, [0, *(run.stop for run in runs)])
-    snapshot = handle.snapshot if has_own_ids else None
+    snapshot = handle.snapshot if handle.manifest.schema else None
     return [
         Piece(partial(_copy, snapshot, *pair), pair[0].stop - pair[0].start) for pair in zip(runs, ranges, strict=True)
     ]

@@ -15,6 +15,16 @@ if TYPE_CHECKING:
 ESTIMATED = {"distances": "estimates"}  # The metadata of a table whose distances should have been measured.
 
 
+def ids_in(items: "pa.Table | None") -> np.ndarray | None:
+    """Return the ids of a table of items, or None if it has none."""
+    return items["id"].to_numpy() if items is not None and "id" in items.column_names else None
+
+
+def other_columns(items: "pa.Table | None") -> list[str]:
+    """Return the names of a table's items besides any id."""
+    return [] if items is None else [name for name in items.column_names if name != "id"]
+
+
 class WithItems:
     """The base of results that have row numbers and, if the index has items, a table of items for those rows."""
 
@@ -24,7 +34,7 @@ class WithItems:
     @cached_property
     def ids(self) -> np.ndarray | None:
         """The ids as strings, in the shape of `rows`; None if the index has none."""
-        return None if self.items is None else self.items["id"].to_numpy().reshape(self.rows.shape)
+        return None if (ids := ids_in(self.items)) is None else ids.reshape(self.rows.shape)
 
     def _table(self, before: dict[str, Any], after: dict[str, Any]) -> "pa.Table":
         """Return a table of the columns `before`, the row, the id, the columns `after`, and then the other items.
@@ -36,7 +46,7 @@ class WithItems:
         from distimvh.sources.tables.values import as_arrow
 
         items = {} if self.items is None else dict(zip(self.items.column_names, self.items.columns, strict=True))
-        columns = before | {"row": self.rows.ravel()} | ({"id": items.pop("id")} if items else {}) | after
+        columns = before | {"row": self.rows.ravel()} | ({"id": items.pop("id")} if "id" in items else {}) | after
         for name, values in items.items():
             while name in columns:
                 name = f"item_{name}"
@@ -58,13 +68,13 @@ class Hits(WithItems):
         Across views, re-ranking gives the negated inner product of the two views' real values.
     ids : strings, the same shape, or None
     items : pyarrow.Table or None
-        The id and the chosen columns of each hit, query by query.
+        Any id, and the chosen columns, of each hit, query by query.
     query_rows : int64, (n_queries,), or None
         The stored rows that served as the queries.
     query_ids : strings, (n_queries,), or None
         The ids from `query_items` or, in a graph, the ids of `query_rows`.
     query_items : pyarrow.Table or None
-        The id and the `query_columns` of each query, if any were chosen. A graph has its `columns` here too.
+        Any id, and the `query_columns`, of each query, if any were chosen. A graph has its `columns` here too.
     """
 
     rows: np.ndarray
@@ -168,7 +178,9 @@ def _hit_table(result: Hits | Matches) -> "pa.Table":
             np.repeat(np.arange(len(counts)), counts)
         )
     if result.query_items is not None:
-        beside = result.query_items.drop_columns("id").take(np.repeat(np.arange(len(counts)), counts))
+        beside = result.query_items.select(other_columns(result.query_items)).take(
+            np.repeat(np.arange(len(counts)), counts)
+        )
         before |= {f"query_{name}": beside[name] for name in beside.column_names}
     table = result._table(before | {"rank": ranks}, hamming | distances)
     return table.replace_schema_metadata(ESTIMATED) if getattr(result, "are_estimates", False) else table

@@ -10,7 +10,7 @@ from distimvh.results.hits import WithItems
 
 @dataclass(frozen=True, eq=False)
 class Records(WithItems):
-    """Stored rows: numbers (int64), packed `codes` (uint8), and `ids` and `items` if the index has items.
+    """Stored rows: numbers (int64), packed `codes` (uint8), and `ids` and `items` if the index has them.
 
     For nearest, `cells` holds each row's inverted list, and `norms` the length of its residual from that list's
     centroid. For imh-cells, the same of the row's cell and anchor.

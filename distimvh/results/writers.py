@@ -12,7 +12,7 @@ import numpy as np
 
 from distimvh.errors import InputError
 from distimvh.locations import Location, PathLike, locate
-from distimvh.results.hits import Hits, Matches
+from distimvh.results.hits import Hits, Matches, other_columns
 from distimvh.results.spool import Spool
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ def _write_parquet(tables: Iterable["pa.Table"], out: IO[bytes]) -> None:
 
 
 def _no_columns(batch: Hits | Matches, kind: str) -> None:
-    if batch.query_items is not None or (batch.items is not None and batch.items.num_columns > 1):
+    if batch.query_items is not None or other_columns(batch.items):
         raise InputError(f"{kind} cannot hold item columns; write .parquet, .jsonl or .csv")
 
 

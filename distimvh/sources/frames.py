@@ -109,6 +109,12 @@ def open_frame(frame: Any, name: str, options: Options) -> FrameSource:
     )
 
 
+def columns_of_frame(source: FrameSource) -> Any:
+    """The columns beside a frame's vectors, or None if there are none."""
+    others = sorted(set(range(len(frame_headings(source.frame)))) - set(source.columns))
+    return _selected(source.frame, others) if others else None
+
+
 def items_of_frame(source: FrameSource) -> Any:
     """The columns beside a frame's vectors, if it has ids: a column or an index headed id, or an index of text."""
     frame, names = source.frame, frame_headings(source.frame)

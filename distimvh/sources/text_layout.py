@@ -16,6 +16,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
+from itertools import takewhile
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
@@ -267,6 +268,20 @@ class _Finder:
         row = self.rows[position]
         return _is_comment(row) or (len(row.filled) == 1 and self.is_set_off(position) and self.is_prose(row))
 
+    def header_of_words(self) -> int | None:
+        """Return the header of a table that must have one: the first row of words that is full and is no title."""
+        width = max(map(_used_width, self.rows[len(self.rows) // 2 :]))
+        full = [p for p, row in enumerate(self.rows) if _used_width(row) >= width]
+        wordy = list(takewhile(lambda position: not self.n_values[position], full))
+
+        def is_title(position: int) -> bool:
+            if width == 1:
+                return self.is_title_of_words(position)
+            row, has_values_below = self.rows[position], len(wordy) < len(full)
+            return _is_comment(row) or self.is_prose(row) or (has_values_below and self.is_set_off(position))
+
+        return next((position for position in wordy if not is_title(position)), wordy[-1] if wordy else None)
+
     def heads_all_columns(self, above: int, first: int, header: bool | None) -> bool:
         """Whether a row of words is the header. One that is a cell short is a title, unless the rows have names."""
         row, data = uncommented(self.rows[above], self.separator), self.rows[first]
@@ -333,7 +348,8 @@ def find_top(
         if not key and not any(finder.n_values[:start]):
             raise InputError(
                 f"{location}: line {rows[start].line} holds a heading, but the lines above it look like rows too; name "
-                f"the column by that heading, as {location.name}:id, or by its number from 0, as {location.name}:0"
+                f"the column by that heading, as {location.name}:id, or by its number from 0, as {location.name}:0, "
+                f"or give {location.name}:- if no column holds ids"
             )
         start = None
     if start is None:
@@ -346,6 +362,16 @@ def find_top(
     headings = None if role is _Role.DATA else uncommented(rows[start], separator)
     data = rows[start + (headings is not None) :]
     return TableTop(location, _layout(headings, data, separator, has_quotes, by_name), data, warning)
+
+
+def headed_top(location: Location) -> TableTop | None:
+    """Return the top of a table that has a header, though no known heading shows where. None if no row can be one."""
+    rows, separator, has_quotes = first_rows(location, spaces=False)
+    start = _Finder(location, rows[: 2 * TOP_ROWS], separator, (), is_value).header_of_words() if rows else None
+    if start is None:
+        return None
+    data = rows[start + 1 :]
+    return TableTop(location, _layout(uncommented(rows[start], separator), data, separator, has_quotes, True), data)
 
 
 def top_for(location: Location, options: Options, key: str = "") -> TableTop | None:

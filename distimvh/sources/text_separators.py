@@ -11,6 +11,7 @@ from distimvh.sources.format_names import format_of
 _LIST = re.compile(r"[\[{(][-+.,\deE\s]*+[\]})]")
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _QUOTED_CELL = re.compile(rf"(?<![^,;\t\r\n]){_QUOTED.pattern}(?![^,;\t\r\n])")
+_QUOTED_LINES = re.compile(rf"^{_QUOTED.pattern}\r?$", re.MULTILINE)
 _SPACED_NUMBERS = re.compile(r"(?:^| )[-+.]*\d[-+.\deE]*+ +[-+.]*\d[-+.\deE]*+(?: |$)")
 
 
@@ -18,7 +19,8 @@ def _find_separator(content: str, location: Location, spaces: bool) -> str:
     """Return the separator that splits the most lines alike. A comma may be a decimal mark, so it loses ties."""
     if hint := re.match(r'"?sep=(.)"?[\r\n]', content):  # Excel's own way to say.
         return hint[1]
-    if format_of(location) in ("tsv", "tab") and "\t" in content:
+    is_tsv = format_of(location) in ("tsv", "tab")
+    if is_tsv and "\t" in content:
         return "\t"
     masked = _LIST.sub("0", _QUOTED_CELL.sub("text", content))
     lines = [line for line in masked.splitlines() if line.strip() and not line.startswith("# ")]
@@ -40,11 +42,15 @@ def _find_separator(content: str, location: Location, spaces: bool) -> str:
         return " "
     if any(_LIST.match(line.lstrip()) for line in content.splitlines()):
         return "\t"  # A list on each line, which commas must not split.
+    if is_tsv:
+        return "\t"  # One column, in which commas and stray quotes are text.
     return best if n_alike(best) else ","
 
 
 def _has_plain_quotes(content: str) -> bool:
     """Whether tab-separated lines are equally wide as they stand, though a cell opens a quote and leaves it open."""
+    if "\t" not in content:  # Any lines of one column are equally wide, so only a quote that ends no cell counts.
+        return bool(re.search('^"', _QUOTED_LINES.sub("", content), re.MULTILINE))
     lines = dropwhile(lambda line: "\t" not in line, filter(str.strip, content.splitlines()))
     rows = [line.split("\t") for line in lines]
     is_open = any(cell.startswith('"') and not _QUOTED.fullmatch(cell) for row in rows for cell in row)

@@ -28,14 +28,16 @@ def parse_schema(text: str) -> pa.Schema:
 
 def write_items(folder: Location, number: int, items: pa.Table) -> dict[str, str]:
     """Store a shard's items, and return the digest of each file by its name in `Shard.files`."""
-    ids, sums = shard_file(folder, "ids", number), shard_file(folder, f"ids{SUMS}", number)
-    ids_digest, sums_digest = write_ragged(ids, sums, *flatten(items["id"].combine_chunks()))
-    files = {"ids": ids_digest, f"ids{SUMS}": sums_digest}
-    if items.num_columns > 1:
+    files = {}
+    if "id" in items.column_names:
+        ids, sums = shard_file(folder, "ids", number), shard_file(folder, f"ids{SUMS}", number)
+        files["ids"], files[f"ids{SUMS}"] = write_ragged(ids, sums, *flatten(items["id"].combine_chunks()))
+        items = items.drop_columns("id")
+    if items.num_columns:
         from pyarrow import parquet
 
         sink = pa.BufferOutputStream()
-        parquet.write_table(items.drop_columns("id").combine_chunks(), sink, compression="zstd")
+        parquet.write_table(items.combine_chunks(), sink, compression="zstd")
         files["items"] = write_file(shard_file(folder, "items", number), sink.getvalue())
     return files
 

@@ -46,6 +46,15 @@ class Snapshot:
         return Ledger(self.root, SidecarRef, self.manifest.sidecar_pages, self.manifest.latest_sidecars)
 
     @cached_property
+    def has_ids(self) -> bool:
+        """Whether the rows have ids. They may have other items without."""
+        if self.manifest.schema is None:
+            return False
+        from distimvh.storage.items import parse_schema
+
+        return "id" in parse_schema(self.manifest.schema).names
+
+    @cached_property
     def reading_options(self) -> Options:
         """The options by which queries and new rows are read, so that they match the first source."""
         return self.batches.first().reading or Options()

@@ -20,7 +20,7 @@ def report_clusters(handle: Handle, *, plots: PathLike | None, **options: Any) -
     summary, snapshot = find_clusters(handle, **options)[1], handle.snapshot
     sizes, rows = summary.sizes.tolist(), summary.central["row"].copy()
     items: list[dict[str, Any]] = [{}] * len(rows)
-    if snapshot.manifest.schema:
+    if snapshot.has_ids or options["columns"]:
         with snapshot.reading():
             items = list(json_rows(fetch_items(snapshot, rows, chosen_fields(snapshot, options["columns"]))))
     largest = [{"cluster": number, "size": size, "central": []} for number, size in enumerate(sizes[:N_SHOWN])]

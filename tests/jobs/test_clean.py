@@ -1,5 +1,8 @@
 """`clean` keeps the rule's rows as they were, says why it dropped the others, and resumes."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -67,10 +70,23 @@ def test_a_table_without_ids_is_cleaned_on_a_cluster(table, client, tmp_path):
     check(table.drop_columns("ID"), reasons(table))
 
 
-def test_hive_partitions_become_columns(table):
+def test_the_columns_of_json_without_ids_are_kept_and_filtered(table):
+    rows = [{"meta": {"lang": row["lang"]}, "emb": row["emb"]} for row in table.slice(0, 60).to_pylist()]
+    Path("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    clean("rows.jsonl", "out/", max_distance=1e-6, where="meta.lang=de")
+    assert parquet.read_table("out").to_pylist() == [row for row in rows if row["meta"]["lang"] == "de"]
+    parquet.write_table(pa.Table.from_pylist(rows), "rows.parquet")
+    with pytest.raises(InputError, match="'meta' has no field 'size'; its fields are lang"):
+        clean("rows.parquet", "out/", max_distance=1e-6, where=["meta.lang in de", "meta.size>1"], overwrite=True)
+    assert len(parquet.read_table("out"))
+
+
+@pytest.mark.parametrize("heading", ["ID", "number"])
+def test_hive_partitions_become_columns(table, heading):
+    table = table.rename_columns({"ID": heading})
     parquet.write_to_dataset(table, "hive", partition_cols=["lang"])
     clean("hive/", "out/", against="eval.parquet", **OPTIONS)
-    written = parquet.read_table("out").sort_by("ID").select(table.column_names)
+    written = parquet.read_table("out").sort_by(heading).select(table.column_names)
     assert written.to_pydict() == table.filter(reasons(table) == "kept").to_pydict()
 
 

@@ -33,9 +33,10 @@ def find_field(schema: pa.Schema, name: str) -> pa.Field:
 
 
 def chosen_fields(snapshot: Snapshot, columns: str | Sequence[str] | None) -> list[pa.Field]:
-    """Return the field of the id, and then the fields of `columns`, each once."""
+    """Return the field of the id if the index has ids, and then the fields of `columns`, each once."""
     schema, names = item_schema(snapshot), [columns] if isinstance(columns, str) else columns or []
-    return list({field.name: field for field in _find_fields(schema, ["id", *names])}.values())
+    names = ["id", *names] if snapshot.has_ids else names
+    return list({field.name: field for field in _find_fields(schema, names)}.values())
 
 
 def fetch_items(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field]) -> pa.Table:
@@ -47,6 +48,16 @@ def fetch_items(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field]
     places = np.empty(len(rows), np.int64)
     places[np.concatenate([group for _, group in groups])] = np.arange(len(rows))
     return table.combine_chunks().take(as_arrow(places))
+
+
+def fetch_shown(snapshot: Snapshot, rows: np.ndarray, columns: Sequence[str], no_id: pa.DataType) -> pa.Table:
+    """Return the `id` and the `columns` of stored rows. Without ids, `id` holds nulls of the type `no_id`."""
+    if snapshot.has_ids:
+        return fetch_items(snapshot, rows, chosen_fields(snapshot, columns))
+    ids = pa.nulls(len(rows), no_id)
+    if not columns:
+        return pa.table({"id": ids})
+    return fetch_items(snapshot, rows, chosen_fields(snapshot, columns)).add_column(0, "id", ids)
 
 
 def item_bytes(snapshot: Snapshot, rows: np.ndarray, fields: Sequence[pa.Field]) -> np.ndarray:

@@ -18,11 +18,12 @@ from pyarrow import acero, compute
 
 from distimvh.errors import InputError
 from distimvh.index.rows.conditions import OPERATORS, read_condition
-from distimvh.index.rows.fetch import find_field, item_schema
+from distimvh.index.rows.fetch import item_schema
 from distimvh.index.rows.filter_values import column_of, instant_of, scalar_of
+from distimvh.index.rows.value_paths import ValuePath
 from distimvh.sources.tables.casts import ARROW_ERRORS
 from distimvh.sources.tables.kinds import is_text
-from distimvh.storage.items import read_items
+from distimvh.storage.items import read_column, read_items
 from distimvh.storage.segment import StoredShard
 from distimvh.storage.snapshot import Snapshot
 
@@ -42,9 +43,20 @@ class _Test:
     on_numbers: compute.Expression | None = None
     on_instants: compute.Expression | None = None  # Comes first, for text that holds only times with zones.
     shape: str | None = None  # A pattern that all values of a text column must have for `expression` to order them.
+    path: ValuePath | None = None  # To the values that the one field stands for, if those lie inside a column.
 
-    def passed(self, shard: StoredShard) -> pa.ChunkedArray:
-        items = read_items(shard, self.fields)
+    def mask(self, shard: StoredShard) -> np.ndarray:
+        """Return which rows pass. A row with several values at the path passes if any of them does."""
+        if self.path is None:
+            return _as_mask(self._passed(read_items(shard, self.fields)))
+        column = read_column(shard, self.path.column, None)
+        values, owners = self.path.follow(column)
+        mask = np.zeros(len(column), bool)
+        if len(values):
+            mask[owners[_as_mask(self._passed(pa.table({self.fields[0].name: values})))]] = True
+        return mask
+
+    def _passed(self, items: pa.Table) -> pa.ChunkedArray:
         if self.on_instants is not None:
             with suppress(pa.ArrowInvalid):
                 return _evaluate(self.on_instants, items)
@@ -74,11 +86,14 @@ class Filter:
         masks = []
         for test in self.tests:
             try:
-                passed = test.passed(shard)
+                masks.append(test.mask(shard))
             except ARROW_ERRORS as error:
                 raise _unusable(error, test.fields) from None
-            masks.append(passed.combine_chunks().fill_null(False).to_numpy(zero_copy_only=False))
         return reduce(and_, masks)
+
+
+def _as_mask(passed: pa.ChunkedArray) -> np.ndarray:
+    return passed.combine_chunks().fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def _first_unlike(texts: pa.ChunkedArray, pattern: str) -> str | None:
@@ -114,7 +129,22 @@ def _unusable(error: Exception, fields: Any) -> InputError:
 
 def _from_text(text: Any, schema: pa.Schema) -> _Test:
     column, operator, values = read_condition(text, schema.names)
-    field, scalars = find_field(schema, column), []
+    path = ValuePath.named(schema, column)
+    if operator == "has" and not path.has_lists:
+        raise InputError(
+            f"column {path.name!r} holds {path.kind} values, not lists; compare it with =, or store it as lists, as "
+            "Parquet and JSON Lines can"
+        )
+    if operator != "has" and path.has_lists:
+        raise InputError(f"column {path.name!r} holds lists; write the filter as {path.name} has VALUE")
+    if pa.types.is_nested(path.kind):
+        raise InputError(f"column {path.name!r} holds {path.kind} values; name one field, as {path.name}.FIELD")
+    test = _comparison(pa.field(path.name, path.kind), "=" if operator == "has" else operator, values)
+    return replace(test, path=path) if path.steps else test
+
+
+def _comparison(field: pa.Field, operator: str, values: tuple[str, ...]) -> _Test:
+    scalars = []
     kind = getattr(field.type, "storage_type", field.type)
     for value in values:
         try:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from distimvh.errors import BUILD_WITH_IDS, InputError
 from distimvh.index.rows.columns import is_live
 from distimvh.index.rows.fetch import chosen_fields, fetch_items
 from distimvh.storage.id_table import IdTable, hash_ids, sorted_entries
@@ -28,6 +29,8 @@ class Ids:
     def find(self, snapshot: Snapshot, since: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Find the ids among the live rows from `since` on. Returns their places in `values`, and their rows."""
         fields, (hashes, order) = chosen_fields(snapshot, None), self._by_hash
+        if not fields:
+            raise InputError(f"{snapshot.root} has columns but no ids; name rows by number, or {BUILD_WITH_IDS}")
         positions, rows = [order[:0]], [order[:0]]
         wanted = sorted((ref for ref in snapshot.segments if ref.stop_row > since), key=_placement)
         for _, group in groupby(wanted, _placement):

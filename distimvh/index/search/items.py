@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from distimvh.index.candidates import Candidates, offsets_of
+from distimvh.results.hits import ids_in
 from distimvh.storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class ItemReader:
 
     def __init__(self, snapshot: Snapshot, columns: str | Sequence[str] | None) -> None:
         self._snapshot, self._fields = snapshot, []
-        if snapshot.manifest.schema or columns:
+        if snapshot.has_ids or columns:
             from distimvh.index.rows.fetch import chosen_fields
 
             self._fields = chosen_fields(snapshot, columns)
@@ -48,7 +49,7 @@ class ItemReader:
             )
 
     def of_rows(self, rows: np.ndarray) -> "pa.Table | None":
-        """Return the id and the chosen columns of stored rows; None if the index has no items."""
+        """Return the id and the chosen columns of stored rows; None if there are neither."""
         if not self._fields:
             return None
         from distimvh.index.rows.fetch import fetch_items
@@ -56,12 +57,13 @@ class ItemReader:
         return fetch_items(self._snapshot, rows, self._fields)
 
     def ids_of(self, rows: np.ndarray) -> np.ndarray | None:
-        return None if (items := self.of_rows(rows)) is None else items["id"].to_numpy()
+        return ids_in(self.of_rows(rows))
 
     def _cuts(self, found: Candidates) -> list[int]:
         from distimvh.index.rows.fetch import item_bytes
 
-        if len(self._fields) == 1 or len(found) <= 1:
+        columns = [field for field in self._fields if field.name != "id"]
+        if not columns or len(found) <= 1:
             return [0, len(found)]
-        bytes_before = offsets_of(item_bytes(self._snapshot, found.rows, self._fields[1:]))[found.offsets[:-1]]
+        bytes_before = offsets_of(item_bytes(self._snapshot, found.rows, columns))[found.offsets[:-1]]
         return [0, *(np.flatnonzero(np.diff(bytes_before // _PIECE_BYTES)) + 1).tolist(), len(found)]

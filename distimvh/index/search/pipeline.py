@@ -15,7 +15,7 @@ from distimvh.index.search.forms import HitsForm
 from distimvh.index.search.plan import Plan
 from distimvh.limits import check_result_size, too_many_matches
 from distimvh.progress import phase
-from distimvh.results.hits import Hits, Matches, Result, join
+from distimvh.results.hits import Hits, Matches, Result, ids_in, join, other_columns
 
 _SAMPLED_QUERIES, _COUNTED_AT_ONCE = 64, 2048
 
@@ -95,7 +95,9 @@ def _with_query_items(plan: Plan[Result], result: Result) -> Result:
         table = plan.items.of_rows(result.query_rows)
     if table is None:
         return result
-    return replace(result, query_ids=table["id"].to_numpy(), query_items=table if table.num_columns > 1 else None)
+    if "id" in table.column_names and table["id"].type == "null":
+        table = table.drop_columns("id")
+    return replace(result, query_ids=ids_in(table), query_items=table if other_columns(table) else None)
 
 
 def _explain_no_hits(plan: Plan[Result]) -> None:

@@ -1,4 +1,4 @@
-"""The queries' items: an id for each query, and the columns that a search shows or uses. The table is read once."""
+"""The queries' items: any ids, and the columns that a search shows or uses. The table is read once."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ class QueryItems:
     """The items of the queries from number `first` on.
 
     `shown` has the `id` and the columns that go beside the hits. `used` has the columns that the search itself needs,
-    under the names that were asked for, or is None if there are none.
+    under the names that were asked for, or is None if there are none. Without ids, `id` has Arrow's null type.
     """
 
     shown: "pa.Table"
@@ -50,11 +50,13 @@ class QueryItems:
     @classmethod
     def of_rows(cls, snapshot: Snapshot, rows: np.ndarray, shown: Sequence[str], used: Sequence[str]) -> "QueryItems":
         """Fetch the items of stored rows that serve as queries."""
-        from distimvh.index.rows.fetch import chosen_fields, fetch_items, find_field, item_schema
+        import pyarrow as pa
+
+        from distimvh.index.rows.fetch import fetch_items, fetch_shown, find_field, item_schema
 
         fields = [find_field(item_schema(snapshot), name) for name in used]
         needed = fetch_items(snapshot, rows, fields).rename_columns(list(used)) if used else None
-        return cls(fetch_items(snapshot, rows, chosen_fields(snapshot, shown)), needed)
+        return cls(fetch_shown(snapshot, rows, shown, pa.null()), needed)
 
     def between(self, start: int, stop: int) -> "QueryItems":
         """Return a copy of the items of some queries, for a task. A slice would be pickled with all the others."""
@@ -75,7 +77,8 @@ class QueryItems:
         from distimvh.sources.tables.values import python_values
         from distimvh.storage.ragged import flatten
 
-        digest = digest_bytes(*flatten(self.shown["id"].combine_chunks()))
+        ids = self.shown["id"].combine_chunks()
+        digest = "" if ids.null_count == len(ids) else digest_bytes(*flatten(ids))
         for column in [*self.shown.columns[1:], *([] if self.used is None else self.used.columns)]:
             for start in range(0, len(column), _DIGESTED_AT_ONCE):
                 values = list(python_values(column.slice(start, _DIGESTED_AT_ONCE)))

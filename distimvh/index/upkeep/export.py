@@ -52,10 +52,10 @@ def export(handle: Handle, output: Location, overwrite: bool) -> list[Location]:
     if output.suffix != ".npy":
         raise InputError(f"{output}: unknown extension for codes; use .npy or .parquet")
     handle.kind.allow_bare_codes("a .npy of codes, unlike Parquet with their cells,")
-    wanted = {"ids": bool(manifest.schema), "rows": manifest.n_rows < manifest.next_row}
+    wanted = {"ids": handle.snapshot.has_ids, "rows": manifest.n_rows < manifest.next_row}
     beside = {name: output.parent / f"{output.name[:-4]}.{name}.npy" for name in wanted}
     files = {name: beside[name] for name in wanted if wanted[name] or beside[name].is_file()} | {"codes": output}
-    if "ids" in files and not manifest.schema:
+    if "ids" in files and not wanted["ids"]:
         raise InputError(f"{files['ids']} would be taken for the ids of these codes; remove it, or choose another name")
     with ExitStack() as stack:
         spools = {name: stack.enter_context(Spool()) for name in files}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distimvh.errors import InputError
+from distimvh.errors import BUILD_WITH_IDS, InputError
 from distimvh.index.handle import Handle
 from distimvh.index.kinds import kind_of
 from distimvh.index.originals.content import Contents, open_like, read_content, read_contents
@@ -70,7 +70,7 @@ def _add(handle: Handle, source: Source, items: "NewItems | None", options: AddO
     if not len(source) and not options.sync:
         handle.follow()
         return Outcome(False)
-    if items:
+    if items and items.has_ids:
         items.refuse_respelled_ids(handle.snapshot, upsert=options.upsert)
     folder = None
     if source.is_folder or options.sync:
@@ -111,24 +111,33 @@ def _open(handle: Handle, data: Any, items: Any) -> Source:
 def _prepared(
     handle: Handle, source: Source, items: Any, schema: str | None
 ) -> AbstractContextManager["NewItems | None"]:
-    """Return a context that gives the items to add, in the index's types, or None for an index without ids."""
+    """Return a context that gives the items to add, in the index's types, or None for an index without items."""
     if items is None and (schema is None or not len(source)):
         return nullcontext()
     from distimvh.index.write.new_items import prepare_items
-    from distimvh.sources.tables.own_ids import own_items
+    from distimvh.sources.tables.own_ids import own_columns, own_items
 
-    items = own_items(source) if items is None else items
-    if items is None or schema is None:
-        needed = "has ids, so new rows need --items (items=)" if schema else "has no ids, so new rows cannot have items"
-        raise InputError(f"{handle.root} {needed}; an index has ids on all rows or on none")
+    has_ids = handle.snapshot.has_ids
+    if items is None:
+        items = own_items(source) if has_ids else own_columns(source)
+    if schema is None:
+        raise InputError(
+            f"{handle.root} has no ids or columns, so new rows cannot have items; an index has items on all rows or on "
+            "none"
+        )
+    if items is None:
+        what = "ids" if has_ids else "item columns"
+        raise InputError(
+            f"{handle.root} has {what}, so new rows need --items (items=); an index has {what} on all rows or on none"
+        )
     return prepare_items(items, source, handle.runner, handle.root, schema)
 
 
 def _check(handle: Handle, source: Source, options: AddOptions) -> None:
     if options.key is not None and (not isinstance(options.key, str) or not options.key):
         raise InputError(f"a batch key must be text, not {options.key!r}")
-    if options.upsert and handle.manifest.schema is None:
-        raise InputError(f"{handle.root} has no ids, so there is nothing to upsert by; build it with --items (items=)")
+    if options.upsert and not handle.snapshot.has_ids:
+        raise InputError(f"{handle.root} has no ids, so there is nothing to upsert by; {BUILD_WITH_IDS}")
     if options.sync and source.origin is None:
         raise InputError(f"--sync (sync=True) follows a folder's files, and {source.name} has none; give a folder")
     share("max_drop", options.max_drop)
@@ -185,7 +194,7 @@ class _Addition:
                 refuse_wrapped_times(rows.source, rows.items.table.schema)
             self.deleted = self.rewrite.deleted()
             rows.leave_ids_out(self.deleted)
-            self.replaced = Found(rows.items.find, base) if rows.items else None
+            self.replaced = Found(rows.items.find, base) if rows.items and rows.items.has_ids else None
             self._replaced(base, leaving)  # Any refusal comes before the encoding.
             self.encoded = rows.encode(self.transaction)
             self._learn(self.encoded.contents)

@@ -86,7 +86,8 @@ def compact(handle: Handle, shard_rows: int | None, min_deleted: float) -> Outco
         stretches = list(_stretches(base, storage, shard_rows, min_deleted))
         old = [part.shard for parts, _ in stretches for part in parts]
         runs = [_run(parts, largest) for parts, largest in stretches if _n_live(parts)]
-        new = rewrite(transaction, storage, runs, [run.copier(base.manifest.schema) for run in runs])
+        copiers = [run.copier(base.manifest.schema) for run in runs]
+        new = rewrite(transaction, storage, runs, copiers, has_ids=base.has_ids)
         old_sidecars, new_sidecars = storage.compact(transaction.workspace, base, [parts for parts, _ in stretches])
         dropped = RowSet.union(base.deleted.within(shard.start, shard.stop) for shard in old)
         old_keys, n_dropped = {shard.key for shard in old}, len(dropped)

@@ -105,12 +105,12 @@ class Run(NamedTuple):
 
 
 def rewrite(
-    transaction: Transaction, storage: Storage, runs: Sequence[Run], copiers: Sequence[ShardCopier]
+    transaction: Transaction, storage: Storage, runs: Sequence[Run], copiers: Sequence[ShardCopier], *, has_ids: bool
 ) -> list[tuple[SegmentRef, WrittenSegment]]:
     """Write a segment for each run, all in one round of tasks."""
     folders = [transaction.start_segment(copier) for copier in copiers]
     id_tables: list[dict[str, str]] = [{} for _ in runs]
-    if runs and copiers[0].schema:
+    if runs and has_ids:
         from distimvh.index.write.id_tables import ShardIds, write_id_tables
 
         ids = [[ShardIds(part, run.first_row) for part in run.parts if part.n_live] for run in runs]

@@ -83,7 +83,7 @@ def first_items(
             with _offering_no_items(is_unasked, InputError):
                 prepared = stack.enter_context(prepare_items(items, source, runner, root))
             with _offering_no_items(is_unasked, BadIdsError):  # Repeated ids show only while the rows are written.
-                yield prepared
+                yield prepared if len(prepared.table.schema) else None
     except BaseException:
         if root.is_local and root.children() == ["staging"]:
             with suppress(OSError):

@@ -50,6 +50,10 @@ class NewItems:
     def schema(self) -> str:
         return dump_schema(self.table.schema)
 
+    @property
+    def has_ids(self) -> bool:
+        return "id" in self.table.schema.names
+
     def added_to(self, schema: str) -> str | None:
         """Return an index's schema with these items' new columns, or None if a column's types disagree."""
         before = parse_schema(schema)
@@ -93,6 +97,8 @@ class NewItems:
 
     def write_id_table(self, folder: Location) -> dict[str, str]:
         """Store the id table of a new segment, and refuse an id that is repeated."""
+        if not self.has_ids:
+            return {}
         (written,) = write_id_tables(self.runner, [(folder, self._id_runs())])
         seen: dict[str, int] = {}
         for row in written.suspects:

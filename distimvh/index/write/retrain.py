@@ -106,7 +106,7 @@ class _Retraining:
         recipe = digest_json(copier.recipe, self.kind.settings.model, self.kind.settings.view)
         share = BASELINE_ROWS / now.manifest.n_rows
         recoder = Recoder(**vars(replace(copier, recipe=recipe)), vectors=vectors, kind=self.kind, measured_share=share)
-        self.written += rewrite(transaction, self.kind.storage, [run], [recoder])
+        self.written += rewrite(transaction, self.kind.storage, [run], [recoder], has_ids=now.has_ids)
 
 
 def _settings(handle: Handle, model: Model, view: str | None) -> Settings:

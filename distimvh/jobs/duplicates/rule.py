@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from distimvh.index.kinds.pairs import Proposals, joined
-from distimvh.index.rows.fetch import chosen_fields, fetch_items
+from distimvh.index.rows.fetch import chosen_fields, fetch_shown
 from distimvh.jobs.duplicates.undecided import KeptSearch
 from distimvh.kernels.duplicates import DROPPED, KEPT, UNDECIDED, decide
 from distimvh.locations import Location
@@ -48,15 +48,13 @@ class PairTable:
         return pa.table(table, metadata=ESTIMATED if self.are_estimates else None)
 
     def items(self, rows: np.ndarray) -> pa.Table:
-        """Return the id and the `columns` of some rows. An index without items has null ids."""
-        if not self.snapshot.manifest.schema:
-            return pa.table({"id": pa.nulls(len(rows), pa.large_string())})
-        return fetch_items(self.snapshot, rows, chosen_fields(self.snapshot, self.columns))
+        """Return the id and the `columns` of some rows. An index without ids has null ids."""
+        return fetch_shown(self.snapshot, rows, self.columns, pa.large_string())
 
 
 def item_columns(snapshot: Snapshot, columns: str | Sequence[str] | None) -> tuple[str, ...]:
     """Return the index's own names of the user's `columns`, without the id. An unknown name is an error."""
-    return tuple(field.name for field in chosen_fields(snapshot, columns)[1:]) if columns else ()
+    return tuple(field.name for field in chosen_fields(snapshot, columns) if field.name != "id") if columns else ()
 
 
 def _dropping_pairs(rows: RowRange, search: KeptSearch | None, next_row: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The vectors that a table of items belongs to. A table may hold them too, and those columns are no items."""
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +19,14 @@ _NUMBER = r"(?i)[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _WRAPPERS = r"np\.\w+|\w+=(?:\([^)]*\)|[^,)]*)"  # As in `np.float32(1.5)` and `dtype=float32`.
 
 
+class IdRule(Enum):
+    """Whether a table is to have a column of ids."""
+
+    NEEDED = auto()
+    OPTIONAL = auto()
+    NONE = auto()  # Neither a data frame's index nor the only column of a text file gives ids then.
+
+
 @dataclass(frozen=True)
 class Beside:
     """What is known of the vectors. By default, nothing."""
@@ -27,11 +36,13 @@ class Beside:
     key: str = ""  # Their column, if they have one.
     files: tuple[Source, ...] = ()
     schema: pa.Schema | None = None  # That of an index that exists. Its columns are items anyway.
+    ids: IdRule = IdRule.NEEDED
 
     @classmethod
     def of(cls, source: Source, schema: pa.Schema | None = None) -> "Beside":
         files = tuple(file for file in source.files() if file.origin)
-        return cls(len(source), source.dim, source.origin.key if source.origin else "", files, schema)
+        ids = IdRule.OPTIONAL if schema is None else IdRule.NEEDED if "id" in schema.names else IdRule.NONE
+        return cls(len(source), source.dim, source.origin.key if source.origin else "", files, schema, ids)
 
     def for_parts(self, parts: list[Location]) -> list["Beside"]:
         """For each file of a table. Its `files` is then that file's own vectors, or empty."""

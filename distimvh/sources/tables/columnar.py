@@ -13,7 +13,7 @@ from distimvh.sources.folders import find_parts
 from distimvh.sources.format_names import COLUMNAR, format_of
 from distimvh.sources.formats import arrow
 from distimvh.sources.formats.arrow import UNNAMED_INDEX
-from distimvh.sources.tables.beside import SAMPLE_ROWS
+from distimvh.sources.tables.beside import SAMPLE_ROWS, IdRule
 from distimvh.sources.tables.int96 import columns_in_nanoseconds
 from distimvh.sources.tables.kinds import is_number
 from distimvh.sources.tables.raw import ColumnarPiece, ExtendedPiece, RawPiece
@@ -76,7 +76,7 @@ def open_columnar_items(file: TableFile) -> OpenedFile:
         unit = "ns" if file.vectors.files and columns_in_nanoseconds(file.location, file.vectors.schema) else "us"
         schema, groups = arrow.table_layout(file.location, file.key or UNNAMED_INDEX, file.vectors.key, unit)
         has_ids = (file.key or "id").casefold() in map(str.casefold, schema.names) or file.key.isdecimal()
-        index = None if has_ids else frame_index(schema)
+        index = None if has_ids or file.vectors.ids is IdRule.NONE else frame_index(schema)
         unwanted = {UNNAMED_INDEX} - {file.key, str(index)}
         schema = _without_dimensions(file, pa.schema(f for f in schema if f.name not in unwanted), groups)
         pieces = _pieces(file, schema, groups, unit)

@@ -72,6 +72,13 @@ def _from_frame(frame: Any) -> pa.Table:
     return _with_times_kept(table, frame.get)
 
 
+def without_index(data: Any) -> Any:
+    """Return a pandas data frame whose index gives no ids: a named one becomes a column. Other data stays as it is."""
+    if comes_from(data, "pandas") and data.ndim == 2:
+        return data.reset_index(drop=data.index.name is None or data.index.name in data.columns)
+    return data
+
+
 def table_in_memory(data: Any, name: str) -> pa.Table:
     """A table from a mapping, a data frame, an Arrow object, a list of dicts, or ids alone."""
     try:

@@ -44,7 +44,7 @@ class HeldPiece:
 
 @dataclass(frozen=True)
 class ItemTable:
-    """Pieces one below another. `schema` begins with `id`."""
+    """Pieces one below another. `schema` begins with `id`, if the rows have ids."""
 
     schema: pa.Schema
     pieces: tuple[ItemPiece, ...]

@@ -1,4 +1,4 @@
-"""Item tables: an `id` column of text, and any others.
+"""Item tables: an `id` column of text, other columns, or both.
 
 The columns' names and types are settled first. Then each piece is converted, and its values checked, when it is read.
 """
@@ -13,15 +13,16 @@ import pyarrow as pa
 from distimvh.errors import InputError
 from distimvh.progress import log
 from distimvh.sources.base import Source
-from distimvh.sources.files import is_path
+from distimvh.sources.files import is_path, split_key
+from distimvh.sources.headings import is_like_an_id
 from distimvh.sources.tables import cells
-from distimvh.sources.tables.beside import SAMPLE_ROWS, Beside
+from distimvh.sources.tables.beside import SAMPLE_ROWS, Beside, IdRule
 from distimvh.sources.tables.casts import ARROW_ERRORS, cast_table, plain
 from distimvh.sources.tables.id_text import id_text, warn_of_floats
 from distimvh.sources.tables.item_table import ItemTable
 from distimvh.sources.tables.kinds import stored_type
 from distimvh.sources.tables.later_columns import n_first_columns, with_columns
-from distimvh.sources.tables.opening import open_table
+from distimvh.sources.tables.opening import NO_IDS, open_table
 from distimvh.sources.tables.pairing import check_rows
 from distimvh.sources.tables.raw import RawTable, Watched
 from distimvh.sources.tables.raw_files import HERE, Readers
@@ -54,7 +55,7 @@ class _ConvertedPiece:
 
     def read(self, columns: Sequence[str]) -> pa.Table:
         chosen = [self.columns[name] for name in columns]
-        found = iter(self.raw.columns(_numbers(chosen)))
+        found = iter(self.raw.columns(numbers) if (numbers := _numbers(chosen)) else ())
         converted = [
             pa.nulls(len(self), column.field.type) if column.number is None else self._converted(next(found), column)
             for column in chosen
@@ -77,9 +78,9 @@ def _numbers(columns: Sequence[_ItemColumn]) -> list[int]:
     return [column.number for column in columns if column.number is not None]
 
 
-def _own_columns(raw: RawTable, id_column: int, name: str) -> dict[str, _ItemColumn]:
-    """The columns that are kept, by their names in lower case, `id` first."""
-    columns = {"id": _ItemColumn(id_column, pa.field("id", pa.large_string()))}
+def _own_columns(raw: RawTable, id_column: int | None, name: str) -> dict[str, _ItemColumn]:
+    """The columns that are kept, by their names in lower case, with any `id` first."""
+    columns = {} if id_column is None else {"id": _ItemColumn(id_column, pa.field("id", pa.large_string()))}
     for number, field in enumerate(raw.schema):
         if number != id_column and field.name:  # A column without a heading is a data frame's index, or empty.
             if field.name.casefold() in columns:
@@ -140,24 +141,46 @@ def _typed(raw: RawTable, columns: list[_ItemColumn], n_settled: int, name: str,
     return [found.get(column.number, column) for column in columns]
 
 
-def _warn_of_floats(raw: RawTable, id_column: int, name: str) -> None:
-    if raw.schema.field(id_column).name in raw.untyped:
+def _warn_of_floats(raw: RawTable, id_column: int | None, name: str) -> None:
+    if id_column is not None and raw.schema.field(id_column).name in raw.untyped:
         top = replace(raw, pieces=(raw.pieces[0].slice(0, min(SAMPLE_ROWS, len(raw.pieces[0]))),))
         warn_of_floats(plain(top.columns([id_column])[0]).drop_null(), name)
+
+
+def _warn_of_unused_ids(columns: dict[str, _ItemColumn], name: str) -> None:
+    if like := next((column.field.name for column in columns.values() if is_like_an_id(column.field.name)), None):
+        log.warning(
+            "%s: no column is headed id, so the rows get no ids; if %r holds them, call it id, or give FILE:%s",
+            *(name, like, like),
+        )
 
 
 def open_items(
     data: Any, source: Source, schema: pa.Schema | None = None, readers: Readers = HERE
 ) -> tuple[ItemTable, tuple[Watched, ...]]:
-    """One row for each row of `source`, with `id` first, and the files.
+    """One row for each row of `source`, with any `id` first, and the files.
 
-    With an index's `schema`, the table has its columns and types, and then any that are new.
+    With an index's `schema`, the table has its columns and types, and then any that are new. FILE:- has no ids, and may
+    turn out to have no columns at all.
     """
     name = str(data) if is_path(data) else "the item table"
     raw, id_column = open_table(data, name, Beside.of(source, schema), readers)
+    own, has_no_ids = _own_columns(raw, id_column, name), is_path(data) and split_key(data)[1] == NO_IDS
+    if not own and has_no_ids and schema is None:
+        return ItemTable(pa.schema([]), ()), ()
+    if not own:
+        raise InputError(f"{name}: has no id column, and no other column besides any vectors; give a table of items")
+    if "id" in own and has_no_ids:
+        raise InputError(f"{name}: has a column id, which is the name of the ids; leave out :-, or rename that column")
+    if "id" in own and schema is not None and "id" not in schema.names:
+        raise InputError(
+            f"{name}: has ids, but the index has none, and an index has ids on all rows or on none; leave them out or "
+            "rename their column, or build the index again with ids"
+        )
     check_rows(raw, source, name)
     _warn_of_floats(raw, id_column, name)
-    own = _own_columns(raw, id_column, name)
+    if "id" not in own and schema is None and not has_no_ids:
+        _warn_of_unused_ids(own, name)
     n_settled = 0 if schema is None else len(schema)
     wanted = own if schema is None else _matched(own, schema, name)
     typed = _typed(raw, list(wanted.values()), n_settled, name, readers)
@@ -176,6 +199,7 @@ def read_ids(data: Any) -> pa.Array:
     """Ids as text, from a file, a table or a sequence."""
     name = str(data) if is_path(data) else "the ids"
     raw, column = open_table(data, name)
+    assert column is not None
     _warn_of_floats(raw, column, name)
     return id_text(raw.columns([column])[0], name)
 
@@ -186,11 +210,13 @@ def read_columns(
     """Read a table's `id` with the columns `inferred`; and the columns `typed`, if there are any, under those names.
 
     Names match in any letter case. In a text file, the cells of a `typed` column are parsed as its given type.
+    If other columns are asked for, the table needs no ids. Its `id` then has Arrow's null type.
     """
     name = str(data) if is_path(data) else "the query items"
-    raw, id_column = open_table(data, name)
+    asked = pa.schema((str(column), pa.null()) for column in [*inferred, *typed])
+    raw, id_column = open_table(data, name, Beside(schema=asked, ids=IdRule.OPTIONAL if asked else IdRule.NEEDED))
     _warn_of_floats(raw, id_column, name)
-    ids = _ItemColumn(id_column, pa.field("id", pa.large_string()))
+    ids = _ItemColumn(id_column, pa.field("id", pa.null() if id_column is None else pa.large_string()))
     numbers = {heading.casefold(): number for number, heading in enumerate(raw.schema.names)} | {"id": id_column}
 
     def find(wanted: str, text_type: pa.DataType | None = None) -> _ItemColumn:

@@ -57,4 +57,4 @@ def _blocks(file: TableFile) -> Iterator[pa.Table]:
 
 def open_json_items(file: TableFile) -> OpenedFile:
     with file.watched.reading():
-        return OpenedFile(in_pieces(_blocks(file), pa.schema({file.key or "id": pa.large_string()}), file.folder))
+        return OpenedFile(in_pieces(_blocks(file), file.schema_if_blank, file.folder))

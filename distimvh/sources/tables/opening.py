@@ -13,13 +13,14 @@ from distimvh.sources.format_names import COLUMNAR, JSON, READERS, TEXT, WORDS, 
 from distimvh.sources.formats import word_vectors
 from distimvh.sources.headings import find_column
 from distimvh.sources.tables import columnar, text_items
-from distimvh.sources.tables.beside import UNKNOWN, Beside
-from distimvh.sources.tables.in_memory import table_in_memory
+from distimvh.sources.tables.beside import UNKNOWN, Beside, IdRule
+from distimvh.sources.tables.in_memory import table_in_memory, without_index
 from distimvh.sources.tables.json_items import open_json_items
 from distimvh.sources.tables.raw import MemoryPiece, RawTable
 from distimvh.sources.tables.raw_files import HERE, Readers, id_array, open_files
 from distimvh.sources.vectors import as_array
 
+NO_IDS = "-"  # As the key in FILE:-, it says that no column holds ids.
 _LEAST_DIM = 8
 _OPENERS = {
     **dict.fromkeys(TEXT, text_items.open_text_items),
@@ -44,20 +45,27 @@ def table_format(file: Location, options: Options, dim: int = 0) -> str:
     return kind
 
 
-def _id_column(raw: RawTable, key: str, name: str) -> int:
+def _id_column(raw: RawTable, key: str, name: str, rule: IdRule) -> int | None:
     names = raw.schema.names
     if not key and "id" not in map(str.casefold, names):
+        if rule is not IdRule.NEEDED:
+            return None
         found = f" among {', '.join(filter(None, names[:30]))}" if any(names) else ""
         raise InputError(f"{name}: has no id column{found}; add one, or name it as FILE:COLUMN")
     return find_column(key or "id", names, name)
 
 
-def open_table(data: Any, name: str, vectors: Beside = UNKNOWN, readers: Readers = HERE) -> tuple[RawTable, int]:
-    """The table, and its column of ids."""
+def open_table(data: Any, name: str, vectors: Beside = UNKNOWN, readers: Readers = HERE) -> tuple[RawTable, int | None]:
+    """The table, and its column of ids. That is None if the table has none and needs none."""
     if not is_path(data):
+        data = without_index(data) if vectors.ids is IdRule.NONE else data
         raw = RawTable.join(name, [MemoryPiece.of(table_in_memory(data, name))])
-        return raw, _id_column(raw, "", name)
+        return raw, _id_column(raw, "", name, vectors.ids)
     location, key = split_key(data)
+    if key == NO_IDS and vectors.ids is IdRule.NEEDED:
+        raise InputError(f"{name}: ids are needed here; name their column as FILE:COLUMN, or head it id")
+    if key == NO_IDS:
+        key, vectors = "", replace(vectors, ids=IdRule.NONE)
     parts = [part.in_encoding(vectors.options_of(part).encoding or location.encoding) for part in find_parts(location)]
     kind = table_format(parts[0], vectors.options_of(parts[0]), vectors.dim) if parts else ""
     if kind not in _OPENERS:
@@ -70,4 +78,4 @@ def open_table(data: Any, name: str, vectors: Beside = UNKNOWN, readers: Readers
     raw, id_column = open_files(_OPENERS[kind], location, parts, key, vectors, readers)
     if kind in TEXT:
         raw = replace(raw, untyped=frozenset(raw.schema.names))
-    return raw, _id_column(raw, key, name) if id_column is None else id_column
+    return raw, _id_column(raw, key, name, vectors.ids) if id_column is None else id_column

@@ -1,4 +1,4 @@
-"""Ids that lie in the same files as the vectors."""
+"""Ids and other items that lie in the same files as the vectors."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,11 +13,12 @@ from distimvh.sources.files import is_path, open_file, split_key
 from distimvh.sources.folders import find_parts
 from distimvh.sources.format_names import COLUMNAR, JSON, TEXT, WORDS
 from distimvh.sources.formats import arrow, json_rows
-from distimvh.sources.frames import items_of_frame
+from distimvh.sources.frames import columns_of_frame, items_of_frame
 from distimvh.sources.memory import FrameSource
 from distimvh.sources.tables import columnar
+from distimvh.sources.tables.in_memory import without_index
 from distimvh.sources.tables.kinds import decoded, is_number, is_text, is_uuid
-from distimvh.sources.tables.opening import table_format
+from distimvh.sources.tables.opening import NO_IDS, table_format
 from distimvh.sources.text_layout import top_for
 from distimvh.sources.vectors import as_array
 
@@ -67,6 +68,23 @@ def own_items(source: Source) -> Any:
     return source.origin.url if has_ids else None
 
 
+def own_columns(source: Source) -> Any:
+    """The table that a source's vectors lie in, as items without ids. None if the source is no table with headings."""
+    if isinstance(source, CodeSource):
+        source = source.table
+    if isinstance(source, FrameSource):
+        columns = columns_of_frame(source)
+        return None if columns is None else without_index(columns)
+    origin = next((file.origin for file in source.files()), None)
+    if not source.origin or not origin:
+        return None
+    file = locate(origin.url).in_encoding(origin.options.encoding)
+    kind = table_format(file, origin.options, source.dim)
+    top = top_for(file, origin.options) if kind in TEXT and not origin.options.by_column else None
+    has_headings = kind in (*JSON, *COLUMNAR) or (top and top.layout.headings)
+    return f"{source.origin.url}:{NO_IDS}" if has_headings else None
+
+
 def _text_column(file: Location, key: str, options: Options) -> str | None:
     """Return how `skip_columns` names the column that `key` names. None if there is none, or it is left out anyway."""
     if not (top := top_for(file, options, key)) or not top.layout.headings:
@@ -92,7 +110,7 @@ def _without_ids(location: Location, options: Options, items: Any) -> Options:
     if not is_path(items):
         return options
     table, key = split_key(items)
-    if key.casefold() in ("", "id") or (key.isdecimal() and table.url != location.url):
+    if key.casefold() in ("", "id", NO_IDS) or (key.isdecimal() and table.url != location.url):
         return options
     file = next(iter(find_parts(location)), None)
     if file is None or not file.is_file() or not file.size():

@@ -11,7 +11,7 @@ from distimvh.locations import Location, locate
 from distimvh.progress import log
 from distimvh.sources.base import Source
 from distimvh.sources.files import open_file
-from distimvh.sources.tables.beside import UNKNOWN, Beside
+from distimvh.sources.tables.beside import UNKNOWN, Beside, IdRule
 from distimvh.sources.tables.partitions import partitions_of, with_partitions
 from distimvh.sources.tables.raw import ArrayPiece, MemoryPiece, RawPiece, RawTable, StagedPiece, Watched
 
@@ -48,6 +48,11 @@ class TableFile:
     folder: Location | None  # For temporary pieces. Without one they are held in memory.
     key: str  # The column of ids, if the user has named one.
     vectors: Beside
+
+    @property
+    def schema_if_blank(self) -> pa.Schema:
+        """The columns of a file that has neither rows nor headings."""
+        return pa.schema({} if self.vectors.ids is IdRule.NONE else {self.key or "id": pa.large_string()})
 
 
 @dataclass(frozen=True)

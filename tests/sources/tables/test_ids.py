@@ -78,8 +78,9 @@ def test_a_data_frames_index_gives_the_ids(tmp_path, index):
 
 def test_an_index_that_counts_the_rows_gives_no_ids(tmp_path):
     pd.DataFrame({"size": [1, 2]}).to_parquet(tmp_path / "t.parquet")
+    assert items(tmp_path / "t.parquet", 2) == {"size": [1, 2]}
     with pytest.raises(InputError, match="no id column among size"):
-        items(tmp_path / "t.parquet", 2)
+        read_ids(tmp_path / "t.parquet")
 
 
 def test_an_id_spelled_id_among_numbers_is_no_header(tmp_path):
@@ -187,7 +188,7 @@ def test_mangled_tables_are_read_or_refused(tmp_path, name, sample):
         (file := tmp_path / f"{number}{name}").write_bytes(data)
         key = rng.choice(["", "", ":0", ":size"])
         with suppress(DistimvhError):
-            n_read += len(items(f"{file}{key}", 2)["id"]) == 2
+            n_read += set(map(len, items(f"{file}{key}", 2).values())) == {2}
         with suppress(DistimvhError):
             read_ids(f"{file}{key}")
     assert n_read
