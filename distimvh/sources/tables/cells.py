@@ -23,6 +23,7 @@ _INFERRED = (
 )
 _MISSING = r"(?i)^(nan|n/?a|#n/a|null|none)$"
 _DECIMAL_COMMA = r"^-?\d+,(\d{1,2}|\d{4,})$"
+_IN_THOUSANDS = r"^-?(\d+|[1-9]\d{0,2}\.\d{3})$"
 
 
 def trimmed(column: pa.Array) -> pa.Array:
@@ -43,6 +44,7 @@ class Marks(NamedTuple):
 
     comma: bool
     point: bool
+    may_be_whole: bool  # Whether all are whole numbers, if a point divides thousands.
 
 
 def marks_in(column: pa.Array) -> Marks:
@@ -50,12 +52,18 @@ def marks_in(column: pa.Array) -> Marks:
     return Marks(
         bool(compute.any(compute.match_substring_regex(trimmed(with_comma), _DECIMAL_COMMA)).as_py()),
         bool(compute.any(compute.match_substring(column, ".")).as_py()),
+        not compute.match_substring_regex(_numbers(column, decimal_commas=False), _IN_THOUSANDS).false_count,
     )
 
 
 def has_decimal_commas(marks: Sequence[Marks]) -> bool:
     """Whether a column's commas can mean nothing else."""
     return any(each.comma for each in marks) and not any(each.point for each in marks)
+
+
+def has_unclear_points(marks: Sequence[Marks]) -> bool:
+    """Whether a column has points, and each could divide thousands, as that of 1.250 could."""
+    return any(each.point for each in marks) and all(each.may_be_whole for each in marks)
 
 
 @dataclass(frozen=True)

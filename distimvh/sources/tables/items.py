@@ -98,13 +98,19 @@ def _find_evidence(raw: RawTable, numbers: list[int], commas: list[bool]) -> lis
     return list(map(cells.evidence_in, map(plain, raw.columns(numbers)), commas))
 
 
-def _with_commas(raw: RawTable, columns: list[_ItemColumn], readers: Readers) -> list[_ItemColumn]:
+def _with_commas(raw: RawTable, columns: list[_ItemColumn], name: str, readers: Readers) -> list[_ItemColumn]:
+    """Settle each column's decimal mark. Beside decimal commas, 1.250 may be either of two numbers, and is refused."""
     numbers = _numbers(columns)
-    marks = readers.run(_find_marks, [(piece, numbers) for piece in raw.split()])
-    return [
-        column._replace(decimal_commas=cells.has_decimal_commas(its))
-        for column, its in zip(columns, zip(*marks, strict=True), strict=True)
-    ]
+    by_piece = readers.run(_find_marks, [(piece, numbers) for piece in raw.split()])
+    marks = list(zip(columns, zip(*by_piece, strict=True), strict=True))
+    with_commas = [column.field.name for column, its in marks if any(each.comma for each in its)]
+    unclear = [column.field.name for column, its in marks if cells.has_unclear_points(its)]
+    if with_commas and unclear:
+        raise InputError(
+            f"{name}: column {with_commas[0]!r} has decimal commas, so the points in column {unclear[0]!r} may divide "
+            "thousands; save the table without thousands separators, and with one decimal mark"
+        )
+    return [column._replace(decimal_commas=cells.has_decimal_commas(its)) for column, its in marks]
 
 
 def _with_inferred_types(raw: RawTable, columns: list[_ItemColumn], name: str, readers: Readers) -> list[_ItemColumn]:
@@ -135,7 +141,7 @@ def _typed(raw: RawTable, columns: list[_ItemColumn], n_settled: int, name: str,
     """With the decimal marks of those that came as text, and the types of such as follow the first `n_settled`."""
     found = {column.number: column for column in columns if column.is_untyped}
     if found:
-        found = {column.number: column for column in _with_commas(raw, list(found.values()), readers)}
+        found = {column.number: column for column in _with_commas(raw, list(found.values()), name, readers)}
     if unsettled := [found[column.number] for column in columns[n_settled:] if column.is_untyped]:
         found |= {column.number: column for column in _with_inferred_types(raw, unsettled, name, readers)}
     return [found.get(column.number, column) for column in columns]

@@ -40,9 +40,11 @@ def index(base, X, path, fitted):
         ("t.csv", "cat,small\ndog,large\nowl,small\n", "has no header.*t.csv:0"),
         ("t.csv", "kind\ncat\ndog\nowl\n", "give t.csv:kind, or t.csv:- if no column holds ids"),
         ("t.csv:-", "id,kind\na,cat\nb,dog\nc,owl\n", "has a column id"),
+        ("t.csv", "n;kg\n3;4,5\n1.250;2\n7;1\n", "'kg' has decimal commas, so the points in column 'n' may divide"),
+        ("t.csv", "n;kg\n3;4.5\n1.250;2\n7;1\n", {"n": [3, 1.25, 7], "kg": [4.5, 2, 1]}),
     ],
 )
-def test_which_column_holds_ids(tmp_path, name, content, expected):
+def test_the_ids_and_columns_of_text(tmp_path, name, content, expected):
     (tmp_path / name.partition(":")[0]).write_text(content)
     if isinstance(expected, dict):
         assert as_items(f"{tmp_path}/{name}", THREE).to_pydict() == expected
