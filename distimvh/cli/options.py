@@ -184,7 +184,8 @@ reading = _bundled(
         "--as",
         "read_as",
         metavar="FORMAT",
-        help="The format, if the file's name does not give it; or a reading of text: glove, bits, decimal, hex.",
+        help="The format, if the file's name does not give it; a reading of text: glove, bits, decimal, hex; or the "
+        "type of numbers in bytes or base64, such as float32.",
     ),
     click.option(
         "--skip-column",

@@ -9,6 +9,7 @@ import pyarrow as pa
 from distimvh.sources.base import check_fits, parsing
 from distimvh.sources.formats import arrow_values
 from distimvh.sources.formats.arrow_values import CellContent, CellForm
+from distimvh.sources.formats.encoded_vectors import byte_form_of
 from distimvh.sources.formats.vector_cells import refusal
 from distimvh.sources.tables.kinds import is_bytes
 
@@ -25,6 +26,15 @@ def as_arrow(column: Any) -> pa.ChunkedArray | None:
 
 def form_of_cells(values: pa.ChunkedArray) -> CellForm:
     return arrow_values.form_of(values.type, lambda n_rows: values[:n_rows].combine_chunks())
+
+
+def decoded_cells(data: Any, name: str, number_type: str | None) -> Any:
+    """The vectors in a column of bytes or base64, whose numbers have this type. Other data stays as it is."""
+    is_numbers = getattr(getattr(data, "dtype", None), "kind", "O") in "biuf"
+    values = None if is_numbers else as_arrow([data] if isinstance(data, bytes) else data)
+    if values is None or not (form := byte_form_of(values[: arrow_values.SAMPLE_ROWS].to_pylist(), number_type)):
+        return data
+    return form.rows(values, refusal(name, 0))
 
 
 def cells_as_rows(column: Any, name: str) -> np.ndarray | None:

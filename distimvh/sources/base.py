@@ -45,7 +45,7 @@ class Options:
     allow_missing_chunks: bool = False
     by_column: bool = False
     header: bool | None = None
-    format: str | None = None  # In place of the one that the file's name gives; or one reading of ambiguous text.
+    format: str | None = None  # In place of the one that the file's name gives; or one reading of its cells.
     skip_columns: tuple[str, ...] = ()  # Left out of the vectors: headings, or numbers from 0.
     keep_columns: tuple[str, ...] = ()  # Dimensions, however they look.
     # Of text that is not UTF-8. A file is the same file whichever is named.
@@ -143,6 +143,10 @@ class Source(ABC):
     def listing(self) -> dict[str, Stat]:
         """The stored objects that hold the rows."""
         return {}
+
+    def advice(self) -> str:
+        """How to get at the vectors that this array hides, for an error that finds none in its file."""
+        return ""
 
     def stamp(self) -> str:
         """A digest of those objects' sizes and times. It survives a move, and also a forgery such as `tar` makes."""

@@ -20,6 +20,7 @@ from distimvh.sources.headings import (
     listed,
     numbering,
 )
+from distimvh.sources.hidden_vectors import encoded_advice, is_list_of_quoted_numbers, nested_advice
 
 SAMPLE_ROWS, SAMPLE_CELLS = 1000, 5
 TOTALS = "its last row looks like totals; remove it, or if it is a vector, move it up a line"
@@ -58,16 +59,25 @@ def _values_in(cell: object) -> int:
         numbers = _NUMBER.findall(cell)
         is_like_a_date = len(numbers) < 10 and sum("." in number for number in numbers) < 3
         return len(numbers) if 2 * sum(map(len, numbers)) >= len(cell) - len(numbers) and not is_like_a_date else 0
+    if isinstance(cell, list) and is_list_of_quoted_numbers(cell):
+        return len(cell)
     if isinstance(cell, dict | list | tuple):
         return sum(map(_values_in, cell.values() if isinstance(cell, dict) else cell))
     return int(isinstance(cell, float))
 
 
-def _may_hold_the_vectors(header: TableHeader, column: int, instead: str) -> str:
+def may_spell_a_vector(cell: object) -> bool:
+    """Whether a cell could hold a vector in a form that is not read."""
+    return _values_in(cell) > 2
+
+
+def _may_hold_the_vectors(header: TableHeader, column: int, instead: str, cells: Sequence[object] = ()) -> str:
     key = header.keys[column]
+    advice = nested_advice("FILE", key, cells) or encoded_advice("FILE", key, cells)
+    advice = advice or f"name it as FILE:{key} to see how it is read, or save the vectors as lists of numbers"
     return (
-        f"column {key!r} may hold the vectors, in a form that is not read; save them as lists of numbers, or pass "
-        f"{_flags('--skip-column', [key])} (skip_columns=) to take {instead}"
+        f"column {key!r} may hold the vectors; {advice}. To take {instead} instead, pass "
+        f"{_flags('--skip-column', [key])} (skip_columns=)"
     )
 
 
@@ -84,10 +94,30 @@ def _about_other_cells(dimensions: Dimensions, cells: Callable[[int], Sequence[o
                 f"{_flags('--skip-column', [heading])} (skip_columns=)"
             )
     for column in others if len(dimensions.numbered) < LONG_SERIES else ():
-        longest = max(map(_values_in, cells(column)), default=0)
+        first_cells = cells(column)
+        longest = max(map(_values_in, first_cells), default=0)
         if is_like_a_vector(header.headings[column]) or longest > max(len(dimensions.columns), 2):
-            return _may_hold_the_vectors(header, column, listed(header.keys[n] for n in dimensions.columns))
+            return _may_hold_the_vectors(
+                header, column, listed(header.keys[n] for n in dimensions.columns), first_cells
+            )
     return ""
+
+
+def about_unread_cells(where: object, key: str, cells: Sequence[object]) -> str:
+    """What to do with a column of text or bytes whose first `cells` may hold vectors. Empty if they look like none."""
+    if advice := encoded_advice(where, key, cells):
+        return advice
+    if is_like_a_vector(key) or (not is_like_an_id(key) and any(map(may_spell_a_vector, cells))):
+        return f"column {key!r} may hold the vectors, in a form that is not read; write each like [0.1, 0.2]"
+    return ""
+
+
+def about_text(header: TableHeader, cells: Callable[[int], Sequence[object]]) -> str:
+    """What to do with a table of text in which no numbers were found. `cells` gives a column's first values."""
+    for column in sorted(set(range(len(header.headings))) - header.excluded):
+        if advice := about_unread_cells(header.where, header.keys[column], cells(column)):
+            return advice
+    return "give one number per cell, or a list like [0.1, 0.2] in one cell. Text must be turned into embeddings first"
 
 
 def about_other_series(dimensions: Dimensions) -> str:

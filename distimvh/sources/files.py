@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
@@ -16,15 +16,17 @@ from distimvh.sources.encodings import codec_name
 from distimvh.sources.fetching import for_each
 from distimvh.sources.folders import find_parts, has_matches, is_pattern, is_zarr
 from distimvh.sources.format_names import READERS, VECS_TYPES, format_of, is_compressed, is_text
-from distimvh.sources.formats import zarr_arrays
+from distimvh.sources.formats import foreign, zarr_arrays
 from distimvh.sources.formats.raw import no_rows
 from distimvh.sources.formats.refused import Refused
+from distimvh.sources.headings import is_like_a_vector
 from distimvh.sources.narrow_floats import widened
 from distimvh.sources.packing import unpacked
 from distimvh.sources.parts import PartsSource, for_each_file
 from distimvh.sources.signatures import refuse_lfs_pointer
 
 _MAX_CHOICES = 40
+_OR_ELSE = "\nOr name one of these:"
 
 
 def is_path(data: object) -> bool:
@@ -63,6 +65,7 @@ def _in_file(location: Location, options: Options, key: str) -> dict[str, Source
     """One file's arrays by key, from the reader for its format. Of a text table, only the column that `key` names."""
     location = location.pinned()  # The sources keep it, so all their reads are of the version whose header was read.
     if (kind := format_of(location, options.format)) not in READERS:
+        foreign.refuse_binary_words(location)
         raise InputError(
             f"{location}: unknown extension; use a Zarr array, or name the format with --as (format=): "
             f"{', '.join(READERS)}. Pickles, PyTorch files and FAISS indexes are never loaded, so write their vectors "
@@ -80,7 +83,15 @@ def _in_file(location: Location, options: Options, key: str) -> dict[str, Source
     reader = import_module(f"distimvh.sources.formats.{module}")
     if key and module == "text_vectors":
         return {key: reader.named_column(location, key, options)}
-    found = getattr(reader, function)(location, options)
+    is_typed_table = module in ("arrow", "json_vectors")
+    if "." in key and is_typed_table and (nested := reader.nested_column(location, key, options)) is not None:
+        return {key: nested}
+    try:
+        found = getattr(reader, function)(location, options)
+    except InputError:
+        if is_text(kind):
+            foreign.refuse_binary_words(location)
+        raise
     is_table_without_columns = module == "arrow" and not found
     return {"": no_rows(location)} if is_table_without_columns else found
 
@@ -131,6 +142,28 @@ def _parts(location: Location, options: Options) -> list[Location] | None:
     return parts
 
 
+def _is_matrix(source: Source) -> bool:
+    return len(source.shape) > 1 and source.dtype.kind in "biuf"
+
+
+def _hidden_advice(found: Mapping[str, Source]) -> str:
+    """Say how to get at vectors that need a path, a type or a conversion. Empty if a file's arrays hide none."""
+    likeliest = sorted(found, key=lambda key: (not is_like_a_vector(key), len(found[key].shape) < 2))
+    return next(filter(None, (found[key].advice() for key in likeliest[:_MAX_CHOICES])), "")
+
+
+def where_vectors_lie(origin: Origin) -> str:
+    """Say how to get at the vectors of a file in which `origin` names something else. Empty if it shows none."""
+    found = _stored_arrays(locate(origin.url), origin.options)
+    if origin.key not in found:
+        found = _stored_arrays(locate(origin.url), origin.options, origin.key) | found
+    if advice := found[origin.key].advice():
+        return advice
+    if matrices := [source.name for source in found.values() if _is_matrix(source)]:
+        return f"name the vectors, as {' or '.join(matrices[:3])}"
+    return _hidden_advice(found)
+
+
 def _choose(location: Location, found: dict[str, Source], key: str) -> Source:
     """The array that `key` names, or else the only main one. Where no array has rows, any will do."""
     if key.strip("/") in found:
@@ -140,10 +173,14 @@ def _choose(location: Location, found: dict[str, Source], key: str) -> Source:
         raise InputError(f"{location}: holds no arrays")
     if (not key and len(main) == 1) or not any(map(len, found.values())):
         return main[0]
+    foreign.refuse_array_per_id(location, format_of(location) if location.is_file() else "zarr", found, key.strip("/"))
     choices = [f"\n  {source.name}  {source.shape} {source.dtype}" for source in found.values()]
     more = "\n  (`distimvh info` lists the rest)" if len(choices) > _MAX_CHOICES else ""
     problem = f"has no array {key!r}" if key else "holds several arrays"
-    raise InputError(f"{location}: {problem}; name one of these:{''.join(choices[:_MAX_CHOICES])}{more}")
+    refused = {name: source for name, source in found.items() if isinstance(source, Refused) and source in main}
+    advice = _hidden_advice(refused if any(map(_is_matrix, main)) else found)
+    listing = "".join(choices[:_MAX_CHOICES]) + more
+    raise InputError(f"{location}: {problem}; {advice + _OR_ELSE if advice else 'name one of these:'}{listing}")
 
 
 def _open_part(part: Location, key: str, options: Options) -> Source:

@@ -30,6 +30,16 @@ READERS = {
     **dict.fromkeys(WORDS, ("word_vectors", "arrays")),
 }
 CODE_READINGS = ("bits", "decimal", "hex")  # These say how cells spell codes, and leave the file's format open.
+# The types of numbers in cells of bytes or base64, as they are stored. These leave the format open too.
+NUMBER_TYPES = {
+    "float32": "<f4",
+    "float32be": ">f4",
+    "float64": "<f8",
+    "float16": "<f2",
+    "bfloat16": "<u2",
+    "int8": "i1",
+    "uint8": "u1",
+}
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}  # By the last extension.
 
 
@@ -60,7 +70,7 @@ def format_of(location: Location, named: str | None = None) -> str:
 
     The file is looked into only if its extension is not one of ours. If that settles nothing, the extension is given.
     """
-    if named and named not in CODE_READINGS:
+    if named and named not in CODE_READINGS and named not in NUMBER_TYPES:
         return named
     extension = extension_of(location)
     if extension in READERS or is_compressed(location):

@@ -1,5 +1,6 @@
 """Data frames and Arrow tables in memory: their vectors, and the columns beside them."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -62,11 +63,23 @@ def _of_one_column(frame: Any, schema: pa.Schema, header: TableHeader, column: i
     return source
 
 
-def _of_dimensions(frame: Any, schema: pa.Schema, chosen: Dimensions) -> FrameSource:
-    def first_cells(column: int) -> list[object]:
-        top = _top(_column(frame, column))[: dimension_doubts.SAMPLE_CELLS]
-        return list(top) if (cells := as_arrow(top)) is None else dimension_columns.python_cells(cells)
+def _first_cells(frame: Any, column: int) -> list[object]:
+    top = _top(_column(frame, column))[: dimension_doubts.SAMPLE_CELLS]
+    return list(top) if (cells := as_arrow(top)) is None else dimension_columns.python_cells(cells)
 
+
+def _advice(frame: Any, header: TableHeader, contents: list[int]) -> str:
+    """Say what to do with a frame in which no numbers were found."""
+    for column in contents:
+        if dimension_doubts.about_unread_cells(header.where, header.keys[column], _first_cells(frame, column)):
+            return (
+                f"column {header.keys[column]!r} may hold the vectors: make its cells lists of numbers, or for bytes "
+                "or base64 pass that column to open_vectors, with a type such as format='float32'"
+            )
+    return "give one number per cell, or a list of numbers in one cell. Text must be turned into embeddings first"
+
+
+def _of_dimensions(frame: Any, schema: pa.Schema, chosen: Dimensions) -> FrameSource:
     name, everything = chosen.header.where, list(range(len(schema)))
     rows = as_numpy(frame if chosen.columns == everything else _selected(frame, chosen.columns), name)
     source = FrameSource(rows, name, frame, chosen.header.options, chosen.columns)
@@ -77,7 +90,7 @@ def _of_dimensions(frame: Any, schema: pa.Schema, chosen: Dimensions) -> FrameSo
     source.warning = dimension_doubts.warning_on_choice(chosen, set(chosen.numbers) - set(chosen.columns))
     types = [schema.field(column).type for column in chosen.columns]
     top = rows[: dimension_doubts.SAMPLE_ROWS]
-    source.doubt_of_width = dimension_doubts.about_dimensions(chosen, lambda: top, first_cells, types)
+    source.doubt_of_width = dimension_doubts.about_dimensions(chosen, lambda: top, partial(_first_cells, frame), types)
     return source
 
 
@@ -104,8 +117,8 @@ def open_frame(frame: Any, name: str, options: Options) -> FrameSource:
     if len(contents) == 1:  # Codes, or text that is no vector.
         return _of_one_column(frame, schema, header, contents[0])
     raise InputError(
-        f"{name}: has no column of numbers or of vectors among {listed(header.headings)}; give one number per cell, "
-        "or a list of numbers in one cell. Text must be turned into embeddings first"
+        f"{name}: has no column of numbers or of vectors among {listed(header.headings)}; "
+        f"{_advice(frame, header, contents)}"
     )
 
 

@@ -11,8 +11,8 @@ from distimvh.limits import MAX_DIM
 from distimvh.sources.advice import refuse_doubts
 from distimvh.sources.base import RAW_BYTE, Options, Source
 from distimvh.sources.encodings import codec_name
-from distimvh.sources.files import is_path, open_file, split_key
-from distimvh.sources.format_names import CODE_READINGS, READERS
+from distimvh.sources.files import is_path, open_file, split_key, where_vectors_lie
+from distimvh.sources.format_names import CODE_READINGS, NUMBER_TYPES, READERS
 from distimvh.sources.memory import ArraySource, DaskFrameSource, DaskSource, comes_from, from_memory, is_frame
 from distimvh.sources.narrow_floats import widened
 from distimvh.sources.packing import packing_in, unpacked
@@ -41,7 +41,9 @@ def open_vectors(
         Read an absent Zarr or HDF5 chunk as the fill value. Zarr does not store chunks that hold nothing else.
     format
         The format, where the file's name does not give it, such as "parquet"; or one reading of ambiguous text:
-        "glove" for a word and its numbers on each line, and "bits", "decimal" or "hex" for codes.
+        "glove" for a word and its numbers on each line, and "bits", "decimal" or "hex" for codes. Or the type of the
+        numbers in a column of bytes or base64: "float32", "float32be" (big-endian), "float64", "float16", "bfloat16",
+        "int8" or "uint8".
     skip_columns
         A table's columns that are not part of the vectors, by heading, by number from 0, or by a pattern with `*`.
     keep_column
@@ -76,9 +78,8 @@ def reading_options(
     """The user's options, checked, and in the plain types that an index stores."""
     if format is not None:
         format = str(format).lower().removeprefix(".")
-        if format not in READERS and format not in CODE_READINGS:
-            known = ", ".join([*READERS, *CODE_READINGS])
-            raise InputError(f"there is no format {format!r}; give --as (format=) one of {known}")
+        if format not in (known := [*READERS, *CODE_READINGS, *NUMBER_TYPES]):
+            raise InputError(f"there is no format {format!r}; give --as (format=) one of {', '.join(known)}")
     return Options(
         allow_missing_chunks=bool(allow_missing_chunks),
         by_column=bool(by_column),
@@ -114,6 +115,10 @@ def as_array(data: Any, name: str = "the array", options: Options | None = None)
     options = options or Options()
     if is_path(data):
         return open_file(*split_key(data), options)
+    if options.format in NUMBER_TYPES and not is_frame(data) and not comes_from(data, "dask"):
+        from distimvh.sources.arrow_cells import decoded_cells
+
+        data = decoded_cells(data, name, options.format)
     stored = _in_memory(data, name, options)
     source = widened(from_memory(stored.array.T, name) if options.by_column else stored)
     if options.as_stored or not hasattr(data, "attrs") or is_frame(data):
@@ -131,6 +136,24 @@ def refuse_file_per_vector(source: Source) -> None:
         )
 
 
+def _advice(source: Source) -> str:
+    """Say what to do with a source that holds no numbers. Only prose with no vectors beside it needs embedding."""
+    from distimvh.sources.dimension_doubts import may_spell_a_vector
+    from distimvh.sources.hidden_vectors import NAME_THE_TYPE, is_encoded
+
+    file = source.files()[0]
+    if file.origin and (advice := where_vectors_lie(file.origin)):
+        return advice
+    if source.dtype.kind not in "UST" and source.dtype != RAW_BYTE:
+        return "save the vectors as a matrix of numbers, or as a column of lists"
+    cell = file.read(0, 1).flat[0] if source.dim else ""
+    if not file.origin and (source.dtype == RAW_BYTE or is_encoded(cell, "")):
+        return f"for a column of bytes or base64, {NAME_THE_TYPE}"
+    if source.dtype == RAW_BYTE or source.dim > 1 or may_spell_a_vector(cell):
+        return "convert the values to numbers"
+    return "embed texts with a model first"
+
+
 def as_vectors(data: Any, name: str = "the array", *, allow_empty: bool = False) -> Source:
     """A source of numbers, (n, dim). Errors call it `name` unless it has a path. Values are checked when read."""
     source = as_array(data, name)
@@ -140,8 +163,8 @@ def as_vectors(data: Any, name: str = "the array", *, allow_empty: bool = False)
     if source.dtype.kind not in "biuf":
         found = "text" if source.dtype.kind in "UST" else "raw bytes" if source.dtype == RAW_BYTE else source.dtype
         raise InputError(
-            f"{source.name}: holds {found}, but vectors must be integers or floats; embed texts with a model first, "
-            "and for codes pass --packed"
+            f"{source.name}: holds {found}, but vectors must be integers or floats; {_advice(source)}. For codes, "
+            "pass --packed"
         )
     if len(source.shape) != 2:
         refuse_file_per_vector(source)

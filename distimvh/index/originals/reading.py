@@ -15,7 +15,9 @@ from distimvh.storage.snapshot import Snapshot
 def options_for(snapshot: Snapshot, given: Options | None = None) -> Options:
     """Return the user's reading options, with those that the index passes on to every source."""
     reading = snapshot.reading_options
-    return replace(given or Options(), by_position=reading.by_position, as_stored=reading.as_stored)
+    given = given or Options()
+    format = given.format or reading.format  # An index passes on only the type of numbers in bytes or base64.
+    return replace(given, by_position=reading.by_position, as_stored=reading.as_stored, format=format)
 
 
 def index_dimensions(snapshot: Snapshot) -> tuple[str, ...]:

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from distimvh.locations import Location
 from distimvh.ranges import pieces_touched
-from distimvh.sources.base import Options, Source
-from distimvh.sources.formats import arrow_values
+from distimvh.sources.base import Options, Source, parsing
+from distimvh.sources.formats import arrow_values, nested
 from distimvh.sources.formats.arrow_files import opened
 from distimvh.sources.formats.arrow_values import CellContent, CellForm
-from distimvh.sources.formats.table_arrays import TypedTable, arrays_in, ends_early
+from distimvh.sources.formats.table_arrays import TypedTable, arrays_in, ends_early, one_column
 
 UNNAMED_INDEX = "__index_level_0__"  # The column in which pandas stores an index without a name.
 
@@ -44,6 +44,34 @@ class _ArrowTable(TypedTable):
         return super().form_of(column, kind)
 
 
+class _NestedTable(TypedTable):
+    """A table whose only column is what lies at a path inside a column of a Parquet or Arrow file."""
+
+    kind = _ArrowTable.kind
+
+    def __init__(self, table: _ArrowTable, column: str, path: str) -> None:
+        self.location, self.groups = table.location, table.groups
+        self._table, self._column, self._path = table, column, path
+
+    def batches(self, first_group: int, columns: list[str], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
+        for row, (cells,) in self._table.batches(first_group, [self._column], rows):
+            with parsing(self.location, self.kind):
+                cells.validate(full=True)
+                values = nested.values_at(cells, self._path)
+            yield row, [values]
+
+
+def nested_column(location: Location, path: str, options: Options) -> Source | None:
+    """Return what lies at `path` inside a column. None if the file has no rows, or no such nested field."""
+    with opened(location, options.format) as reader:
+        table, schema = _ArrowTable(location, options.format, reader.groups), reader.schema
+        column, rest = nested.first_step(path, schema.names) or ("", "")
+        values = nested.values_at(pa.nulls(0, schema.field(column).type), rest) if rest else None
+    if values is None or not table.groups[-1]:
+        return None
+    return one_column(_NestedTable(table, column, rest), pa.field(path, values.type), options)
+
+
 def arrays(location: Location, options: Options) -> dict[str, Source]:
     """Each column by name, and the columns of numbers together where they are the vectors."""
     with opened(location, options.format) as reader:
@@ -59,11 +87,16 @@ def _holds_float_vectors(kind: pa.DataType) -> bool:
 def table_layout(
     location: Location, key: str = "", without: str = "", int96_unit: str = "us"
 ) -> tuple[pa.Schema, np.ndarray]:
-    """Every column but those of vectors, unless `key` asks for one; and where each row group starts, and the end."""
+    """Every column but those of vectors, unless `key` asks for one; and where each row group starts, and the end.
+
+    `without` is the column of the file's own vectors, or the path to them inside a column.
+    """
     with opened(location, int96_unit=int96_unit) as reader:
         vectors = [field.name for field in reader.schema if _holds_float_vectors(field.type)]
         unwanted = {*vectors, without, UNNAMED_INDEX} - {key}
         fields = [field for field in reader.schema if field.name not in unwanted]
+        if (step := nested.first_step(without, reader.schema.names)) and step[1]:
+            fields = nested.fields_without(fields, *step)
         return pa.schema(fields, reader.schema.metadata), reader.groups
 
 

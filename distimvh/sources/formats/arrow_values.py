@@ -52,7 +52,8 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     return decoded(getattr(kind, "storage_type", kind))
 
 
-def _plain(values: pa.Array) -> pa.Array:
+def plain_values(values: pa.Array) -> pa.Array:
+    """The values themselves, under any extension type or encoding."""
     values = getattr(values, "storage", values)
     if pa.types.is_run_end_encoded(values.type):
         return compute.run_end_decode(values)
@@ -87,14 +88,14 @@ def is_vector_type(kind: pa.DataType) -> bool:
 
 def cell_lengths(values: pa.Array) -> np.ndarray:
     """The lengths of those lists that are not null."""
-    return compute.list_value_length(_plain(values)).drop_null().to_numpy()
+    return compute.list_value_length(plain_values(values)).drop_null().to_numpy()
 
 
 def _first_lengths(values: pa.Array, depth: int) -> tuple[int, ...]:
     """At least 1 each, so that reading a first row that is null or empty says so."""
     lengths = []
     for _ in range(depth):
-        values = _plain(values)[:1].flatten()
+        values = plain_values(values)[:1].flatten()
         lengths.append(max(1, len(values)))
     return tuple(lengths)
 
@@ -105,7 +106,8 @@ def _text_form(sample: pa.Array) -> CellForm:
     try:
         dim = vectors_in(sample[:1], refusal("", 0)).shape[1]
     except InputError:
-        dim = 1  # Reading the first row will say what is wrong with it.
+        cell = sample[0].as_py() or ""  # Reading the first row will say what is wrong with it.
+        dim = max(1, len(cell.split("," if "," in cell else None)))
     return CellForm(CellContent.VECTOR, np.dtype(np.float64), (dim,))
 
 
@@ -127,11 +129,11 @@ def form_of(kind: pa.DataType, first_rows: Callable[[int], pa.Array]) -> CellFor
     if levels or (inner.num_fields and not is_spark_vector(inner)):
         return CellForm(CellContent.VALUE, np.dtype(object))
     if is_spark_vector(inner):
-        return CellForm(CellContent.VECTOR, np.dtype(np.float64), (max(1, first_size(_plain(first_rows(1)))),))
+        return CellForm(CellContent.VECTOR, np.dtype(np.float64), (max(1, first_size(plain_values(first_rows(1)))),))
     if is_text(inner):
-        return _text_form(_plain(first_rows(SAMPLE_ROWS)).cast(pa.large_string()))
+        return _text_form(plain_values(first_rows(SAMPLE_ROWS)).cast(pa.large_string()))
     if is_bytes(inner):
-        return _bytes_form(_plain(first_rows(SAMPLE_ROWS)))
+        return _bytes_form(plain_values(first_rows(SAMPLE_ROWS)))
     if is_number(inner) and not pa.types.is_decimal(inner):
         return CellForm(CellContent.VALUE, number_type(inner))
     return CellForm(CellContent.VALUE, _TEXT)  # Decimals too, since floats would round a 64-bit code.
@@ -144,7 +146,7 @@ def _refuse_nulls(values: pa.Array, per_row: int, problem: str, refuse: Refusal)
 
 def numbers_in(values: pa.Array, per_row: int, refuse: Refusal, place: str = "") -> np.ndarray:
     """Numbers, of which `per_row` belong to each row, as a flat array. `place` says where in a row they lie."""
-    values = _plain(values)
+    values = plain_values(values)
     _refuse_nulls(values, per_row, f"holds a null{place}", refuse)
     if pa.types.is_decimal(values.type):
         values = values.cast(pa.string())  # The direct cast does not give the nearest float.
@@ -158,7 +160,7 @@ def numbers_in(values: pa.Array, per_row: int, refuse: Refusal, place: str = "")
 def _list_rows(values: pa.Array, form: CellForm, refuse: Refusal) -> np.ndarray:
     per_row = 1
     for length in form.lengths:
-        values = _plain(values)
+        values = plain_values(values)
         _refuse_nulls(values, per_row, "holds a null", refuse)
         if not is_list(values.type):
             raise refuse(0, f"is not a vector like those in the rows before it; {_REMEDY}")
@@ -192,7 +194,7 @@ def _single_values(values: pa.Array, dtype: np.dtype, refuse: Refusal) -> np.nda
 def rows_of(values: pa.Array, form: CellForm, refuse: Refusal) -> np.ndarray:
     """At least one cell, as (n, dim). In JSON, their type may differ from that of the cells that gave the form."""
     values.validate(full=True)  # An Arrow file's offsets are otherwise trusted.
-    values, dim = _plain(values), prod(form.lengths)
+    values, dim = plain_values(values), prod(form.lengths)
     _refuse_nulls(values, 1, "is null", refuse)
     if form.cells is CellContent.VALUE:
         rows = _single_values(values, form.dtype, refuse)

@@ -13,6 +13,7 @@ from distimvh.cache import CACHE
 from distimvh.errors import InputError, StorageError, TransientStorageError
 from distimvh.locations import Location, Stat, locate
 from distimvh.sources.base import FileSource, Options, Source, WholeSource, checked_rows, parsing
+from distimvh.sources.formats.foreign import foreign_group
 from distimvh.sources.formats.hdf5_filters import naming_lacking_plugin
 from distimvh.sources.formats.hdf5_links import Node, followed, opened
 from distimvh.sources.formats.hdf5_storage import check_descriptors, check_stored, mappings
@@ -199,6 +200,8 @@ class _Walk:
         if "MATLAB_sparse" in value.attrs:
             yield key, _sparse(location, value, self._options)
         elif isinstance(value, h5py.Group):
+            if key and (foreign := foreign_group(location, value.name.lstrip("/"), value.attrs)) is not None:
+                yield key, foreign
             yield from self._in_group(node, key, above)
         elif isinstance(value, h5py.Dataset) and self._is_matlab and _numpy_type(value) == h5py.ref_dtype:
             cells = [value.file[reference] for reference in value[()].flat]

@@ -1,7 +1,7 @@
 """The rows of a JSON file, as Arrow tables. Python's `json` parses them.
 
-JSON Lines are read a block at a time. A single document, which is an array of rows or an object of names and rows, is
-read whole. A row that is not an object becomes the column `value`, and a row's name becomes the column `id`.
+JSON Lines are read a block at a time. A single document, which is an array of rows or one object (see `json_objects`),
+is read whole. A row that is not an object becomes the column `value`, and a row's name becomes the column `id`.
 """
 
 import json
@@ -19,6 +19,7 @@ from distimvh.limits import MAX_JSON_ROW_BYTES
 from distimvh.locations import Location
 from distimvh.sources import text
 from distimvh.sources.base import check_fits
+from distimvh.sources.formats.json_objects import SAVE_AS_LINES, rows_of_object
 from distimvh.sources.text_blocks import TextBlock, TextBlocks
 
 _MAX_DEPTH = 32
@@ -26,7 +27,8 @@ _HEAD_BYTES = 1 << 20
 _BYTES_IN_MEMORY = 8  # About what a byte of a document takes as Python objects.
 _SPACE = re.compile(r"\s*")
 _MINUS_ZERO = re.compile(r"-0(?<=[\[,:\s]-0)(?![.\deE])")  # As Go, jq and printf write a negative zero.
-_SAVE_AS_LINES = "save it as JSON Lines, with one object for each row (in pandas: orient='records', lines=True)"
+
+RowChange = Callable[[dict[str, Any]], dict[str, Any]]  # Applied to each row before the columns get their types.
 
 
 class JsonLines(TextBlocks):
@@ -44,6 +46,8 @@ class JsonLines(TextBlocks):
 def _naming_the_line(location: Location, first_line: int) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except json.JSONDecodeError as error:
         line, found = first_line + error.lineno - 1, error.doc[error.pos : error.pos + 20].partition("\n")[0]
         if not error.doc[error.pos :].strip():
@@ -91,8 +95,9 @@ def _column(values: list[Any]) -> pa.Array:
     return pa.array([each and _valid_unicode(each) for each in texts], pa.string())
 
 
-def _table(rows: list[Any], location: Location) -> pa.Table:
+def _table(rows: list[Any], location: Location, change: RowChange | None) -> pa.Table:
     records = [row if isinstance(row, dict) else {"value": row} for row in rows]
+    records = list(map(change, records)) if change else records
     keys = dict.fromkeys(chain.from_iterable(records))
     if _is_too_sparse(records, len(keys)):
         raise InputError(
@@ -116,7 +121,7 @@ def _keeping_zeros_signed(content: str, parse: Callable[[Callable[[str], Any]], 
     return table
 
 
-def parse_lines(block: TextBlock) -> pa.Table:
+def parse_lines(block: TextBlock, change: RowChange | None = None) -> pa.Table:
     """Return the rows in a block of JSON Lines."""
     content = block.decoded()
 
@@ -129,7 +134,7 @@ def parse_lines(block: TextBlock) -> pa.Table:
             position = _SPACE.match(content, end).end()  # type: ignore[union-attr]
             if not isinstance(row, dict) and position < len(content) and "\n" not in content[end:position]:
                 raise json.JSONDecodeError("Extra data", content, position)
-        return _table(rows, block.location)
+        return _table(rows, block.location, change)
 
     with _naming_the_line(block.location, block.line):
         return _keeping_zeros_signed(content, parse)
@@ -147,21 +152,9 @@ def parse_columns(block: TextBlock, schema: pa.Schema) -> pa.Table:
         return parse_lines(block)  # A cell of another type then gets an error that names its row.
 
 
-def _rows_of_object(members: list[tuple[str, Any]], location: Location) -> list[Any]:
-    """Return a row for each member of a file's only object if they are alike. Otherwise that object is the one row."""
-    kinds = {float if type(value) is int else type(value) for _, value in members if value is not None}
-    ids = [value for name, value in members if name.casefold() == "id"]
-    has_columns = any(isinstance(value, list) and value and isinstance(value[0], list | str) for _, value in members)
-    if kinds == {dict} or (ids and isinstance(ids[0], list | dict) and has_columns):
-        raise InputError(f"{location}: is one object of columns or of nested objects; {_SAVE_AS_LINES}")
-    if len(kinds) > 1 or (ids and len(members) <= 3 and kinds != {list}):
-        return [dict(members)]
-    return [{"id": name, "value": value} for name, value in members]
-
-
-def read_document(location: Location) -> pa.Table:
+def read_document(location: Location, change: RowChange | None = None) -> pa.Table:
     """Return all the rows of a file that is one array or one object."""
-    remedy = f"a JSON document is read whole, so {_SAVE_AS_LINES}"
+    remedy = f"a JSON document is read whole, so {SAVE_AS_LINES}"
     check_fits(str(location), _BYTES_IN_MEMORY * location.size(), remedy)
     with text.open_text(location) as file:
         content = text.decode(file.read(), location)
@@ -174,7 +167,8 @@ def read_document(location: Location) -> pa.Table:
 
     def parse(parse_int: Callable[[str], Any]) -> pa.Table:
         document = json.loads(content, object_pairs_hook=keep_members, parse_int=parse_int)
-        return _table(document if isinstance(document, list) else _rows_of_object(outermost, location), location)
+        rows = document if isinstance(document, list) else rows_of_object(outermost, location)
+        return _table(rows, location, change)
 
     with _naming_the_line(location, 1):
         return _keeping_zeros_signed(content, parse)
@@ -190,11 +184,12 @@ def is_document(location: Location, format: str) -> bool:
     return format == "json" and head.startswith((b"[", b"{")) and not has_second_row
 
 
-def read_batches(location: Location, format: str) -> Iterator[pa.Table]:
+def read_batches(location: Location, format: str, change: RowChange | None = None) -> Iterator[pa.Table]:
     """Yield the rows of a JSON or JSON Lines file, a block at a time; nothing if the file has no rows.
 
     Each table has the keys and the types of its own rows, so a later table may have another column, or floats for
     integers. Text stays text, even if it spells a date.
     """
-    tables = [read_document(location)] if is_document(location, format) else map(parse_lines, JsonLines(location))
-    return filter(len, tables)
+    if is_document(location, format):
+        return filter(len, [read_document(location, change)])
+    return filter(len, (parse_lines(block, change) for block in JsonLines(location)))

@@ -1,6 +1,9 @@
 """Vectors and codes in JSON or JSON Lines. Opening parses the whole file once, and notes where its blocks lie."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,21 +12,21 @@ from distimvh.cache import CACHE
 from distimvh.locations import Location
 from distimvh.sources.base import Options, Source
 from distimvh.sources.format_names import format_of
-from distimvh.sources.formats import arrow_values, json_rows
-from distimvh.sources.formats.table_arrays import TypedTable, arrays_in
+from distimvh.sources.formats import arrow_values, json_rows, nested
+from distimvh.sources.formats.table_arrays import TypedTable, arrays_in, one_column
 from distimvh.sources.text_blocks import changed_while_read
 
 _Place = tuple[int, int, int] | None  # A block's offset, stop and line. None for a whole document.
 
 
 class _JsonTable(TypedTable):
-    """A JSON file, in which each block of rows is a group."""
+    """A JSON file, in which each block of rows is a group. With a `path`, what lies there is its only column."""
 
     kind = "a JSON file"
     has_small_groups = True
 
-    def __init__(self, location: Location) -> None:
-        self.location = location
+    def __init__(self, location: Location, path: str = "") -> None:
+        self.location, self.path = location, path
         self.places: list[_Place] = []
         self.float_columns: dict[str, pa.DataType] = {}  # The keys that hold floats or lists of floats.
         self.samples: dict[str, pa.Array] = {}  # Each column's first cells that are not null, until the table is sent.
@@ -34,16 +37,33 @@ class _JsonTable(TypedTable):
     def first_rows(self, column: str, n_rows: int) -> pa.Array:
         return self.samples[column][:n_rows] if column in self.samples else super().first_rows(column, n_rows)
 
+    def first_cells(self, column: str) -> list[object]:
+        """Objects whose members differ in type from row to row are held as JSON text, which a path still enters."""
+        cells = super().first_cells(column)
+        for number, cell in enumerate(cells):
+            if isinstance(cell, str) and cell.startswith(('{"', '[{"')):
+                with suppress(ValueError, RecursionError):
+                    cells[number] = json.loads(cell)
+        return cells
+
+    @property
+    def row_change(self) -> json_rows.RowChange | None:
+        return self._at_path if self.path else None
+
+    def _at_path(self, row: dict[str, Any]) -> dict[str, Any]:
+        return {self.path: nested.value_at(row, self.path)}
+
     def _rows_at(self, place: _Place, columns: list[str]) -> pa.Table:
         if not place:
             return self.document()
         block = json_rows.JsonLines(self.location).read_again(*place)
         if self.float_columns.keys() >= set(columns):
             return json_rows.parse_columns(block, pa.schema({name: self.float_columns[name] for name in columns}))
-        return json_rows.parse_lines(block)
+        return json_rows.parse_lines(block, self.row_change)
 
     def document(self) -> pa.Table:
-        return CACHE.get(("json", self.location.url), lambda: json_rows.read_document(self.location), self.version())
+        key = "json", self.location.url, self.path
+        return CACHE.get(key, lambda: json_rows.read_document(self.location, self.row_change), self.version())
 
     def batches(self, first_group: int, columns: list[str], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
         for group in range(first_group, len(self.places)):
@@ -59,7 +79,7 @@ def _blocks(table: _JsonTable, format: str) -> Iterator[tuple[_Place, pa.Table]]
         yield None, table.document()
         return
     for block in json_rows.JsonLines(table.location):
-        yield (block.offset, block.stop, block.line), json_rows.parse_lines(block)
+        yield (block.offset, block.stop, block.line), json_rows.parse_lines(block, table.row_change)
 
 
 def _holding_both(earlier: pa.DataType, later: pa.DataType) -> pa.DataType:
@@ -74,11 +94,11 @@ def _holding_both(earlier: pa.DataType, later: pa.DataType) -> pa.DataType:
     return later_inner
 
 
-def arrays(location: Location, options: Options) -> dict[str, Source]:
-    """Each key of the rows by name. Rows that are bare values have the key `value`."""
-    table, sizes = _JsonTable(location), []
+def _survey(table: _JsonTable, options: Options) -> pa.Schema:
+    """Parse the whole file, note in `table` where its blocks lie, and return its columns."""
+    sizes = []
     types: dict[str, pa.DataType] = {}
-    for place, block in _blocks(table, format_of(location, options.format)):
+    for place, block in _blocks(table, format_of(table.location, options.format)):
         if not len(block):
             continue
         table.places.append(place)
@@ -90,8 +110,21 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
                 first_cells = column.drop_null()[: arrow_values.SAMPLE_ROWS]
                 table.samples[name] = pa.concat_arrays(first_cells.chunks or [pa.nulls(0)])
     table.groups = np.cumsum([0, *sizes])
-    if "value" not in types:  # Every row is an object.
+    if "value" not in types and not table.path:  # Every row is an object.
         table.float_columns = {
             name: kind for name, kind in types.items() if arrow_values.list_levels(kind)[1] == pa.float64()
         }
-    return arrays_in(table, pa.schema(types), options)
+    return pa.schema(types)
+
+
+def arrays(location: Location, options: Options) -> dict[str, Source]:
+    """Each key of the rows by name. Rows that are bare values have the key `value`."""
+    table = _JsonTable(location)
+    return arrays_in(table, _survey(table, options), options)
+
+
+def nested_column(location: Location, path: str, options: Options) -> Source | None:
+    """Return what lies at `path` in each row, or None if no row has anything there."""
+    table = _JsonTable(location, path)
+    schema = _survey(table, options)
+    return one_column(table, schema.field(0), options) if schema and schema.types != [pa.null()] else None

@@ -14,15 +14,18 @@ import pyarrow as pa
 
 from distimvh.errors import InputError
 from distimvh.locations import Location
-from distimvh.sources import dimension_doubts
+from distimvh.sources import dimension_doubts, hidden_vectors
 from distimvh.sources.base import BLOCK_BYTES, FileSource, Options, Source, parsing
 from distimvh.sources.dimensions import Dimensions, choose_dimensions, is_outnumbered
+from distimvh.sources.format_names import NUMBER_TYPES
 from distimvh.sources.formats import arrow_values, dimension_columns
 from distimvh.sources.formats.arrow_files import file_version
 from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, CellContent, CellForm
+from distimvh.sources.formats.encoded_vectors import ByteForm, byte_form_of
 from distimvh.sources.formats.raw import RawSource, no_rows
 from distimvh.sources.formats.vector_cells import Refusal, refusal
-from distimvh.sources.tables.kinds import is_text
+from distimvh.sources.headings import is_like_a_vector
+from distimvh.sources.tables.kinds import is_bytes, is_text
 
 _BATCH_BYTES = 2 << 20
 _LEAST_WIDE_ROWS = 4096  # In a batch with a column per dimension, since each column of it has a fixed cost.
@@ -56,6 +59,11 @@ class TypedTable(ABC):
                 values[:n_rows].validate(full=True)
                 return values[:n_rows]
         raise ends_early(self.location, 0)
+
+    def first_cells(self, column: str) -> list[object]:
+        """A column's first few cells as Python values, if their type could hide a vector."""
+        with parsing(self.location, self.kind):
+            return dimension_columns.python_cells(self.first_rows(column, dimension_doubts.SAMPLE_CELLS))
 
     def form_of(self, column: str, kind: pa.DataType) -> CellForm:
         return arrow_values.form_of(kind, lambda n_rows: self.first_rows(column, n_rows))
@@ -118,12 +126,34 @@ class _TypedColumns(FileSource):
 class _OneColumn(_TypedColumns):
     """One column. Its cells are looked at only once its shape is asked for, since that may take a request."""
 
-    def __init__(self, table: TypedTable, field: pa.Field) -> None:
+    def __init__(self, table: TypedTable, field: pa.Field, read_as: str | None) -> None:
         super().__init__(table, [field.name])
-        self.type = arrow_values.plain_type(field.type)
+        self.type, self._read_as = arrow_values.plain_type(field.type), read_as
+
+    @cached_property
+    def byte_form(self) -> ByteForm | None:
+        """How the cells hold vectors as bytes or base64, if they do and the user has named the numbers' type."""
+        if self._read_as not in NUMBER_TYPES or not (is_text(self.type) or is_bytes(self.type)):
+            return None
+        return byte_form_of(self.table.first_cells(self.columns[0]), self._read_as)
+
+    def nested_advice(self, least_dim: int = 2) -> str:
+        """Which path leads to vectors inside the cells. Empty if none does."""
+        if arrow_values.is_vector_type(self.type) or not (self.type.num_fields or is_text(self.type)):
+            return ""
+        cells = self.table.first_cells(self.columns[0])
+        return hidden_vectors.nested_advice(self.location, self.columns[0], cells, least_dim)
+
+    def advice(self) -> str:
+        if self.dtype.kind in "biuf":
+            return ""
+        heading, cells = self.columns[0], self.table.first_cells(self.columns[0])
+        return self.nested_advice() or dimension_doubts.about_unread_cells(self.location, heading, cells)
 
     @cached_property
     def form(self) -> CellForm:
+        if self.byte_form:
+            return CellForm(CellContent.VECTOR, self.byte_form.dtype, (self.byte_form.dim,))
         with parsing(self.location, self.table.kind):
             return self.table.form_of(self.columns[0], self.type)
 
@@ -143,6 +173,9 @@ class _OneColumn(_TypedColumns):
             return len(set(arrow_values.cell_lengths(self.table.first_rows(self.columns[0], SAMPLE_ROWS)))) > 1
 
     def _rows(self, columns: list[pa.Array], refuse: Refusal) -> np.ndarray:
+        if self.byte_form:
+            columns[0].validate(full=True)
+            return self.byte_form.rows(columns[0], refuse)
         return arrow_values.rows_of(columns[0], self.form, refuse)
 
 
@@ -165,9 +198,7 @@ class _ColumnPerDimension(_TypedColumns):
             return self.load(0, min(len(self), dimension_doubts.SAMPLE_ROWS))
 
         def first_cells(column: int) -> list[object]:
-            with parsing(self.location, self.table.kind):
-                cells = self.table.first_rows(self._chosen.header.headings[column], dimension_doubts.SAMPLE_CELLS)
-                return dimension_columns.python_cells(cells)
+            return self.table.first_cells(self._chosen.header.headings[column])
 
         return dimension_doubts.about_dimensions(self._chosen, first_rows, first_cells, self._types)
 
@@ -193,8 +224,32 @@ def _vector_columns(columns: list[_OneColumn], names_of_rows: set[str]) -> list[
 
 
 def _text_vector_columns(columns: list[_OneColumn], least_dim: int) -> list[_OneColumn]:
-    texts = [column for column in columns if is_text(column.type)]
+    texts = [column for column in columns if is_text(column.type) and not column.byte_form]
     return [column for column in texts if column.form.cells is CellContent.VECTOR and column.dim >= least_dim]
+
+
+def _encoded_columns(columns: list[_OneColumn]) -> list[_OneColumn]:
+    """Those of bytes or base64, if the user has named a type. Any that are headed like vectors come first."""
+
+    def looks_encoded(column: _OneColumn) -> bool:
+        heading = column.columns[0]
+        return any(hidden_vectors.is_encoded(cell, heading) for cell in column.table.first_cells(heading))
+
+    encoded = [column for column in columns if column.byte_form and looks_encoded(column)]
+    return [column for column in encoded if is_like_a_vector(column.columns[0])] or encoded
+
+
+def _doubt_about_nested(main: _OneColumn, others: list[_OneColumn]) -> str:
+    """A short list, such as a box, is not the vector if a longer one lies inside another column."""
+    heading = main.columns[0]
+    nested = [] if is_like_a_vector(heading) else [column for column in others if column.type.num_fields]
+    advice = next(filter(None, (column.nested_advice(main.dim + 1) for column in nested)), "")
+    return advice and f"has lists in column {heading!r}, and longer ones; {advice}, or take these as FILE:{heading}"
+
+
+def one_column(table: TypedTable, field: pa.Field, options: Options) -> Source:
+    """Return one column of a table that has rows."""
+    return _OneColumn(table, field, options.format)
 
 
 def _without_rows(location: Location, schema: pa.Schema) -> dict[str, Source]:
@@ -213,7 +268,7 @@ def arrays_in(table: TypedTable, schema: pa.Schema, options: Options) -> dict[st
     """Each array by its key."""
     if not table.groups[-1]:
         return _without_rows(table.location, schema)
-    columns = {field.name: _OneColumn(table, field) for field in schema if field.name}
+    columns = {field.name: _OneColumn(table, field, options.format) for field in schema if field.name}
     header = dimension_columns.header_of(schema, options, table.location)
     skipped = {header.headings[column] for column in header.skipped}
     names_of_rows = {header.headings[column] for column in header.names_of_rows}
@@ -221,7 +276,10 @@ def arrays_in(table: TypedTable, schema: pa.Schema, options: Options) -> dict[st
     contents = [column for column in wanted if column.columns[0] not in names_of_rows]
     numbers = [column for column in dimension_columns.numeric_columns(schema) if column not in header.excluded]
 
-    main = _vector_columns(wanted, names_of_rows) or _text_vector_columns(contents, max(len(numbers), 1))
+    lists = _vector_columns(wanted, names_of_rows)
+    has_named_lists = any(is_like_a_vector(column.columns[0]) for column in lists)
+    main = lists if has_named_lists else _encoded_columns(contents) or lists
+    main = main or _text_vector_columns(contents, max(len(numbers), 1))
     if len(main) == 1 and is_outnumbered(header, numbers, main[0].columns[0], main[0].dim):
         main = []
     found: dict[str, Source] = {}
@@ -232,6 +290,8 @@ def arrays_in(table: TypedTable, schema: pa.Schema, options: Options) -> dict[st
     elif len(main) == 1:
         number = header.headings.index(main[0].columns[0])
         main[0].doubt = dimension_columns.doubt_about_lists(schema, header, number, main[0].dim)
+        if not options.by_position:
+            main[0].doubt = _doubt_about_nested(main[0], contents) or main[0].doubt
     for column in columns.values():
         column.is_secondary = column not in main
     return found | columns

@@ -74,10 +74,5 @@ def numeric_columns(top: TableTop, left_out: set[int]) -> tuple[list[int], list[
 
 def number_parser(top: TableTop, columns: list[int], blank: list[int]) -> NumberColumns:
     """Return the parser for which these `columns` are the dimensions, in their order."""
-    if not columns:
-        raise InputError(
-            f"{top.location}: has no column of numbers besides ids, labels and skipped ones; give one number per cell, "
-            "or a list like [0.1, 0.2] in one cell. Text must be turned into embeddings first"
-        )
     decimal = _decimal_mark([cell for column in columns for cell in top.columns[column]], top.location)
     return NumberColumns(top.layout, decimal, tuple(columns), tuple(blank))

@@ -12,7 +12,8 @@ from distimvh.errors import InputError
 from distimvh.locations import Location
 from distimvh.sources import text
 from distimvh.sources.base import TextLayout
-from distimvh.sources.formats.vector_cells import vectors_in
+from distimvh.sources.formats.encoded_vectors import ByteForm
+from distimvh.sources.formats.vector_cells import Refusal, vectors_in
 from distimvh.sources.text_blocks import TextBlock, TextBlocks
 
 
@@ -126,14 +127,24 @@ class NumberColumns:
         return _unreadable(block)
 
 
-def vectors_in_column(block: TextBlock, layout: TextLayout, column: int, dim: int | None = None) -> np.ndarray:
-    """Return the vectors in a column's cells as float64, (n, dim). Without `dim`, the first vector sets it."""
+def _refusal(block: TextBlock, layout: TextLayout) -> Refusal:
+    """Errors that name the line of a block's row."""
 
     def refuse(position: int, problem: str) -> InputError:
         row = next(islice(numbered_rows(block, layout), position, None), None)
         return InputError(f"{block.location}: line {row.line:,} {problem}") if row else _unreadable(block)
 
-    return vectors_in(text_cells(block, layout).column(column).combine_chunks(), refuse, dim)
+    return refuse
+
+
+def vectors_in_column(block: TextBlock, layout: TextLayout, column: int, dim: int | None = None) -> np.ndarray:
+    """Return the vectors in a column's cells as float64, (n, dim). Without `dim`, the first vector sets it."""
+    return vectors_in(text_cells(block, layout).column(column).combine_chunks(), _refusal(block, layout), dim)
+
+
+def encoded_in_column(block: TextBlock, layout: TextLayout, column: int, form: ByteForm) -> np.ndarray:
+    """Return the vectors in a column's cells of base64, (n, dim)."""
+    return form.rows(text_cells(block, layout).column(column).combine_chunks(), _refusal(block, layout))
 
 
 def words_in_column(block: TextBlock, layout: TextLayout, column: int) -> np.ndarray:

@@ -15,13 +15,22 @@ from distimvh.sources import dimension_doubts
 from distimvh.sources.advice import warn_of_reading
 from distimvh.sources.base import Options, Source
 from distimvh.sources.dimensions import Dimensions, TableHeader, choose_dimensions
-from distimvh.sources.format_names import CODE_READINGS
+from distimvh.sources.format_names import CODE_READINGS, NUMBER_TYPES
 from distimvh.sources.formats import word_vectors
+from distimvh.sources.formats.encoded_vectors import byte_form_of
 from distimvh.sources.formats.raw import no_rows
 from distimvh.sources.formats.text_codes import code_column, has_a_value_per_bit
 from distimvh.sources.formats.text_columns import number_parser, numeric_columns, vector_columns
-from distimvh.sources.formats.text_rows import NumberColumns, blocks_of, numbered_rows, ragged_row, vectors_in_column
-from distimvh.sources.headings import folded
+from distimvh.sources.formats.text_rows import (
+    NumberColumns,
+    blocks_of,
+    encoded_in_column,
+    numbered_rows,
+    ragged_row,
+    vectors_in_column,
+)
+from distimvh.sources.headings import folded, is_like_a_vector
+from distimvh.sources.hidden_vectors import encoded_advice, is_encoded
 from distimvh.sources.text_blocks import TextBlock, TextSource
 from distimvh.sources.text_layout import TableTop, is_value, top_for
 
@@ -60,10 +69,22 @@ def _left_out(chosen: Dimensions, blank: list[int]) -> list[int]:
     return [column for column in others if folded(header.keys[column]) != "id" and header.keys[column] != "0"]
 
 
+def _first_cells(top: TableTop, column: int) -> list[str]:
+    return list(top.columns[column][: dimension_doubts.SAMPLE_CELLS])
+
+
+def _advice(top: TableTop, header: TableHeader) -> str:
+    return dimension_doubts.about_text(header, partial(_first_cells, top))
+
+
 def _matrix(top: TableTop, header: TableHeader) -> Source:
     """Return the vectors of a table with a column for each dimension."""
     numbers, blank = numeric_columns(top, header.excluded)
     chosen = choose_dimensions(header, numbers)
+    if not chosen.columns:
+        raise InputError(
+            f"{top.location}: has no column of numbers besides ids, labels and skipped ones; {_advice(top, header)}"
+        )
     parser = number_parser(top, chosen.columns, blank)
     survey = _Survey(parser)
     with np.errstate(all="ignore"):
@@ -71,7 +92,7 @@ def _matrix(top: TableTop, header: TableHeader) -> Source:
     source.dimensions = chosen.names
     source.doubt = survey.totals or dimension_doubts.about_other_series(chosen)
     source.doubt_of_width = dimension_doubts.about_dimensions(
-        chosen, lambda: survey.first_rows, lambda column: top.columns[column][: dimension_doubts.SAMPLE_CELLS]
+        chosen, lambda: survey.first_rows, partial(_first_cells, top)
     )
     warnings = top.warning, dimension_doubts.warning_on_choice(chosen, _left_out(chosen, blank)), survey.gap
     source.warning = ". Also, ".join(filter(None, warnings))
@@ -83,7 +104,24 @@ def _vector_column(top: TableTop, column: int) -> Source:
     return TextSource(blocks, partial(parse, dim=parse(next(iter(blocks))).shape[1]))
 
 
-def _has_rows(top: TableTop) -> bool:
+def _encoded_column(top: TableTop, column: int, options: Options) -> Source | None:
+    """Return a column's vectors if they are in base64, and the user has named the numbers' type."""
+    if not (form := byte_form_of(_first_cells(top, column), options.format)):
+        return None
+    parse = partial(encoded_in_column, layout=top.layout, column=column, form=form)
+    return TextSource(blocks_of(top.location, top.layout), parse)
+
+
+def _encoded_columns(top: TableTop, options: Options) -> dict[str, Source]:
+    """Return the columns of base64 by their keys. Any that are headed like vectors come first."""
+    kept = sorted(set(range(top.layout.width)) - top.header(options).excluded)
+    columns = [n for n in kept if any(is_encoded(cell, top.key(n)) for cell in _first_cells(top, n))]
+    columns = [column for column in columns if is_like_a_vector(top.key(column))] or columns
+    found = {top.key(column): _encoded_column(top, column, options) for column in columns}
+    return {key: source for key, source in found.items() if source is not None}
+
+
+def _has_rows(top: TableTop, options: Options) -> bool:
     """Whether a table has more than a header. Text without any values is an error, and not an empty table."""
     if top.rows and len(top.rows[0].cells) != top.layout.width:
         raise ragged_row(top.location, top.rows[0], top.layout)
@@ -95,10 +133,8 @@ def _has_rows(top: TableTop) -> bool:
     if is_header and not top.layout.headings and all(len(row.filled) == 1 for row in titles):
         warn_of_reading("%s: holds no vectors; line %d is taken for a header", top.location, last.line)
         return False
-    raise InputError(
-        f"{top.location}: holds no vectors (line {last.line} has {', '.join(last.filled)[:60]!r}); give one number per "
-        "cell, or a list like [0.1, 0.2] in one cell. Text must be turned into embeddings first"
-    )
+    found = f"line {last.line} has {', '.join(last.filled)[:60]!r}"
+    raise InputError(f"{top.location}: holds no vectors ({found}); {_advice(top, top.header(options))}")
 
 
 def wants_codes(options: Options) -> bool:
@@ -111,7 +147,10 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
         return {"": code_column(location, "", options)}
     if word_vectors.holds_words(location, options):
         return word_vectors.arrays(location, options)
-    if not (top := top_for(location, options)) or not _has_rows(top):
+    top = top_for(location, options)
+    if top and options.format in NUMBER_TYPES and (encoded := _encoded_columns(top, options)):
+        return encoded
+    if not top or not _has_rows(top, options):
         return {"": no_rows(location, np.float64)}
     header = top.header(options)
     if not (columns := vector_columns(top, header.excluded)):
@@ -129,12 +168,16 @@ def named_column(location: Location, key: str, options: Options) -> Source:
         codes = code_column(location, key, options)
         if not len(codes) or not codes.read(0, 1).item().lstrip().startswith(("[", "{")):
             return codes
-    if not (top := top_for(location, options, key)) or not _has_rows(top):
+    top = top_for(location, options, key)
+    if top and options.format in NUMBER_TYPES and (encoded := _encoded_column(top, top.find(key), options)):
+        return encoded
+    if not top or not _has_rows(top, options):
         return no_rows(location, np.float64)
     column = top.find(key)
     if not any(cell[-1:] in ("]", "}", ")") for cell in top.columns[column]):
+        advice = encoded_advice(location, key, _first_cells(top, column))
         raise InputError(
-            f"{location}: column {key!r} holds {top.rows[0].cell(column)[:40]!r}, not vectors like [0.1, 0.2]; for a "
-            "column per dimension give the file alone. Text must be turned into embeddings first; codes need --packed"
+            f"{location}: column {key!r} holds {top.rows[0].cell(column)[:40]!r}, not vectors like [0.1, 0.2]; "
+            f"{advice or 'name their column, or for a column per dimension give the file alone'}; codes need --packed"
         )
     return _vector_column(top, column)

@@ -13,6 +13,7 @@ from distimvh.locations import Location
 from distimvh.sources import text
 from distimvh.sources.advice import refuse_reading
 from distimvh.sources.base import Options, Source
+from distimvh.sources.format_names import NUMBER_TYPES
 from distimvh.sources.formats.vector_cells import as_numbers
 from distimvh.sources.text_blocks import TextBlock, TextBlocks, TextSource
 
@@ -74,7 +75,8 @@ def _is_word_and_numbers(line: str) -> bool:
 
 def holds_words(location: Location, options: Options) -> bool:
     """Whether text starts with word2vec's line of counts, or has no header and mostly a word before spaced numbers."""
-    if options.format or options.layout or options.header is not None:  # These say that the file is a table.
+    names_format = options.format and options.format not in NUMBER_TYPES
+    if names_format or options.layout or options.header is not None:  # These say that the file is a table.
         return False
     top = text.head(location)
     form, lines = _word_lines(top), [text.decode(line, location, number) for number, line in _top_lines(top)]

@@ -11,11 +11,13 @@ from distimvh.errors import InputError, NotFoundError
 from distimvh.locations import Location, Stat
 from distimvh.locations.retries import retrying_for
 from distimvh.sources.base import FileSource, Options, Source, parsing
+from distimvh.sources.formats.foreign import foreign_group
 from distimvh.sources.formats.raw import RawSource
 from distimvh.sources.formats.refused import Refused
 from distimvh.sources.formats.zarr_bfloat16 import as_bits
 from distimvh.sources.formats.zarr_chunks import ChunkFiles
 from distimvh.sources.formats.zarr_errors import missing_chunk, unknown_encoding
+from distimvh.sources.formats.zarr_metadata import plain_metadata
 from distimvh.sources.formats.zarr_rows import RowLayout, row_layout
 from distimvh.sources.narrow_floats import bfloat16
 from distimvh.sources.packing import packing_in
@@ -163,6 +165,7 @@ def _decoded(files: ChunkFiles, metadata: dict[str, Any], options: Options) -> _
 def _open(location: Location, marker: str, options: Options) -> Source:
     files = ChunkFiles.as_of_now(location)
     metadata = json.loads((location / marker).read())  # After the listing, so that no newer chunk is read by it.
+    metadata = plain_metadata(location, metadata)
     bits = as_bits(metadata)
     metadata = bits or metadata
     source = _plain(files, metadata, options)
@@ -186,17 +189,19 @@ def _attributes(location: Location, metadata: dict[str, Any], names: set[str]) -
     return {"_FillValue": metadata["fill_value"]} | attributes if has_fill else attributes
 
 
-def _member(location: Location, options: Options) -> dict[str, Source]:
+def _member(root: Location, key: str, options: Options) -> dict[str, Source]:
     """The arrays of a group's member. One that cannot be opened does not hide the others."""
     try:
-        return arrays(location, options)
+        return arrays(root, options, key)
     except InputError as reason:
-        return {"": Refused(location, reason)}
+        return {"": Refused(root / key, reason)}
 
 
-def arrays(location: Location, options: Options) -> dict[str, Source]:
-    """The array here, or those in the group here. Consolidated metadata goes stale, so it is not read."""
+def arrays(root: Location, options: Options, key: str = "") -> dict[str, Source]:
+    """The array at `key` below `root`, or those in the group there. Consolidated metadata goes stale, and is unread."""
+    location = root / key if key else root
     names = set(location.children())
+    metadata: dict[str, Any] = {"zarr_format": 2}
     with parsing(location, "a Zarr array"):
         for marker in sorted(names & {"zarr.json", ".zarray"}, reverse=True):
             metadata = json.loads((location / marker).read())
@@ -204,7 +209,11 @@ def arrays(location: Location, options: Options) -> dict[str, Source]:
                 source = _open(location, marker, options)
                 source.packing = packing_in(_attributes(location, metadata, names))
                 return {"": source}
-    if not names & MARKERS:
-        return {}
-    found = {name: _member(location / name, options) for name in sorted(names - MARKERS)}
-    return {f"{name}/{key}".rstrip("/"): source for name in found for key, source in found[name].items()}
+        if not names & MARKERS:
+            return {}
+        foreign = foreign_group(root, key, _attributes(location, metadata, names), is_zarr=True) if key else None
+    found = {} if foreign is None else {"": foreign}
+    for name in sorted(names - MARKERS):
+        members = _member(root, f"{key}/{name}".lstrip("/"), options)
+        found |= {f"{name}/{inner}".rstrip("/"): source for inner, source in members.items()}
+    return found

@@ -12,6 +12,6 @@ def missing_chunk(name: object, key: str) -> InputError:
 
 def unknown_encoding(name: object, error: Exception) -> InputError:
     return InputError(
-        f"{name}: needs a codec or a data type that is not installed ({str(error)[:200]}); install the package that "
-        "provides it, or write the array again as plain numbers with zstd"
+        f"{name}: needs a codec or a data type that is not installed ({str(error)[:200]}); upgrade Zarr or "
+        "install the package that provides it, or write the array again as plain numbers with zstd"
     )

@@ -10,6 +10,7 @@ from pyarrow import compute, types
 
 from distimvh.locations import Location
 from distimvh.sources.base import Options, Source
+from distimvh.sources.formats.encoded_vectors import byte_form_of
 from distimvh.sources.formats.vector_cells import holds_vector_cells
 from distimvh.sources.tables.casts import ARROW_ERRORS, plain
 from distimvh.sources.tables.kinds import is_list, is_number, is_text
@@ -73,12 +74,20 @@ class Beside:
             return False
         if is_list(values.type):
             return is_number(values.type.value_type) and len(values[0]) == self.dim
+        if self._is_encoded(values):
+            return True
         if not is_text(values.type) or not values[0].as_py().rstrip().endswith(tuple("])}")):
             return False
         if not holds_vector_cells(values):
             return False
         counts = compute.count_substring_regex(compute.replace_substring_regex(values, _WRAPPERS, ""), _NUMBER)
         return self.dim in counts.to_pylist()
+
+    def _is_encoded(self, values: pa.Array) -> bool:
+        """Whether text is `dim` numbers in base64, of the type that the file's own vectors are read in."""
+        origin = self.files[0].origin if self.files and is_text(values.type) else None
+        form = origin and byte_form_of(values.to_pylist(), origin.options.format)
+        return bool(form and form.dim == self.dim)
 
     def vector_columns(self, top: pa.Table, id_column: int | None = None) -> set[int]:
         """Of a file's first rows, the columns that hold the vectors: whole, or a dimension each."""

@@ -60,7 +60,7 @@ def _pieces(file: TableFile, schema: pa.Schema, groups: np.ndarray, int96_unit: 
         return [ColumnarPiece(schema, 0, n_rows, file.location, groups, file.watched, int96_unit)]
     batches = arrow.table_batches(file.location, schema.names, groups, 0, n_rows, mapped=True, int96_unit=int96_unit)
     blocks = (batch.slice(start, 1 << 16) for batch in batches for start in range(0, len(batch), 1 << 16))
-    return in_pieces((pa.Table.from_batches([block], schema) for block in blocks), schema, file.folder)
+    return in_pieces((pa.Table.from_batches([block]).cast(schema) for block in blocks), schema, file.folder)
 
 
 def _open_columnar_file(file: TableFile) -> OpenedFile:

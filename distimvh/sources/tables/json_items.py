@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import types
 
 from distimvh.sources.format_names import format_of
-from distimvh.sources.formats import json_rows
+from distimvh.sources.formats import json_rows, nested
 from distimvh.sources.tables.kinds import is_list
 from distimvh.sources.tables.raw_files import OpenedFile, TableFile, in_pieces
 
@@ -41,10 +43,20 @@ def _vector_columns(top: pa.Table, file: TableFile) -> set[int]:
     return file.vectors.vector_columns(top, ids)
 
 
+def _beside_nested_vectors(row: dict[str, Any], path: str, id_key: str) -> dict[str, Any]:
+    """Return a row without its vector. Where a batch job's `custom_id` is the id, the service's own is `reply_id`."""
+    row = nested.value_without(row, path) or {}
+    return (
+        {"reply_id" if name == "id" else name: value for name, value in row.items()} if id_key == "custom_id" else row
+    )
+
+
 def _blocks(file: TableFile) -> Iterator[pa.Table]:
     is_item: dict[str, bool] = {}  # Settled by the first block in which a column has a value.
     kind = format_of(file.location, file.vectors.options_of(file.location).format)
-    for table in json_rows.read_batches(file.location, kind):
+    is_nested = file.vectors.files and "." in file.vectors.key
+    change = partial(_beside_nested_vectors, path=file.vectors.key, id_key=file.key) if is_nested else None
+    for table in json_rows.read_batches(file.location, kind, change):
         columns = dict(zip(table.column_names, table.columns, strict=True))
         if not is_item:
             is_item = {table.column_names[number]: False for number in _vector_columns(table, file)}

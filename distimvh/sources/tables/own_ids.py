@@ -45,6 +45,19 @@ def _json_schema(file: Location, kind: str) -> pa.Schema:
     return next(json_rows.read_batches(file, kind), pa.table({})).schema
 
 
+def _ids_beside_path(file: Location, kind: str, key: str) -> str | None:
+    """Return the column of ids beside nested vectors, if it has the name that batch jobs or search engines give it."""
+    if kind not in (*JSON, *COLUMNAR):
+        return None
+    names = (_json_schema(file, kind) if kind in JSON else arrow.table_layout(file, key)[0]).names
+    has_id = "id" in map(str.casefold, names)
+    if key in names or (has_id and kind in COLUMNAR):
+        return None
+    if "custom_id" in names:  # The user's own, while `id` beside it is the service's.
+        return "custom_id"
+    return "_id" if "_id" in names and not has_id else None
+
+
 def own_items(source: Source) -> Any:
     """The table that a source's vectors lie in, if it has ids: its path, or a data frame's other columns. Else None.
 
@@ -59,6 +72,8 @@ def own_items(source: Source) -> Any:
         return None
     file = locate(origin.url).in_encoding(origin.options.encoding)
     kind = table_format(file, origin.options, source.dim)
+    if "." in origin.key and (column := _ids_beside_path(file, kind, origin.key)):
+        return f"{source.origin.url}:{column}"
     if kind in TEXT:
         has_ids = not origin.options.by_column and _text_has_ids(file, origin.options)
     elif kind in JSON:

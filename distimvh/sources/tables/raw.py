@@ -103,7 +103,8 @@ class ColumnarPiece(RawPiece):
         with self.watched.reading():
             rows = self.groups, self.start, self.stop
             batches = list(arrow.table_batches(self.location, schema.names, *rows, int96_unit=self.int96_unit))
-        return pa.Table.from_batches(batches, schema)
+        # A nested column's type lacks the field that holds the vectors.
+        return pa.Table.from_batches([each if each.schema == schema else each.cast(schema) for each in batches], schema)
 
 
 @dataclass(frozen=True)
