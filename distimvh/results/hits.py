@@ -86,6 +86,7 @@ class Hits(WithItems):
     query_ids: np.ndarray | None = field(default=None, kw_only=True, repr=False)
     query_items: "pa.Table | None" = field(default=None, kw_only=True, repr=False)
     _is_graph: bool = field(default=False, kw_only=True, repr=False)
+    _next_row: int = field(default=0, kw_only=True, repr=False)  # Above every row number, live or deleted.
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -99,13 +100,18 @@ class Hits(WithItems):
         return _hit_table(self)
 
     def to_sparse(self) -> Any:
-        """Return a graph as a CSR matrix of distances, in the layout of scikit-learn's `KNeighborsTransformer`.
+        """Return the distances as a CSR matrix, in the layout of scikit-learn's `KNeighborsTransformer`.
 
-        The matrix is square over `query_rows`: line i and column i stand for row `query_rows[i]`. Each line holds its
-        own row first, as an explicit zero, and then its k neighbours, nearest first. Under `ip` the distances are
-        negated products, which scikit-learn refuses as long as any is negative.
+        A search's matrix has a line for each query, nearest hit first, and column i stands for row i. A deleted row
+        keeps its column, which is empty. A distance of 0 is an explicit entry.
+
+        A graph's matrix is square over `query_rows`: line i and column i stand for row `query_rows[i]`. Each line holds
+        its own row first, as an explicit zero, and then its k neighbours.
+
+        Hits without `distances` give their Hamming distances. Under `ip` the distances are negated products, which
+        scikit-learn refuses as long as any is negative.
         """
-        return _sparse_graph(self)
+        return _sparse_matrix(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +132,7 @@ class Matches(WithItems):
     query_ids: np.ndarray | None = field(default=None, kw_only=True, repr=False)
     query_items: "pa.Table | None" = field(default=None, kw_only=True, repr=False)
     _is_graph: bool = field(default=False, kw_only=True, repr=False)
+    _next_row: int = field(default=0, kw_only=True, repr=False)  # Above every row number, live or deleted.
     distances: np.ndarray | None = field(default=None, kw_only=True)
     are_estimates: bool = field(default=False, kw_only=True)
 
@@ -141,25 +148,28 @@ class Matches(WithItems):
         return _hit_table(self)
 
     def to_sparse(self) -> Any:
-        """Return a graph with `same` or `different` as `Hits.to_sparse` does. Its lines may differ in length."""
-        return _sparse_graph(self)
+        """Return the distances as a CSR matrix, as `Hits.to_sparse` does. Its lines may differ in length."""
+        return _sparse_matrix(self)
 
 
 Result = TypeVar("Result", Hits, Matches)
 
 
-def _sparse_graph(graph: Hits | Matches) -> Any:
+def _sparse_matrix(result: Hits | Matches) -> Any:
     from scipy.sparse import csr_matrix
 
-    values = graph.hamming if graph.distances is None else graph.distances
-    if not graph._is_graph or graph.query_rows is None or values is None:
-        raise InputError("only the hits of a graph make a square matrix; use Index.graph, or to_table")
-    n_rows, values, offsets = len(graph), values.ravel(), np.r_[0, np.cumsum(graph._counts)]
+    values = result.hamming if result.distances is None else result.distances
+    assert values is not None
+    n_lines, values, offsets = len(result), values.flatten(), np.r_[0, np.cumsum(result._counts)]
     if not np.isin(np.flatnonzero(values[1:] < values[:-1]) + 1, offsets).all():
-        raise InputError("the codes of imh-cells give no distances between rows; make the graph with rerank=")
-    columns = np.insert(graph.query_rows.searchsorted(graph.rows.ravel()), offsets[:-1], np.arange(n_rows))
-    distances = np.insert(values.astype(np.float64), offsets[:-1], 0)
-    return csr_matrix((distances, columns, offsets + np.arange(n_rows + 1)), shape=(n_rows, n_rows))
+        raise InputError("the codes of imh-cells give no distances between rows; search again with rerank=")
+    distances, rows = values.astype(np.float64, copy=False), result.rows.flatten()  # Copies: SciPy sorts in place.
+    if not result._is_graph:
+        return csr_matrix((distances, rows, offsets), shape=(n_lines, result._next_row))
+    assert result.query_rows is not None
+    columns = np.insert(result.query_rows.searchsorted(rows), offsets[:-1], np.arange(n_lines))
+    distances = np.insert(distances, offsets[:-1], 0)
+    return csr_matrix((distances, columns, offsets + np.arange(n_lines + 1)), shape=(n_lines, n_lines))
 
 
 def _hit_table(result: Hits | Matches) -> "pa.Table":

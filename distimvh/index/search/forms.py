@@ -18,8 +18,11 @@ class ResultForm(Protocol[Made]):
     def trim(self, found: Candidates) -> Candidates:
         """Return the candidates that go into the result."""
 
-    def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> Made:
-        """Make the result of one piece of a batch. `hamming` and `queries` cover the whole batch."""
+    def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries, next_row: int) -> Made:
+        """Make the result of one piece of a batch. `hamming` and `queries` cover the whole batch.
+
+        `next_row` is the number that the index would give to a new row.
+        """
 
 
 def _shared(piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> tuple[Any, dict[str, Any]]:
@@ -40,7 +43,7 @@ class HitsForm:
     def trim(self, found: Candidates) -> Candidates:
         return found.best(found.fewest(self.k))
 
-    def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> Hits:
+    def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries, next_row: int) -> Hits:
         found, (hamming, fields) = piece.found, _shared(piece, hamming, queries)
         n_queries = len(found)
         shape = n_queries, len(found.rows) // n_queries if n_queries else self.k
@@ -50,6 +53,7 @@ class HitsForm:
             None if hamming is None else hamming.reshape(shape),
             distances,
             _is_graph=self.is_graph,
+            _next_row=next_row,
             **fields,
         )
 
@@ -65,7 +69,7 @@ class MatchesForm:
     def trim(self, found: Candidates) -> Candidates:
         return found if self.most is None else found.best(min(self.most, len(found.rows)))
 
-    def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries) -> Matches:
+    def result(self, piece: HitsWithItems, hamming: np.ndarray | None, queries: Queries, next_row: int) -> Matches:
         hamming, fields = _shared(piece, hamming, queries)
         return Matches(
             piece.found.rows,
@@ -74,5 +78,6 @@ class MatchesForm:
             distances=piece.found.distances,
             are_estimates=self.are_estimates,
             _is_graph=self.is_graph,
+            _next_row=next_row,
             **fields,
         )

@@ -63,4 +63,4 @@ def hamming_search(codes: Any, query_codes: Any, k: int = 10, n_threads: int | N
     parts = [scan_input(codes[first : first + step], first) for first in range(0, len(codes), step)]
     searcher, batch = _ArraySearcher(parts, k, codes.shape[1]), Queries("query_codes", 0, len(queries), codes=queries)
     found = find(searcher, (), batch, runner)
-    return Hits(found.rows.reshape(len(queries), k), found.scores.reshape(len(queries), k))
+    return Hits(found.rows.reshape(len(queries), k), found.scores.reshape(len(queries), k), _next_row=len(codes))

@@ -40,7 +40,8 @@ def run(plan: Plan[Result]) -> Iterator[Result]:
             found = searcher.estimated(plan.form.trim(found), queries)
             hamming = run_rounds(searcher.hamming(found, queries, runner), runner)
             for piece in plan.items.attach(found):
-                yield _with_query_items(plan, plan.form.result(piece, hamming, queries))
+                result = plan.form.result(piece, hamming, queries, plan.snapshot.manifest.next_row)
+                yield _with_query_items(plan, result)
             advance(len(queries))
 
 

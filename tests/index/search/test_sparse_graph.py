@@ -1,11 +1,11 @@
-"""A graph's matrix is what scikit-learn's own transformer would make of the live rows."""
+"""A graph's matrix is what scikit-learn's own transformer would make of the live rows. A search's has every row."""
 
 import numpy as np
 import pytest
 from sklearn.manifold import Isomap
 from sklearn.neighbors import KNeighborsTransformer, LocalOutlierFactor
 
-from distimvh import Index, InputError
+from distimvh import Index, InputError, hamming_search
 
 ROWS = np.random.default_rng(0).normal(size=(300, 8)).astype(np.float32)
 K = 10
@@ -64,3 +64,40 @@ def test_the_negated_products_of_ip_are_kept_and_scikit_learn_refuses_them(path)
     np.testing.assert_array_equal(graph.to_sparse().data.reshape(-1, K + 1)[:, 1:], graph.distances)
     with pytest.raises(ValueError, match="Negative values"):
         LocalOutlierFactor(n_neighbors=K, metric="precomputed").fit(graph.to_sparse())
+
+
+def test_a_search_has_a_column_for_every_row_number(path):
+    index = Index.build(ROWS[:200], path, n_threads=1)
+    index.add(ROWS[200:])
+    index.delete(rows=[0, 150, 299])
+    index.compact()
+    live, queries = np.delete(np.arange(300), [0, 150, 299]), ROWS[:20]
+    ours = index.search(queries, K + 1, rerank=300, recall=1).to_sparse()
+    theirs = KNeighborsTransformer(n_neighbors=K).fit(ROWS[live]).transform(queries)
+    assert ours.shape == (20, 300)
+    np.testing.assert_array_equal(ours.indptr, theirs.indptr)
+    np.testing.assert_array_equal(ours.indices, live[theirs.indices])
+    np.testing.assert_allclose(ours.data, theirs.data, atol=1e-6)
+
+    matches = index.within(queries, max_distance=2)
+    matrix = matches.to_sparse()
+    assert matrix.shape == (20, 300) and len(set(np.diff(matrix.indptr))) > 1
+    np.testing.assert_array_equal(matrix.indptr, matches.offsets)
+    np.testing.assert_array_equal(matrix.indices, matches.rows)
+    np.testing.assert_array_equal(matrix.data, matches.distances)
+
+    assert index.search(rows=[7, 3], k=4).to_sparse().shape == (2, 300)
+    assert index.search(ROWS[:0]).to_sparse().shape == (0, 300)
+    assert index.within(ROWS[:0], max_distance=1).to_sparse().shape == (0, 300)
+    assert index.within(queries + 100, max_distance=1).to_sparse().nnz == 0
+    assert [hits.to_sparse().shape for hits in index.iter_search(queries)] == [(20, 300)]
+
+
+def test_hamming_distances_make_a_matrix_that_shares_nothing_with_the_hits(path):
+    codes = np.array([[0b1111], [0b0001], [0b0011], [0b11110000]], np.uint8)
+    index = Index.from_codes(codes, path, n_threads=1)
+    for hits in hamming_search(codes, codes[2], 2), index.search_codes(codes[2:3], 2), index.within(codes[2:3], 1):
+        matrix = hits.to_sparse()
+        assert (matrix.shape, matrix.indices.tolist(), matrix.data.tolist()) == ((1, 4), [2, 1], [0, 1])
+        matrix.sort_indices()
+        assert hits.rows.ravel().tolist() == [2, 1]

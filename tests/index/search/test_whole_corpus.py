@@ -140,8 +140,6 @@ def test_refusals(nearest, X, tmp_path, hasher):
         Index.build(X, tmp_path / "itq", hasher).within(X, max_distance=1)
     with pytest.raises(InputError, match="3 rows, but there are 1,500 queries"):
         nearest.search(X, query_items=["a", "b", "c"])
-    with pytest.raises(InputError, match="only the hits of a graph"):
-        nearest.search(X[:2]).to_sparse()
 
 
 @pytest.mark.parametrize("options", [["-k", 3], ["--max-distance", 5.5]])
