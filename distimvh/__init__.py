@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from distimvh.hashers.methods import make_hasher
     from distimvh.index.search.in_memory import hamming_search
     from distimvh.metrics.scores import Scores
+    from distimvh.neighbors.transformer import NeighborsTransformer
     from distimvh.results.comparison import Comparison
     from distimvh.results.hits import Hits, Matches
     from distimvh.results.records import Records
@@ -47,6 +48,7 @@ _HOMES = {
     "Index": "api",
     "Matches": "results.hits",
     "Model": "encoding.model",
+    "NeighborsTransformer": "neighbors.transformer",
     "Records": "results.records",
     "Scores": "metrics.scores",
     "Tuning": "workflows.tune",
@@ -78,6 +80,7 @@ __all__ = [
     "InputError",
     "Matches",
     "Model",
+    "NeighborsTransformer",
     "NotFoundError",
     "Records",
     "Scores",

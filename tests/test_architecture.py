@@ -14,7 +14,7 @@ LAYERS = {
     "distimvh": """
         __init__ __main__
         cli
-        demo cleaning
+        demo cleaning neighbors
         api
         workflows
         jobs

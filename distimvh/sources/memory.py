@@ -38,6 +38,10 @@ class ArraySource(Source):
         return ArraySource(self.array[start - self.first : stop - self.first], self.name, start)
 
 
+class OwnedArray(ArraySource):
+    """An array that no caller can change, so that an index needs no copy of it."""
+
+
 class FrameSource(ArraySource):
     """The vectors of a data frame or an Arrow table. They lie in `columns`, by number."""
 

@@ -13,7 +13,7 @@ from distimvh.index.originals.vectors import StoredVectors
 from distimvh.migrate.originals import Recovery
 from distimvh.runners import Runner
 from distimvh.sources.base import Source
-from distimvh.sources.memory import ArraySource
+from distimvh.sources.memory import ArraySource, OwnedArray
 from distimvh.storage.manifest import Batch
 from distimvh.storage.snapshot import Snapshot
 
@@ -30,7 +30,8 @@ class Originals:
     _may_return = False  # Whether `_vectors` lacks a source that is worth looking for again.
 
     def keep(self, content: str, source: Source, *, copy: bool) -> None:
-        """Remember the rows of an array that has no file. Lazy and sparse arrays are never copied."""
+        """Remember the rows of an array that has no file. Lazy, sparse and owned arrays are never copied."""
+        copy = copy and not isinstance(source, OwnedArray)
         if copy and isinstance(source, ArraySource) and isinstance(source.array, np.ndarray) and Spill.has_room(source):
             self._spill = self._spill or Spill()
             source = self._spill.copy(source)

@@ -1,0 +1,1 @@
+"""`NeighborsTransformer` for scikit-learn: a finder proposes each query's candidates, which are then measured."""
