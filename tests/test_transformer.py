@@ -222,3 +222,11 @@ def test_tsne_keeps_the_clusters_apart():
     tsne = TSNE(perplexity=5, metric="precomputed", init="random", max_iter=300, random_state=0)
     points = make_pipeline(NeighborsTransformer(16, metric="euclidean"), tsne).fit_transform(SMALL)
     assert KNeighborsClassifier(3).fit(points, LABELS[:150]).score(points, LABELS[:150]) > 0.95
+
+
+@pytest.mark.parametrize("k", [1, 5])
+def test_the_recall_holds_without_counting_a_row_as_its_own_neighbour(k):
+    rows = np.random.default_rng(0).normal(size=(4000, 96)).astype(np.float32)
+    distances, _ = NeighborsTransformer(k, metric="euclidean").fit(rows).kneighbors(rows[:600], k + 1)
+    kth = np.partition(cdist(rows[:600], rows), k)[:, [k]]
+    assert (distances[:, 1:] <= kth * (1 + 1e-9)).mean() >= 0.95

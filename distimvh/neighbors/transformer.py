@@ -20,6 +20,7 @@ _METRICS = {"cosine": "cosine", "euclidean": "l2", "l2": "l2", "minkowski": "l2"
 _MODES = ("distance", "connectivity")
 _MOST_DENSIFIED_COLUMNS = 1024
 _VALUES_AT_ONCE, _HITS_AT_ONCE = 1 << 24, 1 << 21
+_SPARE_CANDIDATES = 2  # An index counts a fitted row's own, certain hit towards its recall. These make up for that.
 _DEEPENING, _MOST_CANDIDATES = 8, 4096
 
 
@@ -127,10 +128,11 @@ class NeighborsTransformer(KNeighborsTransformer):
         n_queries, is_sparse = queries.shape[0], issparse(self._rows)
         check_result_size(n_queries, k)
         distances, rows = np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
+        depth = min(k + _SPARE_CANDIDATES, self.n_samples_fit_)
         step = n_queries if is_sparse else max(1, _VALUES_AT_ONCE // queries.shape[1])
         for start, stop in in_steps(0, n_queries, step):
             batch = _as_floats(queries[start:stop], as_sparse=is_sparse, copy=False)
-            distances[start:stop], rows[start:stop] = self._best_of(batch, k, depth=k)
+            distances[start:stop], rows[start:stop] = self._best_of(batch, k, depth)
         return distances, rows
 
     def _best_of(self, queries: Any, k: int, depth: int) -> tuple[np.ndarray, np.ndarray]:
