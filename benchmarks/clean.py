@@ -65,7 +65,7 @@ def main() -> None:
         run_clean(folder, "whole")
         seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         truth = dropped_by_rule(table, X, held_out)
-        dropped = set(parquet.read_table(folder / "whole/_dropped.parquet")["row"].to_pylist())
+        dropped = set(parquet.read_table(folder / "whole.dropped.parquet")["row"].to_pylist())
         kept = np.setdiff1d(np.arange(len(table)), list(dropped))
         assert parquet.read_table(folder / "whole").equals(table.take(kept)), "the kept rows have changed"
         facts = {

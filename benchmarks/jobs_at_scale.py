@@ -155,7 +155,7 @@ def clean(folder: Path, client: Any) -> None:
 
 def check_clean(folder: Path, n_rows: int) -> None:
     """The leaked rows go, and so does one row for each planted copy, but for the few copies whose label differs."""
-    dropped = parquet.read_table(folder / "out/_dropped.parquet", columns=["row", "reason"])
+    dropped = parquet.read_table(folder / "out.dropped.parquet", columns=["row", "reason"])
     rows, reasons = (column.to_numpy() for column in dropped.columns)
     assert np.isin(query_rows(n_rows)[:_N_LEAKED], rows[reasons == "against"]).mean() >= 0.99
     assert 0.95 * len(planted(n_rows)) <= (reasons == "duplicate").sum() <= 1.01 * len(planted(n_rows))

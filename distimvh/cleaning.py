@@ -1,9 +1,9 @@
 """`clean`: build an index, drop the rows near another set and the duplicates, and write the rest."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -34,11 +34,13 @@ from distimvh.runners import Runner, make_runner
 from distimvh.runners.deadline import obeys_deadline
 from distimvh.sources.base import Source, stamp_of
 from distimvh.sources.files import in_encoding, is_path, split_key
-from distimvh.sources.memory import FrameSource
+from distimvh.sources.folders import is_pattern
+from distimvh.sources.memory import DaskFrameSource, FrameSource
 from distimvh.sources.tables.own_ids import own_columns
 from distimvh.sources.vectors import as_vectors
 
-_DROPPED, _SUMMARY = "_dropped.parquet", "_summary.json"
+_SUMMARY = "_summary-"  # An empty file, whose name goes on with the `_COUNTS`.
+_COUNTS = "rows", "kept", "filter", "against", "duplicate", "parts"
 
 
 @obeys_deadline
@@ -64,8 +66,9 @@ def clean(
     """Write the rows of `source` to the folder `output` as Parquet parts, without duplicates and leaked rows.
 
     First the rows that fail `where` are dropped, then those within `max_distance` of any vector of `against`, and then
-    the duplicates among the rest. `output`/_dropped.parquet says why each row went, and for which row. `metric` and
-    `items` are as in `Index.build`, and the other options as in `Index.duplicates`. An interrupted call resumes.
+    the duplicates among the rest. Beside the folder, `output`.dropped.parquet says why each row went, and for which
+    row. `metric` and `items` are as in `Index.build`, and the other options as in `Index.duplicates`. An interrupted
+    call resumes.
 
     Returns the numbers of the source's `rows`, of those `kept`, of those dropped for each reason (`filter`, `against`
     and `duplicate`), and of the `parts`.
@@ -82,7 +85,9 @@ def clean(
         raise InputError(f"{held_out.name} has {held_out.dim} dimensions, but {vectors.name} has {vectors.dim}")
     inputs = [locate(each.origin.url) for each in (vectors, held_out) if each is not None and each.origin]
     inputs += [locate(file.origin.url) for file in vectors.files() if file.origin]
-    check_apart(locate(output), [*inputs, *split_key(items)[:1]] if is_path(items) else inputs)
+    inputs += split_key(items)[:1] if is_path(items) else ()
+    check_apart(locate(output), inputs)
+    dropped_file = _free_dropped_file(locate(output), inputs, overwrite)
 
     choice: dict[str, Any] = {"keep_highest": keep_highest, "keep_lowest": keep_lowest, "same": same}
     runs = row_groups(vectors) if items is None else []
@@ -97,7 +102,8 @@ def clean(
     record |= {"source": _identity(vectors, runner), "against": _identity(held_out, runner)}
     folder, version = PartsFolder.claim(output, record, overwrite), vectors.version()
 
-    if (summary := _finished_summary(folder)) is None:
+    if (summary := _finished_summary(folder, dropped_file)) is None:
+        dropped_file.delete()
         folder.make_work_private()
         needs_columns = any([keep_highest, keep_lowest, same, columns, record["where"]])
         are_copied = runs and not _has_partitions(vectors)  # Straight from the files, without the index.
@@ -118,11 +124,32 @@ def clean(
         if vectors.version() != version:
             raise SourceChangedError(f"{vectors.name} changed while it was being read; clean again with --overwrite")
         dropped = dropped_tables(handle, shown, where, leaked, duplicates, folder.work / "dropped")
-        counts = _write_dropped(dropped, folder.location / _DROPPED)
+        counts = _write_dropped(dropped, dropped_file)
         summary = {"rows": len(vectors), "kept": len(vectors) - sum(counts.values()), **counts, "parts": len(pieces)}
-        (folder.location / _SUMMARY).write(json.dumps(summary).encode())
+        (folder.location / (_SUMMARY + "-".join(str(summary[name]) for name in _COUNTS))).write(b"")
     folder.finish()
     return summary
+
+
+def dropped_file_of(output: PathLike) -> Location:
+    """Return the table of dropped rows. It lies beside the folder, since readers would take it for one of the parts."""
+    folder = locate(output)
+    if not folder.is_local and folder.url.count("/") < 3:
+        raise InputError(
+            f"{folder} is a whole bucket, so the table of dropped rows has no place beside it; add a folder"
+        )
+    return folder.parent / f"{folder.name}.dropped.parquet"
+
+
+def _free_dropped_file(output: Location, inputs: list[Location], overwrite: bool) -> Location:
+    """Return the file for the dropped rows. It must be no input, and one that exists must go with the folder."""
+    file = dropped_file_of(output)
+    check_apart(file, inputs)
+    if pattern := next((each for each in inputs if is_pattern(each) and fnmatchcase(file.url, each.url)), None):
+        raise InputError(f"the table of dropped rows, {file}, would match {pattern}; choose another folder")
+    if file.exists() and not (file.is_file() and (overwrite or output.children())):
+        raise file.in_the_way()
+    return file
 
 
 def _has_partitions(source: Source) -> bool:
@@ -151,7 +178,7 @@ def _identity(source: Source | None, runner: Runner) -> Any:
         return None
     if source.origin:
         return [repr(source.origin), source.stamp()]
-    return os.urandom(8).hex() if isinstance(source, FrameSource) else read_content(source, runner)
+    return os.urandom(8).hex() if isinstance(source, FrameSource | DaskFrameSource) else read_content(source, runner)
 
 
 def _items_identity(items: Any) -> Any:
@@ -161,12 +188,12 @@ def _items_identity(items: Any) -> Any:
     return [table.url, key, table.encoding, stamp_of({"": table.stat()} if table.is_file() else table.files())]
 
 
-def _finished_summary(folder: PartsFolder) -> dict[str, int] | None:
+def _finished_summary(folder: PartsFolder, dropped_file: Location) -> dict[str, int] | None:
     """Return the summary of an earlier run if all its output is there. It is written before the work is removed."""
-    if not (file := folder.location / _SUMMARY).is_file():
+    if not (name := next((name for name in folder.location.children() if name.startswith(_SUMMARY)), None)):
         return None
-    summary: dict[str, int] = json.loads(file.read())
-    if not folder.missing(summary["parts"]) and (folder.location / _DROPPED).is_file():
+    file, summary = folder.location / name, dict(zip(_COUNTS, map(int, name.split("-")[1:]), strict=True))
+    if not folder.missing(summary["parts"]) and dropped_file.is_file():
         return summary
     folder.work.delete()
     file.delete()

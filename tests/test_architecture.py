@@ -25,11 +25,11 @@ LAYERS = {
         kernels cache
         locations
         resources limits progress digests ranges
-        errors version
+        errors version notebook
     """,
     "distimvh.index": """
         __init__ upkeep
-        write search
+        write search pickling
         handle
         originals
         kinds
@@ -40,6 +40,7 @@ LAYERS = {
 # Each module of migrate/ lies at the height of the part that it serves.
 MIGRATE = {
     "__init__": "storage",
+    "job_records": "results",
     "manifests": "storage",
     "readings": "storage",
     "text_layouts": "storage",
@@ -56,6 +57,7 @@ MIGRATE_ENTRY_POINTS = {
     "originals": {"Recovery"},
     "folders": {"BatchSplitter"},
     "baseline": {"baseline_of"},
+    "job_records": {"upgrade_record"},
 }
 OLD_FORMAT_WORDS = re.compile(
     r"formats?[ _-][12]\b|(first|earlier|last)[ _]release|older[ _]?(format|batch|folder|part|reading)"

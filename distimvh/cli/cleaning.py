@@ -34,6 +34,7 @@ def clean(source: str, output: str, reading: Reading, compute: Compute, report: 
     rows = vectors_beside(source, chosen["items"], reading.options)
     with compute.arguments() as runner:
         counts = cleaning.clean(rows, output, **chosen, **runner)
-    lines = [f"{output}: kept {counts['kept']:,} of {counts['rows']:,} rows; _dropped.parquet lists the others"]
+    dropped = cleaning.dropped_file_of(output).name
+    lines = [f"{output}: kept {counts['kept']:,} of {counts['rows']:,} rows; {dropped} lists the others"]
     lines += [f"  {counts[reason]:,} {text}" for reason, text in _REASONS.items() if counts[reason]]
     report.finish({"output": output} | counts, "\n".join(lines))

@@ -1,4 +1,8 @@
-"""A folder of Parquet parts that one job fills. Readers of Parquet skip the names that begin with an underscore."""
+"""A folder of Parquet parts that one job fills.
+
+Polars reads every file of a folder that is not empty, whatever its name. So a finished folder holds only its parts and
+empty files, and the name of one such file says which job the folder belongs to.
+"""
 
 import json
 import os
@@ -6,10 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from distimvh.errors import ExistsError, NotFoundError
+from distimvh.digests import digest_json
+from distimvh.errors import ExistsError
 from distimvh.locations import Location, PathLike, locate
+from distimvh.migrate.job_records import upgrade_record
 
-_MARKER, _FINISHED = "_distimvh.json", "_SUCCESS"
+_MARKER, _FINISHED = "_distimvh-", "_SUCCESS"
+_HINT_DIGITS = 4
 
 
 def is_folder(output: PathLike) -> bool:
@@ -17,11 +24,28 @@ def is_folder(output: PathLike) -> bool:
     return output.endswith("/") if isinstance(output, str) else not locate(output).suffix
 
 
+def _digests(job: dict[str, Any]) -> dict[str, str]:
+    """Return a digest of each entry of a job, in which 1.0 counts as 1."""
+
+    def number(text: str) -> float:
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    plain = json.loads(json.dumps(job, default=str), parse_float=number)
+    return {name: digest_json(name, value) for name, value in plain.items()}
+
+
+def _marker_of(job: dict[str, Any]) -> str:
+    """Return the marker's name: a digest of the job, and a hint for each entry, which tells how another job differs."""
+    digests = _digests(job)
+    return _MARKER + "-".join([digest_json(digests), *sorted(each[:_HINT_DIGITS] for each in digests.values())])
+
+
 @dataclass(frozen=True)
 class PartsFolder:
-    """The output folder of one job: numbered Parquet parts, the job's record, and a mark once all is written."""
+    """The output folder of one job: numbered Parquet parts, the job's marker, and a mark once all is written."""
 
     location: Location
+    marker_name: str = _MARKER
 
     @classmethod
     def claim(cls, output: PathLike, job: dict[str, Any], overwrite: bool) -> "PartsFolder":
@@ -29,30 +53,29 @@ class PartsFolder:
 
         `job` must name all that the parts depend on.
         """
-        folder, job = cls(locate(output)), json.loads(json.dumps(job, default=str))
-        try:
-            earlier = json.loads(folder.marker.read())
-        except (NotFoundError, ValueError):
-            earlier = None
-        if earlier == job:
-            return folder
+        folder = cls(locate(output), _marker_of(job))
+        upgrade_record(folder.location, _marker_of)
         names = [name for name in folder.location.children() if not name.startswith(".")]
-        if folder.location.is_file() or (names and _MARKER not in names):
+        markers = [name for name in names if name.startswith(_MARKER)]
+        if markers == [folder.marker_name]:
+            return folder
+        if folder.location.is_file() or (names and not markers):
             raise ExistsError(f"{folder.location} already exists and is no folder of results; choose another name")
         if names and not overwrite:
-            differing = [name for name in job if not isinstance(earlier, dict) or earlier.get(name) != job[name]]
+            hints = markers[0].split("-")
+            differing = [name for name, digest in _digests(job).items() if digest[:_HINT_DIGITS] not in hints]
             raise ExistsError(
                 f"{folder.location} belongs to another job, whose {differing[0] if differing else 'record'} differs; "
                 "choose another name, or pass --overwrite (overwrite=True)"
             )
-        for name in sorted(set(names) - {_MARKER}, key=lambda name: name != _FINISHED):
+        for name in sorted(names, key=lambda name: (name in markers, name != _FINISHED)):
             (folder.location / name).delete()
-        folder.marker.write(json.dumps(job, indent=1).encode())
+        folder.marker.write(b"")
         return folder
 
     @property
     def marker(self) -> Location:
-        return self.location / _MARKER
+        return self.location / self.marker_name
 
     @property
     def work(self) -> Location:

@@ -42,7 +42,7 @@ def reasons(table, rows=range(N)):
 
 def check(table, fates):
     assert parquet.read_table("out").equals(table.filter(fates == "kept"))
-    dropped = parquet.read_table("out/_dropped.parquet").to_pydict()
+    dropped = parquet.read_table("out.dropped.parquet").to_pydict()
     assert dropped["row"] == np.flatnonzero(fates != "kept").tolist()
     assert dropped["reason"] == fates[fates != "kept"].tolist()
     for reason, kept, against in zip(dropped["reason"], dropped["kept_row"], dropped["against_row"], strict=True):
@@ -112,7 +112,7 @@ def test_a_run_that_is_stopped_at_each_step_resumes(table, monkeypatch):
 def test_an_array_gets_a_column_of_vectors_even_if_no_row_is_kept(table):
     X = np.stack(table["emb"].to_numpy())
     counts = clean(X, "out/", max_distance=0.5)
-    kept = np.setdiff1d(np.arange(N), parquet.read_table("out/_dropped.parquet")["row"])
+    kept = np.setdiff1d(np.arange(N), parquet.read_table("out.dropped.parquet")["row"])
     assert counts["duplicate"] > 250 and np.array_equal(
         np.stack(parquet.read_table("out")["vector"].to_numpy()), X[kept]
     )

@@ -1,0 +1,50 @@
+"""A job's folder opens in other tools by its plain path, and knows which job it belongs to."""
+
+import json
+
+import dask.dataframe as dd
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from distimvh import ExistsError, InputError, clean
+from distimvh.results.folder import PartsFolder
+
+
+def lengths(folder):
+    tables = pl.read_parquet(folder), pd.read_parquet(folder), duckdb.execute("from read_parquet(?)", [folder]).df()
+    return {*map(len, tables), len(dd.read_parquet(folder).compute(scheduler="sync"))}
+
+
+def test_the_folders_of_a_search_and_of_clean_open_everywhere(index, tmp_path, monkeypatch, X, Q):
+    monkeypatch.chdir(tmp_path)
+    index.search(Q, 3, output="hits/")
+    assert lengths("hits") == lengths("hits/") == {210}
+    np.save("twice.npy", np.r_[X[:100], X[:100]])
+    (tmp_path / "tidy.dropped.parquet").write_text("mine")
+    with pytest.raises(ExistsError, match=r"tidy.dropped.parquet"):
+        clean("twice.npy", "tidy/", max_distance=1e-6)
+    clean("twice.npy", "tidy/", max_distance=1e-6, overwrite=True)
+    assert lengths("tidy") == {100} and pd.read_parquet("tidy.dropped.parquet")["row"].min() == 100
+    (tmp_path / "hits/part-000000.parquet").unlink()
+    pd.DataFrame(X[:9]).add_prefix("x").to_parquet("hits/a.parquet")
+    with pytest.raises(InputError, match="would match"):
+        clean("hits/*.parquet", "hits/tidy/", max_distance=0.1)
+
+
+@pytest.mark.parametrize("has_record", [False, True], ids=["today", "earlier release"])
+def test_only_the_same_job_resumes(tmp_path, has_record):
+    job = {"command": "search", "k": 3, "distance": 1.0}
+    if has_record:
+        (tmp_path / "_distimvh.json").write_text(json.dumps(job))
+    else:
+        PartsFolder.claim(tmp_path, job, overwrite=False)
+    (tmp_path / "part-000000.parquet").touch()
+    with pytest.raises(ExistsError, match="whose k differs"):
+        PartsFolder.claim(tmp_path, job | {"k": 4}, overwrite=False)
+    folder = PartsFolder.claim(tmp_path, job | {"distance": 1}, overwrite=False)
+    assert folder.missing(2) == [1] and not (tmp_path / "_distimvh.json").exists()
+    folder = PartsFolder.claim(tmp_path, job | {"k": 4}, overwrite=True)
+    assert [file.name for file in tmp_path.iterdir()] == [folder.marker.name]
