@@ -20,6 +20,7 @@ from distimvh.progress import Advance, collecting_warnings, listening, phase
 from distimvh.results.folder import PartsFolder, is_folder
 from distimvh.results.writers import results_writer, write_results, write_table_file
 from distimvh.runners import Runner
+from distimvh.runners.base import when_computed
 from distimvh.sources.base import Source
 
 
@@ -27,7 +28,8 @@ class Piece(NamedTuple):
     """The work of one task, which advances the progress by `size`.
 
     `work` is pickled to a worker. If `work` raises `HeldByDriverError` there, `work_here` runs on the driver instead. A
-    runner that shares the driver's memory runs `work_here` from the start.
+    runner that shares the driver's memory runs `work_here` from the start. Either may be a Dask `Delayed` that gives
+    the function, which the runner computes first.
     """
 
     work: Callable[..., Any]
@@ -36,8 +38,8 @@ class Piece(NamedTuple):
 
     def wrapped(self, outer: Callable[..., Any], *arguments: Any) -> "Piece":
         """Return a piece that wraps this piece's work, by calling `outer(work, *arguments)`."""
-        here = self.work_here and partial(outer, self.work_here, *arguments)
-        return Piece(partial(outer, self.work, *arguments), self.size, here)
+        here = None if self.work_here is None else when_computed(partial, outer, self.work_here, *arguments)
+        return Piece(when_computed(partial, outer, self.work, *arguments), self.size, here)
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,9 @@ def _unchanged(source: Source | None) -> Iterator[None]:
 
 def map_pieces(handle: Handle, runner: Runner, pieces: Sequence[Piece], advance: Advance) -> list[Any]:
     """Run each piece in a task, and return the results in order. Each distinct warning is logged once, here."""
-    works = [piece.work_here if runner.shares_memory and piece.work_here else piece.work for piece in pieces]
+    works = [
+        piece.work_here if runner.shares_memory and piece.work_here is not None else piece.work for piece in pieces
+    ]
     done: list[Any] = runner.run(_do, [(work,) for work in works], done=lambda number, _: advance(pieces[number].size))
     returned = [number for number, outcome in enumerate(done) if outcome is None]
     again = runner.in_process().run(_do, [(pieces[number].work_here,) for number in returned])

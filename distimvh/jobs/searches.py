@@ -1,6 +1,6 @@
 """A search as the pieces of a job. Each task reads its own queries, and takes them through the whole pipeline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ from distimvh.results.folder import is_folder
 from distimvh.results.hits import join
 from distimvh.results.writers import write_results
 from distimvh.runners import IN_THIS_THREAD, Runner
+from distimvh.runners.base import when_computed
 
 _PIECE_QUERIES, _FEWEST_PIECE_QUERIES = 1 << 14, 1 << 10  # Between these, a piece is one batch.
 _BATCH_BYTES = 256 << 20  # Of a slot's share of the caches, for each usual batch that it takes at once.
@@ -55,10 +56,11 @@ def search_job(handle: Handle, plan: Plan[Any], settings: dict[str, Any]) -> Job
     n_seats = 0 if plan.pairs or plan.finisher else plan.searcher.seats_of_job(runner, len(plan.batches), len(spans))
     if n_seats and isinstance(plan.batches, SourceBatches):
         plan = replace(plan, batches=replace(plan.batches, n_joined=2))
+    idle = _piece(replace(plan, batches=plan.batches.between(0, 0), query_items=None), None, 0)
     for start, stop in spans:
-        query_items = plan.query_items and plan.query_items.between(start, stop)
-        own = replace(plan, batches=plan.batches.between(start, stop), query_items=query_items)
-        pieces.append(_piece(own, None, stop - start))
+        own = plan.batches.between(start, stop), plan.query_items and plan.query_items.between(start, stop)
+        there, here = (when_computed(_with_queries, work, *own) for work in (idle.work, idle.work_here))
+        pieces.append(Piece(there, stop - start, here))
     write_parts = partial(write_by_seats, plan.searcher, n_seats) if n_seats else None
     return Job(handle, runner, record, pieces, join, source, write_parts)
 
@@ -89,6 +91,10 @@ def _piece(plan: Plan[Any], rows: RowGroup | None, size: int) -> Piece:
     if (close_calls := plan.close_calls) and close_calls.vectors and not close_calls.vectors.is_stored:
         there = replace(here, close_calls=replace(close_calls, vectors=None))
     return Piece(partial(_search, there, rows), size, partial(_search, here, rows))
+
+
+def _with_queries(work: Callable[..., Any], batches: Any, query_items: Any) -> Callable[..., Any]:
+    return partial(work, batches=batches, query_items=query_items)
 
 
 def _search(plan: Plan[Any], rows: RowGroup | None, **changes: Any) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from distimvh.cache import CACHE
@@ -23,6 +24,7 @@ class Runner(ABC):
     """Runs module-level functions as tasks. A task may run twice, so it must write the same bytes each time."""
 
     shares_memory = True  # Whether tasks run in this process, and so cost nothing to send.
+    chosen_threads: int | None = None  # The user's own `n_threads`.
     deadline: float | None  # Seconds for which tasks retry a transient storage fault. None inherits the caller's.
 
     @property
@@ -91,3 +93,19 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 def is_delayed(value: Any) -> bool:
     """Whether Dask has yet to compute this value."""
     return hasattr(type(value), "__dask_graph__")
+
+
+def when_computed(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Return `function(*arguments)`; or if an argument is a Dask `Delayed`, a `Delayed` of that call."""
+    if not any(map(is_delayed, arguments)):
+        return function(*arguments)
+    import dask
+
+    known = [None if is_delayed(value) else value for value in arguments]  # Dask would search them, and rebuild some.
+    places = [place for place, value in enumerate(arguments) if is_delayed(value)]
+    return dask.delayed(partial(_call_filled, function, known, places))(*(arguments[place] for place in places))
+
+
+def _call_filled(function: Callable[..., T], known: list[Any], places: list[int], *computed: Any) -> T:
+    filled = dict(zip(places, computed, strict=True))
+    return function(*(filled.get(place, value) for place, value in enumerate(known)))

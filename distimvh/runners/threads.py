@@ -23,6 +23,7 @@ class ThreadRunner(Runner):
 
     def __init__(self, n_threads: int | None = None, deadline: float | None = None) -> None:
         self._n_threads = allowed_cores() if n_threads is None else whole_number("n_threads", n_threads, 1, 4096)
+        self.chosen_threads = None if n_threads is None else self._n_threads
         self.deadline = None if deadline is None else checked_deadline(deadline)
 
     @property

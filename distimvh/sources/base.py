@@ -105,6 +105,8 @@ class Source(ABC):
     is_secondary = False  # Not meant when a container is named without a key.
     is_folder = False  # Whether it is a folder or a pattern, to which files may come.
     is_mapped = False  # Whether scattered rows can be read without decoding or fetching their neighbours.
+    is_lazy = False  # Whether Dask computes the rows, so that `part` gives a `Delayed`.
+    is_on_workers = False  # Whether a cluster computes the rows, from which `take` brings only those that it needs.
     fetches_rows = False  # Whether it lies in an object store, from which `fetch_row` takes just that row's bytes.
 
     def __len__(self) -> int:

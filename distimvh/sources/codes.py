@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class CodeSource(SameRows):
     def __init__(self, inner: Source, n_bits: int, spelling: Spelling | ValuePerBit | None = None) -> None:
         super().__init__(inner, (len(inner), -(-n_bits // 8)), np.dtype(np.uint8))
         self.n_bits, self.spelling, self.is_folder = n_bits, spelling, inner.is_folder
+        self.is_lazy = inner.is_lazy
         self.table = inner  # What the codes were read from, where they may have ids beside them.
 
     def files(self) -> list[Source]:
@@ -42,7 +44,11 @@ class CodeSource(SameRows):
     def only(self, numbers: Sequence[int]) -> Source:
         return CodeSource(self.inner.only(numbers), self.n_bits, self.spelling)
 
-    def part(self, start: int, stop: int) -> Source:
+    def part(self, start: int, stop: int) -> Any:
+        if self.is_lazy:
+            import dask
+
+            return dask.delayed(partial(_packed, self.n_bits, self.spelling, start))(self.inner.part(start, stop))
         return self if self.origin else ArraySource(self.load(start, stop), self.name, start)
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -59,6 +65,11 @@ class CodeSource(SameRows):
             row = start + int(padding.nonzero()[0][0])
             raise InputError(f"{self.name}: row {row:,} has bits set after the first {self.n_bits}; those must be zero")
         return block
+
+
+def _packed(n_bits: int, spelling: Spelling | ValuePerBit | None, start: int, rows: Source) -> Source:
+    """Return the codes of a task's computed `rows`, which begin at `start`."""
+    return CodeSource(rows, n_bits, spelling).part(start, len(rows))
 
 
 def _fits_64_bits(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Arrays that have no location: NumPy, SciPy sparse, data frames, Dask, and anything else that slices by row."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,8 @@ class FrameSource(ArraySource):
 class DaskSource(Source):
     """A Dask array, computed a range of rows at a time."""
 
+    is_lazy = True
+
     def __init__(self, array: Any, name: str) -> None:
         if np.isnan(array.shape).any():
             raise InputError(f"{name}: this Dask array's shape is unknown; call compute_chunk_sizes() on it")
@@ -73,12 +76,25 @@ class DaskSource(Source):
 
 
 class DaskFrameSource(DaskSource):
-    """The columns of a Dask data frame that are dimensions, as its first rows show them in `top`."""
+    """The vectors of a Dask data frame or series."""
 
-    def __init__(self, frame: Any, top: FrameSource) -> None:
-        super().__init__(frame.iloc[:, top.columns].to_dask_array(lengths=True), top.name)
-        self.frame, self.options, self.dimensions = frame, top.options, top.dimensions
-        self.doubt, self.doubt_of_width, self.warning = top.doubt, top.doubt_of_width, top.warning
+    other_columns: Any = None  # The partitions without their vectors, if any column is left.
+    items: Any = None  # The same, if they or their index hold ids.
+
+    def __init__(self, array: Any, name: str, frame: Any, options: Options) -> None:
+        super().__init__(array, name)
+        self.frame, self.options = frame, options
+
+    @property
+    def is_on_workers(self) -> bool:  # type: ignore[override]
+        from dask.base import get_scheduler
+
+        return comes_from(getattr(get_scheduler(), "__self__", None), "distributed")
+
+    def _pick(self, rows: np.ndarray) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
+        """Only these rows leave the tasks that compute their partitions."""
+        if len(rows):
+            yield slice(None), self.array[rows].compute().reshape(len(rows), self.dim)
 
 
 def _length(row: Any) -> int:
@@ -98,6 +114,11 @@ def _equally_long(rows: Any, name: str) -> Any:
 def is_frame(data: Any) -> bool:
     """Whether this is a table of pandas, Polars or pyarrow."""
     return hasattr(data, "columns") and any(comes_from(data, package) for package in ("pandas", "polars", "pyarrow"))
+
+
+def is_dask_frame(data: Any) -> bool:
+    """Whether this is a data frame, a series or an index of Dask."""
+    return comes_from(data, "dask") and hasattr(data, "map_partitions") and hasattr(data, "divisions")
 
 
 def frame_headings(frame: Any) -> list[str]:
@@ -148,7 +169,7 @@ def _converted(data: Any, name: str) -> np.ndarray:
 def from_memory(data: Any, name: str, allow_missing_chunks: bool = False) -> ArraySource | DaskSource:
     """A source for any array-like object but a data frame. Lazy and sparse arrays stay so."""
     if comes_from(data, "dask"):
-        return DaskSource(data if hasattr(data, "chunksize") else data.to_dask_array(lengths=True), name)
+        return DaskSource(data, name)
     if comes_from(data, "scipy"):
         return ArraySource(data.tocsr(), name)
     if comes_from(data, "zarr"):

@@ -1,5 +1,7 @@
 """A range of another source's rows, to send to a task."""
 
+from typing import Any
+
 import numpy as np
 
 from distimvh.errors import InputError
@@ -22,8 +24,12 @@ class _Range(Source):
         return self._inner.bad_row(self._start + row, values)
 
 
-def row_range(source: Source, start: int, stop: int) -> Source:
-    """Numbered from 0. The task reads a file for itself, and rows that have none travel with it."""
+def row_range(source: Source, start: int, stop: int) -> Any:
+    """Numbered from 0. The task reads a file for itself, lazy rows give a `Delayed`, and other rows travel with it."""
+    if source.is_lazy and start < stop:
+        import dask
+
+        return dask.delayed(_Range)(source.part(start, stop), start, stop)
     if source.origin and start < stop:
         return _Range(source.part(start, stop), start, stop)
     return ArraySource(source.load(start, stop), source.name)

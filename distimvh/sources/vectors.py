@@ -13,7 +13,7 @@ from distimvh.sources.base import RAW_BYTE, Options, Source
 from distimvh.sources.encodings import codec_name
 from distimvh.sources.files import is_path, open_file, split_key, where_vectors_lie
 from distimvh.sources.format_names import CODE_READINGS, NUMBER_TYPES, READERS
-from distimvh.sources.memory import ArraySource, DaskFrameSource, DaskSource, comes_from, from_memory, is_frame
+from distimvh.sources.memory import ArraySource, DaskSource, comes_from, from_memory, is_dask_frame, is_frame
 from distimvh.sources.narrow_floats import widened
 from distimvh.sources.packing import packing_in, unpacked
 
@@ -96,13 +96,14 @@ def _column_keys(columns: str | int | Sequence[str | int]) -> tuple[str, ...]:
 
 
 def _in_memory(data: Any, name: str, options: Options) -> ArraySource | DaskSource:
-    is_dask_frame = comes_from(data, "dask") and hasattr(data, "head") and data.ndim == 2
-    if not is_frame(data) and not is_dask_frame:
+    if is_dask_frame(data):
+        from distimvh.sources.dask_frames import open_dask_frame
+
+        return open_dask_frame(data, name, options)
+    if not is_frame(data):
         return from_memory(data, name, options.allow_missing_chunks)
     from distimvh.sources.frames import open_frame
 
-    if is_dask_frame:
-        return DaskFrameSource(data, open_frame(data.partitions[0].compute(), name, options))
     return open_frame(data, name, options)
 
 
@@ -121,7 +122,7 @@ def as_array(data: Any, name: str = "the array", options: Options | None = None)
         data = decoded_cells(data, name, options.format)
     stored = _in_memory(data, name, options)
     source = widened(from_memory(stored.array.T, name) if options.by_column else stored)
-    if options.as_stored or not hasattr(data, "attrs") or is_frame(data):
+    if options.as_stored or not hasattr(data, "attrs") or is_frame(data) or is_dask_frame(data):
         return source
     return unpacked(source, packing_in(data.attrs))
 

@@ -83,7 +83,7 @@ def read_contents(source: Source, runner: Runner) -> Contents:
     """Return the contents of a source and of its files, in one pass over the source."""
     edges = source.edges().tolist()
     covering = stretches(source, [*edges[:-1:_TASK_BLOCKS], edges[-1]] if len(source) else [])
-    runner = runner if source.origin else runner.in_process()
+    runner = runner if source.origin or source.is_lazy else runner.in_process()
     tasks = [(each, runner.portion(source, each.start, each.stop)) for each in covering]
     with phase("checksum", len(source)) as advance:
         checksums = runner.run(

@@ -42,10 +42,13 @@ class SourceBlock(NamedTuple):
 
     def takes_singly(self, rows: np.ndarray) -> bool:
         """Decide whether to fetch these rows one by one. Once fetching has cost as much as the block, read it whole."""
-        if not self.opened.source.fetches_rows:
+        source, fetched = self.opened.source, self.opened.fetched
+        if not source.fetches_rows and not source.is_on_workers:
             return False
-        self.opened.fetched[self.start] += len(np.unique(rows))
-        return is_worth_fetching(self.opened.fetched[self.start], self.stop - self.start)
+        fetched[self.start] += len(np.unique(rows))
+        if source.is_on_workers:
+            return fetched[self.start] <= self.stop - self.start
+        return is_worth_fetching(fetched[self.start], self.stop - self.start)
 
     def changed(self, row: int) -> SourceChangedError:
         """Return the error for a row of the index whose vector disagrees with its digest."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from distimvh.index.kinds.searcher import Searcher
 from distimvh.index.originals.vectors import StoredVectors
 from distimvh.kernels.hamming.radius import MAX_QUERIES
 from distimvh.runners import Runner
+from distimvh.runners.base import when_computed
 from distimvh.sources.base import Source
 from distimvh.sources.codes import CodeSource
 from distimvh.sources.memory import ArraySource
@@ -42,12 +45,16 @@ class SourceBatches:
     def __len__(self) -> int:
         return len(self.source)
 
-    def between(self, start: int, stop: int) -> "SourceBatches":
-        """Return the batches of the queries `start` to `stop`, for a task. The queries keep their numbers."""
+    def between(self, start: int, stop: int) -> Any:
+        """Return the batches of the queries `start` to `stop`, for a task. The queries keep their numbers.
+
+        If Dask has yet to compute the queries, the result is a `Delayed`.
+        """
         some = row_range(self.source, start, stop)
         if isinstance(self.source, CodeSource):
-            some = CodeSource(some, self.source.n_bits)
-        return replace(self, source=some, first=start)
+            some = when_computed(partial(CodeSource, n_bits=self.source.n_bits), some)
+        batches = partial(SourceBatches, size=self.size, n_bytes=self.n_bytes, first=start, n_joined=self.n_joined)
+        return when_computed(batches, some)
 
     def __iter__(self) -> Iterator[Queries]:
         return self._batches() if self.n_joined == 1 else self._joined()

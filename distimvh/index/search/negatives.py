@@ -230,7 +230,7 @@ def plan_negatives(
     handle.kind.allow_distances()
     if not (isinstance(margin, Real) and isfinite(margin) and margin >= 0):
         raise InputError(f"margin must be a distance of 0 or more, not {margin!r}")
-    k, items = whole_number("k", k), request.query_items
+    k, items = whole_number("k", k), request.query_items and request.query_items.held()
     assert items is not None and items.used is not None
     depth = max(1, min(max(_FIRST_DEPTH, 3 * k), handle.manifest.n_rows, MAX_K))
     plan: Plan[Any] = plan_nearest(handle, request, depth, recall=recall)

@@ -129,7 +129,8 @@ class PairSearch:
 
     def _keys_of(self, queries: Queries, items: QueryItems | None) -> np.ndarray:
         columns = KeyColumns(self.same.groupings + self.different.groupings)
-        if items and items.used and {field.name for field in columns.fields} <= set(items.used.column_names):
+        given = [] if items is None or items.used is None else items.used.column_names
+        if items and {field.name for field in columns.fields} <= set(given):
             return columns.of_table(items.of(queries.first, len(queries)).used)
         assert queries.own_rows is not None
         return as_asked(columns.of_rows(self.scope.snapshot, queries.own_rows))

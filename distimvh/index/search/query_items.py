@@ -40,12 +40,15 @@ class QueryItems:
         """Read a user's table. `used` gives each needed column the type to parse it as, if the table is a text file."""
         from distimvh.sources.tables.items import read_columns
 
-        items = cls(*read_columns(table, shown, used or {}))
-        if len(items.shown) != len(queries):
+        return cls(*read_columns(table, shown, used or {})).one_for_each(queries)
+
+    def one_for_each(self, queries: Source | np.ndarray) -> "QueryItems":
+        """Return these items, which must have a row for each query."""
+        if self.n_rows != len(queries):
             raise InputError(
-                f"the query items have {len(items.shown):,} rows, but there are {len(queries):,} queries; give one each"
+                f"the query items have {self.n_rows:,} rows, but there are {len(queries):,} queries; give one each"
             )
-        return items
+        return self
 
     @classmethod
     def of_rows(cls, snapshot: Snapshot, rows: np.ndarray, shown: Sequence[str], used: Sequence[str]) -> "QueryItems":
@@ -57,6 +60,14 @@ class QueryItems:
         fields = [find_field(item_schema(snapshot), name) for name in used]
         needed = fetch_items(snapshot, rows, fields).rename_columns(list(used)) if used else None
         return cls(fetch_shown(snapshot, rows, shown, pa.null()), needed)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.shown)
+
+    def held(self) -> "QueryItems":
+        """Return the same items with all their rows in this process."""
+        return self
 
     def between(self, start: int, stop: int) -> "QueryItems":
         """Return a copy of the items of some queries, for a task. A slice would be pickled with all the others."""

@@ -11,6 +11,7 @@ from distimvh.index.originals.reading import codes_for, vectors_for
 from distimvh.index.search.plan import Request
 from distimvh.index.search.query_items import QueryItems
 from distimvh.sources.base import Source
+from distimvh.sources.memory import ArraySource, comes_from, is_dask_frame
 from distimvh.sources.vectors import as_queries, plain_queries
 
 Names = str | Sequence[str] | None
@@ -26,7 +27,12 @@ def open_queries(
     if vectors is not None:
         if (plain := plain_queries(vectors)) is not None:
             return plain
-        return as_queries(vectors_for(handle.snapshot, vectors, view, "the query array"))
+        source = vectors_for(handle.snapshot, vectors, view, "the query array")
+        may_be_partition = comes_from(vectors, "pandas") or is_dask_frame(vectors)
+        if may_be_partition and not len(source) and handle.manifest.settings.model:
+            dim = handle.snapshot.model._encoder(view or handle.manifest.settings.view).dim
+            source = ArraySource(np.empty((0, dim), np.float32), source.name)  # An empty partition shows no width.
+        return as_queries(source)
     if codes is not None:
         return codes_for(handle.snapshot, codes)
     return handle.live_rows(ids=ids, rows=rows)
@@ -67,7 +73,11 @@ def make_request(
         pair = PairConditions.named(handle.snapshot, same, different)
         used |= pair.types if pair else {}
     items, needed = None, shown if positive is None else [*shown, positive]
-    if query_items is not None:
+    if is_dask_frame(query_items):
+        from distimvh.index.search.dask_query_items import DaskQueryItems
+
+        items = DaskQueryItems.survey(query_items, shown, used).one_for_each(queries)
+    elif query_items is not None:
         items = QueryItems.read(query_items, queries, shown, used)
     elif needed and isinstance(queries, np.ndarray):
         with handle.snapshot.reading():

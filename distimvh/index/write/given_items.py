@@ -13,7 +13,7 @@ from distimvh.sources.base import Options, Source
 from distimvh.sources.codes import CodeSource
 from distimvh.sources.files import is_path
 from distimvh.sources.format_names import TABLE_FORMATS, format_of
-from distimvh.sources.memory import FrameSource
+from distimvh.sources.memory import DaskFrameSource, FrameSource
 from distimvh.sources.vectors import as_array, as_vectors
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def items_in_source(source: Source) -> Any:
     table = source.table if isinstance(source, CodeSource) else source
     origin = next((file.origin for file in table.files()), None)
     is_in_file = origin and format_of(locate(origin.url), origin.options.format) in TABLE_FORMATS
-    if not is_in_file and not isinstance(table, FrameSource):
+    if not is_in_file and not isinstance(table, FrameSource | DaskFrameSource):
         return None
     from distimvh.sources.tables.own_ids import own_items
 

@@ -14,6 +14,7 @@ from distimvh.sources.formats import word_vectors
 from distimvh.sources.headings import find_column
 from distimvh.sources.tables import columnar, text_items
 from distimvh.sources.tables.beside import UNKNOWN, Beside, IdRule
+from distimvh.sources.tables.dask_tables import open_partitions, partitions_in
 from distimvh.sources.tables.in_memory import table_in_memory, without_index
 from distimvh.sources.tables.json_items import open_json_items
 from distimvh.sources.tables.raw import MemoryPiece, RawTable
@@ -57,6 +58,9 @@ def _id_column(raw: RawTable, key: str, name: str, rule: IdRule) -> int | None:
 
 def open_table(data: Any, name: str, vectors: Beside = UNKNOWN, readers: Readers = HERE) -> tuple[RawTable, int | None]:
     """The table, and its column of ids. That is None if the table has none and needs none."""
+    if partitions := partitions_in(data, name if vectors.dim else ""):
+        raw = open_partitions(partitions.without_index() if vectors.ids is IdRule.NONE else partitions, name, readers)
+        return raw, _id_column(raw, "", name, vectors.ids)
     if not is_path(data):
         data = without_index(data) if vectors.ids is IdRule.NONE else data
         raw = RawTable.join(name, [MemoryPiece.of(table_in_memory(data, name))])

@@ -14,7 +14,7 @@ from distimvh.sources.folders import find_parts
 from distimvh.sources.format_names import COLUMNAR, JSON, TEXT, WORDS
 from distimvh.sources.formats import arrow, json_rows
 from distimvh.sources.frames import columns_of_frame, items_of_frame
-from distimvh.sources.memory import FrameSource
+from distimvh.sources.memory import DaskFrameSource, FrameSource
 from distimvh.sources.tables import columnar
 from distimvh.sources.tables.in_memory import without_index
 from distimvh.sources.tables.kinds import decoded, is_number, is_text, is_uuid
@@ -65,6 +65,8 @@ def own_items(source: Source) -> Any:
     """
     if isinstance(source, CodeSource):
         source = source.table
+    if isinstance(source, DaskFrameSource):
+        return source.items
     if isinstance(source, FrameSource):
         return items_of_frame(source)
     origin = next((file.origin for file in source.files()), None)
@@ -87,6 +89,8 @@ def own_columns(source: Source) -> Any:
     """The table that a source's vectors lie in, as items without ids. None if the source is no table with headings."""
     if isinstance(source, CodeSource):
         source = source.table
+    if isinstance(source, DaskFrameSource):
+        return source.other_columns and source.other_columns.without_index()
     if isinstance(source, FrameSource):
         columns = columns_of_frame(source)
         return None if columns is None else without_index(columns)

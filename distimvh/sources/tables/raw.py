@@ -212,10 +212,12 @@ class RawTable:
     @classmethod
     def join(cls, name: str, pieces: Sequence[RawPiece], watched: Sequence[Watched] = ()) -> "RawTable":
         pieces = [piece for piece in pieces if len(piece)] or pieces[:1]
-        schema = pieces[0].schema
-        if any(piece.schema != schema for piece in pieces):
-            schema = _common_schema(name, [piece.schema for piece in pieces])
-        return cls(name, schema, tuple(pieces), tuple(watched))
+        return cls(name, cls.common_schema(name, pieces), tuple(pieces), tuple(watched))
+
+    @staticmethod
+    def common_schema(name: str, pieces: Sequence[RawPiece]) -> pa.Schema:
+        schemas = [piece.schema for piece in pieces]
+        return schemas[0] if all(schema == schemas[0] for schema in schemas) else _common_schema(name, schemas)
 
     def __len__(self) -> int:
         return sum(map(len, self.pieces))
