@@ -11,6 +11,7 @@ from distimvh.errors import InputError
 from distimvh.index.handle import Handle
 from distimvh.index.originals.content import open_like
 from distimvh.index.originals.reading import codes_for, rows_for, vectors_for
+from distimvh.index.pickling import PackedHandle
 from distimvh.index.search import pipeline
 from distimvh.index.search.options import LookupOptions, SearchOptions
 from distimvh.index.search.plan import Request
@@ -43,6 +44,10 @@ class Index:
 
     Work runs on `n_threads` threads (all allowed cores by default), or on the Dask cluster of `client`. A call fails
     after `deadline` seconds in which the storage is down, or the cluster has no workers or finishes no task.
+
+    An `Index` pickles as its absolute path and its version, so tasks such as those of `map_partitions` can use it. The
+    copy has no client and none of the arrays that were indexed from memory, and takes one thread unless `n_threads`
+    was given.
     """
 
     def __init__(self, handle: Handle, _outcome: Outcome | None = None) -> None:
@@ -187,7 +192,16 @@ class Index:
         return self._handle.manifest.n_rows
 
     def __repr__(self) -> str:
-        return f"<Index {self._handle.root}: version {self.version}, {len(self):,} rows of {self.n_bits} bits>"
+        manifest = self._handle.manifest
+        facts = [f"version {self.version}", f"{len(self):,} rows of {self.n_bits} bits"]
+        facts += [manifest.settings.metric or "hamming", "with ids" if self._handle.snapshot.has_ids else "without ids"]
+        return f"<Index {self._handle.root}: {', '.join(facts)}>"
+
+    def __getstate__(self) -> PackedHandle:
+        return PackedHandle.of(self._handle)
+
+    def __setstate__(self, packed: PackedHandle) -> None:
+        self._handle, self._outcome = packed.unpacked(), Outcome(False)
 
     @property
     def version(self) -> int:
@@ -204,6 +218,13 @@ class Index:
     def model(self) -> Model | None:
         """The model that made the codes, or None for an index of codes that were made elsewhere."""
         return self._handle.snapshot.model if self._handle.manifest.settings.model else None
+
+    @obeys_own_deadline
+    def info(self) -> dict[str, Any]:
+        """Return what `distimvh info --json` says of this version: rows, model, columns, recent versions and more."""
+        from distimvh.workflows.info import describe_index
+
+        return describe_index(self._handle)
 
     @obeys_own_deadline
     def refresh(self) -> Self:

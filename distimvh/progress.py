@@ -1,16 +1,26 @@
-"""Long work announces its phases here. The library shows nothing; the command line listens."""
+"""Long work announces its phases here. The command line listens, and otherwise only a notebook shows them."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
+from distimvh.notebook import cell_bar, is_in_cell
+
 log = logging.getLogger("distimvh")
 COMPILE = "compile"
 
 Advance = Callable[[int], None]
 Listener = Callable[[str, int | None, str], AbstractContextManager[Advance]]
-_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def _in_a_notebook(name: str, total: int | None, unit: str) -> AbstractContextManager[Advance]:
+    """Show a bar in a notebook's cell, unless the user has set our logger to warnings or above."""
+    return cell_bar(name, total, unit) if is_in_cell() and log.level <= logging.INFO else _SILENCE
+
+
+_SILENCE: AbstractContextManager[Advance] = nullcontext(lambda amount: None)
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=_in_a_notebook)
 _warnings: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 _compile_listeners: list[Listener] = []  # Not by context: any thread may be the first to call a kernel.
 
@@ -18,7 +28,7 @@ _compile_listeners: list[Listener] = []  # Not by context: any thread may be the
 def phase(name: str, total: int | None = None, unit: str = "rows") -> AbstractContextManager[Advance]:
     """Announce a phase of work. The context yields a function to call with each amount done."""
     listener = _listener.get()
-    return listener(name, total, unit) if listener else nullcontext(lambda amount: None)
+    return listener(name, total, unit) if listener else _SILENCE
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from distimvh.notebook import bar_columns
 from distimvh.progress import COMPILE, Advance, listening, listening_for_compiles, log
 
 _LOG_SECONDS = 5.0
@@ -93,9 +94,7 @@ def _started_display() -> Any:
     from rich import progress
     from rich.console import Console
 
-    counts = progress.TaskProgressColumn("{task.completed:,.0f}/{task.total:,} {task.fields[unit]}")
-    columns: list[Any] = ["{task.description}", progress.BarColumn(), counts, progress.TimeElapsedColumn()]
-    display = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    display = progress.Progress(*bar_columns(), console=Console(stderr=True), transient=True, redirect_stdout=False)
     display.start()
     return display
 

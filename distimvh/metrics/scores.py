@@ -56,6 +56,11 @@ class Scores:
     search_precision_at_10: float | None = None
     search_partner_recall_at_10: float | None = None
 
+    def __repr__(self) -> str:
+        facts = [] if self.map is None else [f"mAP {self.map:.4f}"]
+        facts += [f"recall@{k} {recall:.4f}" for k, recall in self.recall_at.items()]
+        return f"<Scores of {self.n_queries:,} queries: {', '.join(facts)}; {self.protocol}>"
+
     def to_dict(self) -> dict[str, Any]:
         """Return the scores as a dict that JSON can hold."""
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}

@@ -51,6 +51,10 @@ class Comparison:
     protocol: str
     runs: list[dict[str, Any]]
 
+    def __repr__(self) -> str:
+        methods = ", ".join(dict.fromkeys(str(run["method"]) for run in self.runs))
+        return f"<Comparison of {methods}: {len(self.runs):,} runs, {len(self.failures):,} failed>"
+
     @property
     def failures(self) -> list[dict[str, Any]]:
         return [run for run in self.runs if "error" in run]

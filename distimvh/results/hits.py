@@ -36,6 +36,14 @@ class WithItems:
         """The ids as strings, in the shape of `rows`; None if the index has none."""
         return None if (ids := ids_in(self.items)) is None else ids.reshape(self.rows.shape)
 
+    def _described(self, size: str, *arrays: str) -> str:
+        """Return a repr that gives the `size`, those `arrays` that this result has, and any columns of items."""
+        names = ["rows", *(["ids"] if self.items is not None and "id" in self.items.column_names else [])]
+        names += [name for name in arrays if getattr(self, name) is not None]
+        columns = other_columns(self.items)
+        facts = [size, ", ".join(names), *([f"items {', '.join(columns)}"] if columns else [])]
+        return f"<{type(self).__name__}: {'; '.join(facts)}>"
+
     def _table(self, before: dict[str, Any], after: dict[str, Any]) -> "pa.Table":
         """Return a table of the columns `before`, the row, the id, the columns `after`, and then the other items.
 
@@ -91,6 +99,9 @@ class Hits(WithItems):
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __repr__(self) -> str:
+        return self._described(f"{len(self):,} queries × {self.rows.shape[1]:,}", "distances", "hamming")
+
     @property
     def _counts(self) -> np.ndarray:
         return np.full(len(self), self.rows.shape[1])
@@ -138,6 +149,9 @@ class Matches(WithItems):
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+    def __repr__(self) -> str:
+        return self._described(f"{len(self.rows):,} for {len(self):,} queries", "distances", "hamming", "offsets")
 
     @property
     def _counts(self) -> np.ndarray:

@@ -25,6 +25,9 @@ class Records(WithItems):
     def __len__(self) -> int:
         return len(self.rows)
 
+    def __repr__(self) -> str:
+        return self._described(f"{len(self):,} rows", "codes", "cells", "norms")
+
     def to_table(self) -> pa.Table:
         """One line per row: row, id, code (a list of bytes), any cell and norm, and the other item columns."""
         extras = {} if self.cells is None else {"cell": self.cells, "norm": self.norms}

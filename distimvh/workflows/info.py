@@ -25,13 +25,17 @@ def _stored_type(source: Source) -> str:
     return types.pop() if len(types) == 1 else str(source.dtype)
 
 
+def describe_index(handle: Handle) -> dict[str, Any]:
+    with handle.snapshot.reading():
+        model = {"model": _describe_model(handle.snapshot.model)} if handle.manifest.settings.model else {}
+        return {"kind": "index", "path": str(handle.root)} | summarise(handle.snapshot) | model
+
+
 def info(path: PathLike, options: Options) -> dict[str, Any]:
     location, key = split_key(path)
     names = set(location.children())
     if names & {"manifests", "latest"} or (names and names <= FOLDERS):
-        handle = Handle.open(location, ThreadRunner())
-        model = {"model": _describe_model(handle.snapshot.model)} if handle.manifest.settings.model else {}
-        return {"kind": "index", "path": str(location)} | summarise(handle.snapshot) | model
+        return describe_index(Handle.open(location, ThreadRunner()))
     found = {key: open_file(location, key, options)} if key else list_arrays(location, options)
     if HEADER in found:
         return {"kind": "model", "path": str(location)} | _describe_model(load_model(location))

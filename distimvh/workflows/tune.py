@@ -65,6 +65,13 @@ class Tuning:
     commands: tuple[str, str]
     caveat: str | None = None
 
+    def __repr__(self) -> str:
+        best, verdict = self.best, "meets" if self.best.met else "misses"
+        return (
+            f"<Tuning: of {len(self.candidates):,} candidates, {best.method} at {best.n_bits} bits {verdict} the target"
+            f" with recall {best.recall:.3f}{' (see caveat)' if self.caveat else ''}>"
+        )
+
 
 def _others(rows: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Without each query's own row or, where that is absent, its last."""

@@ -43,6 +43,12 @@ class Originals:
         self._at_hand = {content: self._at_hand[content] for content in self._at_hand.keys() - set(contents)}
         self._vectors = None
 
+    def offered_files(self, runner: Runner) -> dict[str, tuple[Original, ...]]:
+        """Return, by content, the offered sources that another process can read too."""
+        self._read_offered(runner)
+        files = {content: own for content, own in self._at_hand.items() if not any(each.held for each in own)}
+        return {content: tuple(map(replace, own)) for content, own in files.items()}  # Without what they have cached.
+
     def vectors(self, snapshot: Snapshot, kind: Kind, runner: Runner) -> StoredVectors:
         """Return the reader of a version's vectors, after checking that the runner's workers reach the main source."""
         vectors = self._vectors
