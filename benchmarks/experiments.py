@@ -58,7 +58,7 @@ class Page:
         self.say("\n".join("| " + " | ".join(map(str, line)) + " |" for line in (names, ["---"] * len(names), *cells)))
 
     def claim(self, text: str, holds: Any) -> None:
-        self.say(f"Claim: {text} **{'Holds' if holds else 'Does not hold'}** in these runs.")
+        self.say(f"Claim: {text} **{'Holds' if holds else 'Does not hold'}**.")
 
     def run(self, name: str, source: Any, **options: Any) -> Comparison:
         comparison = compare(source, output=self.work / name, **options)
@@ -117,7 +117,7 @@ def cross_modal(page: Page, name: str, protocol: str, seeds: Any) -> Comparison:
 def imvh_experiments(page: Page) -> None:
     page.say(
         "## IMVH\n\nThe paper's Flickr experiments run on Corel5K (GIST and tags), and on NUS-WIDE if it is supplied.\n"
-        "Our own `imvh` is [measured apart](choosing.md#imvh)."
+        "Our own `imvh` is [measured apart](performance.md#quality-of-short-codes)."
     )
     wiki, (views, labels) = cross_modal(page, "wiki", "imvh-paper", (0, 1, 2)), load_set("wiki")
     worst = min(s["map"] for run in wiki.runs if run["method"] in RIVALS for s in run["scores"].values())
@@ -325,7 +325,7 @@ def main() -> None:
     page.say(
         "# The papers' experiments\n\n`python -m benchmarks.experiments FOLDER` writes this page. Scores are "
         "tie-aware mAP under the\n"
-        f"[protocols](evaluation.md#protocols). Hardware: {hardware()}."
+        f"[protocols](reference/evaluation.md#compare). Hardware: {hardware()}."
     )
     imvh_experiments(page)
     imh_experiments(page)
