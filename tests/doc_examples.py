@@ -1,7 +1,7 @@
 """The `python` and `console` blocks of the docs, and the copy of those that the last release had.
 
 A `text` block straight after an example shows what that prints, or the start of it if its last line is "…".
-`python tests/doc_examples.py outputs` renews those. After a release, `python tests/doc_examples.py copy` renews the copy.
+`python tests/doc_examples.py outputs [PAGE ...]` renews those. After a release, its argument `copy` renews the copy.
 """
 
 import io

@@ -9,14 +9,21 @@ import numpy as np
 import pytest
 from helpers import true_distances
 from stored import make_format_2 as format_2
+from stored import make_format_3 as format_3
 
 from distimvh import Index, load_model
 
 STORED = Path(__file__).parents[1] / "stored/format-1"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
 X = np.load(STORED / "vectors.npy")
-ANSWERS_2 = json.loads((format_2.FOLDER / "answers.json").read_text())
-DATA_2 = dict(np.load(format_2.FOLDER / "data.npz"))
+FOLDERS = {2: format_2.FOLDER, 3: format_3.FOLDER}
+RECORDED = {number: json.loads((folder / "answers.json").read_text()) for number, folder in FOLDERS.items()}
+DATA = {number: dict(np.load(folder / "data.npz")) for number, folder in FOLDERS.items()}
+
+
+def samples(kind):
+    """Each format from 2 on, with the name of each of its models or indexes."""
+    return [(number, name) for number, answers in RECORDED.items() for name in answers[kind]]
 
 
 @pytest.mark.parametrize("method", ANSWERS["models"])
@@ -41,26 +48,30 @@ def test_a_stored_index_gives_its_recorded_answers_and_takes_changes(tmp_path, n
     assert index.get(ids=["051"]).rows.tolist() == [51] and len(index) == 56
 
 
-@pytest.mark.parametrize("name", ANSWERS_2["models"])
-def test_a_model_of_format_2_gives_its_recorded_codes(name):
-    model = load_model(format_2.FOLDER / f"{name}.npz")
-    assert format_2.recorded_codes(name, model, DATA_2) == ANSWERS_2["models"][name]
+@pytest.mark.parametrize(("number", "name"), samples("models"))
+def test_a_model_of_a_later_format_gives_its_recorded_codes(number, name):
+    model = load_model(FOLDERS[number] / f"{name}.npz")
+    assert format_2.recorded_codes(name, model, DATA[number]) == RECORDED[number]["models"][name]
 
 
-def unpack(name, folder):
-    """Put an index of format 2 in `folder`, beside the files that it was built from. Returns its rows."""
-    with tarfile.open(format_2.FOLDER / f"{name}.idx.tar.gz") as archive:
+def extract(file, folder):
+    with tarfile.open(file) as archive:
         for member in filter(tarfile.TarInfo.isfile, archive):
-            (file := folder / "index" / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (file := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(archive.extractfile(member).read())
-    format_2.write_sources(folder, rows := format_2.rows_for(name, DATA_2))
+
+
+def unpack(name, folder, number=2):
+    """Put an index of format `number` in `folder`, beside the files that it was built from. Returns its rows."""
+    extract(FOLDERS[number] / f"{name}.idx.tar.gz", folder / "index")
+    format_2.write_sources(folder, rows := format_2.rows_for(name, DATA[number]))
     return rows
 
 
-def assert_recorded_answers(name, index):
+def assert_recorded_answers(name, index, number=2):
     """Distances may differ in their last bits between processors. The estimates of `nearest` may give better hits."""
-    answers, rows = format_2.ask(name, index, DATA_2), format_2.rows_for(name, DATA_2)
-    for question, columns in ANSWERS_2["indexes"][name].items():
+    answers, rows = format_2.ask(name, index, DATA[number]), format_2.rows_for(name, DATA[number])
+    for question, columns in RECORDED[number]["indexes"][name].items():
         if name.startswith("nearest") and question in ("nearest", "filtered", "filtered by the later column"):
             truth = true_distances(rows, rows[format_2.N_INDEXED :], index._handle.manifest.settings.metric)
             now, then = (truth[each["query"], each["row"]].sum() for each in (answers[question], columns))
@@ -72,13 +83,13 @@ def assert_recorded_answers(name, index):
             assert answers[question][column] == expected, (question, column)
 
 
-@pytest.mark.parametrize("name", ANSWERS_2["indexes"])
-def test_an_index_of_format_2_gives_its_recorded_answers_and_takes_changes(tmp_path, name):
-    rows = unpack(name, tmp_path)
+@pytest.mark.parametrize(("number", "name"), samples("indexes"))
+def test_an_index_of_a_later_format_gives_its_recorded_answers_and_takes_changes(tmp_path, number, name):
+    rows = unpack(name, tmp_path, number)
     index = Index.open(tmp_path / "index", sources=format_2.added_arrays(name, rows), n_threads=1)
     index.verify()
     index.relink(tmp_path / "built.npy", tmp_path / "parts")
-    assert_recorded_answers(name, index)
+    assert_recorded_answers(name, index, number)
 
     assert index.add(tmp_path / "parts", items=format_2.items(120, 160)) == 0
     assert index.add(rows[200:], items=format_2.items(200, 210), batch="from 160") == 0
@@ -110,3 +121,18 @@ def test_an_index_of_format_2_finds_the_files_that_it_recorded(tmp_path, monkeyp
     rows = unpack("itq", tmp_path)
     monkeypatch.chdir(tmp_path)
     assert_recorded_answers("itq", Index.open(tmp_path / "index", sources=format_2.added_arrays("itq", rows)))
+
+
+@pytest.mark.skipif(not format_2.HERE.exists(), reason="its sources are recorded under /proc/self/cwd")
+@pytest.mark.parametrize("name", RECORDED[3]["features"])
+def test_each_feature_of_format_3_gives_its_recorded_answers(tmp_path, monkeypatch, name):
+    extract(format_3.FOLDER / f"features/{name}.tar.gz", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    index, recorded = Index.open("index", n_threads=1), RECORDED[3]["features"][name]
+    index.verify()
+    answers = format_3.ask(index)
+    assert [answers[key] for key in ("size", "rows", "exact")] == [recorded[key] for key in ("size", "rows", "exact")]
+    assert np.mean(np.equal(answers["hits"], recorded["hits"])) >= 0.9  # Estimates may improve.
+    index.delete(rows=[2])
+    index.compact()
+    assert format_3.ask(index)["rows"] == recorded["rows"] and len(index) == recorded["size"] - 1
