@@ -1,7 +1,8 @@
 """How formats 1 and 2 read their sources, as explicit options.
 
-They took every column of numbers in the file's order, and packed arrays as they are stored. Codes and digests hold
-what was read then, so a batch keeps that reading, and the first batch passes it on to queries and new rows.
+They took every column of numbers in the file's order, and packed arrays as they are stored, and never read a JSON
+object by column. Codes and digests hold what was read then, so a batch keeps that reading, and the first batch passes
+it on to queries and new rows.
 Each format also had its own rules for the top of a text file. `layout_rules` holds that format's number, until a file
 is at hand from which to work out the explicit layout.
 """
@@ -21,6 +22,8 @@ def _with_old_reading(record: dict[str, Any]) -> dict[str, Any]:
         return record
     options = origin["options"] | _OLD_READING
     options["layout_rules"] = 1 if options.pop("first_release", False) else 2
+    if (options.get("format") or extension_of(locate(origin["url"]))) == "json":
+        options["rows_by_name"] = True
     return record | {"source": origin | {"options": options}}
 
 

@@ -54,6 +54,8 @@ class Options:
     dimensions: tuple[str, ...] = field(default=(), compare=False)  # The headings to take, in this order.
     by_position: bool = field(default=False, compare=False)  # Take every column of numbers, in the file's order.
     as_stored: bool = field(default=False, compare=False)  # Ignore an array's scale_factor and fill value.
+    # The members of a JSON file's one object are never columns.
+    rows_by_name: bool = field(default=False, compare=False, metadata={"is_optional": True})
     holds_codes: bool = field(default=False, compare=False)
     layout: TextLayout | None = field(default=None, compare=False)  # Of one text file, in place of finding it.
     layout_rules: int = field(default=0, compare=False)  # For whoever supplies `layout`. No reader looks at it.

@@ -99,3 +99,12 @@ def test_a_new_build_takes_todays_reading(unpacked, name, source):
     index = Index.build(source, "index", overwrite=True)
     for queries in (source, stored.vectors(stored.N_ROWS)):
         assert index.search(queries, 1, rerank=10).distances.max() < 1e-4
+
+
+def test_a_stored_index_of_a_json_object_still_reads_it_by_name(tmp_path, monkeypatch):
+    """The release indexed {"embeddings": [[n, n % 3, 1.5], ...]} under the key `value`. Today that is a column."""
+    with tarfile.open(stored.FOLDER.with_name("format-2-json") / "object.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    Index.open("index").delete(rows=[0])  # Which writes the reading into a manifest of today's format.
+    assert Index.open("index").vectors(rows=[4, 19]).tolist() == [[4, 1, 1.5], [19, 1, 1.5]]

@@ -78,16 +78,16 @@ def _is_split(members: dict[str, Any]) -> bool:
     return are_full and len(members.get("index", data)) == len(data) and len(set(map(str, headings))) == len(headings)
 
 
-def rows_of_object(members: list[tuple[str, Any]], location: Location) -> list[Any]:
+def rows_of_object(members: list[tuple[str, Any]], location: Location, rows_by_name: bool) -> list[Any]:
     """Return the rows of a file's only object, from its names and values. A name may be repeated."""
     by_name = dict(members)
     kinds = {float if type(value) is int else type(value) for _, value in members if value is not None}
-    if _is_split(by_name):
+    if not rows_by_name and _is_split(by_name):
         rows = [dict(zip(map(str, by_name["columns"]), row, strict=True)) for row in by_name["data"]]
         return _named_rows(by_name.get("index", list(range(len(rows)))), rows)
     if kinds == {dict}:
         return _rows_of_objects([(name, value or {}) for name, value in members], location)
-    if _has_lists_as_columns(by_name):
+    if not rows_by_name and _has_lists_as_columns(by_name):
         return _rows_of_lists(by_name, location)
     if len(kinds) > 1 or ("id" in map(folded, by_name) and len(members) <= 3 and kinds != {list}):
         return [by_name]

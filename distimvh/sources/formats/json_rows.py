@@ -152,7 +152,7 @@ def parse_columns(block: TextBlock, schema: pa.Schema) -> pa.Table:
         return parse_lines(block)  # A cell of another type then gets an error that names its row.
 
 
-def read_document(location: Location, change: RowChange | None = None) -> pa.Table:
+def read_document(location: Location, change: RowChange | None = None, *, rows_by_name: bool = False) -> pa.Table:
     """Return all the rows of a file that is one array or one object."""
     remedy = f"a JSON document is read whole, so {SAVE_AS_LINES}"
     check_fits(str(location), _BYTES_IN_MEMORY * location.size(), remedy)
@@ -167,7 +167,7 @@ def read_document(location: Location, change: RowChange | None = None) -> pa.Tab
 
     def parse(parse_int: Callable[[str], Any]) -> pa.Table:
         document = json.loads(content, object_pairs_hook=keep_members, parse_int=parse_int)
-        rows = document if isinstance(document, list) else rows_of_object(outermost, location)
+        rows = document if isinstance(document, list) else rows_of_object(outermost, location, rows_by_name)
         return _table(rows, location, change)
 
     with _naming_the_line(location, 1):

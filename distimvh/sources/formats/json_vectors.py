@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,8 @@ class _JsonTable(TypedTable):
     kind = "a JSON file"
     has_small_groups = True
 
-    def __init__(self, location: Location, path: str = "") -> None:
-        self.location, self.path = location, path
+    def __init__(self, location: Location, path: str = "", *, rows_by_name: bool = False) -> None:
+        self.location, self.path, self.rows_by_name = location, path, rows_by_name
         self.places: list[_Place] = []
         self.float_columns: dict[str, pa.DataType] = {}  # The keys that hold floats or lists of floats.
         self.samples: dict[str, pa.Array] = {}  # Each column's first cells that are not null, until the table is sent.
@@ -62,8 +63,8 @@ class _JsonTable(TypedTable):
         return json_rows.parse_lines(block, self.row_change)
 
     def document(self) -> pa.Table:
-        key = "json", self.location.url, self.path
-        return CACHE.get(key, lambda: json_rows.read_document(self.location, self.row_change), self.version())
+        read = partial(json_rows.read_document, self.location, self.row_change, rows_by_name=self.rows_by_name)
+        return CACHE.get(("json", self.location.url, self.path, self.rows_by_name), read, self.version())
 
     def batches(self, first_group: int, columns: list[str], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
         for group in range(first_group, len(self.places)):
@@ -119,7 +120,7 @@ def _survey(table: _JsonTable, options: Options) -> pa.Schema:
 
 def arrays(location: Location, options: Options) -> dict[str, Source]:
     """Each key of the rows by name. Rows that are bare values have the key `value`."""
-    table = _JsonTable(location)
+    table = _JsonTable(location, rows_by_name=options.rows_by_name)
     return arrays_in(table, _survey(table, options), options)
 
 

@@ -15,6 +15,14 @@ from distimvh.index.kinds.ivf.lists import ListStore
 from distimvh.kernels.ivf.products import PANEL
 from distimvh.kernels.jit import frozen
 
+_BLUR = 3e-4  # Of a centroid's squared length: several times the squared error of rounding it.
+
+
+def _blurs(quantiser: Quantiser, radii: np.ndarray) -> np.ndarray | None:
+    squares = np.einsum("ij,ij->i", quantiser.anchors, quantiser.anchors, dtype=np.int32)
+    blurs = _BLUR * squares * np.square(quantiser.steps, dtype=np.float64)
+    return blurs.clip(0, 1e37).astype(np.float32) if (np.square(radii, dtype=np.float64) < blurs).any() else None
+
 
 @dataclass(frozen=True)
 class InvertedFile:
@@ -61,6 +69,18 @@ class InvertedFile:
         return frozen(
             np.pad(np.zeros(self.store.n_lists) if self.radii is None else self.radii, (0, PANEL)), np.float32
         )
+
+    @cached_property
+    def blurs(self) -> np.ndarray | None:
+        """For each list, the squared distance within which 8 bits cannot place its centroid.
+
+        None if every list is much wider than that, as is usual. In a tight cluster far from the mean of all rows,
+        rounding decides which list holds a row, so a query must probe all that are this near.
+        """
+        quantiser = self.quantiser
+        if quantiser.is_product or self.radii is None:
+            return None
+        return CACHE.get(("blurs", self.store.root.url), partial(_blurs, quantiser, self.radii), self.calibration)
 
     @cached_property
     def radii(self) -> np.ndarray | None:

@@ -55,6 +55,8 @@ class Probing:
             yield self.all(np.setdiff1d(np.arange(len(kth)), finished))
             return
         limits = policy.limits(kth, self.nearest_scores, ivf.padded_radii, is_product=ivf.quantiser.is_product)
+        if ivf.blurs is not None:
+            np.maximum(limits.scores, self.nearest_scores + ivf.blurs[self.nearest_lists], out=limits.scores)
         for pairs in ivf.ranking.within(self._queries, limits):
             yield Probes(without(pairs[~np.isin(pairs & QUERY_MASK, finished)] if len(finished) else pairs, done))
 

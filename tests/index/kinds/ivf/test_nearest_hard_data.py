@@ -88,6 +88,14 @@ def test_a_crowd_too_rare_for_the_calibration_is_measured_too(rng, build):
         assert recall(index.search(queries, 5), rows, queries) > FLOOR
 
 
+@pytest.mark.parametrize("every", [2, 10])
+def test_clusters_too_tight_and_far_for_the_centroids_to_divide(rng, build, every):
+    rows = (rng.normal(0, 6, (8, 12))[rng.integers(8, size=2200)] + rng.normal(size=(2200, 12))).astype(np.float32)
+    rows[::every] += 1e5
+    queries = rows[: 100 * every : every] + np.float32(0.5)
+    assert recall(build(rows).search(queries, 16), rows, queries) > FLOOR
+
+
 def test_the_answer_is_the_same_alone_and_on_any_runner(rng, path, compute):
     rows, queries = fine_families(rng, 100)
     expected = Index.build(rows, path, n_threads=1)
