@@ -393,12 +393,16 @@ class Index:
         overwrite: bool = False,
         encoding: str | None = None,
     ) -> Matches | None:
-        """Every row at Hamming distance `radius` (by default 2) or less. More than `max_matches` in all is an error.
+        """Return the rows within `max_distance` of each query, or within `radius` bits of its code. Both are inclusive.
 
-        For nearest, give `max_distance` and no `radius`. Distances are confirmed in the source, so a row may be missed
-        but none is too far; without the source they are estimates. `recall` is the share of the pairs to find, by
-        default 0.99. The other options are as in `search`. An index without a model takes `queries` as codes too. With
-        `output`, `max_matches` holds for each batch. With `k`, a query keeps only the k nearest of its rows.
+        `max_distance` is for the default method, "nearest", and is in the index's metric. Distances are confirmed in
+        the source, so a row may be missed but none is too far; without the source they are estimates. `recall` is the
+        share of the pairs to find, by default 0.99. With `k`, a query keeps only the k nearest of its rows.
+
+        `radius` (by default 2) is for Hamming codes. An index without a model takes `queries` as codes too.
+
+        More than `max_matches` in all is an error; with `output`, that limit holds for each batch. The other options
+        are as in `search`.
         """
         queries, query_items = in_encoding(queries, encoding), in_encoding(query_items, encoding)
         asked = open_lookup_queries(self._handle, view, queries, ids, rows, codes)

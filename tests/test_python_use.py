@@ -12,7 +12,7 @@ import pytest
 from helpers import summary
 from rich.console import Console
 
-from distimvh import ConflictError, Index, evaluate
+from distimvh import ConflictError, Index, InputError, evaluate
 from distimvh.progress import log
 
 
@@ -49,6 +49,9 @@ def test_info_and_reprs(base, path, hasher, X, Q):
     assert repr(index.get(rows=[1, 2])) == "<Records: 2 rows; rows, ids, codes; items n>"
     scores = evaluate(index, Q)
     assert repr(scores).startswith(f"<Scores of 70 queries: mAP {scores.map:.4f}, recall@") and len(repr(scores)) < 300
+    assert f"search_precision_at_10 {scores.search_precision_at_10:.4f}" in repr(scores)
+    with pytest.raises(InputError, match=r"not 0\.4; for a distance between vectors, pass max_distance="):
+        index.within(Q, 0.4)
 
 
 def test_a_long_phase_shows_a_bar_in_a_notebook(index, Q, monkeypatch):

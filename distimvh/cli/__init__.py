@@ -51,7 +51,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="distimvh")
 def cli() -> None:
-    """Turn vectors into short binary codes, and search them.
+    """Index vectors, and find their neighbours, duplicates and clusters.
 
     A SOURCE is a path or URL, with :KEY for an array inside a container (wiki.npz:image).
     """

@@ -27,7 +27,10 @@ _REASONS = {"filter": "fail --where", "against": "lie near --against", "duplicat
 @options.items
 @options.together(options.overwrite, options.reading, options.compute, options.reported)
 def clean(source: str, output: str, reading: Reading, compute: Compute, report: Report, **chosen: Any) -> None:
-    """Write SOURCE as Parquet parts, without duplicates or leaked rows. Run it again to resume."""
+    """Copy SOURCE without duplicates or leaked rows.
+
+    FOLDER/ gets Parquet parts, and FOLDER.dropped.parquet lists the dropped rows. Run it again to resume.
+    """
     from distimvh import cleaning
     from distimvh.index.write.given_items import vectors_beside
 

@@ -42,7 +42,7 @@ def graph(index: str, output: str, compute: Compute, report: Report, **chosen: A
 
 @click.command()
 @click.argument("index")
-@click.option("--max-distance", type=float, metavar="D", help="In the index's metric, for nearest.")
+@click.option("--max-distance", type=float, metavar="D", help="Rows this near are duplicates.")
 @click.option("--radius", type=click.IntRange(0), metavar="BITS", help="For codes in one Hamming space.")
 @options.together(options.where, best_copy)
 @click.option("--since", type=POSITIVE, metavar="VERSION", help="Check only the rows added later; all others are kept.")
@@ -85,7 +85,7 @@ def _advice(index: str, facts: dict[str, Any]) -> str:
         for label, row in ((f"{pair['distance']:.3g}", pair["row"]), ("", pair["nearest"])):
             cells = (" ".join(str(value).split())[:_CELL] for value in row.values() if value is not None)
             lines.append(f"  {label:<9} {'  '.join(cells)}")
-    return "\n".join([*lines, "", f"Pass the distance up to which the pairs are duplicates as {facts['option']}."])
+    return "\n".join([*lines, "", f"Find the last pair that are duplicates, and give {facts['option']} its distance."])
 
 
 def _histogram(bins: list[dict[str, float]]) -> list[str]:

@@ -51,7 +51,10 @@ def _given(arguments: dict[str, Any]) -> dict[str, Any]:
 def evaluate(
     index: str, queries: str, k: tuple[int, ...], reading: Reading, compute: Compute, report: Report, **arguments: Any
 ) -> None:
-    """Score an index against labels, true neighbours or partners in another view."""
+    """Measure the recall or the precision of an index.
+
+    Hits are judged by true neighbours, by labels, or by partners in another view.
+    """
     from distimvh.workflows.evaluate import evaluate
 
     with compute.opened(index) as opened:

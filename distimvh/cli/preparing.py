@@ -25,7 +25,10 @@ The same for your own files:
 @click.command()
 @options.reported
 def demo(report: Report) -> None:
-    """Search scikit-learn's digits in three ways, and find duplicates, on a local Dask cluster."""
+    """Try the searches on scikit-learn's digits.
+
+    The demo searches in three ways, and finds duplicates, on a local Dask cluster.
+    """
     from distimvh.demo import demo
     from distimvh.runners.connect import local_cluster
 

@@ -23,7 +23,7 @@ _STANDARD_INPUT = "-"
 @click.argument("queries", required=False)
 @click.option("-k", type=POSITIVE, help="Hits per query; with --max-distance, the most.  [default: 10]")
 @click.option("--radius", type=click.IntRange(0), help="Find every row within this Hamming distance instead.")
-@click.option("--max-distance", type=float, metavar="D", help="As --radius, but in the metric of a nearest index.")
+@click.option("--max-distance", type=float, metavar="D", help="Find every row within this distance instead.")
 @click.option("--max-matches", type=POSITIVE, default=MAX_MATCHES, help="The most matches per batch of queries.")
 @click.option("--like", multiple=True, metavar="ID", help="Query with a stored item, and leave it out of its results.")
 @click.option("--like-row", multiple=True, type=click.IntRange(0), metavar="ROW", help="As --like, but by row number.")
@@ -124,7 +124,10 @@ def _given(chosen: dict[str, Any], *names: str) -> dict[str, Any]:
 @click.option("--vectors", is_flag=True, help="Write the items and the source's vectors, as Parquet parts in a folder.")
 @options.together(options.where, options.overwrite, options.compute, options.reported)
 def export(index: str, output: str, compute: Compute, report: Report, **chosen: Any) -> None:
-    """Write the codes and ids to a .npy or .parquet file, or the vectors and items to a folder."""
+    """Write out the codes or the vectors.
+
+    Codes and ids go to a .npy or .parquet file, and vectors and items to a folder.
+    """
     from distimvh.index.rows.eligible import count_eligible, filtered
 
     with compute.opened(index) as opened:

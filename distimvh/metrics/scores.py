@@ -59,6 +59,8 @@ class Scores:
     def __repr__(self) -> str:
         facts = [] if self.map is None else [f"mAP {self.map:.4f}"]
         facts += [f"recall@{k} {recall:.4f}" for k, recall in self.recall_at.items()]
+        if self.search_precision_at_10 is not None:
+            facts.append(f"search_precision_at_10 {self.search_precision_at_10:.4f}")
         return f"<Scores of {self.n_queries:,} queries: {', '.join(facts)}; {self.protocol}>"
 
     def to_dict(self) -> dict[str, Any]:

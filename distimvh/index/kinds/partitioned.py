@@ -45,6 +45,6 @@ class PartitionedKind(Kind):
             for group in share_out(parts, runner.slots)
         ]
         n_relevant = np.sum(runner.run(_count_relevant, tasks, sticky=True), axis=0)
-        ranked = f"{truth.n_rows:,} rows (no mAP or radius scores: codes compare only within a cell)"
+        ranked = f"{truth.n_rows:,} rows (only Hamming codes have mAP and radius scores)"
         n_without = int(np.count_nonzero(n_relevant == 0))
         return Scores(f"{ranked}; relevant: {truth.relevant}", len(n_relevant), n_without, None, {}, {}), n_relevant

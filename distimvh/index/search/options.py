@@ -61,6 +61,11 @@ class LookupOptions(NamedTuple):
                 raise InputError("k= caps a join by max_distance=, and not a radius lookup; leave it out")
             if recall is not None:
                 raise InputError("a radius lookup is exact; recall= goes with max_distance=")
+            if isinstance(radius, float) and not radius.is_integer():
+                raise InputError(
+                    f"radius must be a whole number of bits, not {radius}; "
+                    "for a distance between vectors, pass max_distance="
+                )
             return plan_within(handle, request, self._radius, max_matches)
         if radius is not None:
             raise InputError(f"give one of radius= and max_distance=, not both; got {radius!r} and {max_distance!r}")
