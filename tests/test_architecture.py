@@ -57,7 +57,7 @@ MIGRATE_ENTRY_POINTS = {
     "originals": {"Recovery"},
     "folders": {"BatchSplitter"},
     "baseline": {"baseline_of"},
-    "job_records": {"upgrade_record"},
+    "job_records": {"old_markers"},
 }
 OLD_FORMAT_WORDS = re.compile(
     r"formats?[ _-][12]\b|(first|earlier|last)[ _]release|older[ _]?(format|batch|folder|part|reading)"

@@ -13,7 +13,7 @@ from typing import Any
 from distimvh.digests import digest_json
 from distimvh.errors import ExistsError
 from distimvh.locations import Location, PathLike, locate
-from distimvh.migrate.job_records import upgrade_record
+from distimvh.migrate.job_records import old_markers
 
 _MARKER, _FINISHED = "_distimvh-", "_SUCCESS"
 _HINT_DIGITS = 4
@@ -40,6 +40,15 @@ def _marker_of(job: dict[str, Any]) -> str:
     return _MARKER + "-".join([digest_json(digests), *sorted(each[:_HINT_DIGITS] for each in digests.values())])
 
 
+def _other_job(marker: str, job: dict[str, Any]) -> str:
+    """Say how the job of a folder's `marker` differs from `job`."""
+    if not marker.startswith(_MARKER):
+        return "a job of another release"
+    hints = marker.split("-")
+    differing = [name for name, digest in _digests(job).items() if digest[:_HINT_DIGITS] not in hints]
+    return f"another job, whose {differing[0] if differing else 'record'} differs"
+
+
 @dataclass(frozen=True)
 class PartsFolder:
     """The output folder of one job: numbered Parquet parts, the job's marker, and a mark once all is written."""
@@ -54,19 +63,16 @@ class PartsFolder:
         `job` must name all that the parts depend on.
         """
         folder = cls(locate(output), _marker_of(job))
-        upgrade_record(folder.location, _marker_of)
         names = [name for name in folder.location.children() if not name.startswith(".")]
-        markers = [name for name in names if name.startswith(_MARKER)]
+        markers = [name for name in names if name.startswith(_MARKER)] + old_markers(names)
         if markers == [folder.marker_name]:
             return folder
         if folder.location.is_file() or (names and not markers):
             raise ExistsError(f"{folder.location} already exists and is no folder of results; choose another name")
         if names and not overwrite:
-            hints = markers[0].split("-")
-            differing = [name for name, digest in _digests(job).items() if digest[:_HINT_DIGITS] not in hints]
             raise ExistsError(
-                f"{folder.location} belongs to another job, whose {differing[0] if differing else 'record'} differs; "
-                "choose another name, or pass --overwrite (overwrite=True)"
+                f"{folder.location} belongs to {_other_job(markers[0], job)}; choose another name, or pass "
+                "--overwrite (overwrite=True)"
             )
         for name in sorted(names, key=lambda name: (name in markers, name != _FINISHED)):
             (folder.location / name).delete()

@@ -34,17 +34,25 @@ def test_the_folders_of_a_search_and_of_clean_open_everywhere(index, tmp_path, m
         clean("hits/*.parquet", "hits/tidy/", max_distance=0.1)
 
 
-@pytest.mark.parametrize("has_record", [False, True], ids=["today", "earlier release"])
-def test_only_the_same_job_resumes(tmp_path, has_record):
+def test_the_folder_of_an_earlier_release_stays_as_it_is_until_it_is_overwritten(index, tmp_path, Q):
+    (folder := tmp_path / "hits").mkdir()
+    before = {"_distimvh.json": json.dumps({"command": "search", "k": 3}), "part-000007.parquet": "old"}
+    for name, text in before.items():
+        (folder / name).write_text(text)
+    with pytest.raises(ExistsError, match=r"a job of another release.*--overwrite"):
+        index.search(Q, 3, output=folder)
+    assert {file.name: file.read_text() for file in folder.iterdir()} == before
+    index.search(Q, 3, output=folder, overwrite=True)
+    assert lengths(str(folder)) == {210}
+
+
+def test_only_the_same_job_resumes(tmp_path):
     job = {"command": "search", "k": 3, "distance": 1.0}
-    if has_record:
-        (tmp_path / "_distimvh.json").write_text(json.dumps(job))
-    else:
-        PartsFolder.claim(tmp_path, job, overwrite=False)
+    PartsFolder.claim(tmp_path, job, overwrite=False)
     (tmp_path / "part-000000.parquet").touch()
     with pytest.raises(ExistsError, match="whose k differs"):
         PartsFolder.claim(tmp_path, job | {"k": 4}, overwrite=False)
     folder = PartsFolder.claim(tmp_path, job | {"distance": 1}, overwrite=False)
-    assert folder.missing(2) == [1] and not (tmp_path / "_distimvh.json").exists()
+    assert folder.missing(2) == [1]
     folder = PartsFolder.claim(tmp_path, job | {"k": 4}, overwrite=True)
     assert [file.name for file in tmp_path.iterdir()] == [folder.marker.name]
