@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from distimvh.sources.base import check_fits, parsing
+from distimvh.sources.format_names import NUMBER_TYPES
 from distimvh.sources.formats import arrow_values
 from distimvh.sources.formats.arrow_values import CellContent, CellForm
 from distimvh.sources.formats.encoded_vectors import byte_form_of
@@ -30,8 +31,9 @@ def form_of_cells(values: pa.ChunkedArray) -> CellForm:
 
 def decoded_cells(data: Any, name: str, number_type: str | None) -> Any:
     """The vectors in a column of bytes or base64, whose numbers have this type. Other data stays as it is."""
-    is_numbers = getattr(getattr(data, "dtype", None), "kind", "O") in "biuf"
-    values = None if is_numbers else as_arrow([data] if isinstance(data, bytes) else data)
+    if number_type not in NUMBER_TYPES or getattr(getattr(data, "dtype", None), "kind", "O") in "biuf":
+        return data
+    values = as_arrow([data] if isinstance(data, bytes) else data)
     if values is None or not (form := byte_form_of(values[: arrow_values.SAMPLE_ROWS].to_pylist(), number_type)):
         return data
     return form.rows(values, refusal(name, 0))

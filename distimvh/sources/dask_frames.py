@@ -19,7 +19,6 @@ from distimvh.digests import digest_bytes
 from distimvh.errors import InputError, SourceChangedError
 from distimvh.sources.arrow_cells import decoded_cells
 from distimvh.sources.base import Options
-from distimvh.sources.format_names import NUMBER_TYPES
 from distimvh.sources.formats.arrow_values import SAMPLE_ROWS
 from distimvh.sources.frames import columns_of_frame, items_of_frame, open_frame
 from distimvh.sources.memory import ArraySource, DaskFrameSource, DaskSource, FrameSource, as_numpy, frame_headings
@@ -41,18 +40,17 @@ class _Reader:
     """Takes the vectors from one partition. They lie in `columns`, by number; a series has no `headings`."""
 
     name: str
+    read_as: str | None  # The user's `format`, which may be the type of the numbers in bytes or base64.
     headings: tuple[str, ...] | None = None
     columns: tuple[int, ...] = ()
-    number_type: str | None = None  # Of the numbers in a series of bytes or base64.
 
     def vectors(self, partition: Any) -> np.ndarray:
         if self.headings is None:
-            cells = decoded_cells(partition, self.name, self.number_type) if self.number_type else partition
-            return as_numpy(cells, self.name)
+            return as_numpy(decoded_cells(partition, self.name, self.read_as), self.name)
         if tuple(frame_headings(partition)) != self.headings:
             raise InputError(f"{self.name}: has other columns than the first; give all partitions the same columns")
         if len(self.columns) == 1:
-            return as_numpy(partition.iloc[:, self.columns[0]], self.name)
+            return as_numpy(decoded_cells(partition.iloc[:, self.columns[0]], self.name, self.read_as), self.name)
         return as_numpy(partition.iloc[:, list(self.columns)], self.name)
 
     def survey(self, partition: Any) -> _Found | None:
@@ -127,9 +125,9 @@ def open_dask_frame(frame: Any, name: str, options: Options) -> ArraySource | Da
     top: ArraySource
     if head.ndim == 2:
         top = open_frame(head, name, options)
-        first = _Reader(name, tuple(frame_headings(head)), tuple(top.columns))
+        first = _Reader(name, options.format, tuple(frame_headings(head)), tuple(top.columns))
     else:
-        first = _Reader(name, number_type=options.format if options.format in NUMBER_TYPES else None)
+        first = _Reader(name, options.format)
         top = ArraySource(first.vectors(head), name)
     if not len(head):
         return top

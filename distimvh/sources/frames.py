@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from distimvh.errors import InputError
 from distimvh.sources import dimension_doubts
-from distimvh.sources.arrow_cells import as_arrow, form_of_cells
+from distimvh.sources.arrow_cells import as_arrow, decoded_cells, form_of_cells
 from distimvh.sources.base import Options
 from distimvh.sources.dimensions import Dimensions, TableHeader, choose_dimensions, is_outnumbered
 from distimvh.sources.formats import arrow_values, dimension_columns
 from distimvh.sources.formats.arrow_values import SAMPLE_ROWS, CellContent
-from distimvh.sources.headings import folded, listed
+from distimvh.sources.headings import folded, is_like_a_vector, listed
+from distimvh.sources.hidden_vectors import encoded_columns
 from distimvh.sources.memory import FrameSource, as_numpy, frame_headings
 
 
@@ -58,7 +59,8 @@ def _holds_vectors(column: Any) -> bool:
 
 
 def _of_one_column(frame: Any, schema: pa.Schema, header: TableHeader, column: int) -> FrameSource:
-    source = FrameSource(as_numpy(_column(frame, column), header.where), header.where, frame, header.options, [column])
+    cells = decoded_cells(_column(frame, column), header.where, header.options.format)
+    source = FrameSource(as_numpy(cells, header.where), header.where, frame, header.options, [column])
     source.doubt = dimension_columns.doubt_about_lists(schema, header, column, source.dim)
     return source
 
@@ -74,7 +76,7 @@ def _advice(frame: Any, header: TableHeader, contents: list[int]) -> str:
         if dimension_doubts.about_unread_cells(header.where, header.keys[column], _first_cells(frame, column)):
             return (
                 f"column {header.keys[column]!r} may hold the vectors: make its cells lists of numbers, or for bytes "
-                "or base64 pass that column to open_vectors, with a type such as format='float32'"
+                "or base64 pass the frame to open_vectors, with a type such as format='float32'"
             )
     return "give one number per cell, or a list of numbers in one cell. Text must be turned into embeddings first"
 
@@ -102,6 +104,9 @@ def open_frame(frame: Any, name: str, options: Options) -> FrameSource:
     numbers = [column for column in numeric if column not in header.excluded]
     others = sorted(set(range(len(schema))) - set(numeric) - header.skipped)
     lists = [column for column in others if _holds_vectors(_column(frame, column))]
+    if not any(is_like_a_vector(header.headings[column]) for column in lists):
+        unread = {column: header.keys[column] for column in others if column not in header.excluded}
+        lists = encoded_columns(unread, partial(_first_cells, frame), options.format) or lists
     if len(lists) > 1:
         headings = listed(header.headings[column] for column in lists)
         raise InputError(f"{name}: has several columns of vectors ({headings}); pass one of them")

@@ -1,8 +1,9 @@
-"""Advice on a column whose cells hold vectors in a form that needs a path, or a type, to be read."""
+"""Columns whose cells hold vectors in a form that needs a path, or a type, to be read: which, and what to advise."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from distimvh.sources.formats.encoded_vectors import is_base64
+from distimvh.sources.format_names import NUMBER_TYPES
+from distimvh.sources.formats.encoded_vectors import byte_form_of, is_base64
 from distimvh.sources.formats.nested import leaves
 from distimvh.sources.headings import is_like_a_vector, is_like_an_id
 from distimvh.sources.text import is_number
@@ -18,6 +19,22 @@ def is_encoded(cell: object, heading: str) -> bool:
     if isinstance(cell, bytes):
         return len(cell) > 1
     return is_base64(cell) and (len(cell) >= _LEAST_LETTERS or is_like_a_vector(heading))
+
+
+def encoded_columns(
+    headings: Mapping[int, str], first_cells: Callable[[int], Sequence[object]], number_type: str | None
+) -> list[int]:
+    """Return those columns of `headings` that hold vectors as bytes or base64, if the user has named a `number_type`.
+
+    Where some are headed like vectors, only those are returned.
+    """
+
+    def holds_vectors(column: int) -> bool:
+        cells = first_cells(column)
+        return any(is_encoded(cell, headings[column]) for cell in cells) and bool(byte_form_of(cells, number_type))
+
+    found = list(filter(holds_vectors, headings)) if number_type in NUMBER_TYPES else []
+    return [column for column in found if is_like_a_vector(headings[column])] or found
 
 
 def is_list_of_quoted_numbers(cell: object) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from distimvh.locations import locate
 from distimvh.sources.base import Options, Source
 from distimvh.sources.files import open_file
+from distimvh.sources.format_names import NUMBER_TYPES
 from distimvh.sources.memory import DaskFrameSource, FrameSource
 from distimvh.sources.vectors import as_array
 
@@ -25,6 +26,12 @@ def options_of(source: Source) -> Options:
     if isinstance(source, FrameSource | DaskFrameSource):
         return source.options
     return source.origin.options if source.origin else Options()
+
+
+def number_type_of(source: Source) -> str | None:
+    """Return the type that the user has named for the numbers in a source's bytes or base64, if any."""
+    named = options_of(source).format
+    return named if named in NUMBER_TYPES else None
 
 
 def matched(source: Source, names: Sequence[str], dim: int) -> Source:

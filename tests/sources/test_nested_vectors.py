@@ -4,6 +4,7 @@ import base64
 import json
 from pathlib import Path
 
+import dask.dataframe as dd
 import ml_dtypes
 import numpy as np
 import pandas as pd
@@ -204,3 +205,16 @@ def test_a_data_frame_is_told_which_column_may_hold_its_vectors():
     for cells in ([in_base64(v) for v in V], [{"values": v} for v in V]):
         with pytest.raises(InputError, match="'data' may hold the vectors"):
             open_vectors(pd.DataFrame({"text": "a cat", "data": cells}))
+
+
+@pytest.mark.parametrize("make", [pa.table, pd.DataFrame, lambda columns: dd.from_pandas(pd.DataFrame(columns), 3)])
+def test_a_data_frame_of_base64_is_read_as_its_file_would_be(make):
+    def frame(rows):
+        return make({"id": IDS[rows], "year": list(range(40))[rows], "v": list(map(in_base64, V[rows]))})
+
+    index = Index.build(open_vectors(frame(slice(30)), format="float32"), "i", method="itq", n_bits=8)
+    assert index.add(frame(slice(30, 40))) == 10
+    assert np.array_equal(index.vectors(ids=IDS), V)
+    records = index.get(ids=IDS)
+    assert records.items.column_names == ["id", "year"]
+    assert not index.search_codes([code.tobytes() for code in records.codes], 1).hamming.any()

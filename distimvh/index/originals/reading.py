@@ -43,6 +43,8 @@ def vectors_for(snapshot: Snapshot, data: Any, view: str | None = None, name: st
 def codes_for(snapshot: Snapshot, data: Any, given: Options | None = None) -> CodeSource:
     """Open `data` as codes of the index's length."""
     options = None if isinstance(data, np.ndarray | CodeSource) else options_for(snapshot, given)
+    if options and snapshot.manifest.settings.model:  # The type that such an index passes on is that of its vectors.
+        options = replace(options, format=given.format if given else None)
     return as_codes(data, snapshot.manifest.settings.n_bits, options)
 
 

@@ -23,7 +23,7 @@ from distimvh.locations import Location
 from distimvh.runners import Runner
 from distimvh.sources.base import Options, Source
 from distimvh.sources.codes import CodeSource
-from distimvh.sources.format_names import NUMBER_TYPES
+from distimvh.sources.matching import number_type_of
 from distimvh.storage.commits import FOLDERS, newest_version, read_manifest
 from distimvh.storage.manifest import KIND_FOLDER, Manifest, Settings
 from distimvh.storage.models import store_model
@@ -137,8 +137,7 @@ def _built(
     """Return the manifest of the new index, or None if `base` is that index already."""
     kind, segment, batch = encoded.rows.kind, encoded.segment(0), encoded.batch(0)
     source = encoded.rows.source
-    read_as = source.origin.options.format if source.origin else None
-    number_type = read_as if read_as in NUMBER_TYPES else None
+    number_type = number_type_of(source)
     if source.dimensions or number_type:
         batch = replace(batch, reading=Options(format=number_type, dimensions=source.dimensions))
     manifest = Manifest(

@@ -228,15 +228,11 @@ def _text_vector_columns(columns: list[_OneColumn], least_dim: int) -> list[_One
     return [column for column in texts if column.form.cells is CellContent.VECTOR and column.dim >= least_dim]
 
 
-def _encoded_columns(columns: list[_OneColumn]) -> list[_OneColumn]:
-    """Those of bytes or base64, if the user has named a type. Any that are headed like vectors come first."""
-
-    def looks_encoded(column: _OneColumn) -> bool:
-        heading = column.columns[0]
-        return any(hidden_vectors.is_encoded(cell, heading) for cell in column.table.first_cells(heading))
-
-    encoded = [column for column in columns if column.byte_form and looks_encoded(column)]
-    return [column for column in encoded if is_like_a_vector(column.columns[0])] or encoded
+def _encoded_columns(table: TypedTable, columns: list[_OneColumn], number_type: str | None) -> list[_OneColumn]:
+    """Return the columns that hold vectors of `number_type` as bytes or base64."""
+    headings = {number: column.columns[0] for number, column in enumerate(columns) if column.byte_form}
+    found = hidden_vectors.encoded_columns(headings, lambda number: table.first_cells(headings[number]), number_type)
+    return [columns[number] for number in found]
 
 
 def _doubt_about_nested(main: _OneColumn, others: list[_OneColumn]) -> str:
@@ -278,7 +274,7 @@ def arrays_in(table: TypedTable, schema: pa.Schema, options: Options) -> dict[st
 
     lists = _vector_columns(wanted, names_of_rows)
     has_named_lists = any(is_like_a_vector(column.columns[0]) for column in lists)
-    main = lists if has_named_lists else _encoded_columns(contents) or lists
+    main = lists if has_named_lists else _encoded_columns(table, contents, options.format) or lists
     main = main or _text_vector_columns(contents, max(len(numbers), 1))
     if len(main) == 1 and is_outnumbered(header, numbers, main[0].columns[0], main[0].dim):
         main = []

@@ -29,8 +29,8 @@ from distimvh.sources.formats.text_rows import (
     ragged_row,
     vectors_in_column,
 )
-from distimvh.sources.headings import folded, is_like_a_vector
-from distimvh.sources.hidden_vectors import encoded_advice, is_encoded
+from distimvh.sources.headings import folded
+from distimvh.sources.hidden_vectors import encoded_advice, encoded_columns
 from distimvh.sources.text_blocks import TextBlock, TextSource
 from distimvh.sources.text_layout import TableTop, is_value, top_for
 
@@ -113,10 +113,9 @@ def _encoded_column(top: TableTop, column: int, options: Options) -> Source | No
 
 
 def _encoded_columns(top: TableTop, options: Options) -> dict[str, Source]:
-    """Return the columns of base64 by their keys. Any that are headed like vectors come first."""
+    """Return the columns of base64 that hold vectors, by their keys."""
     kept = sorted(set(range(top.layout.width)) - top.header(options).excluded)
-    columns = [n for n in kept if any(is_encoded(cell, top.key(n)) for cell in _first_cells(top, n))]
-    columns = [column for column in columns if is_like_a_vector(top.key(column))] or columns
+    columns = encoded_columns({n: top.key(n) for n in kept}, partial(_first_cells, top), options.format)
     found = {top.key(column): _encoded_column(top, column, options) for column in columns}
     return {key: source for key, source in found.items() if source is not None}
 
