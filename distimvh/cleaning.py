@@ -12,11 +12,13 @@ from pyarrow import compute
 
 from distimvh.api import Index
 from distimvh.errors import InputError, SourceChangedError
+from distimvh.hashers.methods import DEFAULT_METHOD
 from distimvh.index.handle import Handle
 from distimvh.index.originals.content import read_content
 from distimvh.index.rows.conditions import leading_name, read_condition
 from distimvh.index.rows.pair_keys import KeyColumns
 from distimvh.index.rows.value_paths import ValuePath
+from distimvh.index.write.build import build
 from distimvh.index.write.given_items import first_vectors, items_in_source
 from distimvh.jobs.dropped import drop_rows, dropped_tables
 from distimvh.jobs.duplicates.ranked import Preference
@@ -32,12 +34,14 @@ from distimvh.results.folder import PartsFolder
 from distimvh.results.writers import write_table_file
 from distimvh.runners import Runner, make_runner
 from distimvh.runners.deadline import obeys_deadline
-from distimvh.sources.base import Source, stamp_of
+from distimvh.sources.base import Options, Source, stamp_of
 from distimvh.sources.files import in_encoding, is_path, split_key
 from distimvh.sources.folders import is_pattern
+from distimvh.sources.matching import matched, number_type_of
 from distimvh.sources.memory import DaskFrameSource, FrameSource
 from distimvh.sources.tables.own_ids import own_columns
-from distimvh.sources.vectors import as_vectors
+from distimvh.sources.vectors import as_array, as_vectors
+from distimvh.workflows.train import draw_sample, train_for_index
 
 _SUMMARY = "_summary-"  # An empty file, whose name goes on with the `_COUNTS`.
 _COUNTS = "rows", "kept", "filter", "against", "duplicate", "parts"
@@ -80,9 +84,7 @@ def clean(
         raise InputError(f"duplicates need a distance, so the metric must be l2 or cosine, not {metric!r}")
     max_distance, runner = distance_limit(max_distance, metric), make_runner(client, n_threads, deadline)
     vectors = first_vectors(source, items, None, None)
-    held_out = None if against is None else as_vectors(against, allow_empty=True)
-    if held_out is not None and len(held_out) and held_out.dim != vectors.dim:
-        raise InputError(f"{held_out.name} has {held_out.dim} dimensions, but {vectors.name} has {vectors.dim}")
+    held_out = None if against is None else _open_held_out(against, vectors)
     inputs = [locate(each.origin.url) for each in (vectors, held_out) if each is not None and each.origin]
     inputs += [locate(file.origin.url) for file in vectors.files() if file.origin]
     inputs += split_key(items)[:1] if is_path(items) else ()
@@ -107,11 +109,11 @@ def clean(
         folder.make_work_private()
         needs_columns = any([keep_highest, keep_lowest, same, columns, record["where"]])
         are_copied = runs and not _has_partitions(vectors)  # Straight from the files, without the index.
-        if items is None and (needs_columns or not are_copied) and items_in_source(vectors) is None:
+        items = items_in_source(vectors) if items is None else items
+        if items is None and (needs_columns or not are_copied):
             items = own_columns(vectors)
-        compute_on: dict[str, Any] = {"client": client, "n_threads": n_threads, "deadline": deadline}
-        index = Index.build(vectors, (folder.work / "index").url, metric=metric, items=items, **compute_on)
-        handle = index._handle
+        handle = _build_index(vectors, items, metric, folder.work / "index", runner)
+        index = Index(handle)
         shown = _checked_columns(handle, columns, **choice)
         leaked = None
         if held_out is not None and len(held_out):
@@ -150,6 +152,23 @@ def _free_dropped_file(output: Location, inputs: list[Location], overwrite: bool
     if file.exists() and not (file.is_file() and (overwrite or output.children())):
         raise file.in_the_way()
     return file
+
+
+def _open_held_out(against: Any, vectors: Source) -> Source:
+    """Open `against` as queries of `vectors` would be opened: with their named dimensions, and their type of number."""
+    opened = as_array(against, options=Options(format=number_type_of(vectors)))
+    held_out = as_vectors(matched(opened, vectors.dimensions, vectors.dim), allow_empty=True)
+    if len(held_out) and held_out.dim != vectors.dim:
+        raise InputError(f"{held_out.name} has {held_out.dim} dimensions, but {vectors.name} has {vectors.dim}")
+    return held_out
+
+
+def _build_index(vectors: Source, items: Any, metric: str, root: Location, runner: Runner) -> Handle:
+    """Build the default index, or open that of an earlier run. Copies of a row may share its id."""
+    root.check_commits()
+    defaults: dict[str, Any] = {"n_bits": None, "labels": None, "sample": None, "seed": 0, "params": {}}
+    model = train_for_index(draw_sample(vectors, DEFAULT_METHOD, metric=metric, runner=runner, **defaults), root, False)
+    return build(vectors, root, model, runner, metric=metric, items=items, may_repeat_ids=True)[0]
 
 
 def _has_partitions(source: Source) -> bool:

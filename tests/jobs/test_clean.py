@@ -118,3 +118,25 @@ def test_an_array_gets_a_column_of_vectors_even_if_no_row_is_kept(table):
     )
     assert clean(X, "out/", max_distance=0.5, against=X, overwrite=True)["against"] == N
     assert len(parquet.read_table("out")) == 0
+
+
+def test_copies_of_a_row_may_share_its_id(table):
+    parquet.write_table(pa.concat_tables([table, table[:90]]), "twice.parquet")
+    assert clean("twice.parquet", "out/", max_distance=1e-6)["duplicate"] == 90
+    assert parquet.read_table("out").equals(table)
+    dropped = parquet.read_table("out.dropped.parquet")
+    assert dropped["id"].to_pylist() == dropped["kept_id"].to_pylist() == list(map(str, range(90)))
+
+
+@pytest.mark.parametrize("form", ["bytes", "columns"])
+def test_the_other_set_is_read_as_the_source_is(table, form):
+    X = np.stack(table["emb"].to_numpy())[:60].astype(np.float32)
+    if form == "bytes":
+        rows, flags = pa.table({"emb": [row.tobytes() for row in X]}), ["--as", "float32"]
+    else:
+        rows = pa.table(dict(zip(["a", "b", "c"], X.T, strict=False)) | {"doc_id": np.arange(60)})
+        flags = ["--skip-column", "doc_id"]
+    parquet.write_table(rows, "rows.parquet")
+    parquet.write_table(rows[:7], "held.parquet")
+    run("clean", "rows.parquet", "out/", "--max-distance", "1e-6", "--against", "held.parquet", *flags)
+    assert parquet.read_table("out").equals(rows[7:])

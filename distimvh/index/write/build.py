@@ -70,13 +70,18 @@ def build(
     no_items: bool = False,
     shard_rows: int | None = None,
     overwrite: bool = False,
+    may_repeat_ids: bool = False,
 ) -> tuple[Handle, Outcome]:
-    """Encode `source` into a new index. Without a model, `source` holds codes."""
+    """Encode `source` into a new index. Without a model, `source` holds codes.
+
+    `may_repeat_ids` is for a temporary index, in which no row is looked up by its id.
+    """
     settings = choose_settings(source, model, view, metric)
     transaction, originals = Transaction(root, runner, existing(root)), Originals()
     table = chosen_items(source, items, no_items=no_items)
     with first_items(table, source, runner, root, is_unasked=items is None) as prepared:
-        rows = NewRows(make_kind(root, settings, model), source, prepared, shard_rows)
+        new_items = prepared and replace(prepared, may_repeat_ids=may_repeat_ids)
+        rows = NewRows(make_kind(root, settings, model), source, new_items, shard_rows)
         if transaction.manifest and not overwrite:
             content, outcome = _check_rerun(Snapshot(root, transaction.manifest), rows, runner), Outcome(False)
         else:

@@ -45,6 +45,7 @@ class NewItems:
     runner: Runner
     files: tuple[Watched, ...] = ()  # The files that tasks read.
     deleted: RowSet = field(default_factory=RowSet)  # Rows that are added as deleted, so that their ids do not count.
+    may_repeat_ids: bool = False
 
     @property
     def schema(self) -> str:
@@ -101,7 +102,7 @@ class NewItems:
             return {}
         (written,) = write_id_tables(self.runner, [(folder, self._id_runs())])
         seen: dict[str, int] = {}
-        for row in written.suspects:
+        for row in () if self.may_repeat_ids else written.suspects:
             name = self.table.slice(row, row + 1).read_ids()[0].as_py()
             if seen.setdefault(name, row) != row:
                 raise BadIdsError(
