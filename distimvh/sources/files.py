@@ -37,8 +37,8 @@ def in_encoding(data: Any, encoding: str | None) -> Any:
     """Return a path, or a dict of views, so that its text is read in `encoding`. Other data stays as it is."""
     if (name := codec_name(encoding)) is None:
         return data
-    if isinstance(data, dict) and all(map(is_path, data.values())):
-        return {view: in_encoding(path, name) for view, path in data.items()}
+    if isinstance(data, Mapping) and any(map(is_path, data.values())):
+        return {view: in_encoding(rows, name) for view, rows in data.items()}
     return locate(data).in_encoding(name) if is_path(data) else data
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import run
 
-from distimvh import Index, InputError, open_vectors
+from distimvh import Index, InputError, open_vectors, train
 from distimvh.sources import text_blocks
 
 IDS = [f"é€-{row}" for row in range(60)]
@@ -83,3 +83,15 @@ def test_text_in_another_encoding_is_refused(tmp_path, path, X, hasher, data, en
     (tmp_path / "ids.csv").write_bytes(data)
     with pytest.raises(InputError, match=message):
         Index.build(X[:2], path, hasher, items=tmp_path / "ids.csv", encoding=encoding)
+
+
+def test_a_file_is_read_in_its_encoding_beside_a_view_in_memory(tmp_path, X):
+    (file := tmp_path / "v.csv").write_text(table_text("csv", X[:60]), "cp1252")
+    models = [train({"a": a, "b": X[60:120]}, "imvh", 8, encoding="cp1252") for a in (file, X[:60])]
+    assert np.array_equal(*(model.encode(X[:60], view="a") for model in models))
+
+
+def test_a_json_document_is_decoded_again_in_another_encoding(tmp_path):
+    (file := tmp_path / "v.json").write_text('[{"é": [0.5, 1.5]}]', "utf-8")
+    assert open_vectors(file, encoding="cp1252").name.endswith(":Ã©")
+    assert open_vectors(f"{file}:é").load().tolist() == [[0.5, 1.5]]

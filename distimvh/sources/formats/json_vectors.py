@@ -64,7 +64,8 @@ class _JsonTable(TypedTable):
 
     def document(self) -> pa.Table:
         read = partial(json_rows.read_document, self.location, self.row_change, rows_by_name=self.rows_by_name)
-        return CACHE.get(("json", self.location.url, self.path, self.rows_by_name), read, self.version())
+        key = "json", self.location.url, self.location.encoding, self.path, self.rows_by_name
+        return CACHE.get(key, read, self.version())
 
     def batches(self, first_group: int, columns: list[str], rows: int) -> Iterator[tuple[int, list[pa.Array]]]:
         for group in range(first_group, len(self.places)):

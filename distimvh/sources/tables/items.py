@@ -176,13 +176,13 @@ def open_items(
         return ItemTable(pa.schema([]), ()), ()
     if not own:
         raise InputError(f"{name}: has no id column, and no other column besides any vectors; give a table of items")
-    if "id" in own and has_no_ids:
-        raise InputError(f"{name}: has a column id, which is the name of the ids; leave out :-, or rename that column")
     if "id" in own and schema is not None and "id" not in schema.names:
         raise InputError(
             f"{name}: has ids, but the index has none, and an index has ids on all rows or on none; leave them out or "
             "rename their column, or build the index again with ids"
         )
+    if "id" in own and has_no_ids:
+        raise InputError(f"{name}: has a column id, which is the name of the ids; leave out :-, or rename that column")
     check_rows(raw, source, name)
     _warn_of_floats(raw, id_column, name)
     if "id" not in own and schema is None and not has_no_ids:

@@ -106,6 +106,9 @@ def test_later_rows_have_the_columns_and_no_ids(index, X, tmp_path, hasher):
     ]:
         with pytest.raises(InputError, match=message):
             index.add(X[-1:], **options)
+    frame.assign(id=["a", "b"]).to_parquet(tmp_path / "named.parquet")
+    with pytest.raises(InputError, match="has ids, but the index has none"):
+        index.add(tmp_path / "named.parquet")
     index.delete(where="kind in cat,dog")
     index.compact()
     index.retrain(hasher)
