@@ -101,7 +101,7 @@ def evaluate(
 
 
 def _search_precision(handle: Handle, known: GroundTruth, n_relevant: np.ndarray, **settings: Any) -> float:
-    """Return the precision of a search for 10 hits. A deeper search probes further, so its first 10 may differ."""
+    """Return the precision of a search for 10 hits, in its own order of ties."""
     plan = plan_nearest(handle, Request(known.queries, known.view), FIRST_HITS, **settings)
     found = np.concatenate([known.relevance.holds(hits.rows, hits._first_query) for hits in pipeline.run(plan)])
     return at_k(found.sum(axis=1, keepdims=True), n_relevant, known.n_rows, [FIRST_HITS])[0][FIRST_HITS]
@@ -130,23 +130,27 @@ def score_index(
         return scores
     # Exact distances put true neighbours first by definition, so a judged search has no mAP worth the full ranking.
     ranks_all = rerank is not None and rerank >= known.n_rows and not judge
-    k = known.n_rows if ranks_all else known.ks[-1]
-    plan = plan_nearest(handle, Request(known.queries, known.view), k, rerank=rerank, probes=probes, recall=recall)
-    last_ranks = np.minimum(known.ks, known.n_rows) - 1
-    found, found_with_ties, precisions = [], [], list[float]()
-    for hits in pipeline.run(plan):
-        is_relevant = known.relevance.holds(hits.rows, hits._first_query)
-        found.append(np.cumsum(is_relevant, axis=1)[:, last_ranks])
-        if ranks_all and hits.distances is not None:
-            precisions += average_precisions_by_distance(hits.distances, is_relevant)
-        if judge:
-            found_with_ties.append(np.cumsum(judge.holds(hits.rows, hits._first_query), axis=1)[:, last_ranks])
+    # A kind that ranks only the lists which it probes finds more for a larger k, so each k needs its own search.
+    groups = [known.ks] if scores.recall_at or ranks_all else [[k] for k in known.ks]
+    found, found_with_ties = (np.zeros((len(n_relevant), len(known.ks)), np.int64) for _ in range(2))
+    request, precisions = Request(known.queries, known.view), list[float]()
+    for ks in groups:
+        columns, last_ranks = np.searchsorted(known.ks, ks), np.minimum(ks, known.n_rows) - 1
+        k = known.n_rows if ranks_all else ks[-1]
+        for hits in pipeline.run(plan_nearest(handle, request, k, rerank=rerank, probes=probes, recall=recall)):
+            first, is_relevant = hits._first_query, known.relevance.holds(hits.rows, hits._first_query)
+            at = slice(first, first + len(hits.rows)), columns
+            found[at] = np.cumsum(is_relevant, axis=1)[:, last_ranks]
+            if ranks_all and hits.distances is not None:
+                precisions += average_precisions_by_distance(hits.distances, is_relevant)
+            if judge:
+                found_with_ties[at] = np.cumsum(judge.holds(hits.rows, first), axis=1)[:, last_ranks]
     if judge:
-        counts = np.minimum(np.vstack(found_with_ties), n_relevant[:, None])
+        counts = np.minimum(found_with_ties, n_relevant[:, None])
         scores = replace(scores, recall_with_ties_at=at_k(counts, n_relevant, known.n_rows, known.ks)[1])
     if not needs_search:
         return scores
-    precision_at, recall_at = at_k(np.vstack(found), n_relevant, known.n_rows, known.ks)
+    precision_at, recall_at = at_k(found, n_relevant, known.n_rows, known.ks)
     return replace(
         scores,
         protocol=scores.protocol + (f"; at k: after re-ranking {rerank:,}" if rerank else ""),

@@ -135,3 +135,11 @@ def test_precision_at_10_is_that_of_the_hits_that_a_search_returns(path, method)
         assert evaluate(index, X[:50], k=1, rerank=rerank, **known).search_precision_at_10 == pytest.approx(expected)
         assert expected < 1
     assert evaluate(index, X[:50], rerank=5, **known).search_precision_at_10 is None
+
+
+def test_each_score_of_nearest_is_that_of_a_search_for_its_own_k(path):
+    rows, queries = np.split(np.random.default_rng(0).standard_normal((3100, 16)), [3000])
+    index, truth = Index.build(rows, path), true_distances(rows, queries, "l2").argsort(axis=1)[:, :10]
+    found = (index.search(queries, 10).rows[:, :, None] == truth[:, None]).any(axis=1).mean()
+    scores = evaluate(index, queries)
+    assert scores.recall_at[10] == pytest.approx(found) and found < 0.99 < scores.recall_at[1000]

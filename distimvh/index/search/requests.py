@@ -47,6 +47,14 @@ def open_lookup_queries(
     return open_queries(handle, view, queries, ids, rows, codes)
 
 
+def _own_table(queries: Source) -> Any:
+    """Return the table that the queries' vectors lie in, or None if they lie in none."""
+    from distimvh.sources.tables.own_ids import own_columns, own_items
+
+    with_ids = own_items(queries)
+    return own_columns(queries) if with_ids is None else with_ids
+
+
 def make_request(
     handle: Handle,
     queries: Source | np.ndarray,
@@ -59,7 +67,7 @@ def make_request(
     different: Names = None,
     positive: str | None = None,
 ) -> Request:
-    """Return the request of a search. The queries' items come from `query_items`, or are stored rows' own."""
+    """Return the request of a search. The queries' items come from `query_items`, or else are their own."""
     shown = [query_columns] if isinstance(query_columns, str) else list(query_columns or [])
     used: dict[str, Any] = {}
     if positive is not None:
@@ -73,6 +81,8 @@ def make_request(
         pair = PairConditions.named(handle.snapshot, same, different)
         used |= pair.types if pair else {}
     items, needed = None, shown if positive is None else [*shown, positive]
+    if query_items is None and (needed or pair) and isinstance(queries, Source):
+        query_items = _own_table(queries)
     if is_dask_frame(query_items):
         from distimvh.index.search.dask_query_items import DaskQueryItems
 

@@ -39,6 +39,15 @@ def test_stored_queries_bring_their_own_columns(nearest):
     assert nearest.search(rows=[7], k=1, query_columns="text").to_table()["query_text"].to_pylist() == ["t7"]
 
 
+@pytest.mark.parametrize("ids", [{}, {"id": ["a", "b"]}], ids=["no ids", "ids"])
+def test_a_table_of_queries_brings_its_own_columns(nearest, X, tmp_path, ids):
+    pq.write_table(table := pa.table(ids | {"text": ["t7", "t9"], "vector": list(X[:2])}), tmp_path / "q.parquet")
+    for queries in (tmp_path / "q.parquet", table, table.to_pandas()):
+        found = nearest.search(queries, 3, same="text", query_columns="text").to_table()
+        assert found["row"].to_pylist() == [7, 9] and found["query_text"].to_pylist() == ["t7", "t9"]
+        assert ("query_id" in found.column_names) == bool(ids)
+
+
 def test_a_missing_column_is_named(nearest, X):
     with pytest.raises(InputError, match="no column 'title'; it has id, text"):
         nearest.search(X[:1], query_items={"id": ["a"], "text": ["b"]}, query_columns="title")
