@@ -82,7 +82,7 @@ class Rewrite:
         if len(kinds) > 1:
             new = np.where(np.isin(new, old.fingerprints), new, self._new_fingerprints(by_digests=False))
         pairs = pair_equal(new, old.fingerprints, old.is_known, old.is_live)
-        if self._rows.items is None and self._may_agree_by_chance(pairs):
+        if not self._snapshot.has_ids and self._may_agree_by_chance(pairs):
             pairs[~with_paired_neighbour(pairs)] = UNPAIRED
         for (start, stop), is_rewritten in zip(files, self._is_rewritten, strict=True):
             own = pairs[start:stop]
@@ -94,7 +94,7 @@ class Rewrite:
         return pairs
 
     def _may_agree_by_chance(self, pairs: np.ndarray) -> bool:
-        """Whether a changed row may have a deleted row's fingerprint. Without items, that is a digest or a code."""
+        """Whether a new row without an id may have a deleted row's digest or code, and so its fingerprint."""
         if self._snapshot.manifest.settings.model is None:
             return False  # The code is the whole row.
         n_comparisons = int(np.count_nonzero(pairs == UNPAIRED)) * int(np.count_nonzero(~self._old.is_live))

@@ -169,14 +169,15 @@ def test_rows_without_ids_keep_their_state(tmp_path, path, X, hasher, monkeypatc
     assert [order[row - 61] for row in np.sort(live[0])] == [100, *(n for n in range(1, 60) if n not in (17, 20)), 101]
 
 
-def test_a_digest_that_agrees_by_chance_loses_no_row(tmp_path, path):
+@pytest.mark.parametrize("items", [None, pa.table({"lang": ["de"] * 200_000})], ids=["no items", "no ids"])
+def test_a_digest_that_agrees_by_chance_loses_no_row(tmp_path, path, items):
     """Among so many pairs of a new row and a deleted one, about nine have the same digest."""
     old, new = np.random.default_rng(0).normal(size=(2, 200_000, 2)).astype(np.float32)
     np.save(file := tmp_path / "rows.npy", old)
-    index = Index.build(file, path, method="lsh", n_bits=8, n_threads=1)
+    index = Index.build(file, path, method="lsh", n_bits=8, items=items, n_threads=1)
     index.delete(rows=np.arange(1, len(old)))
     np.save(file, new)
-    assert index.add(file, sync=True, max_drop=1) == len(new)
+    assert index.add(file, items=items, sync=True, max_drop=1) == len(new)
 
 
 @pytest.mark.parametrize("upkeep", ["nothing", "compact"])
