@@ -14,8 +14,8 @@ from distimvh.digests import digest_json
 from distimvh.errors import ExistsError
 from distimvh.locations import Location, PathLike, locate
 from distimvh.migrate.job_records import old_markers
+from distimvh.sources.job_folders import FINISHED, MARKER
 
-_MARKER, _FINISHED = "_distimvh-", "_SUCCESS"
 _HINT_DIGITS = 4
 
 
@@ -37,12 +37,12 @@ def _digests(job: dict[str, Any]) -> dict[str, str]:
 def _marker_of(job: dict[str, Any]) -> str:
     """Return the marker's name: a digest of the job, and a hint for each entry, which tells how another job differs."""
     digests = _digests(job)
-    return _MARKER + "-".join([digest_json(digests), *sorted(each[:_HINT_DIGITS] for each in digests.values())])
+    return MARKER + "-".join([digest_json(digests), *sorted(each[:_HINT_DIGITS] for each in digests.values())])
 
 
 def _other_job(marker: str, job: dict[str, Any]) -> str:
     """Say how the job of a folder's `marker` differs from `job`."""
-    if not marker.startswith(_MARKER):
+    if not marker.startswith(MARKER):
         return "a job of another release"
     hints = marker.split("-")
     differing = [name for name, digest in _digests(job).items() if digest[:_HINT_DIGITS] not in hints]
@@ -54,7 +54,7 @@ class PartsFolder:
     """The output folder of one job: numbered Parquet parts, the job's marker, and a mark once all is written."""
 
     location: Location
-    marker_name: str = _MARKER
+    marker_name: str = MARKER
 
     @classmethod
     def claim(cls, output: PathLike, job: dict[str, Any], overwrite: bool) -> "PartsFolder":
@@ -64,7 +64,7 @@ class PartsFolder:
         """
         folder = cls(locate(output), _marker_of(job))
         names = [name for name in folder.location.children() if not name.startswith(".")]
-        markers = [name for name in names if name.startswith(_MARKER)] + old_markers(names)
+        markers = [name for name in names if name.startswith(MARKER)] + old_markers(names)
         if markers == [folder.marker_name]:
             return folder
         if folder.location.is_file() or (names and not markers):
@@ -74,7 +74,7 @@ class PartsFolder:
                 f"{folder.location} belongs to {_other_job(markers[0], job)}; choose another name, or pass "
                 "--overwrite (overwrite=True)"
             )
-        for name in sorted(names, key=lambda name: (name in markers, name != _FINISHED)):
+        for name in sorted(names, key=lambda name: (name in markers, name != FINISHED)):
             (folder.location / name).delete()
         folder.marker.write(b"")
         return folder
@@ -96,7 +96,7 @@ class PartsFolder:
 
     @property
     def is_finished(self) -> bool:
-        return (self.location / _FINISHED).is_file()
+        return (self.location / FINISHED).is_file()
 
     def part(self, number: int) -> Location:
         return self.location / f"part-{number:06d}.parquet"
@@ -105,8 +105,8 @@ class PartsFolder:
         """Return the numbers of the parts yet to be written. If there are any, remove the folder's finished mark."""
         names = set(self.location.children())
         numbers = [number for number in range(n_parts) if self.part(number).name not in names]
-        if numbers and _FINISHED in names:
-            (self.location / _FINISHED).delete()
+        if numbers and FINISHED in names:
+            (self.location / FINISHED).delete()
         return numbers
 
     def finish(self) -> None:
@@ -115,4 +115,4 @@ class PartsFolder:
             if name.endswith(".partial") or name == self.work.name:
                 (self.location / name).delete()
         if not self.is_finished:
-            (self.location / _FINISHED).write(b"")
+            (self.location / FINISHED).write(b"")

@@ -15,6 +15,7 @@ from distimvh.sources.fetching import for_each
 from distimvh.sources.format_names import READERS, extension_of, is_compressed, is_text
 from distimvh.sources.formats.foreign import refuse_index
 from distimvh.sources.formats.zarr_arrays import MARKERS
+from distimvh.sources.job_folders import refuse_unfinished
 from distimvh.sources.saved_datasets import saved_names
 from distimvh.sources.signatures import refuse_lfs_pointer
 from distimvh.sources.table_formats import refuse_table_formats
@@ -87,6 +88,7 @@ class _Tree:
     def _inside(self, folder: Entry) -> list[Entry]:
         _refuse_broken_link(folder.location)
         refuse_index(folder.location, self.listed[folder.location])
+        refuse_unfinished(folder.location, self.listed[folder.location])
         entries = self.visible(folder.location)
         names = saved_names(folder.location, [entry.location.name for entry in entries])
         return entries if names is None else [self.listed[folder.location][name] for name in names]

@@ -9,7 +9,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from distimvh import ExistsError, InputError, clean
+from distimvh import ExistsError, InputError, clean, open_vectors
 from distimvh.results.folder import PartsFolder
 
 
@@ -56,3 +56,12 @@ def test_only_the_same_job_resumes(tmp_path):
     assert folder.missing(2) == [1]
     folder = PartsFolder.claim(tmp_path, job | {"k": 4}, overwrite=True)
     assert [file.name for file in tmp_path.iterdir()] == [folder.marker.name]
+
+
+def test_an_unfinished_folder_is_no_source(index, tmp_path):
+    index.export(folder := tmp_path / "rows", vectors=True)
+    (folder / "_SUCCESS").unlink()
+    with pytest.raises(InputError, match="has not finished; run that job again"):
+        open_vectors(folder)
+    index.export(folder, vectors=True)
+    assert len(open_vectors(folder)) == len(index)
