@@ -16,7 +16,7 @@ from distimvh.sources.tables.kinds import is_bytes
 
 
 def as_arrow(column: Any) -> pa.ChunkedArray | None:
-    """None if its cells have no one type."""
+    """Return a column as Arrow values, or None if its cells have no one type."""
     try:
         values = column.to_arrow() if hasattr(column, "to_arrow") else column
         values = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)

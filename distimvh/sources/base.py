@@ -61,7 +61,7 @@ class Options:
     layout_rules: int = field(default=0, compare=False)  # For whoever supplies `layout`. No reader looks at it.
 
     def flags(self) -> list[str]:
-        """The same choices on the command line."""
+        """Return the command line's words for these options."""
         switches = {
             "--allow-missing-chunks": self.allow_missing_chunks,
             "--by-column": self.by_column,
@@ -133,7 +133,7 @@ class Source(ABC):
         """Rows as a two-dimensional array, for a range that lies within one block."""
 
     def read_scattered(self, start: int, stop: int) -> np.ndarray:
-        """The same, when few of the rows will be touched."""
+        """Return a range of rows as `read` does, for a caller that will touch few of the rows."""
         return self.read(start, stop)
 
     def fetch_row(self, row: int) -> np.ndarray:
@@ -141,7 +141,7 @@ class Source(ABC):
         return self.read(row, row + 1)[0]
 
     def transposed(self) -> "Source":
-        """With one sample per column. The source that is asked may be changed."""
+        """Return a source whose rows are this source's columns. This source may be changed on the way."""
         return _Transposed(self)
 
     def listing(self) -> dict[str, Stat]:
@@ -169,7 +169,7 @@ class Source(ABC):
         return {self.origin.url} if self.origin and not len(self) else set()
 
     def only(self, numbers: Sequence[int]) -> "Source":
-        """The same source, with only these of its `files`."""
+        """Return this source with only the `files` that have these numbers."""
         return self
 
     def mapped_file(self, row: int) -> Location | None:
@@ -367,7 +367,7 @@ def stamp_of(listing: dict[str, Stat]) -> str:
 
 
 def version_of(listing: dict[str, Stat]) -> str:
-    """The same, and of what tells a file from another that has taken its place."""
+    """Return a digest of files' names, sizes and tags, and of what tells a file from another in its place."""
     return digest_json(sorted((name, stat.size, stat.tag, stat.incarnation) for name, stat in listing.items()))
 
 

@@ -104,7 +104,7 @@ def _has_a_value_per_bit(source: Source, sample: np.ndarray, n_bits: int | None,
 
 
 def _as_found(source: Source, reading: str | None, n_bits: int | None) -> CodeSource:
-    """With the number of bits that the source's form implies."""
+    """Return a source's codes, with the number of bits that their form implies."""
     kind, size = source.dtype.kind, source.dtype.itemsize
     if not len(source):
         return CodeSource(source, source.dim * {"b": 1, "i": 8, "u": 8}.get(kind, 0) * size)

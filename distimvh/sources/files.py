@@ -126,7 +126,7 @@ def _arrays(part: Location, options: Options) -> dict[str, Source]:
 
 
 def _parts(location: Location, options: Options) -> list[Location] | None:
-    """None for a single file or Zarr array."""
+    """Return the parts of a folder or a pattern, or None for a single file or Zarr array."""
     if location.is_file() or is_zarr(location):
         return None
     parts = find_parts(location)

@@ -115,7 +115,7 @@ def _refuse_mixture(location: Location, parts: list[Location]) -> None:
 
 
 def _refuse_broken_link(folder: Location) -> None:
-    """It would pass for an empty folder, and its rows would be left out."""
+    """Refuse a link to nothing, which would pass for an empty folder and have its rows left out."""
     if folder.is_local and os.path.islink(folder.url) and not os.path.exists(folder.url):
         raise NotFoundError(f"{folder}: is a link to a missing file; restore that, or remove the link")
 

@@ -30,7 +30,7 @@ class Widened(SameRows):
 
 
 def widened(source: Source) -> Source:
-    """The same source, unless it holds narrow floats. NumPy, h5py and Zarr store bfloat16 as two opaque bytes."""
+    """Return a source with any narrow floats widened. NumPy, h5py and Zarr store bfloat16 as two opaque bytes."""
     if source.dtype == np.dtype("V2"):
         return Widened(source, bfloat16())
     if source.dtype.type.__module__ == "ml_dtypes" and "float" in source.dtype.name:

@@ -16,7 +16,7 @@ _ATTRIBUTES = ("scale_factor", "add_offset", "_Unsigned", *_FILLS)
 
 
 def packing_in(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of an array's attributes that say how it is packed."""
+    """Return the attributes that say how an array is packed."""
     return {name: attributes[name] for name in _ATTRIBUTES if name in attributes and attributes[name] is not None}
 
 

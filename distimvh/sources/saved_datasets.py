@@ -32,7 +32,7 @@ def _only_split(folder: Location) -> list[str]:
 
 
 def saved_names(folder: Location, names: list[str]) -> list[str] | None:
-    """Those of a folder's `names` that hold a saved dataset's rows, in order. None for any other folder."""
+    """Return the `names` that hold a saved dataset's rows, in order, or None if the folder is no saved dataset."""
     if _SPLITS in names:
         wanted = _only_split(folder)
     elif _STATE in names and _INFO in names:

@@ -19,7 +19,7 @@ _NAME = re.compile(r"[0-9a-f-]+")
 
 
 def check_name(name: str) -> None:
-    """These names become paths."""
+    """Refuse a stored name that is not hexadecimal digits and dashes, since it becomes part of a path."""
     if not _NAME.fullmatch(name):
         raise ValueError("it names a file outside the index")
 
@@ -130,7 +130,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class SegmentRef:
-    """Those of a segment's shards that lie from `first_row` to `stop_row`."""
+    """A reference to the shards of one segment that lie from `first_row` to `stop_row`."""
 
     name: str
     digest: str
@@ -251,7 +251,7 @@ class Restore:
 
 @dataclass(frozen=True)
 class Manifest:
-    """Its segments, batches and sidecars are ledgers: the older entries lie in pages, and only the latest in here."""
+    """One version of an index. Of its segments, batches and sidecars it holds the latest, and pages hold the rest."""
 
     settings: Settings
     lineage: str  # Changes when a build replaces the index, and its row numbers with it.

@@ -35,7 +35,7 @@ class _LiveRows(Source):
         return self.take(np.arange(start, stop))
 
     def take(self, rows: np.ndarray, limit: float = MAX_READ_MAGNITUDE) -> np.ndarray:
-        """Their values were checked when they were indexed."""
+        """Return ascending rows. `limit` is ignored, since their values were checked when they were indexed."""
         return self.vectors.take(self.rows(rows))
 
 

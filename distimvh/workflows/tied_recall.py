@@ -40,7 +40,7 @@ class TieJudge:
 
 
 def tie_judge(handle: Handle, truth: GroundTruth) -> TieJudge | None:
-    """None unless the relevant rows are true neighbours, and their distances can be measured."""
+    """Return a judge of ties, or None unless the relevant rows are true neighbours whose distances can be measured."""
     settings = handle.manifest.settings
     if not isinstance(truth.relevance, Listed) or truth.view not in (None, settings.view):
         return None

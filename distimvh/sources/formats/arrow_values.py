@@ -92,7 +92,7 @@ def cell_lengths(values: pa.Array) -> np.ndarray:
 
 
 def _first_lengths(values: pa.Array, depth: int) -> tuple[int, ...]:
-    """At least 1 each, so that reading a first row that is null or empty says so."""
+    """Return the first cell's length at each level of lists: at least 1, so that reading an empty cell names it."""
     lengths = []
     for _ in range(depth):
         values = plain_values(values)[:1].flatten()
@@ -192,7 +192,7 @@ def _single_values(values: pa.Array, dtype: np.dtype, refuse: Refusal) -> np.nda
 
 
 def rows_of(values: pa.Array, form: CellForm, refuse: Refusal) -> np.ndarray:
-    """At least one cell, as (n, dim). In JSON, their type may differ from that of the cells that gave the form."""
+    """Return one or more cells as rows, (n, dim). In JSON, the cells' type may differ from that which gave `form`."""
     values.validate(full=True)  # An Arrow file's offsets are otherwise trusted.
     values, dim = plain_values(values), prod(form.lengths)
     _refuse_nulls(values, 1, "is null", refuse)

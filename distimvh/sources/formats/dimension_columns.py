@@ -16,7 +16,7 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__|\s*")
 
 
 def _index_columns(schema: pa.Schema) -> list[str]:
-    """Those in which pandas has stored a data frame's index."""
+    """Return the names of the columns in which pandas has stored a data frame's index."""
     try:
         listed = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
         return [name for name in listed if isinstance(name, str)]

@@ -230,7 +230,7 @@ class _Walk:
                 yield from self._linked(node, name, inner_key, (*above, identity)).items()
 
     def _linked(self, group: Node, name: str, key: str, above: _Groups) -> dict[str, Source]:
-        """These are secondary, so that a second name for a file's one array does not make it several."""
+        """Return the arrays behind a link. Each is secondary, so that two names do not make one array several."""
         try:
             with followed(group, name) as target:
                 found = dict(self.arrays(target, key, above))

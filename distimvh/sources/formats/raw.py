@@ -36,7 +36,7 @@ class RawSource(FileSource):
         return self.location if self.location.is_local else None
 
     def reshaped(self, shape: tuple[int, ...]) -> Source:
-        """With axes of length one added or dropped, which moves no value."""
+        """Return this array with axes of length one added or dropped, which moves no value."""
         return RawSource(self.location, shape, self.dtype, self.offset, fortran=self._is_by_columns)
 
     def transposed(self) -> Source:

@@ -10,7 +10,7 @@ from distimvh.sources.base import FileSource, Source
 
 
 class Refused(FileSource):
-    """It is listed with the others, and gives its `reason` when it is chosen."""
+    """An array that cannot be read. It is listed with a file's other arrays, and gives its `reason` if chosen."""
 
     def __init__(self, location: Location, reason: object, shape: tuple[int, ...] = (), dtype: Any = "V") -> None:
         # With no rows it would be skipped as an empty part.

@@ -81,7 +81,7 @@ class _TypedColumns(FileSource):
 
     @abstractmethod
     def _rows(self, columns: list[pa.Array], refuse: Refusal) -> np.ndarray:
-        """At least one row of `self.columns`, as (n, dim)."""
+        """Return the cells of `self.columns`, for one or more rows, as (n, dim)."""
 
     @cached_property
     def chunks(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -215,7 +215,7 @@ class _ColumnPerDimension(_TypedColumns):
 
 
 def _vector_columns(columns: list[_OneColumn], names_of_rows: set[str]) -> list[_OneColumn]:
-    """Those whose type is that of vectors. Flat lists come before the rest, labels come last, and tokens are none."""
+    """Return the columns with a type of vectors. Flat lists are preferred, labels come last, and tokens never count."""
     typed = [column for column in columns if arrow_values.is_vector_type(column.type)]
     typed = [column for column in typed if column.columns[0] not in names_of_rows] or typed
     if sum(column.columns[0] not in names_of_rows for column in columns) > 1:

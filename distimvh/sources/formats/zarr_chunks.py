@@ -22,7 +22,7 @@ def _sized(listing: dict[str, Stat]) -> Sized:
 
 @dataclass(frozen=True)
 class ChunkFiles:
-    """It goes into every task, so it holds only a digest of the versions. Each process lists them once for itself."""
+    """A Zarr array's chunks at one time. Tasks get only a digest of their versions, which each process lists once."""
 
     folder: Location
     stamp: str | None  # None on a disk, whose reads cannot name a version.

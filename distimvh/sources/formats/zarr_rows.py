@@ -103,7 +103,7 @@ def _v3_storage(metadata: dict[str, Any]) -> tuple[list[int], Encoding | None, S
 
 
 def row_layout(metadata: dict[str, Any], dtype: np.dtype) -> RowLayout | None:
-    """None unless the array is a matrix of numbers whose rows lie uncompressed, each in a few pieces."""
+    """Return where an array's rows lie, or None unless they are numbers, uncompressed, and each in a few pieces."""
     shape = metadata["shape"]
     if len(shape) < 2 or dtype.kind not in "biufV" or prod(shape[1:]) != max(shape[1:]):
         return None

@@ -57,6 +57,6 @@ class _WholeShards:
 
 
 def with_whole_shards(array: zarr.Array, name: str) -> Any:
-    """The same rows, but reading a chunk that its shard lacks raises."""
+    """Return a view of `array` that raises on reading a chunk which its shard lacks."""
     is_sharded = array.ndim and _has_shards(getattr(array.metadata, "codecs", ()))
     return _WholeShards(array, name) if is_sharded else array

@@ -74,7 +74,7 @@ class _StrictStore(WrapperStore):
 
 
 def strict(array: zarr.Array) -> zarr.Array:
-    """The same array, but reading a missing chunk raises."""
+    """Return a view of `array` that raises on reading a missing chunk."""
     path = StorePath(_StrictStore(array.store), array.path)
     return zarr.Array(zarr.AsyncArray(array.metadata, path))
 

@@ -57,7 +57,7 @@ class Beside:
         ]
 
     def options_of(self, location: Location) -> Options:
-        """Those that the user gave for the vectors, if this is one of their files."""
+        """Return the vectors' reading options if `location` is one of their files, and otherwise the defaults."""
         return self._options_by_url.get(location.url, Options())
 
     @cached_property
@@ -97,7 +97,7 @@ class Beside:
         return {number for number in found if not self.is_kept(top.field(number).name)}
 
     def _dimensions(self, columns: dict[int, pa.ChunkedArray]) -> set[int]:
-        """Those that begin with the values of a dimension of the file's own vectors, whichever reader made those."""
+        """Return the columns that begin with the values of a dimension of the file's own vectors."""
         if not self.files or len(columns) < self.dim or not self.dim:
             return set()
         (file,) = self.files

@@ -71,7 +71,7 @@ def _open_columnar_file(file: TableFile) -> OpenedFile:
 
 
 def open_columnar_items(file: TableFile) -> OpenedFile:
-    """The same. If no column is headed id and the key names none, a data frame's index gives the ids."""
+    """Open the items in a Parquet or Arrow file. Without a column of ids, a data frame's index gives the ids."""
     with file.watched.reading():
         unit = "ns" if file.vectors.files and columns_in_nanoseconds(file.location, file.vectors.schema) else "us"
         schema, groups = arrow.table_layout(file.location, file.key or UNNAMED_INDEX, file.vectors.key, unit)

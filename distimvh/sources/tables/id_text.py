@@ -44,7 +44,7 @@ def _as_text(ids: pa.Array, name: str, first_row: int) -> pa.Array:
 
 
 def _digits(value: Decimal) -> str:
-    """The same whatever the scale of its column."""
+    """Return a decimal's digits without trailing zeros, so that its column's scale does not count."""
     text = format(value, "f")
     return text.rstrip("0").removesuffix(".") if "." in text else text
 
@@ -64,7 +64,7 @@ def _whole_numbers(ids: pa.Array, name: str, first_row: int) -> pa.Array:
 
 
 def other_spellings(ids: pa.Array, *, of_integers: bool) -> tuple[pa.Array, pa.Array]:
-    """Those ids that spell a whole number as a float, and its digits; with `of_integers`, also 7 and its 7.0.
+    """Return the ids such as 7.0, and their other spelling, 7; with `of_integers`, also the reverse.
 
     There are none unless all the ids are whole numbers, since 1.0 beside 1.1 is a name.
     """

@@ -19,7 +19,7 @@ class ItemPiece(Protocol):
     def slice(self, start: int, stop: int) -> "ItemPiece": ...
 
     def read(self, columns: Sequence[str]) -> pa.Table:
-        """These columns of its table's schema, in that schema's types. A bad value is an `InputError`."""
+        """Return these columns of the piece, in the types of its table's schema. A bad value is an `InputError`."""
 
 
 @dataclass(frozen=True)

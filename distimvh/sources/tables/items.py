@@ -138,7 +138,7 @@ def _matched(own: dict[str, _ItemColumn], schema: pa.Schema, name: str) -> dict[
 
 
 def _typed(raw: RawTable, columns: list[_ItemColumn], n_settled: int, name: str, readers: Readers) -> list[_ItemColumn]:
-    """With the decimal marks of those that came as text, and the types of such as follow the first `n_settled`."""
+    """Return `columns` with a decimal mark for each that came as text, and past the first `n_settled` a type too."""
     found = {column.number: column for column in columns if column.is_untyped}
     if found:
         found = {column.number: column for column in _with_commas(raw, list(found.values()), name, readers)}

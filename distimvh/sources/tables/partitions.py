@@ -18,7 +18,7 @@ Partitions = dict[str, str | None]
 
 
 def _in_folders(path: str) -> Partitions:
-    """Those that the folders of a file's path name."""
+    """Return the partitions that the folders in a file's path name."""
     pairs = (folder.partition("=") for folder in path.split("/")[:-1])
     return {unquote(name): None if value == _NULL else unquote(value) for name, sign, value in pairs if name and sign}
 
@@ -48,7 +48,7 @@ def _spelled(value: str | None, kind: pa.DataType) -> str | None:
 
 
 def with_partitions(piece: RawPiece, partitions: Partitions) -> RawPiece:
-    """They come as text. A column that the file has itself stays as it is."""
+    """Return a piece with a column of text for each partition. A column that the file has itself stays as it is."""
     stored = set(map(str.casefold, piece.schema.names))
     added = {name: value for name, value in partitions.items() if name.casefold() not in stored}
     return ExtendedPiece.of(piece, {name: pa.scalar(value, pa.large_string()) for name, value in added.items()})

@@ -113,7 +113,7 @@ def open_files(
 
 
 def _open_id_array(file: Source, watched: Watched, name: str) -> RawPiece:
-    """It opens the array again, since that may have changed before it was watched."""
+    """Return an array of ids as a piece. The array is opened again, since it may have changed before it was watched."""
     assert file.origin
     with watched.reading():
         file = open_file(locate(file.origin.url), file.origin.key, file.origin.options)
