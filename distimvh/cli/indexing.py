@@ -83,7 +83,7 @@ def build(
 @click.argument("source")
 @options.items
 @click.option("--upsert", is_flag=True, help="Replace the rows of ids that exist.")
-@click.option("--batch", metavar="KEY", help="A key for this add. Each key is applied once, ever.")
+@click.option("--batch", metavar="KEY", help="A key for this add, which is skipped if the index has that key.")
 @click.option("--sync", is_flag=True, help="Also drop the rows of this folder's files that are gone or rewritten.")
 @click.option("--max-drop", type=SHARE, default=0.5, show_default=True, help="The share of rows that --sync may drop.")
 @options.together(options.packed, options.shard_rows, options.reading, options.compute, options.reported)
