@@ -40,10 +40,10 @@ def watch(client: Any) -> Any:
     workers = set(client.nthreads())
 
     def check() -> float:
-        logs = [message for entries in client.get_worker_logs().values() for _, message in entries]
-        changes = [event for _, event in client.get_events("all") if event.get("action") == "remove-worker"]
-        assert set(client.nthreads()) == workers and not changes and not any("Pausing" in line for line in logs)
-        return max(client.run(peak_gib).values())
+        peaks, facts = client.run(peak_gib), client.scheduler_info(n_workers=-1)["workers"]
+        assert set(peaks) == workers, "a worker was replaced"
+        assert all(peaks[name] * 2**30 < 0.8 * facts[name]["memory_limit"] for name in workers), "Dask pauses at 80%"
+        return max(peaks.values())
 
     return check
 

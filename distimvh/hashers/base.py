@@ -19,6 +19,7 @@ A method whose encoder is not an `Encoder`, as `nearest`'s is not, has limits an
     _metrics_of_its_own         those for which it trains another model than for l2
     _sample_size(n_rows, dim)   in place of `_sample`, if that depends on the corpus
     _training_in_tasks(...)     if a large sample is to be read and used by tasks, and not by `fit`
+    _may_train_on_a_worker      if `fit` has no warning to give, and so may run in a task
     _check_bits, _largest_value the code lengths and the values that it takes
     _costs(source, encoder)     what a dry run estimates of its index
     _rows, _finish              how the rows are read, and how the model is made

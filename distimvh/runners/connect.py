@@ -27,6 +27,8 @@ def local_cluster(
         "distributed.client.scheduler-info-interval": "30s",
         # Each worker and its nanny, which lives in our process, would read the worker's memory ten times a second.
         "distributed.worker.memory.monitor-interval": "500ms",
+        # The scheduler would keep its last 1,000 messages to each worker for debugging, with the tasks' arguments.
+        "distributed.admin.low-level-log-length": 0,
     }
     with (
         dask.config.set(settings),

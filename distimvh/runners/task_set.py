@@ -115,6 +115,8 @@ class TaskSet:
     def collect(self, reply: "concurrent.futures.Future[Any]") -> int | None:
         """Record a reply. Return the task's number if the task succeeded, and else None."""
         number = self.attempts.pop(reply).number
+        if stream := self.cluster.client.scheduler_comm:
+            stream.recent_message_log.clear()  # Dask keeps 1,000 messages for debugging, with the tasks' arguments.
         try:
             result = reply.result()
         except KilledWorker as error:

@@ -85,6 +85,7 @@ class WatchedCluster:
 
     def remedy_for_stall(self) -> str:
         """Say what the user can do when no task finishes."""
+        self._look()
         if self.paused and self.paused >= set(self._seats):
             return f"Dask has paused every worker for lack of memory; {_MORE_MEMORY}"
         return "check the workers and their storage, or raise --deadline (deadline=)"

@@ -69,7 +69,7 @@ class Tuning:
         best, verdict = self.best, "meets" if self.best.met else "misses"
         return (
             f"<Tuning: of {len(self.candidates):,} candidates, {best.method} at {best.n_bits} bits {verdict} the target"
-            f" with recall {best.recall:.3f}{' (see caveat)' if self.caveat else ''}>"
+            f" with recall {best.recall:.3f}{f'; {self.caveat}' if self.caveat else ''}>"
         )
 
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 
 import numpy as np
 import psutil
@@ -150,3 +151,14 @@ def test_a_dry_run_writes_nothing_and_predicts_the_index(base, path):
     assert "encode: 1,500/1,500 rows" in done.stderr and f'"shards_done": {plan["shards"]}' in done.stdout
     chunks = [*path.glob("segments/*/codes/c/*/0"), *path.glob("segments/*/digests/c/*")]
     assert plan["index_bytes"] == sum(file.stat().st_size - 4 for file in chunks)
+
+
+def test_the_driver_keeps_no_argument_of_a_finished_task(client):
+    runner = make_runner(client)
+    tracemalloc.start()
+    try:
+        for _ in range(5):
+            runner.run(len, [(bytes(1 << 20),)] * 8)
+        assert tracemalloc.get_traced_memory()[0] < 20 << 20  # Of 40 MiB, which Dask's logs would hold twice.
+    finally:
+        tracemalloc.stop()

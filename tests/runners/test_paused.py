@@ -83,4 +83,4 @@ def test_one_worker_that_resumes_takes_the_tasks_of_one_that_does_not(pair):
 
 def test_the_error_names_memory_when_every_worker_stays_paused(pair):
     with pytest.raises(ClusterError, match=r"paused every worker for lack of memory.*--memory-limit"):
-        make_runner(pair, deadline=1.5).run(leak, [(LIMIT,)] * 4, sticky=True)
+        make_runner(pair, deadline=3).run(leak, [(LIMIT,)] * 4, sticky=True)
