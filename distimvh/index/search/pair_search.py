@@ -43,11 +43,18 @@ from distimvh.storage.manifest import Manifest
 from distimvh.storage.snapshot import Snapshot
 
 SMALL_GROUP_ROWS = 4096
+# A filter costs a pass over the column and most lists. So a larger group is small too if it is this share of the index,
+_SMALL_GROUP_SHARE, _MOST_GROUP_VALUES = 1 / 128, 1 << 24  # and its vectors have at most so many values.
 _FEW_ROWS = 256
-_KEYS_AT_ONCE = 1024  # Whose small groups are listed together.
+_LISTED_ROWS = 1 << 22  # At most, of the small groups that are listed together.
 _HITS_AT_ONCE = 1 << 21
 
 Found = Iterator[tuple[np.ndarray, Candidates]]  # The numbers of some queries, and their hits.
+
+
+def small_group_rows(n_rows: int, dim: int) -> int:
+    """Return the size up to which a group is scanned exactly, in an index of `n_rows`."""
+    return max(SMALL_GROUP_ROWS, min(int(_SMALL_GROUP_SHARE * n_rows), _MOST_GROUP_VALUES // dim))
 
 
 @dataclass(frozen=True)
@@ -138,11 +145,11 @@ class PairSearch:
     def _in_small_groups(self, queries: Queries, same: np.ndarray, different: np.ndarray, runner: Runner) -> Found:
         if self.group_scan is None:
             return
-        by_key = by_value(same)
-        for start, stop in in_steps(0, len(by_key), _KEYS_AT_ONCE):
+        by_key, most = by_value(same), small_group_rows(self.scope.manifest.n_rows, self.scope.kind.encoder().dim)
+        for start, stop in in_steps(0, len(by_key), _LISTED_ROWS // max(most, 1)):
             keys = same[[numbers[0] for numbers in by_key[start:stop]]]
-            counts, rows = find_members(self.scope.parts, runner, self.same, keys, SMALL_GROUP_ROWS)
-            if not len(small := np.flatnonzero(counts <= SMALL_GROUP_ROWS)):
+            counts, rows = find_members(self.scope.parts, runner, self.same, keys, most)
+            if not len(small := np.flatnonzero(counts <= most)):
                 continue
             numbers = np.sort(np.concatenate([by_key[start + each] for each in small]))
             groups = [Group(numbers.searchsorted(by_key[start + each]), rows[each]) for each in small]

@@ -77,7 +77,7 @@ def lines(matches):
 @pytest.mark.parametrize("small", [0, 4096])
 @pytest.mark.parametrize("conditions", CONDITIONS, ids=str)
 def test_searches_and_joins_agree_with_brute_force(index, conditions, small, monkeypatch):
-    monkeypatch.setattr(pair_search, "SMALL_GROUP_ROWS", small)
+    monkeypatch.setattr(pair_search, "small_group_rows", lambda n_rows, dim: small)
     distances, options = cdist(Q, X), {"query_items": QUERY_ITEMS, "where": "id!=r20", **conditions}
     truth = [ranked(distances[i], allowed(row, **conditions) & (np.arange(N) != 20)) for i, row in enumerate(ASKED)]
     assert lines(index.search(Q, K, recall=1, rerank=30, **options)) == [rows[:K] for rows in truth]
@@ -180,3 +180,11 @@ def test_copies_with_other_keys_do_not_hide_a_partner(tmp_path):
     assert 59 in finder.of_group(group).incomplete
     pairs = finder.kept_pairs(np.array([58, 59]), vectors[58:60], np.zeros(33, np.uint8)).pairs
     assert pairs[["row", "other"]].tolist() == [(59, 58)]
+
+
+def test_a_group_that_is_a_small_share_of_the_index_needs_no_filtered_search(tmp_path, monkeypatch):
+    index = build(tmp_path)
+    expected = index.search(Q, K, query_items=QUERY_ITEMS, same="doc")
+    monkeypatch.setattr(pair_search, "SMALL_GROUP_ROWS", 1)  # A doc has four rows.
+    monkeypatch.delattr(pair_search.PairSearch, "_search")
+    assert index.search(Q, K, query_items=QUERY_ITEMS, same="doc").to_table() == expected.to_table()
