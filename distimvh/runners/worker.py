@@ -19,6 +19,7 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # Dask only warns about its own versions, and does not look at these. The number is how many parts must agree.
 _PACKAGES = {"numpy": 1, "numba": 2, "zarr": 1, "pyarrow": 1, "distributed": 2}
 _RETRY_SHARE = 0.9  # Of the deadline, so that a task reports its storage fault before the driver gives up.
+_TRIMMED_SHARE = 0.4  # Of a worker's memory. Past it, each task starts by giving back what earlier ones have freed.
 _MALLOC_SETTINGS = {-1: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, as glibc comes to set them.
 
 
@@ -57,7 +58,6 @@ def relieve(dask_worker: Any) -> None:
     Dask would leave those tasks with the worker, and cannot spill our cache. The cache stays while any task is running,
     since that task would only load its data again.
     """
-    import pyarrow as pa
     from distributed import Status
     from distributed.worker_state_machine import RescheduleMsg
 
@@ -68,7 +68,12 @@ def relieve(dask_worker: Any) -> None:
             dask_worker.batched_send(RescheduleMsg(key=task.key, stimulus_id="distimvh-paused").to_dict())
     if not dask_worker.state.executing_count:
         CACHE.clear()
-        pa.default_memory_pool().release_unused()
+        _give_back_freed_memory()
+
+
+@cache
+def _has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"
 
 
 @cache
@@ -77,9 +82,18 @@ def _reuse_freed_memory() -> None:
 
     Dask's nanny switches that off, and every array past 128 KiB then costs a page fault for each of its pages.
     """
-    if platform.libc_ver()[0] == "glibc":
+    if _has_glibc():
         for parameter, value in _MALLOC_SETTINGS.items():
             ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def _give_back_freed_memory() -> None:
+    """Return to the system what glibc and Arrow have kept for reuse. Dask counts that against a worker's limit."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    if _has_glibc():
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def execute(
@@ -94,6 +108,8 @@ def execute(
     _reuse_freed_memory()
     if limit := worker.memory_manager.memory_limit:
         CACHE.max_bytes = min(CACHE.max_bytes, limit // 4)
+        if worker.monitor.get_process_memory() > _TRIMMED_SHARE * limit:
+            _give_back_freed_memory()
     try:
         with retrying_for(_RETRY_SHARE * deadline):
             return function(*packed.arguments(computed))
