@@ -168,7 +168,8 @@ for path in sys.argv[2:]:
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
-@pytest.mark.parametrize("cpu", ["generic", pytest.param("haswell", marks=pytest.mark.more_cpus)])
+@pytest.mark.more_cpus
+@pytest.mark.parametrize("cpu", ["generic", "haswell"])
 def test_one_code_on_every_cpu(tmp_path, cpu):
     np.save(tmp_path / "X.npy", np.random.default_rng(1).normal(size=(300, 37)))
     paths = [tmp_path / f"{kind}.npz" for kind in FEATURES]

@@ -192,9 +192,8 @@ def model_in_two_levels(X, path, monkeypatch):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 CPUs")
-@pytest.mark.parametrize(
-    "cpu", ["haswell", *(pytest.param(cpu, marks=pytest.mark.more_cpus) for cpu in ("alderlake", "generic"))]
-)
+@pytest.mark.more_cpus
+@pytest.mark.parametrize("cpu", ["haswell", "alderlake", "generic"])
 def test_the_same_codes_calibration_and_answers_on_every_cpu(tmp_path, cpu, monkeypatch):
     if cpu == "alderlake" and not llvm.get_host_cpu_features().get("avxvnni"):
         pytest.skip("this CPU has no AVX-VNNI")
