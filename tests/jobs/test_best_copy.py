@@ -122,5 +122,5 @@ def test_without_a_threshold_pairs_at_several_distances_are_shown(corpus):
     shown = json.loads(run("duplicates", corpus[0], "--same", "lang", "--columns", "lang", "--json").stdout)["pairs"]
     assert len({pair["distance"] for pair in shown}) > 3
     assert all(pair["row"]["lang"] == pair["nearest"]["lang"] is not None for pair in shown)
-    assert "as --max-distance" in run("duplicates", corpus[0]).stdout
+    assert "--max-distance" in run("duplicates", corpus[0]).stdout.splitlines()[-1]
     run("duplicates", corpus[0], "--delete", code=2)
