@@ -169,12 +169,17 @@ def write_folder(folder):
     (folder / "answers.json").write_text(json.dumps(answers) + "\n")
 
 
-if __name__ == "__main__":
-    if FOLDER.exists():
-        sys.exit(f"{FOLDER} exists. A released folder is never regenerated; add another for a new format.")
+def make_once(folder, write):
+    """Have `write` fill a new folder, which appears whole or not at all."""
+    if folder.exists():
+        sys.exit(f"{folder} exists. A released folder is never regenerated; add another for a new format.")
     logging.disable()
     warnings.simplefilter("ignore", DistimvhWarning)  # So few rows train some methods badly, which does no harm here.
     with tempfile.TemporaryDirectory() as staging:
-        (made := Path(staging, FOLDER.name)).mkdir()
-        write_folder(made)
-        shutil.move(made, FOLDER)
+        (made := Path(staging, folder.name)).mkdir()
+        write(made)
+        shutil.move(made, folder)
+
+
+if __name__ == "__main__":
+    make_once(FOLDER, write_folder)

@@ -8,18 +8,15 @@ which are recorded under /proc/self/cwd, and `queries.npy`.
 
 import base64
 import json
-import logging
 import shutil
-import sys
 import tempfile
-import warnings
 from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 from stored import make_format_2 as format_2
 
-from distimvh import DistimvhWarning, Index, make_hasher, open_vectors
+from distimvh import Index, load_model, make_hasher, open_vectors
 from distimvh.encoding.model import ONLY_VIEW, Model
 from distimvh.encoding.quantiser import Quantiser
 from distimvh.kernels.ivf.rotate import n_rounds
@@ -128,17 +125,10 @@ def write_feature(folder, build):
 def write_folder(folder):
     format_2.write_folder(folder)
     answers, data = json.loads((folder / "answers.json").read_text()), format_2.make_data()
-    answers["indexes"]["imh"] = format_2.write_index(folder, "imh", format_2.load_model(folder / "imh.npz"), data)
+    answers["indexes"]["imh"] = format_2.write_index(folder, "imh", load_model(folder / "imh.npz"), data)
     answers["features"] = {build.__name__: write_feature(folder, build) for build in FEATURES}
     (folder / "answers.json").write_text(json.dumps(answers) + "\n")
 
 
 if __name__ == "__main__":
-    if FOLDER.exists():
-        sys.exit(f"{FOLDER} exists. A released folder is never regenerated; add another for a new format.")
-    logging.disable()
-    warnings.simplefilter("ignore", DistimvhWarning)  # So few rows train some methods badly, which does no harm here.
-    with tempfile.TemporaryDirectory() as staging:
-        (made := Path(staging, FOLDER.name)).mkdir()
-        write_folder(made)
-        shutil.move(made, FOLDER)
+    format_2.make_once(FOLDER, write_folder)
